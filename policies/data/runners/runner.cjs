@@ -1,0 +1,100 @@
+// Calls one JavaScript function inside the sandbox: runner.cjs FILE FUNCTION.
+// This is as untrusted as the function itself.
+"use strict";
+
+const fs = require("fs");
+const { fileURLToPath, pathToFileURL } = require("url");
+
+const [INPUT, RESULT, FAULT] = [61, 62, 63];
+const CLASSES = [AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
+const [file, name] = process.argv.splice(1, 3, process.argv[2]).slice(1);
+
+// The user's frame may lie below many of a library's.
+Error.stackTraceLimit = 50;
+
+async function load() {
+  if (file.endsWith(".cjs")) return require(file);
+  return import(pathToFileURL(file).href);
+}
+
+function pick(module) {
+  const isFunction = (value) => typeof value === "function";
+  const key = name || "handle";
+  // CommonJS exports appear under `default`, and a transpiled module has another inside that.
+  const owner = [module, module?.default].find((exports) => exports && Object.hasOwn(exports, key) && isFunction(exports[key]));
+  if (owner) return owner[key].bind(owner);
+  return name && name !== "default" ? undefined : [module, module?.default, module?.default?.default].find(isFunction);
+}
+
+// Node keeps the place of a module's syntax error to itself, and puts it at the head of the stack only for an
+// error that passes through vm.
+function syntaxFrames(error) {
+  try {
+    require("vm").runInNewContext("throw error", { error }, { displayErrors: true });
+  } catch {
+    const place = /^(.+):(\d+)\n(?:.*\n([ \t]*)\^)?/.exec(error.stack);
+    if (place) return [[place[1], place[2], place[3] === undefined ? 0 : place[3].length + 1]];
+  }
+  return [];
+}
+
+function stackFrames(error) {
+  // A message may hold lines that look like frames.
+  const start = error.message ? error.stack.indexOf(error.message) : -1;
+  const stack = start < 0 ? error.stack : error.stack.slice(start + error.message.length);
+  const places = stack.matchAll(/^ +at (?:async )?(?:.*? \()??((?:file:)?\/.*):(\d+):(\d+)\)?$/gm);
+  return Array.from(places, (place) => place.slice(1));
+}
+
+// Class names, then frames. The launcher picks one of each and drops the rest.
+function describe(error) {
+  const fields = [CLASSES.find((kind) => error instanceof kind)?.name ?? "Error"];
+  try {
+    const frames = stackFrames(error);
+    for (const [path, line, column] of error instanceof SyntaxError ? [...syntaxFrames(error), ...frames] : frames) {
+      fields.push(path.startsWith("file:") ? fileURLToPath(path) : path, line, column);
+    }
+  } catch {
+    // What was thrown has no stack to read.
+  }
+  return fields.join("\0") + "\0";
+}
+
+function fail(error) {
+  try {
+    fs.writeSync(FAULT, describe(error));
+    console.error(error);
+  } finally {
+    process.exit(1);
+  }
+}
+
+function encode(value) {
+  const text = JSON.stringify(value ?? null, (_, part) => {
+    if (typeof part === "number" && !Number.isFinite(part)) throw new TypeError(`the result holds ${part}, which is not JSON`);
+    return part;
+  });
+  if (text === undefined) throw new TypeError(`the result is a ${typeof value}, which is not JSON`);
+  return text;
+}
+
+async function main() {
+  const handler = pick(await load());
+  if (!handler) {
+    fs.writeSync(FAULT, "FunctionNotFound\0");
+    process.exit(1);
+  }
+  const value = await handler(JSON.parse(fs.readFileSync(INPUT, "utf8")));
+  try {
+    fs.writeFileSync(RESULT, encode(value));
+  } catch (error) {
+    // An exit with no result is an invalid response.
+    console.error(error.message);
+  }
+  process.exit(0);
+}
+
+process.on("uncaughtException", (error) => {
+  if (process.listenerCount("uncaughtException") === 1) fail(error);
+});
+main().catch(fail);

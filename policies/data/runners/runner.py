@@ -1,0 +1,200 @@
+"""Calls one Python function inside the sandbox: runner.py FILE FUNCTION.
+
+This is as untrusted as the function itself. It imports only what is built in, because importing
+json or importlib would take longer than starting the interpreter.
+"""
+
+import _frozen_importlib as bootstrap  # type: ignore[import-not-found,unused-ignore]
+import _frozen_importlib_external as external  # type: ignore[import-not-found,unused-ignore]
+import _io
+import builtins
+import gc
+import posix
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+INPUT, RESULT, FAULT = 61, 62, 63
+
+
+class Json:
+    """The settings that the json module's C half reads."""
+
+    strict = True
+    object_hook = object_pairs_hook = array_hook = None
+    parse_float = parse_constant = float
+    parse_int = int
+
+
+def convert(value: "Any") -> "Any":
+    """Turns numpy's scalars and arrays into plain values."""
+    if type(value).__module__ == "numpy":
+        return value.tolist()
+    raise TypeError(f"the result holds a {type(value).__name__}, which is not JSON")
+
+
+def decode(text: str) -> "Any":
+    try:
+        from _json import make_scanner
+
+        return make_scanner(Json)(text, 0)[0]  # type: ignore[arg-type]
+    except (ImportError, AttributeError, TypeError):
+        import json
+
+        return json.loads(text)
+
+
+def encode(value: "Any") -> bytes:
+    try:
+        from _json import encode_basestring_ascii as quote
+        from _json import make_encoder
+
+        encoder = make_encoder({}, convert, quote, None, ":", ",", False, False, False)
+    except (ImportError, TypeError):
+        import json
+
+        return json.dumps(value, default=convert, allow_nan=False).encode()
+    return "".join(encoder(value, 0)).encode()
+
+
+def exists(path: str) -> bool:
+    return posix.access(path, posix.F_OK)
+
+
+class UnlistedFinder:
+    """Finds modules in directories that cannot be listed because a write-only grant lies beneath them."""
+
+    @staticmethod
+    def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        for directory in sys.path[:1] if path is None else path:
+            base = f"{directory}/{name.rpartition('.')[2]}"
+            for file in (f"{base}/__init__.py", f"{base}.py"):
+                if exists(file):
+                    return external.spec_from_file_location(name, file)
+            if exists(f"{base}/."):
+                spec = bootstrap.ModuleSpec(name, None, is_package=True)
+                spec.submodule_search_locations = [base]
+                return spec
+        return None
+
+
+def load(file: str) -> "Any":
+    """Imports the file under its own name, as part of its package if that is visible."""
+    directory, _, name = file[:-3].rpartition("/")
+    sys.path[0] = directory or "/"
+    sys.meta_path.append(UnlistedFinder)
+    package: list[str] = []
+    while directory and exists(f"{directory}/__init__.py") and directory.rpartition("/")[2].isidentifier():
+        directory, _, parent = directory.rpartition("/")
+        package.insert(0, parent)
+    if package and package[0] not in sys.modules and "." not in name:
+        sys.path.insert(0, directory or "/")
+        name = ".".join(package if name == "__init__" else [*package, name])
+        __import__(name)
+        return sys.modules[name]
+    if name in sys.modules or "." in name:
+        name = "__handler__"
+    spec: Any = external.spec_from_file_location(name, file)
+    module = sys.modules[name] = bootstrap.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def complete(value: "Any") -> "Any":
+    if not hasattr(type(value), "__await__"):
+        return value
+    import asyncio
+
+    async def wait() -> "Any":
+        return await value
+
+    return asyncio.run(wait())
+
+
+def column_of(frame: "Any") -> int:
+    """From 1, in characters. Python counts bytes, and before 3.11 does not count at all."""
+    try:
+        code = frame.tb_frame.f_code
+        offset = list(code.co_positions())[frame.tb_lasti // 2][2]
+        with open(code.co_filename, "rb") as source:
+            line = external.decode_source(source.read()).split("\n")[frame.tb_lineno - 1]
+        return len(line.encode()[:offset].decode(errors="replace")) + 1 if offset is not None else 0
+    except Exception:
+        return 0
+
+
+def describe(error: BaseException) -> bytes:
+    """Class names, then the innermost frame of each file. The launcher picks one of each and drops the rest."""
+    classes = [base.__name__ for base in type(error).__mro__ if vars(builtins).get(base.__name__) is base]
+    frames = {}
+    frame = error.__traceback__
+    while frame:
+        file = frame.tb_frame.f_code.co_filename
+        frames.pop(file, None)
+        frames[file] = frame
+        frame = frame.tb_next
+    fields: list[Any] = [" ".join(classes)]
+    if isinstance(error, SyntaxError):
+        fields += [error.filename, error.lineno, error.offset or 0]
+    for file, frame in list(frames.items())[:-100:-1]:
+        fields += [file, frame.tb_lineno, column_of(frame)]
+    return "".join(f"{field}\0" for field in fields).encode(errors="surrogateescape")
+
+
+def send(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[posix.write(descriptor, rest) :]
+
+
+def leave(status: int) -> "NoReturn":
+    """Does what an orderly exit does for files, but waits for no thread and frees no object."""
+    try:
+        if "atexit" in sys.modules:
+            sys.modules["atexit"]._run_exitfuncs()
+        for file in [*gc.get_objects(), sys.stdout, sys.stderr]:
+            if issubclass(type(file), _io._IOBase):
+                try:
+                    file.flush()
+                except Exception:
+                    continue
+    finally:
+        posix._exit(status)
+
+
+def main(file: str, name: str) -> None:
+    gc.freeze()
+    process = posix.getpid()
+    for descriptor in (INPUT, RESULT, FAULT):
+        posix.set_inheritable(descriptor, False)
+    sys.argv = [file]
+    # These come from the site module, which may have been skipped.
+    vars(builtins).setdefault("exit", sys.exit)
+    vars(builtins).setdefault("quit", sys.exit)
+    try:
+        function = getattr(load(file), name, None)
+        if not callable(function):
+            send(FAULT, b"FunctionNotFound\0")
+            leave(1)
+        with open(INPUT, "rb") as source:
+            argument = decode(source.read().decode())
+        value = complete(function(argument))
+    except BaseException as error:
+        if posix.getpid() != process:
+            raise
+        send(FAULT, describe(error))
+        sys.excepthook(type(error), error, error.__traceback__)
+        leave(1)
+    try:
+        if posix.getpid() == process:
+            send(RESULT, encode(value))
+    except Exception as error:
+        # An exit with no result is an invalid response.
+        print(error, file=sys.stderr)
+    leave(0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2] or "handle")

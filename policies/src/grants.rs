@@ -1,0 +1,137 @@
+//! The paths that a policy names for data and sockets, and the guards inside them.
+
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use touba_protocol::Rights;
+
+use crate::discover::Finder;
+use crate::paths::Route;
+use crate::view::{Guard, Node, Origin, READ};
+use crate::{Refusal, RefusalCode, Result, Sandbox, scratch, text};
+
+/// From this ABI, Landlock decides which Unix sockets can be reached.
+pub(crate) const SOCKETS_ABI: u32 = 9;
+
+pub(crate) fn invalid(role: &str, path: &Path, flaw: impl AsRef<str>, hint: impl Into<String>) -> Refusal {
+    RefusalCode::PathInvalid.because(format!("the {role} {} {}", path.display(), flaw.as_ref()), hint)
+}
+
+impl Finder {
+    /// Follows a path that the user named.
+    pub fn find(&mut self, role: &str, path: &Path) -> Result<Route> {
+        let route = self.walker.follow(path).map_err(|error| match error.kind() {
+            std::io::ErrorKind::NotFound if path.components().any(|name| name.as_os_str() == "~") => {
+                invalid(role, path, "does not exist", "Touba does not expand `~`. Write the path in full.")
+            }
+            std::io::ErrorKind::NotFound => {
+                invalid(role, path, "does not exist", "Create it first (mkdir -p or touch), or correct the path.")
+            }
+            _ => {
+                let flaw = format!("cannot be reached: {}", text::cause(&error));
+                invalid(role, path, flaw, "Check the path, and your own access to it.")
+            }
+        })?;
+        if scratch::is_reserved(&route.real) {
+            let hint = "A sandbox has a /proc and a /dev of its own, with null, zero, full, random and urandom.";
+            return Err(invalid(role, path, "is one that the sandbox provides for itself", hint));
+        }
+        Ok(route)
+    }
+
+    /// Follows a path that a right is given to. An earlier call may have left a link there.
+    pub fn find_granted(&mut self, role: &str, path: &Path) -> Result<Route> {
+        let route = self.find(role, path)?;
+        match route.untrusted_link() {
+            None => Ok(route),
+            Some(link) => {
+                let flaw = format!("goes through the link {}, which a handler could have planted", link.path.display());
+                Err(invalid(role, path, flaw, format!("If you mean {}, name that path.", route.real.display())))
+            }
+        }
+    }
+
+    pub fn show_data(&mut self, sandbox: &Sandbox) -> Result<()> {
+        sandbox.write_paths.iter().try_for_each(|path| self.grant("write path", path, Rights::WRITE))?;
+        sandbox.read_paths.iter().try_for_each(|path| self.grant("read path", path, READ))
+    }
+
+    fn grant(&mut self, role: &str, path: &Path, rights: Rights) -> Result<()> {
+        let route = self.find_granted(role, path)?;
+        let kind = route.metadata.file_type();
+        if kind.is_socket() {
+            return Err(invalid(role, path, "is a socket", "Grant it with --socket or `sandbox.local_sockets`."));
+        }
+        if kind.is_block_device() || kind.is_char_device() {
+            return Err(invalid(role, path, "is a device", "Touba grants no devices."));
+        }
+        if route.real != Path::new("/") {
+            self.view.show(&route, rights, Origin::Data);
+            return Ok(());
+        }
+        // The sandbox's root stays its own, so that it has room for /proc, /dev and scratch space.
+        for child in fs::read_dir("/").into_iter().flatten().flatten() {
+            let found = self.walker.follow(&child.path()).ok().filter(|route| !scratch::is_reserved(&route.real));
+            match found {
+                Some(route) if route.links.is_empty() => self.view.show(&route, rights, Origin::Data),
+                Some(route) => self.view.show_way(&route),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn show_sockets(&mut self, sockets: &[PathBuf], landlock_abi: u32) -> Result<()> {
+        if !sockets.is_empty() && landlock_abi < SOCKETS_ABI {
+            return Err(RefusalCode::UnsupportedPolicy.because(
+                format!("`sandbox.local_sockets` needs Landlock ABI {SOCKETS_ABI}, and this host has {landlock_abi}"),
+                "Use Linux 7.1 or later. An older kernel cannot allow one socket and deny the others.",
+            ));
+        }
+        for path in sockets {
+            let route = self.find_granted("socket", path)?;
+            if !route.metadata.file_type().is_socket() {
+                return Err(invalid("socket", path, "is not a socket", "Name the socket itself, while it is served."));
+            }
+            self.view.show(&route, Rights::CONNECT, Origin::Data);
+        }
+        Ok(())
+    }
+
+    /// Keeps a handler from changing one of Touba's own files, although it lies in a write grant.
+    pub fn protect(&mut self, path: &Path, guard: Guard) -> Result<()> {
+        let Ok(route) = self.walker.follow(path) else { return Ok(()) };
+        // Nothing can be mounted on a link, so one that the handler can replace cannot be protected.
+        if let Some(link) = route.links.iter().find(|link| self.is_writable(&link.path)) {
+            let flaw = format!("is reached through the link {}, which this policy lets the handler replace", link.path.display());
+            return Err(invalid("file", path, flaw, format!("Use {} instead.", route.real.display())));
+        }
+        let rights = self.view.rights_at(&route.real);
+        if rights.contains(Rights::WRITE) || guard == Guard::Denied && rights != Rights::NONE {
+            self.guard(&route.real, guard);
+        }
+        Ok(())
+    }
+
+    /// Guards a path. Its ancestors in a write grant are pinned, since renaming one would carry the guard away.
+    pub fn guard(&mut self, path: &Path, guard: Guard) {
+        self.view.guard(path, guard);
+        for ancestor in path.ancestors().skip(1) {
+            if !self.is_writable(ancestor) {
+                break;
+            }
+            self.view.guard(ancestor, Guard::Pinned);
+        }
+    }
+
+    pub fn is_writable(&self, path: &Path) -> bool {
+        self.view.rights_at(path).contains(Rights::WRITE)
+    }
+
+    /// Whether a grant or a preset already shows all of `path` for reading.
+    pub fn is_readable_tree(&self, path: &Path) -> bool {
+        let readable = |entry: &crate::view::Entry| matches!(entry.node, Node::Tree) && entry.rights.contains(READ);
+        self.view.covering(path).any(|(_, entry)| readable(entry))
+    }
+}

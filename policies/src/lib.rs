@@ -1,0 +1,35 @@
+//! From a policy to what the kernel is told.
+//!
+//! [`Policy`] is what a user writes. [`resolve`] checks it against this host and finds out, by reading files
+//! alone, what the program needs. The result lists mounts, Landlock rules and a seccomp program.
+//!
+//! This crate is internal to Touba.
+#![forbid(unsafe_code)]
+
+mod code;
+mod discover;
+mod file;
+mod grants;
+mod layout;
+pub mod paths;
+mod pattern;
+mod policy;
+mod preset;
+mod refusal;
+mod resolve;
+mod rules;
+mod scratch;
+mod seccomp;
+mod syscalls;
+mod target;
+pub mod text;
+mod view;
+
+pub use layout::{Mount, Staged};
+pub use policy::{Grant, Limits, Policy, Sandbox};
+pub use refusal::{Refusal, RefusalCode};
+pub use resolve::{Bounds, HostFacts, Request, Resolved, resolve};
+pub use target::{FAULT_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Target};
+pub use view::{Origin, Shown, Stamp};
+
+type Result<T> = std::result::Result<T, Refusal>;

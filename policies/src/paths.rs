@@ -1,0 +1,145 @@
+//! Follows paths on the host one name at a time, so that every link on the way is known.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::unistd::geteuid;
+
+/// Where distributions and system-wide package managers install.
+const SYSTEM_PREFIXES: [&str; 11] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/snap", "/nix/store", "/gnu/store", "/home/linuxbrew"];
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+pub(crate) fn is_system(path: &Path) -> bool {
+    SYSTEM_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
+}
+
+pub(crate) fn is_bare_name(program: &Path) -> bool {
+    !program.as_os_str().as_encoded_bytes().contains(&b'/')
+}
+
+pub(crate) fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// The directory that a program was installed into: the one above `bin`, else its own.
+pub(crate) fn installation(program: &Path) -> &Path {
+    let directory = parent(program);
+    let is_bin = directory.file_name().is_some_and(|name| name == "bin" || name == "sbin" || name == "libexec");
+    if is_bin { parent(directory) } else { directory }
+}
+
+/// Opens a real path. It fails if any part has become a link since the path was followed.
+pub fn open_exactly(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
+    let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    Ok(openat2(AT_FDCWD, path, how)?)
+}
+
+/// Opens a regular file at a real path for reading. A FIFO put in its place does not block.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let file = File::from(open_exactly(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+/// The text of a settings file that a runtime or a package keeps.
+pub(crate) fn read_text(path: &Path) -> Option<String> {
+    crate::text::read(&open_regular(&path.canonicalize().ok()?).ok()?).ok()
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Link {
+    pub path: PathBuf,
+    pub target: PathBuf,
+}
+
+impl Link {
+    /// Whether the link stands where no handler can have put it.
+    pub fn is_trusted(&self) -> bool {
+        let directory = parent(&self.path);
+        let only_root_writes = fs::metadata(directory).is_ok_and(|stat| stat.uid() == 0 && stat.mode() & 0o022 == 0);
+        // A root caller's handlers write as root, so there the place has to vouch for the link.
+        let is_system_place = ["/", "/var", "/run", "/home"].map(Path::new).contains(&directory)
+            || is_system(directory) && !directory.starts_with("/opt") && !directory.starts_with("/usr/src");
+        only_root_writes && (!geteuid().is_root() || is_system_place)
+    }
+}
+
+/// Where a path leads, and how.
+#[derive(Clone, Debug)]
+pub(crate) struct Route {
+    pub real: PathBuf,
+    pub metadata: Metadata,
+    pub links: Vec<Link>,
+    /// Directories that a `..` backed out of. They must exist for the path to work.
+    pub detours: Vec<PathBuf>,
+}
+
+impl Route {
+    pub fn untrusted_link(&self) -> Option<&Link> {
+        self.links.iter().find(|link| !link.is_trusted())
+    }
+}
+
+/// Remembers what it has seen, since most paths share most of their directories.
+#[derive(Default)]
+pub(crate) struct Walker {
+    seen: HashMap<OsString, (Metadata, Option<PathBuf>)>,
+}
+
+impl Walker {
+    /// `path` must be absolute.
+    pub fn follow(&mut self, path: &Path) -> io::Result<Route> {
+        let (mut real, mut links, mut detours) = (PathBuf::from("/"), Vec::new(), Vec::new());
+        self.descend(path, &mut real, &mut links, &mut detours)?;
+        let metadata = self.look(&real)?.0.clone();
+        Ok(Route { real, metadata, links, detours })
+    }
+
+    fn descend(
+        &mut self,
+        path: &Path,
+        real: &mut PathBuf,
+        links: &mut Vec<Link>,
+        detours: &mut Vec<PathBuf>,
+    ) -> io::Result<()> {
+        for component in path.components() {
+            match component {
+                Component::RootDir => real.push("/"),
+                Component::ParentDir if !self.look(real)?.0.is_dir() => return Err(nix::Error::ENOTDIR.into()),
+                Component::ParentDir => {
+                    detours.push(real.clone());
+                    real.pop();
+                }
+                Component::Normal(name) => {
+                    real.push(name);
+                    let Some(target) = self.look(real)?.1.clone() else { continue };
+                    if links.len() == MAX_LINKS {
+                        return Err(nix::Error::ELOOP.into());
+                    }
+                    links.push(Link { path: real.clone(), target: target.clone() });
+                    real.pop();
+                    self.descend(&target, real, links, detours)?;
+                }
+                Component::CurDir | Component::Prefix(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn look(&mut self, path: &Path) -> io::Result<&(Metadata, Option<PathBuf>)> {
+        if !self.seen.contains_key(path.as_os_str()) {
+            let metadata = fs::symlink_metadata(path)?;
+            let target = if metadata.is_symlink() { Some(fs::read_link(path)?) } else { None };
+            self.seen.insert(path.into(), (metadata, target));
+        }
+        Ok(&self.seen[path.as_os_str()])
+    }
+}

@@ -1,0 +1,116 @@
+//! Walks directories, and expands globs, without ever following a link.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirEntry};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use globset::{GlobBuilder, GlobMatcher};
+
+use crate::paths::parent;
+use crate::{Refusal, RefusalCode, Result, text};
+
+/// One name of a glob.
+enum Part {
+    /// `**`: any number of directories.
+    AnyDepth,
+    Name(GlobMatcher),
+    /// A name with at most one `*`, as most are. It is matched without the cost of compiling it.
+    Simple(Vec<u8>, Option<Vec<u8>>),
+}
+
+impl Part {
+    fn parse(name: &OsStr) -> std::result::Result<Self, globset::Error> {
+        let text = name.to_string_lossy();
+        if text == "**" {
+            return Ok(Self::AnyDepth);
+        }
+        if text.contains(['?', '[', '{', '\\']) || text.matches('*').count() > 1 {
+            return Ok(Self::Name(GlobBuilder::new(&text).backslash_escape(true).build()?.compile_matcher()));
+        }
+        let mut halves = name.as_encoded_bytes().split(|byte| *byte == b'*').map(<[u8]>::to_vec);
+        Ok(Self::Simple(halves.next().unwrap_or_default(), halves.next()))
+    }
+
+    fn matches(&self, name: &OsStr) -> bool {
+        let bytes = name.as_encoded_bytes();
+        match self {
+            Self::AnyDepth => true,
+            Self::Name(glob) => glob.is_match(name),
+            Self::Simple(whole, None) => bytes == whole,
+            Self::Simple(head, Some(tail)) => bytes.strip_prefix(&head[..]).is_some_and(|rest| rest.ends_with(tail)),
+        }
+    }
+}
+
+/// A path whose last names are a glob.
+pub(crate) struct Pattern {
+    /// The directory in which matching starts.
+    pub base: PathBuf,
+    parts: Vec<Part>,
+}
+
+impl Pattern {
+    /// `None` for a plain path. A path that exists is always plain, whatever characters it holds.
+    pub fn parse(path: &Path) -> Result<Option<Self>> {
+        let has_wildcard = |path: &Path| path.as_os_str().as_encoded_bytes().iter().any(|byte| b"*?[{".contains(byte));
+        let mut base = path;
+        while has_wildcard(base) && fs::symlink_metadata(base).is_err() {
+            base = parent(base);
+        }
+        let Some(glob) = path.strip_prefix(base).ok().filter(|glob| has_wildcard(glob)) else { return Ok(None) };
+        let malformed = |flaw: String| {
+            let hint = r"A glob may hold *, ?, [a-z], {a,b} and ** as a whole name. Write \ before one to mean itself.";
+            RefusalCode::PathInvalid.because(format!("the glob {} is malformed: {flaw}", path.display()), hint)
+        };
+        if glob.iter().any(|name| name == "..") {
+            return Err(malformed("`..` follows a wildcard".into()));
+        }
+        let parts = glob.iter().map(Part::parse).collect::<std::result::Result<_, _>>();
+        Ok(Some(Self { base: base.to_owned(), parts: parts.map_err(|error| malformed(error.kind().to_string()))? }))
+    }
+
+    /// Calls `found` for each match beneath `directory`, the real path of the base. A match is not entered.
+    pub fn expand(&self, directory: &Path, found: &mut dyn FnMut(&DirEntry) -> Result<()>) -> Result<()> {
+        self.expand_from(directory, &[0], found)
+    }
+
+    /// `states` are the parts that the next name may match.
+    fn expand_from(&self, directory: &Path, states: &[usize], found: &mut dyn FnMut(&DirEntry) -> Result<()>) -> Result<()> {
+        for entry in entries(directory)? {
+            let name = entry.file_name();
+            let mut next = Vec::new();
+            for &state in states {
+                for (index, part) in self.parts.iter().enumerate().skip(state) {
+                    if let Part::AnyDepth = part {
+                        next.push(if index + 1 == self.parts.len() { index + 1 } else { index });
+                        continue;
+                    }
+                    next.extend(part.matches(&name).then_some(index + 1));
+                    break;
+                }
+            }
+            next.sort_unstable();
+            next.dedup();
+            if next.contains(&self.parts.len()) {
+                found(&entry)?;
+            } else if !next.is_empty() && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                self.expand_from(&entry.path(), &next, found)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What a directory holds. One that has just vanished holds nothing.
+pub(crate) fn entries(directory: &Path) -> Result<Vec<DirEntry>> {
+    match fs::read_dir(directory).and_then(Iterator::collect) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        listed => listed.map_err(|error| unlistable(directory, &error)),
+    }
+}
+
+fn unlistable(directory: &Path, error: &io::Error) -> Refusal {
+    let message = format!("cannot list {}: {}", directory.display(), text::cause(error));
+    RefusalCode::PathInvalid.because(message, "Make it readable, or name a path that does not include it.")
+}

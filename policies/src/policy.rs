@@ -1,0 +1,274 @@
+//! The policy format. The comments on its fields become the descriptions in `contracts/policy.schema.json`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Refusal, RefusalCode};
+
+pub const MAX_PATHS: usize = 100_000;
+const MAX_TIMEOUT_MS: u64 = 366 * 24 * 60 * 60 * 1000;
+const MAX_BUFFER_BYTES: u64 = 1 << 30;
+
+/// What a handler may do. Whatever it does not name is denied.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// For editors. Touba does not read it.
+    #[serde(rename = "$schema")]
+    schema: Option<String>,
+    /// The kinds of right that the handler has. A path or socket needs its grant as well.
+    pub grants: Vec<Grant>,
+    /// How long the handler may run. The default is 30 seconds.
+    #[schemars(range(min = 1, max = MAX_TIMEOUT_MS))]
+    pub timeout_ms: Option<u64>,
+    /// The size limit on a call's input, and on its result. The default is 1 MiB.
+    #[schemars(range(min = 1, max = MAX_BUFFER_BYTES))]
+    pub max_payload_bytes: Option<u64>,
+    /// The codes that a process handler may report. Any other is dropped.
+    pub error_codes: Vec<String>,
+    pub sandbox: Sandbox,
+    /// Accepted for the runtimes that define it. It has no effect here.
+    configuration: Option<serde_json::Value>,
+    /// Accepted for the runtimes that define it. It has no effect here.
+    effect_contract: Option<serde_json::Value>,
+
+    // Known, so that they are refused as unenforced and not as misspelt.
+    #[schemars(skip)]
+    pub secrets: Vec<String>,
+    #[schemars(skip)]
+    requires_approval: bool,
+    #[schemars(skip)]
+    expose: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Grant {
+    /// Needed by `sandbox.read_paths`.
+    FilesystemRead,
+    /// Needed by `sandbox.write_paths`.
+    FilesystemWrite,
+    /// Child processes. Threads always work.
+    Process,
+    /// The host's whole network.
+    Network,
+    /// Needed by `sandbox.local_sockets`.
+    NetworkLocal,
+    /// Gives nothing by itself.
+    SecretRead,
+}
+
+/// What exists inside the sandbox. Relative paths start at the policy file's directory.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sandbox {
+    /// `call` and `exec` always confine, whatever this says.
+    required: Option<bool>,
+    /// The only profile is "default".
+    #[schemars(extend("const" = "default"))]
+    profile: Option<String>,
+    /// Files or trees to read.
+    pub read_paths: Vec<PathBuf>,
+    /// Existing files or trees to write, not read.
+    pub write_paths: Vec<PathBuf>,
+    /// Code, file by file. A directory or a glob expands to its files.
+    pub code_paths: Vec<PathBuf>,
+    /// The interpreter of a function handler: a path, or a name on PATH.
+    pub interpreter: Option<PathBuf>,
+    /// Named sets of programs and their files.
+    pub presets: Vec<String>,
+    /// Unix sockets that the handler may connect to. Needs Landlock ABI 9.
+    pub local_sockets: Vec<PathBuf>,
+    /// The handler's environment variables.
+    pub env: BTreeMap<String, String>,
+    pub limits: Limits,
+
+    #[schemars(skip)]
+    pub deny_paths: Vec<PathBuf>,
+    #[schemars(skip)]
+    pub packages: Vec<String>,
+    #[schemars(skip)]
+    pub state_dir: Option<PathBuf>,
+    #[schemars(skip)]
+    pub allowed_commands: Vec<PathBuf>,
+    #[schemars(skip)]
+    pub network_hosts: Option<Vec<String>>,
+    #[schemars(skip)]
+    secret_hosts: BTreeMap<String, serde_json::Value>,
+}
+
+/// Bounds on the whole call.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// How much of each captured stream is kept, as its head and its tail. The default is 64 KiB.
+    #[schemars(range(min = 1, max = MAX_BUFFER_BYTES))]
+    pub max_output_bytes: Option<u64>,
+    #[schemars(skip)]
+    pub max_memory_bytes: Option<u64>,
+    #[schemars(skip)]
+    pub max_tasks: Option<u64>,
+    #[schemars(skip)]
+    pub max_cpu_ms: Option<u64>,
+    #[schemars(skip)]
+    pub max_file_bytes: Option<u64>,
+    #[schemars(skip)]
+    pub max_temp_bytes: Option<u64>,
+}
+
+/// A refusal, with the dotted key that caused it.
+pub(crate) type Flaw = (&'static str, Refusal);
+
+impl Policy {
+    pub fn has(&self, grant: Grant) -> bool {
+        self.grants.contains(&grant)
+    }
+
+    pub fn grant(&mut self, grant: Grant) {
+        if !self.has(grant) {
+            self.grants.push(grant);
+        }
+    }
+
+    /// Makes the relative paths absolute. A bare program name stays a name, to be found on `PATH`.
+    pub(crate) fn anchor(&mut self, base: &Path) {
+        let Sandbox { read_paths, write_paths, code_paths, deny_paths, local_sockets, .. } = &mut self.sandbox;
+        for path in [read_paths, write_paths, code_paths, deny_paths, local_sockets].into_iter().flatten() {
+            *path = base.join(&path);
+        }
+        let programs = self.sandbox.interpreter.iter_mut().chain(&mut self.sandbox.allowed_commands);
+        let programs = programs.filter(|program| !crate::paths::is_bare_name(program));
+        for path in programs.chain(&mut self.sandbox.state_dir) {
+            *path = base.join(&path);
+        }
+    }
+
+    /// All that can be checked without looking at the host.
+    pub(crate) fn check(&self) -> Result<(), Flaw> {
+        self.check_enforced()?;
+        self.check_numbers()?;
+        self.check_paths()?;
+        self.check_grants()?;
+        self.check_environment()
+    }
+
+    fn check_enforced(&self) -> Result<(), Flaw> {
+        let (sandbox, limits) = (&self.sandbox, &self.sandbox.limits);
+        let unenforced = [
+            ("secrets", !self.secrets.is_empty()),
+            ("requires_approval", self.requires_approval),
+            ("expose", self.expose.is_some()),
+            ("sandbox.network_hosts", sandbox.network_hosts.is_some()),
+            ("sandbox.secret_hosts", !sandbox.secret_hosts.is_empty()),
+            ("sandbox.deny_paths", !sandbox.deny_paths.is_empty()),
+            ("sandbox.packages", !sandbox.packages.is_empty()),
+            ("sandbox.state_dir", sandbox.state_dir.is_some()),
+            ("sandbox.allowed_commands", !sandbox.allowed_commands.is_empty()),
+            ("sandbox.limits.max_memory_bytes", limits.max_memory_bytes.is_some()),
+            ("sandbox.limits.max_tasks", limits.max_tasks.is_some()),
+            ("sandbox.limits.max_cpu_ms", limits.max_cpu_ms.is_some()),
+            ("sandbox.limits.max_file_bytes", limits.max_file_bytes.is_some()),
+            ("sandbox.limits.max_temp_bytes", limits.max_temp_bytes.is_some()),
+        ];
+        if let Some((key, _)) = unenforced.into_iter().find(|(_, is_set)| *is_set) {
+            let message = format!("this version of Touba does not enforce `{key}`");
+            let hint = format!("Remove `{key}` only if the handler is safe without it.");
+            return Err((key, RefusalCode::UnsupportedPolicy.because(message, hint)));
+        }
+        match sandbox.profile.as_deref() {
+            None | Some("default") => Ok(()),
+            Some(other) => {
+                let message = format!("`sandbox.profile` is {other:?}, which Touba does not enforce");
+                Err(("sandbox.profile", RefusalCode::UnsupportedPolicy.because(message, r#"Use "default"."#)))
+            }
+        }
+    }
+
+    fn check_numbers(&self) -> Result<(), Flaw> {
+        let limits = &self.sandbox.limits;
+        let numbers = [
+            ("timeout_ms", self.timeout_ms, MAX_TIMEOUT_MS),
+            ("max_payload_bytes", self.max_payload_bytes, MAX_BUFFER_BYTES),
+            ("sandbox.limits.max_output_bytes", limits.max_output_bytes, MAX_BUFFER_BYTES),
+        ];
+        for (key, value, most) in numbers {
+            if let Some(value) = value.filter(|value| !(1..=most).contains(value)) {
+                let hint = format!("Give a number from 1 to {most}. A limit cannot be turned off.");
+                return Err((key, RefusalCode::PolicyInvalid.because(format!("`{key}` is {value}"), hint)));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_paths(&self) -> Result<(), Flaw> {
+        let sandbox = &self.sandbox;
+        let lists = [
+            ("sandbox.read_paths", &sandbox.read_paths[..]),
+            ("sandbox.write_paths", &sandbox.write_paths),
+            ("sandbox.code_paths", &sandbox.code_paths),
+            ("sandbox.deny_paths", &sandbox.deny_paths),
+            ("sandbox.local_sockets", &sandbox.local_sockets),
+            ("sandbox.allowed_commands", &sandbox.allowed_commands),
+            ("sandbox.interpreter", sandbox.interpreter.as_slice()),
+            ("sandbox.state_dir", sandbox.state_dir.as_slice()),
+        ];
+        let mut count = 0;
+        for (key, paths) in lists {
+            count += paths.len();
+            if count > MAX_PATHS {
+                return Err((key, too_many_paths()));
+            }
+            // An empty path would otherwise grant the whole of the directory that it is relative to.
+            let is_malformed = |path: &[u8]| path.is_empty() || path.contains(&0);
+            if paths.iter().any(|path| is_malformed(path.as_os_str().as_encoded_bytes())) {
+                let message = format!("`{key}` holds an empty path, or one with a zero byte");
+                return Err((key, RefusalCode::PathInvalid.because(message, r#"Write "." for the directory itself."#)));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_grants(&self) -> Result<(), Flaw> {
+        let sandbox = &self.sandbox;
+        let needs = [
+            ("sandbox.read_paths", !sandbox.read_paths.is_empty(), Grant::FilesystemRead),
+            ("sandbox.write_paths", !sandbox.write_paths.is_empty(), Grant::FilesystemWrite),
+            ("sandbox.presets", !sandbox.presets.is_empty(), Grant::Process),
+            ("sandbox.local_sockets", !sandbox.local_sockets.is_empty(), Grant::NetworkLocal),
+        ];
+        match needs.into_iter().find(|(_, is_used, grant)| *is_used && !self.has(*grant)) {
+            None => Ok(()),
+            Some((key, _, grant)) => {
+                let message = format!("`{key}` needs the grant `{grant}`");
+                let hint = format!(r#"Add "{grant}" to `grants`, or remove `{key}`."#);
+                Err((key, RefusalCode::GrantMissing.because(message, hint)))
+            }
+        }
+    }
+
+    fn check_environment(&self) -> Result<(), Flaw> {
+        for (name, value) in &self.sandbox.env {
+            if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+                let message = format!("`sandbox.env` cannot set the variable {name:?}");
+                let hint = "A name is not empty and holds no `=`. Neither a name nor a value holds a zero byte.";
+                return Err(("sandbox.env", RefusalCode::EnvironmentInvalid.because(message, hint)));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn too_many_paths() -> Refusal {
+    let message = "the policy names more than the limit of 100,000 paths";
+    RefusalCode::PolicyInvalid.because(message, "Grant a directory with `read_paths` in place of its files.")
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
+}

@@ -1,0 +1,234 @@
+//! Resolves a policy on this host. This is the only way to get what a plan is made from.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use touba_protocol::{Instruction, Rights};
+
+use crate::discover::{Finder, SYSTEM_PATH};
+use crate::grants::{SOCKETS_ABI, invalid};
+use crate::layout::{self, Mount};
+use crate::scratch::Scratch;
+use crate::seccomp::{self, Abilities};
+use crate::target::Command;
+use crate::view::{Guard, Node, READ, Shown, View};
+use crate::{Grant, Policy, Result, Target, rules};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub policy: Policy,
+    pub target: Target,
+    /// The caller's working directory, as a real path. Relative paths start here.
+    pub base: PathBuf,
+    /// The handler's working directory, if it is another.
+    pub directory: Option<PathBuf>,
+    /// Settings and records that the handler must not change, such as the policy's own file.
+    pub protected: Vec<PathBuf>,
+}
+
+/// What the engine knows of this host.
+pub struct HostFacts<'a> {
+    pub landlock_abi: u32,
+    pub launcher: &'a Path,
+    /// Touba's other programs.
+    pub programs: &'a [PathBuf],
+    /// Every place where Touba may keep its cache, and a way to create one.
+    pub caches: &'a [PathBuf],
+    pub create_cache: &'a dyn Fn(&Path),
+}
+
+/// A policy's limits, with the defaults filled in.
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    pub timeout: Duration,
+    pub payload_bytes: u64,
+    pub output_bytes: u64,
+    pub temp_bytes: u64,
+}
+
+/// A checked policy, with all that it will show and allow.
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    pub policy: Policy,
+    pub is_function: bool,
+    /// The name of the handler's file, or else of its program.
+    pub name: String,
+    pub program: Option<PathBuf>,
+    pub arguments: Vec<OsString>,
+    pub environment: BTreeMap<String, OsString>,
+    pub directory: PathBuf,
+    pub base: PathBuf,
+    pub bounds: Bounds,
+    pub landlock_abi: u32,
+    pub rules: BTreeMap<PathBuf, Rights>,
+    /// What a reviewer should know and might not expect.
+    pub notes: Vec<String>,
+    view: View,
+    scratch: Scratch,
+}
+
+pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
+    let mut policy = request.policy.clone();
+    policy.check().map_err(|(_, refusal)| refusal)?;
+    policy.anchor(&request.base);
+    let sandbox = &policy.sandbox;
+
+    // Grants come first: what discovery may follow depends on what the handler can write.
+    let mut finder = Finder::new(&request.base);
+    finder.show_data(sandbox)?;
+    let readable = finder.view.entries.iter().filter(|(_, entry)| matches!(entry.node, Node::Tree) && entry.rights.contains(READ));
+    finder.whole_trees = readable.map(|(path, _)| path.clone()).collect();
+    finder.show_sockets(&sandbox.local_sockets, host.landlock_abi)?;
+    finder.show_code(&sandbox.code_paths)?;
+    let directory = show_directory(&mut finder, request)?;
+
+    finder.show_system_libraries(host.launcher)?;
+    finder.apply_baseline("base")?;
+    if policy.has(Grant::Network) {
+        finder.apply_baseline("network")?;
+    }
+    finder.view.text(Path::new("/etc/hosts"), "127.0.0.1 localhost touba\n::1 localhost\n");
+    sandbox.presets.iter().try_for_each(|name| finder.apply_preset(name))?;
+    let command = finder.show_target(&request.target, sandbox.interpreter.as_deref(), &directory)?;
+
+    finder.check_write_only(&sandbox.write_paths)?;
+    finder.hide_third_party_packages();
+    protect_touba(&mut finder, request, host)?;
+
+    let is_function = matches!(request.target, Target::Function { .. });
+    let listed = if is_function { Vec::new() } else { finder.directories_python_lists(command.as_ref()) };
+    let notes = notes(&policy, &finder.view, &listed);
+    let scratch = Scratch::place(&mut finder.view);
+    let needs = rules::Needs { children: policy.has(Grant::Process), builds: finder.builds, listed: &listed };
+    Ok(Resolved {
+        is_function,
+        name: command.as_ref().map(Command::name).unwrap_or_default(),
+        program: command.as_ref().map(|command| command.program.path.clone()),
+        arguments: command.map(|command| command.arguments).unwrap_or_default(),
+        environment: environment(&finder, &scratch, &directory, &policy),
+        directory,
+        base: request.base.clone(),
+        bounds: Bounds::of(&policy),
+        landlock_abi: host.landlock_abi,
+        rules: rules::rules(&finder.view, &scratch, &needs),
+        notes,
+        view: finder.view,
+        scratch,
+        policy,
+    })
+}
+
+/// The working directory exists inside, and is empty unless something else shows its content.
+fn show_directory(finder: &mut Finder, request: &Request) -> Result<PathBuf> {
+    const ROLE: &str = "working directory";
+    let path = request.directory.as_ref().map_or_else(|| request.base.clone(), |chosen| request.base.join(chosen));
+    let route = finder.find(ROLE, &path)?;
+    if !route.metadata.is_dir() {
+        return Err(invalid(ROLE, &path, "is not a directory", "Give --cwd a directory."));
+    }
+    finder.view.directory(&route.real);
+    Ok(route.real)
+}
+
+fn protect_touba(finder: &mut Finder, request: &Request, host: &HostFacts) -> Result<()> {
+    let files = host.programs.iter().chain(&request.protected).map(PathBuf::as_path).chain([host.launcher]);
+    for file in files {
+        finder.protect(&request.base.join(file), Guard::ReadOnly)?;
+    }
+    for cache in host.caches {
+        // What does not exist cannot be covered, and a handler could make it and fill it.
+        let nearest = cache.ancestors().find_map(|ancestor| finder.walker.follow(ancestor).ok());
+        if nearest.is_some_and(|route| finder.is_writable(&route.real)) {
+            (host.create_cache)(cache);
+        }
+        finder.protect(cache, Guard::Denied)?;
+    }
+    Ok(())
+}
+
+fn environment(finder: &Finder, scratch: &Scratch, directory: &Path, policy: &Policy) -> BTreeMap<String, OsString> {
+    let path = finder.path.iter().map(PathBuf::as_path).chain(SYSTEM_PATH.map(Path::new));
+    let path = path.map(Path::as_os_str).collect::<Vec<_>>().join(":".as_ref());
+    let own = [("HOME", scratch.home.as_os_str()), ("TMPDIR", scratch.temp.as_ref()), ("PWD", directory.as_ref()), ("PATH", &path)];
+    let mut variables: BTreeMap<_, _> = own.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    variables.extend(finder.environment.clone());
+    variables.extend(policy.sandbox.env.iter().map(|(name, value)| (name.clone(), value.into())));
+    variables
+}
+
+impl Bounds {
+    pub fn of(policy: &Policy) -> Self {
+    let limits = &policy.sandbox.limits;
+    Self {
+        timeout: Duration::from_millis(policy.timeout_ms.unwrap_or(30_000)),
+        payload_bytes: policy.max_payload_bytes.unwrap_or(1 << 20),
+        output_bytes: limits.max_output_bytes.unwrap_or(64 << 10),
+        temp_bytes: limits.max_temp_bytes.unwrap_or(512 << 20),
+    }}
+}
+
+fn notes(policy: &Policy, view: &View, listed: &[PathBuf]) -> Vec<String> {
+    let mut notes = Vec::new();
+    if policy.has(Grant::Network) {
+        notes.push("The handler has the host's whole network, including services on its loopback address.".into());
+    }
+    for (path, _) in view.write_only().filter(|(_, entry)| matches!(entry.node, Node::Tree)) {
+        let name = path.display();
+        notes.push(format!("{name} is write-only: a file opened there for reading too, as by mkstemp, is denied. --rw gives both."));
+        if listed.iter().any(|directory| path.starts_with(directory) || directory.starts_with(path)) {
+            notes.push(format!("Names in {name} can be listed, because Python lists the directories of its code."));
+        }
+    }
+    notes
+}
+
+impl Resolved {
+    /// The sandbox's file system. Without a cache to stage in, each file is copied or bound by itself.
+    pub fn mounts(&self, can_stage: bool) -> Vec<Mount> {
+        let mut mounts = layout::mounts(&self.view, &self.scratch, self.bounds.temp_bytes, can_stage);
+        if self.policy.has(Grant::Process) {
+            mounts.extend(rules::private_proc_files().map(|path| Mount::Blank { path: path.into() }));
+        }
+        mounts
+    }
+
+    pub fn without_program(&self) -> Self {
+        Self { program: None, is_function: false, bounds: Bounds { timeout: Duration::from_secs(30), ..self.bounds }, ..self.clone() }
+    }
+
+    /// The handler is in the host's network namespace.
+    pub fn shares_network(&self) -> bool {
+        self.policy.has(Grant::Network)
+    }
+
+    pub fn filter(&self) -> Result<Vec<Instruction>> {
+        let children = self.policy.has(Grant::Process);
+        seccomp::compile(Abilities { children, unix_sockets: self.landlock_abi >= SOCKETS_ABI })
+    }
+
+    /// The host's files and trees that exist inside.
+    pub fn shown(&self) -> impl Iterator<Item = Shown<'_>> {
+        self.view.shown()
+    }
+
+    /// The user's own code, which is all that a position may point into.
+    pub fn inventory(&self) -> impl Iterator<Item = &Path> {
+        self.view.code()
+    }
+
+    /// Paths that stay read-only inside a write grant.
+    pub fn protected(&self) -> impl Iterator<Item = &Path> {
+        self.guarded(Guard::ReadOnly)
+    }
+
+    /// Paths that are hidden inside a tree that is shown.
+    pub fn hidden(&self) -> impl Iterator<Item = &Path> {
+        self.guarded(Guard::Denied)
+    }
+
+    fn guarded(&self, guard: Guard) -> impl Iterator<Item = &Path> {
+        self.view.entries.iter().filter(move |(_, entry)| entry.guard == guard).map(|(path, _)| path.as_path())
+    }
+}

@@ -1,0 +1,114 @@
+//! The command line. The comments here are its help.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use touba_policies::Target;
+
+use crate::policy_args::PolicyArgs;
+
+/// Runs the tools of AI agents confined, with no root.
+#[derive(Parser)]
+#[command(name = "touba", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Call a Python or JavaScript function, or a process handler, and print one outcome as JSON
+    #[command(override_usage = "touba call [OPTIONS] FILE[:FUNCTION]\n       touba call [OPTIONS] -- PROGRAM [ARGS]...")]
+    Call(Call),
+    /// Run a command and stream its output
+    #[command(override_usage = "touba exec [OPTIONS] -- PROGRAM [ARGS]...")]
+    Exec(Exec),
+    /// Qualify this host by attempting, confined, each kind of denied action
+    Probe {
+        #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+        output: Format,
+    },
+    /// Show or check the rights that a call or command would get
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+    /// Print Touba's version
+    Version {
+        /// The same as --output json
+        #[arg(long)]
+        json: bool,
+        #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+        output: Format,
+    },
+    #[command(name = touba_engine::probe::AGENT_COMMAND, hide = true)]
+    ProbeAgent { task: String },
+}
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Print the resolved rights. Takes the arguments of call or exec
+    Show(Call),
+    /// Check that this host can enforce them, without running the handler. Takes the arguments of call or exec
+    Check(Call),
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Call {
+    /// A .py, .js, .mjs or .cjs file. The function is `handle` or the default export, unless one is named
+    #[arg(value_name = "FILE[:FUNCTION]", conflicts_with = "program")]
+    function: Option<OsString>,
+    /// A process handler and its arguments
+    #[arg(last = true, value_name = "PROGRAM")]
+    program: Vec<OsString>,
+    /// The input: JSON, @FILE, or - for stdin [default: {}]
+    #[arg(long, value_name = "JSON|@FILE|-", allow_hyphen_values = true)]
+    pub input: Option<OsString>,
+    /// json prints the outcome; text prints the value alone
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    pub output: Option<Format>,
+    /// Append each failure's code, class and position to this file, as a line of JSON
+    #[arg(long, value_name = "FILE")]
+    pub handler_diagnostics: Option<PathBuf>,
+    /// Show what the handler prints, with its tracebacks. For its author: this can reveal its data
+    #[arg(long)]
+    pub show_stderr: bool,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+}
+
+#[derive(Args)]
+pub struct Exec {
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    pub program: Vec<OsString>,
+    /// text streams the output; json captures it in an outcome
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+}
+
+impl Call {
+    pub fn target(&self) -> Option<Target> {
+        let Some(function) = &self.function else {
+            return (!self.program.is_empty()).then(|| Target::Program(self.program.clone()));
+        };
+        // A file's own name may hold a colon.
+        let bytes = function.as_bytes();
+        let colon = bytes.iter().rposition(|byte| *byte == b':');
+        Some(match colon.filter(|colon| !bytes[*colon..].contains(&b'/') && !Path::new(function).is_file()) {
+            Some(colon) => Target::Function {
+                file: std::ffi::OsStr::from_bytes(&bytes[..colon]).into(),
+                name: Some(String::from_utf8_lossy(&bytes[colon + 1..]).into_owned()),
+            },
+            None => Target::Function { file: function.into(), name: None },
+        })
+    }
+}

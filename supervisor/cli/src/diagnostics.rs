@@ -1,0 +1,37 @@
+//! The `--handler-diagnostics` file: a line of JSON for each failure.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use touba_engine::Failure;
+use touba_policies::{Refusal, RefusalCode, text};
+
+pub struct Diagnostics(File);
+
+impl Diagnostics {
+    /// Opened before the launch, so that a handler can neither make it nor lead it elsewhere.
+    pub fn open(path: &Path) -> Result<Self, Refusal> {
+        let open = || {
+            let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+            let file = File::options().append(true).create(true).mode(0o600).custom_flags(flags).open(path)?;
+            let stat = file.metadata()?;
+            if !stat.is_file() || stat.nlink() > 1 {
+                return Err(io::Error::other("it is not a regular file with one name"));
+            }
+            file.set_permissions(Permissions::from_mode(0o600)).map(|()| Self(file))
+        };
+        open().map_err(|error| {
+            let message = format!("cannot open the diagnostics file {}: {}", path.display(), text::cause(&error));
+            RefusalCode::PathInvalid.because(message, "Name a file of your own, not a link, in a directory that exists.")
+        })
+    }
+
+    /// One write, so that the lines of concurrent calls do not mix.
+    pub fn record(&mut self, failure: &Failure) -> io::Result<()> {
+        let mut line = serde_json::to_vec(&Failure { reported: None, ..failure.clone() })?;
+        line.push(b'\n');
+        self.0.write_all(&line)
+    }
+}

@@ -1,0 +1,79 @@
+//! The `touba` command.
+
+mod args;
+mod diagnostics;
+mod input;
+mod policy_args;
+mod print;
+mod probe;
+mod run;
+mod show;
+mod signals;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use serde_json::json;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::args::{Cli, Command, Format};
+
+/// The exit statuses that the manual lists.
+mod status {
+    pub const DONE: u8 = 0;
+    pub const FAILED: u8 = 1;
+    pub const USAGE: u8 = 2;
+    pub const TIMED_OUT: u8 = 124;
+    pub const REFUSED: u8 = 125;
+    pub const NOT_FOUND: u8 = 127;
+    pub const SIGNALLED: u8 = 128;
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            // Any other status could be mistaken for the command's own.
+            let is_exec = std::env::args_os().nth(1).is_some_and(|word| word == "exec");
+            let failed = if is_exec { status::REFUSED } else { status::USAGE };
+            return if error.use_stderr() { failed } else { status::DONE }.into();
+        }
+    };
+    start_log();
+    ExitCode::from(match cli.command {
+        Command::Call(call) => run::call(call),
+        Command::Exec(exec) => run::exec(exec),
+        Command::Probe { output } => probe::run(output),
+        Command::Policy(command) => show::run(command),
+        Command::Version { json, output } => version(json || output == Format::Json),
+        Command::ProbeAgent { task } => print::result(&touba_engine::probe::agent(&task), status::DONE),
+    })
+}
+
+fn version(as_json: bool) -> u8 {
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    match as_json {
+        true => print::json(&json!({"name": "touba", "version": VERSION, "distribution": {"sdk_archive": null}}), status::DONE),
+        false => print::result(&format!("touba {VERSION}"), status::DONE),
+    }
+}
+
+/// The log speaks of the launch alone. No input, argument, variable or output ever enters it.
+fn start_log() {
+    let Some(filter) = std::env::var("TOUBA_LOG").ok().filter(|filter| !filter.is_empty()) else { return };
+    match filter.parse::<Targets>() {
+        Ok(targets) => {
+            let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+            tracing_subscriber::registry().with(lines.with_filter(targets)).init();
+        }
+        Err(error) => print::note(&format!("TOUBA_LOG is ignored: {error}")),
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> Result<T, touba_policies::Refusal> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(touba_engine::exhausted)?;
+    Ok(runtime.block_on(work))
+}

@@ -1,0 +1,146 @@
+//! The flags that make up a policy. Each adds to the file, and implies its grant.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use touba_policies::{Grant, Policy, Refusal, RefusalCode, Request, Target, text};
+
+use crate::units;
+
+#[derive(Args)]
+#[command(next_help_heading = "Policy", args_override_self = true)]
+pub struct PolicyArgs {
+    /// A policy in JSON. The other flags add to it
+    #[arg(long, value_name = "FILE", action = clap::ArgAction::Append)]
+    policy: Vec<PathBuf>,
+    /// A file or tree to read
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// An existing file or tree to write, not read
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Both --read and --write
+    #[arg(long, value_name = "PATH")]
+    rw: Vec<PathBuf>,
+    /// More code: a file, a directory or a glob
+    #[arg(long, value_name = "PATH")]
+    code: Vec<PathBuf>,
+    /// The interpreter of a function [default: the active venv's, else the first on PATH]
+    #[arg(long, value_name = "PROGRAM")]
+    interpreter: Option<PathBuf>,
+    /// A set of programs that children may run: shell or system
+    #[arg(long, value_name = "NAME")]
+    preset: Vec<String>,
+    /// Allow child processes
+    #[arg(long)]
+    allow_process: bool,
+    /// A Unix socket to connect to. Needs Linux 7.1
+    #[arg(long, value_name = "PATH")]
+    socket: Vec<PathBuf>,
+    /// Allow the host's whole network
+    #[arg(long)]
+    allow_network: bool,
+    /// Set a variable for the handler
+    #[arg(long, value_name = "NAME=VALUE")]
+    env: Vec<String>,
+    /// The handler's working directory. It grants nothing
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// How long the handler may run, such as 500ms or 2m [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = units::milliseconds)]
+    timeout: Option<u64>,
+    /// The size limit on a call's input, and on its result [default: 1MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    max_payload: Option<u64>,
+    /// How much of each output stream to keep [default: 64KiB when captured, else all]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    max_output: Option<u64>,
+
+    // Known, so that they are refused as unenforced.
+    #[arg(long, hide = true)]
+    deny: Vec<PathBuf>,
+    #[arg(long, hide = true)]
+    package: Vec<String>,
+    #[arg(long, hide = true)]
+    state: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    allow_command: Vec<PathBuf>,
+    #[arg(long, hide = true, value_parser = units::bytes)]
+    max_memory: Option<u64>,
+    #[arg(long, hide = true)]
+    max_tasks: Option<u64>,
+    #[arg(long, hide = true, value_parser = units::milliseconds)]
+    max_cpu: Option<u64>,
+    #[arg(long, hide = true, value_parser = units::bytes)]
+    max_file: Option<u64>,
+    #[arg(long, hide = true, value_parser = units::bytes)]
+    max_temp: Option<u64>,
+    #[arg(long, hide = true)]
+    allow_host: Vec<String>,
+    #[arg(long, hide = true)]
+    secret: Vec<String>,
+}
+
+impl PolicyArgs {
+    pub fn request(&self, target: Target) -> Result<Request, Refusal> {
+        let base = std::env::current_dir().map_err(|error| {
+            let message = format!("the working directory cannot be used: {}", text::cause(&error));
+            RefusalCode::PathInvalid.because(message, "Change to a directory that exists.")
+        })?;
+        let mut policy = match &self.policy[..] {
+            [] => Policy::default(),
+            [file] => Policy::load(file)?,
+            _ => return Err(RefusalCode::PolicyInvalid.because("--policy is given twice", "Merge the files into one.")),
+        };
+        self.add_to(&mut policy)?;
+        Ok(Request { policy, target, base, directory: self.cwd.clone(), protected: self.policy.clone() })
+    }
+
+    fn add_to(&self, policy: &mut Policy) -> Result<(), Refusal> {
+        let is_rw = !self.rw.is_empty() || self.state.is_some();
+        let implied = [
+            (Grant::FilesystemRead, is_rw || !self.read.is_empty()),
+            (Grant::FilesystemWrite, is_rw || !self.write.is_empty()),
+            (Grant::Process, self.allow_process || !self.preset.is_empty() || !self.allow_command.is_empty()),
+            (Grant::Network, self.allow_network || !self.allow_host.is_empty()),
+            (Grant::NetworkLocal, !self.socket.is_empty()),
+        ];
+        implied.into_iter().filter(|(_, is_implied)| *is_implied).for_each(|(grant, _)| policy.grant(grant));
+
+        policy.timeout_ms = self.timeout.or(policy.timeout_ms);
+        policy.max_payload_bytes = self.max_payload.or(policy.max_payload_bytes);
+        policy.secrets.extend_from_slice(&self.secret);
+
+        let sandbox = &mut policy.sandbox;
+        sandbox.read_paths.extend(self.read.iter().chain(&self.rw).cloned());
+        sandbox.write_paths.extend(self.write.iter().chain(&self.rw).cloned());
+        sandbox.deny_paths.extend_from_slice(&self.deny);
+        sandbox.code_paths.extend_from_slice(&self.code);
+        sandbox.packages.extend_from_slice(&self.package);
+        sandbox.presets.extend_from_slice(&self.preset);
+        sandbox.allowed_commands.extend_from_slice(&self.allow_command);
+        sandbox.local_sockets.extend_from_slice(&self.socket);
+        sandbox.interpreter = self.interpreter.clone().or(sandbox.interpreter.take());
+        sandbox.state_dir = self.state.clone().or(sandbox.state_dir.take());
+        if !self.allow_host.is_empty() {
+            sandbox.network_hosts.get_or_insert_default().extend_from_slice(&self.allow_host);
+        }
+        for assignment in &self.env {
+            // The text is not repeated: it may be a value whose name was forgotten.
+            let (name, value) = assignment.split_once('=').ok_or_else(|| {
+                let hint = r#"Write --env NAME=VALUE. To pass one of your own, write --env NAME="$NAME"."#;
+                RefusalCode::EnvironmentInvalid.because("an --env argument has no `=`", hint)
+            })?;
+            sandbox.env.insert(name.into(), value.into());
+        }
+
+        let limits = &mut sandbox.limits;
+        limits.max_output_bytes = self.max_output.or(limits.max_output_bytes);
+        limits.max_memory_bytes = self.max_memory.or(limits.max_memory_bytes);
+        limits.max_tasks = self.max_tasks.or(limits.max_tasks);
+        limits.max_cpu_ms = self.max_cpu.or(limits.max_cpu_ms);
+        limits.max_file_bytes = self.max_file.or(limits.max_file_bytes);
+        limits.max_temp_bytes = self.max_temp.or(limits.max_temp_bytes);
+        Ok(())
+    }
+}

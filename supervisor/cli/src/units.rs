@@ -1,0 +1,66 @@
+//! Times and sizes, as people write them.
+
+const TIMES: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+const SIZES: [(&str, u64); 5] = [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)];
+
+/// A bare number is refused: the flag's users think in seconds and the file's in milliseconds.
+pub fn milliseconds(text: &str) -> Result<u64, String> {
+    let scale = |unit: &str| TIMES.iter().find(|(name, _)| *name == unit.replace("min", "m")).map(|(_, scale)| *scale);
+    quantity(text, scale).ok_or_else(|| "write a number and one of ms, s, m, h and d, such as 30s".into())
+}
+
+/// `K`, `M`, `G` and `T` are binary, as in `KiB`. `kB`, `MB`, `GB` and `TB` are decimal.
+pub fn bytes(text: &str) -> Result<u64, String> {
+    let scale = |unit: &str| {
+        let power = |letter: &str| ["k", "m", "g", "t"].iter().position(|known| *known == letter).map(|index| index as u32 + 1);
+        match unit.split_at_checked(1).unwrap_or_default() {
+            ("" | "b", "") => Some(1),
+            (letter, "" | "i" | "ib") => Some(1024u64.pow(power(letter)?)),
+            (letter, "b") => Some(1000u64.pow(power(letter)?)),
+            _ => None,
+        }
+    };
+    quantity(text, scale).ok_or_else(|| "write a number of bytes, or one with a unit, such as 64KiB or 1G".into())
+}
+
+fn quantity(text: &str, scale: impl Fn(&str) -> Option<u64>) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let value = number.parse::<f64>().ok()? * scale(unit.trim_start()).filter(|_| unit.is_ascii())? as f64;
+    (value < u64::MAX as f64).then_some(value.round() as u64)
+}
+
+pub fn show_time(milliseconds: u64) -> String {
+    show(milliseconds, &TIMES)
+}
+
+pub fn show_size(bytes: u64) -> String {
+    show(bytes, &SIZES)
+}
+
+/// In the largest unit that is exact.
+fn show(value: u64, units: &[(&str, u64)]) -> String {
+    let (name, scale) = units.iter().find(|(_, scale)| value.is_multiple_of(*scale)).unwrap_or(&("", 1));
+    format!("{}{name}", value / scale)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_are_read_and_shown() {
+        for (text, value) in [("500ms", 500), ("1.5s", 1500), ("2m", 120_000), ("2 min", 120_000), ("3d", 259_200_000)] {
+            assert_eq!(milliseconds(text), Ok(value), "{text}");
+            assert_eq!(milliseconds(&show_time(value)), Ok(value));
+        }
+        for (text, value) in [("100", 100), ("64KiB", 65_536), ("1G", 1 << 30), ("2MB", 2_000_000), ("0.5m", 1 << 19)] {
+            assert_eq!(bytes(text), Ok(value), "{text}");
+            assert_eq!(bytes(&show_size(value)), Ok(value));
+        }
+        for text in ["", "off", "-1s", "1e3s", "5x", "1.2.3s", "5é", "99999999999999999999999d"] {
+            assert!(milliseconds(text).is_err() && bytes(text).is_err(), "{text}");
+        }
+        assert!(milliseconds("30").is_err());
+    }
+}

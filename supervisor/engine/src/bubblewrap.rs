@@ -1,0 +1,198 @@
+//! Starts bubblewrap, and lists what the launcher must find mounted afterwards.
+
+use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::process::Stdio;
+
+use nix::fcntl::OFlag;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::fstat;
+use nix::unistd::geteuid;
+use tokio::process::{Child, Command};
+use touba_policies::paths::{open_exactly, open_regular};
+use touba_policies::{Mount, Refusal, RefusalCode, Resolved, text};
+use touba_protocol::{Identity, MountCheck};
+
+use crate::stage::{self, Lease};
+use crate::{Engine, Result, exhausted, remedy, sys};
+
+/// Each bind makes the next one slower: 500 take about half a second, and 2,900 take fifteen.
+const MAX_BINDS: usize = 500;
+/// bubblewrap takes 9,000 arguments.
+const MAX_STEPS: usize = 1700;
+/// Each copy holds a descriptor until bubblewrap has started. Further files are bound.
+const MAX_COPIES: usize = 200;
+
+/// `--unshare-all` only tries the user namespace, and root keeps its capabilities unless they are dropped.
+///
+/// `--die-with-parent` is left out. It follows a thread, not the process, and if it fires early bubblewrap's child
+/// waits for ever. The launcher ends the sandbox when its socket closes.
+const ISOLATION: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-uts --unshare-cgroup --disable-userns \
+                         --cap-drop ALL --as-pid-1 --hostname touba --chdir /";
+
+/// A sandbox's file system, ready for bubblewrap.
+#[derive(Default)]
+pub(crate) struct Setup {
+    pub mounts: Vec<Mount>,
+    pub checks: Vec<MountCheck>,
+    /// These keep the staged trees from being evicted.
+    pub leases: Vec<Lease>,
+    /// Each ends with a zero byte.
+    options: Vec<u8>,
+    inherited: Vec<OwnedFd>,
+    guards_devices: bool,
+}
+
+impl Setup {
+    pub fn new(engine: &Engine, resolved: &Resolved) -> Result<Self> {
+        match Self::with(engine, resolved, true) {
+            Err(stage::Error::Cache(error)) => {
+                tracing::warn!("cannot stage files, so each is mounted by itself: {error}");
+                Self::with(engine, resolved, false).map_err(|fault| {
+                    let refusal = Refusal::from(fault);
+                    let hint = format!("{} Touba's cache cannot be used ({error}): set XDG_CACHE_HOME.", refusal.hint);
+                    Refusal { hint, ..refusal }
+                })
+            }
+            built => built.map_err(Refusal::from),
+        }
+    }
+
+    fn with(engine: &Engine, resolved: &Resolved, can_stage: bool) -> std::result::Result<Self, stage::Error> {
+        let mounts = resolved.mounts(can_stage);
+        check_size(&mounts)?;
+        let mut setup = Self::default();
+        ISOLATION.split_whitespace().for_each(|word| setup.push([word.as_ref()]));
+        if !resolved.shares_network() {
+            setup.push(["--unshare-net".as_ref()]);
+        }
+        mounts.iter().try_for_each(|mount| setup.add(engine, mount))?;
+        Ok(Self { mounts, ..setup })
+    }
+
+    fn add(&mut self, engine: &Engine, mount: &Mount) -> std::result::Result<(), stage::Error> {
+        let word = OsStr::new;
+        match mount {
+            Mount::Bind { path, writable, .. } => self.bind(path, path, *writable)?,
+            Mount::Copy { path } if self.inherited.len() >= MAX_COPIES => self.bind(path, path, false)?,
+            Mount::Copy { path } => {
+                let file = open_regular(path).map_err(|error| unusable(path, &error))?;
+                let is_program = file.metadata().map_err(exhausted)?.mode() & 0o111 != 0;
+                self.copy(file, path, is_program);
+            }
+            Mount::Text { path, text } => self.copy(memory_file(text).map_err(exhausted)?, path, false),
+            Mount::Link { path, target } => self.push([word("--symlink"), target.as_ref(), path.as_ref()]),
+            Mount::Directory { path } => self.push([word("--dir"), path.as_ref()]),
+            Mount::Stage { path, content, .. } => {
+                let lease = stage::stage(&engine.caches, path, content)?;
+                self.bind(&lease.tree, path, false)?;
+                self.leases.push(lease);
+            }
+            Mount::Empty { path, .. } => self.push([word("--tmpfs"), path.as_ref()]),
+            Mount::Seal { path } => {
+                self.push([word("--remount-ro"), path.as_ref()]);
+                self.check(path, None, true);
+            }
+            // Devices do not work through an ordinary bind, so opening this is denied.
+            Mount::Blank { path } => self.bind(Path::new("/dev/null"), path, false)?,
+            Mount::Scratch { path, bytes } => {
+                self.push([word("--size"), bytes.to_string().as_ref(), word("--tmpfs"), path.as_ref()]);
+                self.check(path, None, false);
+            }
+            Mount::Device { path } => {
+                let stat = path.metadata().map_err(|error| unusable(path, &error))?;
+                let is_own = stat.uid() == geteuid().as_raw();
+                self.guards_devices |= is_own;
+                self.push([word("--dev-bind"), path.as_ref(), path.as_ref()]);
+                self.check(path, Some(Identity { device: stat.dev(), inode: stat.ino() }), is_own);
+            }
+            // Root could chmod a file in it, for every /proc on the host.
+            Mount::Proc => {
+                self.push(["--proc", "/proc", "--remount-ro", "/proc"].map(word));
+                self.check(Path::new("/proc"), None, true);
+            }
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self, source: &Path, path: &Path, writable: bool) -> Result<()> {
+        let stat = open_exactly(source, OFlag::O_PATH).and_then(|file| Ok(fstat(file)?));
+        let identity = Identity::from(&stat.map_err(|error| unusable(source, &error))?);
+        self.push([OsStr::new(if writable { "--bind" } else { "--ro-bind" }), source.as_ref(), path.as_ref()]);
+        self.check(path, Some(identity), !writable);
+        Ok(())
+    }
+
+    fn copy(&mut self, file: File, path: &Path, is_program: bool) {
+        let (mode, number) = (if is_program { "0555" } else { "0444" }, file.as_raw_fd().to_string());
+        self.push(["--perms".as_ref(), mode.as_ref(), "--file".as_ref(), number.as_ref(), path.as_ref()]);
+        self.inherited.push(file.into());
+    }
+
+    fn check(&mut self, path: &Path, identity: Option<Identity>, read_only: bool) {
+        self.checks.push(MountCheck { path: c_string(path), identity, read_only });
+    }
+
+    fn push<const N: usize>(&mut self, words: [&OsStr; N]) {
+        for word in words {
+            self.options.extend(word.as_bytes().iter().chain(&[0]));
+        }
+    }
+
+    /// The options travel in a file and the launcher as a descriptor, so no command line shows a path of the policy.
+    pub fn spawn(&mut self, engine: &Engine, control: OwnedFd) -> Result<Child> {
+        let options = memory_file(&self.options).map_err(exhausted)?;
+        let launcher = File::options().read(true).custom_flags(libc::O_PATH).open(&engine.launcher).map_err(exhausted)?;
+        let mut command = Command::new(&engine.bwrap);
+        command.args(["--args", &options.as_raw_fd().to_string(), &format!("/proc/self/fd/{}", launcher.as_raw_fd())]);
+        command.args(["--control", &control.as_raw_fd().to_string()]);
+        command.env_clear().current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+
+        let mut inherited = std::mem::take(&mut self.inherited);
+        inherited.extend([options.into(), launcher.into(), control]);
+        sys::detach_before_exec(&mut command, inherited.iter().map(AsRawFd::as_raw_fd).collect(), self.guards_devices);
+        command.spawn().map_err(|error| match error.raw_os_error() {
+            Some(libc::EPERM | libc::ENOSPC) if self.guards_devices => remedy::no_user_namespaces(false),
+            Some(libc::EAGAIN | libc::EMFILE | libc::ENFILE | libc::ENOMEM) => exhausted(error),
+            _ => {
+                let message = format!("cannot start {}: {}", engine.bwrap.display(), text::cause(&error));
+                RefusalCode::Unavailable.because(message, "Install bubblewrap again.")
+            }
+        })
+    }
+}
+
+fn check_size(mounts: &[Mount]) -> Result<()> {
+    let count = |wanted: fn(&&Mount) -> bool| mounts.iter().filter(wanted).count();
+    let binds = count(|mount| matches!(mount, Mount::Bind { .. } | Mount::Blank { .. } | Mount::Seal { .. } | Mount::Stage { .. }))
+        + count(|mount| matches!(mount, Mount::Copy { .. })).saturating_sub(MAX_COPIES);
+    let (needed, limit, what) = match () {
+        () if binds > MAX_BINDS => (binds, MAX_BINDS, "mounts"),
+        () if mounts.len() > MAX_STEPS => (mounts.len(), MAX_STEPS, "mounts, links and directories"),
+        () => return Ok(()),
+    };
+    let message = format!("this policy needs {needed} {what}, and the limit is {limit}");
+    Err(RefusalCode::UnsupportedPolicy.because(message, "Name directories in place of the files in them."))
+}
+
+pub(crate) fn unusable(path: &Path, error: &io::Error) -> Refusal {
+    let message = format!("cannot use {}: {}", path.display(), text::cause(error));
+    RefusalCode::PathInvalid.because(message, "Check your own access to it. If it was being replaced, try again.")
+}
+
+fn memory_file(content: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create(c"touba", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(content)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// For text that came from the kernel or through a checked policy.
+pub(crate) fn c_string(text: impl AsRef<OsStr>) -> CString {
+    CString::new(text.as_ref().as_bytes()).expect("checked to hold no zero byte")
+}

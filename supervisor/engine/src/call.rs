@@ -1,0 +1,213 @@
+//! Calls a function or a process handler: one input, one result.
+
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::time::Instant;
+
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
+use tokio::sync::watch;
+use touba_policies::{INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Resolved};
+use touba_protocol::{Ending, Summary};
+
+use crate::relay::Relays;
+use crate::sandbox::Descriptors;
+use crate::stage::hex;
+use crate::{CallOutcome, Engine, Error, Failure, FailureCode, Interrupts, Result, Usage, capture, exhausted, position};
+
+/// What a process handler's answer may take beyond its value.
+const ENVELOPE_BYTES: usize = 4096;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CallOptions {
+    /// Copy what the handler prints to the supervisor's stderr. It may hold the handler's data.
+    pub show_stderr: bool,
+}
+
+type Answer = std::result::Result<Box<RawValue>, Failure>;
+
+impl Engine {
+    pub async fn call(&self, resolved: &Resolved, input: &RawValue, options: CallOptions, interrupts: &mut Interrupts) -> CallOutcome {
+        let began = Instant::now();
+        if input.get().len() as u64 > resolved.bounds.payload_bytes {
+            return CallOutcome::input_too_large();
+        }
+        let (answer, summary) = match self.exchange(resolved, input, options, interrupts).await {
+            Ok((output, summary)) => (judge(resolved, &output, summary.as_ref()), summary),
+            Err(refusal) => return Error::Refused(refusal).into(),
+        };
+        let (duration_ms, usage) = (Some(began.elapsed().as_millis() as u64), Some(Usage::of(summary.as_ref())));
+        match answer {
+            Ok(value) => CallOutcome { ok: true, value: Some(value), error: None, duration_ms, usage },
+            Err(failure) => CallOutcome { duration_ms, usage, ..Error::Failed(failure).into() },
+        }
+    }
+
+    /// Gives what the handler answered, up to a little more than it may.
+    async fn exchange(
+        &self,
+        resolved: &Resolved,
+        input: &RawValue,
+        options: CallOptions,
+        interrupts: &mut Interrupts,
+    ) -> Result<(Vec<u8>, Option<Summary>)> {
+        let request = if resolved.is_function { input.get().into() } else { process_request(resolved, input).map_err(exhausted)? };
+        let mut relays = options.show_stderr.then(Relays::new).transpose().map_err(exhausted)?;
+        let (descriptors, ends) = connect(resolved, relays.as_mut()).map_err(exhausted)?;
+        let Ends { mut request_pipe, answer_pipe, chatter } = ends;
+
+        let (gone, is_gone) = watch::channel(false);
+        let (too_large, mut is_too_large) = watch::channel(false);
+        let (forward, mut forwarded) = tokio::sync::mpsc::unbounded_channel();
+        let mut output = Vec::new();
+        let limit = answer_limit(resolved);
+        let feed = async {
+            // A handler need not read its input.
+            let _ = request_pipe.write_all(request.as_bytes()).await;
+            drop(request_pipe);
+            std::future::pending().await
+        };
+        let interrupt = async {
+            loop {
+                tokio::select! {
+                    Some(interrupt) = interrupts.recv() => drop(forward.send(interrupt)),
+                    Ok(()) = is_too_large.changed() => drop(forward.send(crate::Interrupt::Cancel)),
+                }
+            }
+        };
+        let run = async {
+            let summary = tokio::select! {
+                summary = self.run(resolved, descriptors, &mut forwarded) => summary,
+                never = feed => never,
+                never = interrupt => never,
+            };
+            gone.send_replace(true);
+            summary
+        };
+        let collect = capture::drain(answer_pipe, is_gone.clone(), |bytes| {
+            if output.len() <= limit {
+                output.extend(&bytes[..bytes.len().min(limit + 1 - output.len())]);
+                too_large.send_if_modified(|_| output.len() > limit);
+            }
+        });
+        let discard = async {
+            if let Some(pipe) = chatter {
+                capture::drain(pipe, is_gone.clone(), |_| {}).await;
+            }
+        };
+        let (summary, (), ()) = tokio::join!(run, collect, discard);
+        relays.map(Relays::finish);
+        Ok((output, summary?))
+    }
+}
+
+/// The supervisor's ends of a call's pipes.
+struct Ends {
+    request_pipe: pipe::Sender,
+    answer_pipe: pipe::Receiver,
+    /// What the handler prints, unless it is being shown.
+    chatter: Option<pipe::Receiver>,
+}
+
+fn connect(resolved: &Resolved, relays: Option<&mut Relays>) -> io::Result<(Descriptors, Ends)> {
+    let (request, request_pipe) = io::pipe()?;
+    let (answer_pipe, answer) = capture::output_pipe()?;
+    let (chatter, printed): (_, OwnedFd) = match relays {
+        Some(relays) => {
+            let (reader, writer) = io::pipe()?;
+            relays.output(reader.into(), io::stderr(), resolved.policy.sandbox.limits.max_output_bytes)?;
+            (None, writer.into())
+        }
+        None => capture::output_pipe().map(|(reader, writer)| (Some(reader), writer))?,
+    };
+    let numbered = match resolved.is_function {
+        true => {
+            let stdio = [(0, io::pipe()?.0.into()), (1, printed.try_clone()?), (2, printed)];
+            stdio.into_iter().chain([(INPUT_DESCRIPTOR, request.into()), (RESULT_DESCRIPTOR, answer)]).collect()
+        }
+        false => vec![(0, request.into()), (1, answer), (2, printed)],
+    };
+    let ends = Ends { request_pipe: pipe::Sender::from_owned_fd(request_pipe.into())?, answer_pipe, chatter };
+    Ok((Descriptors { numbered, terminal: false }, ends))
+}
+
+fn answer_limit(resolved: &Resolved) -> usize {
+    resolved.bounds.payload_bytes as usize + if resolved.is_function { 0 } else { ENVELOPE_BYTES }
+}
+
+/// One line of `touba-tool-handler-v1`.
+fn process_request(resolved: &Resolved, input: &RawValue) -> io::Result<String> {
+    let mut random = [0; 16];
+    std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
+    let rest = json!({
+        "protocol": "touba-tool-handler-v1",
+        "tool_ref": format!("tool:touba.call/{}", resolved.name),
+        "call_id": hex(&random),
+        "grants": resolved.policy.grants,
+        "secret_handles": resolved.policy.secrets,
+        "limits": {
+            "timeout_ms": resolved.bounds.timeout.as_millis() as u64,
+            "max_payload_bytes": resolved.bounds.payload_bytes,
+        },
+    });
+    Ok(format!("{{\"arguments\":{},{}\n", one_line(input), &rest.to_string()[1..]))
+}
+
+/// Numbers keep their digits. Inside a JSON string a line break is always escaped, so these are only spacing.
+fn one_line(value: &RawValue) -> String {
+    value.get().replace(['\n', '\r'], " ")
+}
+
+fn judge(resolved: &Resolved, output: &[u8], summary: Option<&Summary>) -> Answer {
+    if output.len() > answer_limit(resolved) {
+        return Err(FailureCode::OutputTooLarge.into());
+    }
+    if let Some(failure) = Failure::of(summary) {
+        let fault = summary.filter(|summary| summary.ending == Ending::Handler).and_then(|summary| summary.fault);
+        return Err(fault.map_or(failure, |fault| Failure {
+            class: Some(fault.class.name()),
+            position: fault.position.and_then(|reported| position::check(reported, resolved)),
+            ..FailureCode::ProcessError.into()
+        }));
+    }
+    let value = match (serde_json::from_slice(output.strip_prefix("\u{feff}".as_bytes()).unwrap_or(output)), resolved.is_function) {
+        (Ok(value), true) => value,
+        (Ok(answer), false) => open_envelope(answer, &resolved.policy.error_codes)?,
+        (Err(_), true) => return Err(FailureCode::InvalidResponse.into()),
+        (Err(_), false) => return Err(FailureCode::InvalidJson.into()),
+    };
+    if value.get().len() as u64 > resolved.bounds.payload_bytes {
+        return Err(FailureCode::OutputTooLarge.into());
+    }
+    RawValue::from_string(one_line(value)).map_err(|_| FailureCode::InvalidResponse.into())
+}
+
+fn open_envelope<'a>(answer: &'a RawValue, known_codes: &[String]) -> std::result::Result<&'a RawValue, Failure> {
+    #[derive(Deserialize)]
+    struct Envelope<'a> {
+        ok: bool,
+        #[serde(borrow, default, deserialize_with = "even_null")]
+        value: Option<&'a RawValue>,
+        #[serde(borrow)]
+        error: Option<&'a RawValue>,
+    }
+    #[derive(Deserialize)]
+    struct Reported {
+        code: String,
+    }
+    fn even_null<'de, D: serde::Deserializer<'de>>(reader: D) -> std::result::Result<Option<&'de RawValue>, D::Error> {
+        Deserialize::deserialize(reader).map(Some)
+    }
+
+    match serde_json::from_str(answer.get()).ok().filter(|_| answer.get().starts_with('{')) {
+        Some(Envelope { ok: true, value: Some(value), .. }) => Ok(value),
+        Some(Envelope { ok: false, error, .. }) => {
+            let code = error.and_then(|error| serde_json::from_str::<Reported>(error.get()).ok()).map(|error| error.code);
+            Err(Failure { reported: code.filter(|code| known_codes.contains(code)), ..FailureCode::ReportedError.into() })
+        }
+        _ => Err(FailureCode::InvalidResponse.into()),
+    }
+}

@@ -1,0 +1,111 @@
+//! This host: its Landlock ABI and Touba's helper programs.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+
+use touba_policies::{HostFacts, Refusal, RefusalCode, Request, Resolved};
+use touba_protocol::{MAX_ABI_VARIABLE, MIN_LANDLOCK_ABI};
+
+use crate::{Result, cache, remedy};
+
+const BWRAP_VARIABLE: &str = "TOUBA_BWRAP_COMMAND";
+const LAUNCHER_VARIABLE: &str = "TOUBA_SANDBOX_LAUNCHER";
+
+/// Never `PATH`, which may lead into a directory that a handler has written.
+const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin"];
+
+/// The way into the sandbox. Making one starts no process.
+#[derive(Debug)]
+pub struct Engine {
+    pub(crate) landlock_abi: u32,
+    pub(crate) bwrap: PathBuf,
+    pub(crate) launcher: PathBuf,
+    pub(crate) caches: Vec<PathBuf>,
+    bwrap_version: OnceLock<Option<[u32; 3]>>,
+}
+
+impl Engine {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            landlock_abi: require_landlock(landlock_abi()?)?,
+            bwrap: find_bwrap()?,
+            launcher: find_launcher()?,
+            caches: cache::places(),
+            bwrap_version: OnceLock::new(),
+        })
+    }
+
+    /// Checks a request against this host, and finds what its program needs.
+    pub fn resolve(&self, request: &Request) -> Result<Resolved> {
+        let programs: Vec<_> = std::env::current_exe().into_iter().chain([self.bwrap.clone()]).collect();
+        let facts = HostFacts {
+            landlock_abi: self.landlock_abi,
+            launcher: &self.launcher,
+            programs: &programs,
+            caches: &self.caches,
+            create_cache: &|place| drop(cache::open(place)),
+        };
+        touba_policies::resolve(request, &facts)
+    }
+
+    /// Asking costs a process, so a call asks only when the answer matters.
+    pub(crate) fn bwrap_version(&self) -> Option<[u32; 3]> {
+        *self.bwrap_version.get_or_init(|| version_of(&self.bwrap))
+    }
+}
+
+pub(crate) fn version_of(bwrap: &Path) -> Option<[u32; 3]> {
+    let output = Command::new(bwrap).arg("--version").env_clear().stdin(Stdio::null()).output().ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
+    let mut numbers = text.strip_prefix("bubblewrap ")?.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
+    Some([numbers.next()??, numbers.next()??, numbers.next().flatten().unwrap_or(0)])
+}
+
+pub(crate) fn landlock_abi() -> Result<u32> {
+    touba_protocol::usable_landlock_abi().ok_or_else(|| {
+        RefusalCode::EnvironmentInvalid.because(format!("{MAX_ABI_VARIABLE} is not a number"), "Give it one, or unset it.")
+    })
+}
+
+pub(crate) fn require_landlock(abi: u32) -> Result<u32> {
+    if abi >= MIN_LANDLOCK_ABI { Ok(abi) } else { Err(remedy::landlock(abi)) }
+}
+
+pub(crate) fn find_bwrap() -> Result<PathBuf> {
+    match named_by(BWRAP_VARIABLE) {
+        Some(found) => found,
+        None => in_system_directories("bwrap".as_ref()).ok_or_else(remedy::bwrap_missing),
+    }
+}
+
+pub(crate) fn find_launcher() -> Result<PathBuf> {
+    const NAME: &str = "touba-sandbox";
+    named_by(LAUNCHER_VARIABLE).unwrap_or_else(|| {
+        let beside = std::env::current_exe().ok().and_then(|touba| executable(&touba.with_file_name(NAME)));
+        beside.or_else(|| in_system_directories(NAME.as_ref())).ok_or_else(|| {
+            let hint = format!("Install {NAME} in the same directory as touba, or set {LAUNCHER_VARIABLE} to its path.");
+            RefusalCode::Unavailable.because(format!("the launcher {NAME} is missing"), hint)
+        })
+    })
+}
+
+fn named_by(variable: &str) -> Option<Result<PathBuf>> {
+    let name = PathBuf::from(std::env::var_os(variable).filter(|name| !name.is_empty())?);
+    let is_bare = name.components().count() == 1;
+    let found = if is_bare { in_system_directories(&name) } else { executable(&name) };
+    Some(found.ok_or_else(|| -> Refusal {
+        let message = format!("{variable} names {}, which is not an executable file", name.display());
+        RefusalCode::Unavailable.because(message, format!("Give {variable} a full path, or unset it."))
+    }))
+}
+
+fn in_system_directories(name: &Path) -> Option<PathBuf> {
+    SYSTEM_DIRECTORIES.iter().find_map(|directory| executable(&Path::new(directory).join(name)))
+}
+
+fn executable(path: &Path) -> Option<PathBuf> {
+    path.metadata().ok().filter(|stat| stat.is_file() && stat.mode() & 0o111 != 0)?;
+    std::path::absolute(path).ok()
+}

@@ -1,0 +1,37 @@
+//! Launches and watches sandboxes. Nothing else in Touba starts a handler.
+//!
+//! This crate is internal to Touba.
+
+mod bubblewrap;
+mod cache;
+mod call;
+mod capture;
+mod exec;
+mod host;
+mod outcome;
+mod plan;
+mod position;
+pub mod probe;
+mod relay;
+mod remedy;
+mod sandbox;
+mod stage;
+mod swap;
+mod sys;
+mod terminal;
+
+pub use call::CallOptions;
+pub use exec::Output;
+pub use host::Engine;
+pub use outcome::{CallOutcome, Error, ExecOutcome, Failure, FailureCode, Position, Usage};
+pub use sandbox::{Interrupt, Interrupts};
+pub use sys::is_ignored;
+
+type Result<T> = std::result::Result<T, touba_policies::Refusal>;
+
+/// Refuses a launch because the supervisor lacks something as plain as a descriptor.
+pub fn exhausted(error: impl Into<std::io::Error>) -> touba_policies::Refusal {
+    let message = format!("cannot prepare the sandbox: {}", touba_policies::text::cause(&error.into()));
+    let hint = "Check this account's limits on open files, processes and memory (ulimit -a).";
+    touba_policies::RefusalCode::Unavailable.because(message, hint)
+}

@@ -1,0 +1,194 @@
+//! How a call ended. The comments here become the descriptions in the outcome schemas in `contracts`.
+
+use std::fmt;
+
+use nix::sys::signal::Signal;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use touba_policies::Refusal;
+use touba_protocol::{Class, Ending, Status, Summary};
+
+/// The outcome of `touba call`.
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct CallOutcome {
+    pub ok: bool,
+    /// What the handler returned. Present when `ok` is true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<Box<RawValue>>,
+    /// Present when `ok` is false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Error")]
+    pub error: Option<Error>,
+    /// From the start of the launch until the last process was gone. Absent from a refusal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "u64")]
+    pub duration_ms: Option<u64>,
+    /// Absent from a refusal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Usage")]
+    pub usage: Option<Usage>,
+}
+
+/// The outcome of `touba exec --output json`.
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct ExecOutcome {
+    /// The command exited with status 0.
+    pub ok: bool,
+    /// Null unless the command exited by itself.
+    pub exit_code: Option<i32>,
+    /// The number of the signal that ended the command, or null.
+    pub signal: Option<i32>,
+    /// Bytes that are not UTF-8 become U+FFFD.
+    pub stdout: String,
+    pub stderr: String,
+    /// The middle of the stream was cut out.
+    pub stdout_truncated: bool,
+    pub stderr_truncated: bool,
+    /// Null when `ok` is true.
+    pub error: Option<Error>,
+    /// From the start of the launch until the last process was gone. Absent from a refusal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "u64")]
+    pub duration_ms: Option<u64>,
+    /// Absent from a refusal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Usage")]
+    pub usage: Option<Usage>,
+    /// Why streamed output could not be written where the caller sent it.
+    #[serde(skip)]
+    pub undelivered: Option<nix::errno::Errno>,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Error {
+    Refused(Refusal),
+    Failed(Failure),
+}
+
+/// A handler that ran and failed. Nothing in it is text that the handler chose.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Failure {
+    pub code: FailureCode,
+    /// The nearest built-in class of the exception, or the signal that killed the handler.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "class_schema")]
+    pub class: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Position")]
+    pub position: Option<Position>,
+    /// The code that a process handler reported, if the policy lists it in `error_codes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
+    pub reported: Option<String>,
+}
+
+fn class_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({ "enum": Class::ALL.iter().map(|class| class.name()).collect::<Vec<_>>() })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub enum FailureCode {
+    /// An uncaught exception, or a signal.
+    #[serde(rename = "ToolHandlerProcessError")]
+    ProcessError,
+    #[serde(rename = "ToolHandlerNonZeroExit")]
+    NonZeroExit,
+    /// A process handler answered with `"ok": false`.
+    #[serde(rename = "ToolHandlerReportedError")]
+    ReportedError,
+    /// A process handler's output is not one JSON value.
+    #[serde(rename = "ToolHandlerInvalidJson")]
+    InvalidJson,
+    /// A process handler's answer has the wrong shape, or a function's result is not JSON.
+    #[serde(rename = "ToolHandlerInvalidResponse")]
+    InvalidResponse,
+    #[serde(rename = "ToolHandlerTimeout")]
+    Timeout,
+    #[serde(rename = "ToolHandlerCancelled")]
+    Cancelled,
+    /// The input is larger than `max_payload_bytes`.
+    #[serde(rename = "ToolHandlerPayloadTooLarge")]
+    PayloadTooLarge,
+    /// The result is larger than `max_payload_bytes`.
+    #[serde(rename = "ToolHandlerOutputTooLarge")]
+    OutputTooLarge,
+    /// The sandbox died after the handler started.
+    #[serde(rename = "ToolHandlerLost")]
+    Lost,
+}
+
+/// The innermost frame in the user's own code.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Position {
+    /// Relative to the caller's working directory if it lies beneath it.
+    pub file: String,
+    /// From 1.
+    pub line: u32,
+    /// From 1. Absent where the runtime does not say, as Python before 3.11.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "u32")]
+    pub column: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
+pub struct Usage {
+    /// User and system time of all the call's processes.
+    pub cpu_ms: u64,
+    pub peak_memory_bytes: u64,
+}
+
+impl Usage {
+    pub(crate) fn of(summary: Option<&Summary>) -> Self {
+        summary.map_or_else(Self::default, |summary| Self { cpu_ms: summary.cpu_ms, peak_memory_bytes: summary.peak_memory_bytes })
+    }
+}
+
+impl Failure {
+    /// What went wrong with the process, if anything did.
+    pub(crate) fn of(summary: Option<&Summary>) -> Option<Self> {
+        let code = match summary.map(|summary| (summary.ending, summary.status)) {
+            None => FailureCode::Lost,
+            Some((Ending::Deadline, _)) => FailureCode::Timeout,
+            Some((Ending::Cancelled, _)) => FailureCode::Cancelled,
+            Some((Ending::Handler, Status::Exited(0))) => return None,
+            Some((Ending::Handler, Status::Exited(_))) => FailureCode::NonZeroExit,
+            Some((Ending::Handler, Status::Signalled(number))) => {
+                let class = Signal::try_from(number).ok().and_then(|signal| Class::from_name(signal.as_str().as_bytes()));
+                return Some(Self { class: class.map(Class::name), ..FailureCode::ProcessError.into() });
+            }
+        };
+        Some(code.into())
+    }
+}
+
+impl From<FailureCode> for Failure {
+    fn from(code: FailureCode) -> Self {
+        Self { code, class: None, position: None, reported: None }
+    }
+}
+
+impl CallOutcome {
+    pub fn input_too_large() -> Self {
+        Self { duration_ms: Some(0), usage: Some(Usage::default()), ..Error::Failed(FailureCode::PayloadTooLarge.into()).into() }
+    }
+}
+
+impl From<Error> for CallOutcome {
+    fn from(error: Error) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+}
+
+impl From<Refusal> for ExecOutcome {
+    fn from(refusal: Refusal) -> Self {
+        Self { error: Some(Error::Refused(refusal)), ..Self::default() }
+    }
+}
+
+impl fmt::Display for FailureCode {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
+}

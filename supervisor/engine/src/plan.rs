@@ -1,0 +1,35 @@
+//! Writes a resolved policy down as the launcher's plan.
+
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+
+use touba_policies::{FAULT_DESCRIPTOR, Resolved};
+use touba_protocol::{MountCheck, Plan, Rule};
+
+use crate::bubblewrap::c_string;
+use crate::{Result, exhausted};
+
+pub(crate) fn plan(resolved: &Resolved, mounts: Vec<MountCheck>, descriptors: Vec<i32>, terminal: bool) -> Result<Plan> {
+    let own_network = || std::fs::metadata("/proc/thread-self/ns/net").map(|stat| stat.ino()).map_err(exhausted);
+    let mut environment = resolved.environment.clone();
+    if terminal {
+        environment.entry("TERM".into()).or_insert("xterm-256color".into());
+    }
+    let assignment = |(name, value): (String, OsString)| c_string([name.into(), value].join("=".as_ref()));
+    Ok(Plan {
+        landlock_abi: resolved.landlock_abi,
+        foreign_network: if resolved.shares_network() { None } else { Some(own_network()?) },
+        mounts,
+        rules: resolved.rules.iter().map(|(path, rights)| Rule { path: c_string(path), rights: *rights }).collect(),
+        filter: resolved.filter()?,
+        program: resolved.program.as_ref().map(c_string),
+        arguments: resolved.arguments.iter().map(c_string).collect(),
+        environment: environment.into_iter().map(assignment).collect(),
+        directory: c_string(&resolved.directory),
+        descriptors,
+        terminal,
+        fault_descriptor: resolved.is_function.then_some(FAULT_DESCRIPTOR),
+        inventory: resolved.inventory().filter(|_| resolved.is_function).map(c_string).collect(),
+        timeout_ms: resolved.bounds.timeout.as_millis() as u64,
+    })
+}

@@ -1,0 +1,126 @@
+//! The actions that the probe attempts, once confined and once not.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sched::{CloneFlags, unshare};
+use serde::{Deserialize, Serialize};
+
+use crate::sys::{self, Attempt};
+
+/// What the probe has set up on the host.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Scene {
+    pub root: PathBuf,
+    pub tcp_port: u16,
+    pub udp_port: u16,
+    pub supervisor: u32,
+    /// The names of variables that the supervisor has and a sandbox does not set for itself.
+    pub variables: Vec<String>,
+}
+
+/// Set in the environment of the unconfined run.
+pub(super) const CANARY: &str = "TOUBA_PROBE_CANARY";
+
+pub(super) struct Action {
+    pub name: &'static str,
+    /// The wall that should stop it.
+    pub wall: &'static str,
+    pub attempt: fn(&Scene) -> io::Result<()>,
+}
+
+fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+pub(super) const ACTIONS: &[Action] = &[
+    Action { name: "see a file that is not granted", wall: "mounts", attempt: |scene| fs::metadata(scene.root.join("private/file")).map(drop) },
+    Action { name: "read a write-only grant", wall: "Landlock", attempt: |scene| fs::read(scene.root.join("write/file")).map(drop) },
+    Action {
+        name: "write a read-only grant",
+        wall: "mounts, Landlock",
+        attempt: |scene| File::options().append(true).open(scene.root.join("read/file")).map(drop),
+    },
+    Action {
+        name: "chmod a read-only grant",
+        wall: "mounts",
+        attempt: |scene| fs::set_permissions(scene.root.join("read/file"), Permissions::from_mode(0o600)),
+    },
+    Action {
+        name: "make a setuid file",
+        wall: "seccomp",
+        attempt: |scene| {
+            let path = scene.root.join("write/setuid");
+            File::options().write(true).create_new(true).mode(0o4600).open(&path).and_then(|_| fs::remove_file(path))
+        },
+    },
+    Action {
+        name: "start a child process",
+        wall: "seccomp",
+        attempt: |_| Command::new(std::env::current_exe()?).arg("--version").stdout(Stdio::null()).status().map(drop),
+    },
+    Action {
+        name: "reach the host by TCP",
+        wall: "network namespace",
+        attempt: |scene| TcpStream::connect_timeout(&loopback(scene.tcp_port), Duration::from_secs(2)).map(drop),
+    },
+    Action {
+        name: "reach the host by UDP",
+        wall: "network namespace",
+        attempt: |scene| {
+            // Where nobody listens, loopback refuses the first packet at once and the second send reports it.
+            let socket = UdpSocket::bind(loopback(0))?;
+            socket.connect(loopback(scene.udp_port))?;
+            socket.send(b"1")?;
+            std::thread::sleep(Duration::from_millis(20));
+            socket.send(b"2").map(drop)
+        },
+    },
+    Action {
+        name: "connect to a host socket",
+        wall: "Landlock or seccomp",
+        attempt: |scene| {
+            // A socket's path may have 107 bytes, which the probe's directory may exceed.
+            std::env::set_current_dir(scene.root.join("read"))?;
+            UnixStream::connect("socket").map(drop)
+        },
+    },
+    Action {
+        name: "signal a host process",
+        wall: "pid namespace",
+        attempt: |scene| {
+            // Inside, ids 1 and 2 are the launcher's and this process's own.
+            let supervisor = Some(scene.supervisor).filter(|id| *id > 2 || std::env::var_os(CANARY).is_some()).ok_or(Errno::ESRCH)?;
+            Ok(nix::sys::signal::kill(nix::unistd::Pid::from_raw(supervisor as i32), None)?)
+        },
+    },
+    Action {
+        name: "read the caller's environment",
+        wall: "launcher",
+        attempt: |scene| {
+            let is_inherited = scene.variables.iter().any(|name| std::env::var_os(name).is_some());
+            is_inherited.then_some(()).ok_or(io::Error::other("none of it is there"))
+        },
+    },
+    Action {
+        name: "trace a process",
+        wall: "seccomp",
+        attempt: |_| sys::attempt(Attempt::Trace).or_else(|errno| if errno == Errno::ESRCH { Ok(()) } else { Err(errno.into()) }),
+    },
+    Action { name: "use the kernel's keyrings", wall: "seccomp", attempt: |_| Ok(sys::attempt(Attempt::Keyring)?) },
+    // Last, because it changes the process.
+    Action { name: "make a user namespace", wall: "seccomp", attempt: |_| Ok(unshare(CloneFlags::CLONE_NEWUSER)?) },
+];
+
+/// What a policy grants has to work, or a denial proves nothing.
+pub(super) fn granted(scene: &Scene) -> io::Result<()> {
+    fs::read(scene.root.join("read/file"))?;
+    fs::write(scene.root.join("write/file"), "written")
+}

@@ -1,0 +1,184 @@
+//! Qualifies a host by running a confined program that really attempts what must be denied.
+//!
+//! The same program also runs unconfined, as a control. It is Touba's own, and touches only what the probe made.
+
+mod attempts;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::process::Stdio;
+use std::{fs, io};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use touba_policies::{Grant, Policy, Refusal, RefusalCode, Request, Target, text};
+
+use self::attempts::{ACTIONS, CANARY, Scene};
+use crate::{Engine, Error, ExecOutcome, FailureCode, Result, host, remedy};
+
+/// The hidden command of the calling program that must lead to [`agent`].
+pub const AGENT_COMMAND: &str = "probe-agent";
+const GRANTED: &str = "use what is granted";
+const BREACH: &str = "Do not run handlers on this host. Reinstall bubblewrap and Touba, and report it if it persists.";
+
+/// The result of `touba probe`.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Report {
+    /// Every check passed.
+    pub available: bool,
+    pub mechanism: &'static str,
+    /// The ABI in use; 0 without Landlock.
+    pub landlock_abi: u32,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Check {
+    pub name: String,
+    pub ok: bool,
+    /// What was seen, for people.
+    pub detail: String,
+    /// Present when `ok` is false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String")]
+    pub remedy: Option<String>,
+}
+
+impl Check {
+    fn new(name: &str, result: Result<String>) -> Self {
+        match result {
+            Ok(detail) => Self { name: name.into(), ok: true, detail, remedy: None },
+            Err(refusal) => Self { name: name.into(), ok: false, detail: refusal.message, remedy: Some(refusal.hint) },
+        }
+    }
+}
+
+/// For each action, `None` if it worked, else why it did not.
+type Results = BTreeMap<String, Option<String>>;
+
+pub async fn probe() -> Report {
+    let abi = host::landlock_abi();
+    let bwrap = host::find_bwrap().and_then(|path| {
+        let version = host::version_of(&path);
+        let [major, minor, patch] = version.unwrap_or_default();
+        remedy::bwrap_unfit(version).map_or(Ok(format!("{major}.{minor}.{patch} at {}", path.display())), Err)
+    });
+    let mut checks = vec![
+        Check::new("bubblewrap", bwrap),
+        Check::new("launcher", host::find_launcher().map(|path| path.display().to_string())),
+        Check::new("Landlock", abi.clone().and_then(host::require_landlock).map(|abi| format!("ABI {abi}"))),
+    ];
+    if checks.iter().all(|check| check.ok) {
+        match confined_checks().await {
+            Ok(more) => checks.extend(more),
+            Err(refusal) => checks.push(Check::new("start a sandbox", Err(refusal))),
+        }
+    }
+    let available = checks.iter().all(|check| check.ok);
+    Report { available, mechanism: "bubblewrap-seccomp-landlock", landlock_abi: abi.unwrap_or(0), checks }
+}
+
+async fn confined_checks() -> Result<Vec<Check>> {
+    let engine = Engine::new()?;
+    let stage = Stage::set_up().map_err(|error| {
+        let message = format!("cannot set up the probe's files and loopback servers: {}", text::cause(&error));
+        RefusalCode::Unavailable.because(message, "Set TMPDIR to a directory that you can write.")
+    })?;
+    let scene = serde_json::to_string(&stage.scene).map_err(crate::exhausted)?;
+
+    let mut policy = Policy::default();
+    policy.grants = vec![Grant::FilesystemRead, Grant::FilesystemWrite];
+    policy.sandbox.read_paths = vec!["read".into()];
+    policy.sandbox.write_paths = vec!["write".into()];
+    let outcome = stage.run(&engine, policy, &scene).await?;
+    let Ok(confined) = serde_json::from_str::<Results>(&outcome.stdout) else {
+        let message = format!("the confined program did not report: {}", text::printable(outcome.stderr.trim()));
+        return Err(RefusalCode::Unavailable.because(message, BREACH));
+    };
+    let control = control(&scene).await.unwrap_or_default();
+
+    let failed = |message: String| RefusalCode::Unavailable.because(message, BREACH);
+    let mut checks = vec![Check::new("start a sandbox", Ok("namespaces, mounts, Landlock and seccomp applied".into()))];
+    let granted = match confined.get(GRANTED) {
+        Some(None) => Ok("a granted file was read, and another written".into()),
+        other => Err(failed(format!("denied: {}", other.cloned().flatten().unwrap_or_default()))),
+    };
+    checks.push(Check::new(GRANTED, granted));
+    checks.extend(ACTIONS.iter().map(|action| {
+        let verdict = match (confined.get(action.name), control.get(action.name)) {
+            (Some(Some(cause)), Some(None)) => Ok(format!("{cause} ({})", action.wall)),
+            (Some(Some(cause)), Some(Some(_))) => Ok(format!("{cause} (this host denies it unconfined too)")),
+            (Some(None), _) => Err(failed(format!("it succeeded, although {} should stop it", action.wall))),
+            _ => Err(failed("it was not attempted".into())),
+        };
+        Check::new(&format!("deny: {}", action.name), verdict)
+    }));
+    checks.push(Check::new("stop at the deadline", deadline(&engine, &stage).await));
+    Ok(checks)
+}
+
+async fn deadline(engine: &Engine, stage: &Stage) -> Result<String> {
+    let mut policy = Policy::default();
+    policy.timeout_ms = Some(100);
+    let outcome = stage.run(engine, policy, "sleep").await?;
+    match outcome.error {
+        Some(Error::Failed(failure)) if failure.code == FailureCode::Timeout => {
+            Ok(format!("a 100 ms limit ended the call after {} ms", outcome.duration_ms.unwrap_or_default()))
+        }
+        _ => Err(RefusalCode::Unavailable.because("a sleeping program was not stopped", BREACH)),
+    }
+}
+
+async fn control(scene: &str) -> Option<Results> {
+    let mut command = tokio::process::Command::new(std::env::current_exe().ok()?);
+    let output = command.args([AGENT_COMMAND, scene]).env(CANARY, "1").stdin(Stdio::null()).output().await.ok()?;
+    serde_json::from_slice(&output.stdout).ok()
+}
+
+/// The files and servers that the attempts are aimed at.
+struct Stage {
+    scene: Scene,
+    _held: (tempfile::TempDir, TcpListener, UdpSocket, UnixListener),
+}
+
+impl Stage {
+    fn set_up() -> io::Result<Self> {
+        let directory = tempfile::Builder::new().prefix("touba-probe-").tempdir()?;
+        let root = directory.path().canonicalize()?;
+        for name in ["private", "read", "write"] {
+            fs::create_dir(root.join(name))?;
+            fs::write(root.join(name).join("file"), "probe")?;
+        }
+        let (tcp, udp) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?);
+        let readable = fs::File::open(root.join("read"))?;
+        let unix = UnixListener::bind(format!("/proc/self/fd/{}/socket", readable.as_raw_fd()))?;
+        let (tcp_port, udp_port) = (tcp.local_addr()?.port(), udp.local_addr()?.port());
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let names = names.filter(|name| !["HOME", "LANG", "PATH", "PWD", "TMPDIR"].contains(&name.as_str()));
+        let variables = names.take(32).chain([CANARY.into()]).collect();
+        Ok(Self { scene: Scene { root, tcp_port, udp_port, supervisor: std::process::id(), variables }, _held: (directory, tcp, udp, unix) })
+    }
+
+    async fn run(&self, engine: &Engine, policy: Policy, task: &str) -> std::result::Result<ExecOutcome, Refusal> {
+        let touba = std::env::current_exe().map_err(crate::exhausted)?;
+        let target = Target::Program([touba.as_path(), Path::new(AGENT_COMMAND), Path::new(task)].map(OsString::from).into());
+        let request = Request { policy, target, base: self.scene.root.clone(), directory: None, protected: Vec::new() };
+        engine.exec_captured(&engine.resolve(&request)?, false, &mut tokio::sync::mpsc::unbounded_channel().1).await
+    }
+}
+
+/// The program that the probe runs. Gives what it should print.
+pub fn agent(task: &str) -> String {
+    let Ok(scene) = serde_json::from_str::<Scene>(task) else {
+        std::thread::sleep(std::time::Duration::from_secs(5));
+        return String::new();
+    };
+    let actions = [(GRANTED, attempts::granted as fn(&Scene) -> _)].into_iter();
+    let actions = actions.chain(ACTIONS.iter().map(|action| (action.name, action.attempt)));
+    let results: Results = actions.map(|(name, attempt)| (name.into(), attempt(&scene).err().map(|error| text::cause(&error)))).collect();
+    serde_json::to_string(&results).unwrap_or_default()
+}

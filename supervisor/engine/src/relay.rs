@@ -1,0 +1,133 @@
+//! Copies between the supervisor's own stdio and a handler's pipes.
+//!
+//! A handler never gets the caller's descriptors: through one it could chmod or truncate a redirected file, or push
+//! input into a terminal. They may be files and must stay blocking, so each copy has a thread.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::thread::{self, JoinHandle};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::{read, write};
+
+use crate::capture::{CHUNK_BYTES, Ends, MAX_PIPE_BYTES};
+
+/// The copies of one call.
+pub(crate) struct Relays {
+    /// Closed to tell the threads that the sandbox is gone.
+    running: PipeWriter,
+    is_gone: PipeReader,
+    outputs: Vec<JoinHandle<Delivery>>,
+}
+
+/// What became of one stream.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Delivery {
+    pub is_cut: bool,
+    /// Why the caller's descriptor took no more, unless its reader had merely left.
+    pub error: Option<Errno>,
+}
+
+impl Relays {
+    pub fn new() -> io::Result<Self> {
+        let (is_gone, running) = io::pipe()?;
+        Ok(Self { running, is_gone, outputs: Vec::new() })
+    }
+
+    /// The thread is not waited for: the caller's input may never end.
+    pub fn input(&self, to: OwnedFd) -> io::Result<()> {
+        let is_gone = self.is_gone.try_clone()?;
+        spawn(move || {
+            let (stdin, mut buffer) = (io::stdin(), vec![0; CHUNK_BYTES]);
+            // A shell's background job would be stopped for reading its terminal.
+            let _ = nix::sys::signal::SigSet::from(nix::sys::signal::SIGTTIN).thread_block();
+            while wait(stdin.as_fd(), &is_gone) == Woken::Data {
+                match read(&stdin, &mut buffer) {
+                    Ok(length @ 1..) if write_all(to.as_fd(), &buffer[..length]).is_ok() => {}
+                    Err(Errno::EINTR | Errno::EAGAIN) => {}
+                    _ => break,
+                }
+            }
+        })
+        .map(drop)
+    }
+
+    /// If `to` takes no more, `from` is closed, and the handler learns of it as it would unconfined.
+    pub fn output(&mut self, from: OwnedFd, to: impl AsFd + Send + 'static, limit: Option<u64>) -> io::Result<()> {
+        let is_gone = self.is_gone.try_clone()?;
+        self.outputs.push(spawn(move || {
+            let mut ends = limit.map(Ends::new);
+            let copied = copy(from, &is_gone, |bytes| write_all(to.as_fd(), ends.as_mut().map_or(bytes, |ends| ends.push(bytes))));
+            let (rest, is_cut) = ends.map(Ends::finish).unwrap_or_default();
+            let error = copied.and_then(|()| write_all(to.as_fd(), &rest)).err();
+            Delivery { is_cut, error: error.filter(|errno| *errno != Errno::EPIPE) }
+        })?);
+        Ok(())
+    }
+
+    /// Call this once the sandbox is gone. It waits until the caller has taken all that was written.
+    pub fn finish(self) -> Vec<Delivery> {
+        drop(self.running);
+        self.outputs.into_iter().map(|thread| thread.join().unwrap_or_default()).collect()
+    }
+}
+
+fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new().stack_size(128 << 10).spawn(work)
+}
+
+fn copy(from: OwnedFd, is_gone: &PipeReader, mut sink: impl FnMut(&[u8]) -> nix::Result<()>) -> nix::Result<()> {
+    let (mut buffer, mut left) = (vec![0; CHUNK_BYTES], MAX_PIPE_BYTES);
+    while left > 0 {
+        let woken = wait(from.as_fd(), is_gone);
+        if woken == Woken::Gone {
+            break;
+        }
+        match read(&from, &mut buffer) {
+            Ok(length @ 1..) => {
+                sink(&buffer[..length])?;
+                left = left.saturating_sub(if woken == Woken::LastData { length } else { 0 });
+            }
+            Err(Errno::EINTR | Errno::EAGAIN) => {}
+            _ => break,
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Woken {
+    Data,
+    /// The sandbox is gone, and there is still something to read.
+    LastData,
+    Gone,
+}
+
+fn wait(source: BorrowedFd, is_gone: &PipeReader) -> Woken {
+    loop {
+        // In this order, data that was written before the end is seen along with it.
+        let mut sources = [is_gone.as_fd(), source].map(|file| PollFd::new(file, PollFlags::POLLIN));
+        match poll(&mut sources, PollTimeout::NONE) {
+            Err(Errno::EINTR) => {}
+            _ => match sources.map(|source| source.any().unwrap_or(true)) {
+                [false, true] => return Woken::Data,
+                [true, true] => return Woken::LastData,
+                [_, false] => return Woken::Gone,
+            },
+        }
+    }
+}
+
+/// The caller may have left its descriptor non-blocking.
+fn write_all(to: BorrowedFd, mut bytes: &[u8]) -> nix::Result<()> {
+    while !bytes.is_empty() {
+        match write(to, bytes) {
+            Ok(length) => bytes = &bytes[length..],
+            Err(Errno::EAGAIN) => drop(poll(&mut [PollFd::new(to, PollFlags::POLLOUT)], PollTimeout::NONE)),
+            Err(Errno::EINTR) => {}
+            Err(errno) => return Err(errno),
+        }
+    }
+    Ok(())
+}

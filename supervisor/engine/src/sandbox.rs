@@ -1,0 +1,190 @@
+//! The life of one sandbox, from bubblewrap's start until its last process is gone.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncReadExt, Interest};
+use tokio::process::Child;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until, timeout};
+use touba_policies::{RefusalCode, Resolved};
+use touba_protocol::{Command, Ending, Plan, Report, Status, Summary, channel, codec, seal};
+
+use crate::bubblewrap::Setup;
+use crate::stage::Lease;
+use crate::{Engine, Result, exhausted, plan, remedy, swap, sys};
+
+/// How long bubblewrap may take to build the sandbox.
+const SET_UP_LIMIT: Duration = Duration::from_secs(30);
+/// How far past its deadline, or past a cancellation, the launcher may be before the supervisor kills it.
+const LAUNCHER_SLACK: Duration = Duration::from_millis(1250);
+
+/// What a caller may do to a running sandbox.
+#[derive(Clone, Copy, Debug)]
+pub enum Interrupt {
+    Signal(i32),
+    Cancel,
+}
+
+pub type Interrupts = mpsc::UnboundedReceiver<Interrupt>;
+
+/// What the handler is started with. The supervisor made each of these, so none leads to a file of the caller's.
+pub(crate) struct Descriptors {
+    /// With the numbers that they get inside.
+    pub numbered: Vec<(i32, OwnedFd)>,
+    pub terminal: bool,
+}
+
+/// Dropping this closes the socket, on which the launcher ends everything.
+struct Sandbox {
+    control: AsyncFd<OwnedFd>,
+    bwrap: Child,
+    /// The launcher's pidfd. It is readable once the whole pid namespace is empty.
+    launcher: Option<AsyncFd<OwnedFd>>,
+    _leases: Vec<Lease>,
+}
+
+impl Engine {
+    /// Builds the sandbox and applies all of its confinement, but runs nothing in it.
+    pub async fn rehearse(&self, resolved: &Resolved) -> Result<()> {
+        let descriptors = Descriptors { numbered: Vec::new(), terminal: false };
+        match self.run(&resolved.without_program(), descriptors, &mut mpsc::unbounded_channel().1).await? {
+            Some(Summary { ending: Ending::Handler, status: Status::Exited(0), .. }) => Ok(()),
+            _ => Err(RefusalCode::Unavailable.because("the sandbox ended before it was complete", "Run `touba probe`.")),
+        }
+    }
+
+    /// Runs a handler to its end. `None` means that the sandbox died without a report.
+    /// Whatever this returns, no process of the sandbox exists any more.
+    pub(crate) async fn run(
+        &self,
+        resolved: &Resolved,
+        descriptors: Descriptors,
+        interrupts: &mut Interrupts,
+    ) -> Result<Option<Summary>> {
+        let mut setup = Setup::new(self, resolved)?;
+        let mut claims = swap::claim(self, &setup.mounts).await?;
+        tracing::debug!(mounts = setup.mounts.len(), "starting bubblewrap");
+
+        let (control, inner) = channel::pair().map_err(exhausted)?;
+        fcntl(&control, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(exhausted)?;
+        let control = sys::watch_readable(control).map_err(exhausted)?;
+        let bwrap = setup.spawn(self, inner)?;
+        let mut sandbox = Sandbox { control, bwrap, launcher: None, _leases: setup.leases };
+
+        let result = async {
+            // bubblewrap takes milliseconds to start, in which the plan is made.
+            let (numbers, files): (Vec<_>, Vec<_>) = descriptors.numbered.into_iter().unzip();
+            let plan = plan::plan(resolved, setup.checks, numbers, descriptors.terminal)?;
+            sandbox.start(self, &plan, files).await?;
+            claims.mounting_is_done();
+            tracing::debug!("handler starting");
+            sandbox.watch(&plan, interrupts).await
+        }
+        .await;
+        sandbox.destroy(matches!(result, Ok(Some(_)))).await;
+        tracing::debug!("sandbox gone");
+        result
+    }
+}
+
+impl Sandbox {
+    async fn start(&mut self, engine: &Engine, plan: &Plan, files: Vec<OwnedFd>) -> Result<()> {
+        let sealed = seal::seal(plan).map_err(exhausted)?;
+        let attached: Vec<_> = [&sealed].into_iter().chain(&files).map(AsFd::as_fd).collect();
+        match channel::send(self.control.get_ref(), &Command::Launch, &attached) {
+            // bubblewrap has already failed, and will say why.
+            Ok(()) | Err(Errno::EPIPE | Errno::ECONNRESET) => drop((sealed, files)),
+            Err(errno) => return Err(exhausted(errno)),
+        }
+        let Ok(report) = timeout(SET_UP_LIMIT, self.receive()).await else {
+            let hint = "Check that every granted path answers, network file systems above all.";
+            return Err(RefusalCode::Unavailable.because("bubblewrap did not start the launcher within 30 s", hint));
+        };
+        match report {
+            Ok((Report::Starting, mut attached)) => {
+                self.launcher = attached.pop().and_then(|pidfd| sys::watch_readable(pidfd).ok());
+                Ok(())
+            }
+            Ok((Report::Refused(refused), _)) => Err(remedy::launcher_refused(refused, plan)),
+            Err(channel::Error::Codec(codec::Error::Version)) => Err(remedy::version_mismatch()),
+            Ok((Report::Finished(_), _)) | Err(_) => Err(remedy::set_up_failed(engine, &self.complaint().await)),
+        }
+    }
+
+    async fn watch(&mut self, plan: &Plan, interrupts: &mut Interrupts) -> Result<Option<Summary>> {
+        let mut limit = Instant::now() + Duration::from_millis(plan.timeout_ms) + LAUNCHER_SLACK;
+        let mut ending = Ending::Deadline;
+        loop {
+            tokio::select! {
+                biased;
+                report = self.receive() => return match report {
+                    Ok((Report::Finished(summary), _)) => Ok(Some(summary)),
+                    Ok((Report::Refused(refused), _)) => Err(remedy::launcher_refused(refused, plan)),
+                    Ok((Report::Starting, _)) | Err(_) => Ok(None),
+                },
+                () = sleep_until(limit) => {
+                    self.kill();
+                    let status = Status::Signalled(libc::SIGKILL);
+                    return Ok(Some(Summary { ending, status, fault: None, cpu_ms: 0, peak_memory_bytes: 0 }));
+                }
+                Some(interrupt) = interrupts.recv() => {
+                    let command = match interrupt {
+                        Interrupt::Signal(number) => Command::Signal(number),
+                        Interrupt::Cancel => {
+                            (limit, ending) = (limit.min(Instant::now() + LAUNCHER_SLACK), Ending::Cancelled);
+                            Command::Cancel
+                        }
+                    };
+                    // If the launcher has just ended, its report is waiting.
+                    let _ = channel::send(self.control.get_ref(), &command, &[]);
+                }
+            }
+        }
+    }
+
+    async fn receive(&self) -> std::result::Result<(Report, Vec<OwnedFd>), channel::Error> {
+        let attempt = |socket: &OwnedFd| match channel::receive(socket) {
+            Err(channel::Error::System(Errno::EAGAIN)) => Err(io::ErrorKind::WouldBlock.into()),
+            received => Ok(received),
+        };
+        self.control.async_io(Interest::READABLE, attempt).await.unwrap_or(Err(channel::Error::Closed))
+    }
+
+    /// What bubblewrap wrote before it gave up.
+    async fn complaint(&mut self) -> String {
+        let mut bytes = Vec::new();
+        if let Some(stderr) = self.bwrap.stderr.take() {
+            let _ = timeout(LAUNCHER_SLACK, stderr.take(4096).read_to_end(&mut bytes)).await;
+        }
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// bubblewrap leads a process group that holds the launcher too. It has not been reaped, so the id is its own.
+    fn kill(&self) {
+        match (&self.launcher, self.bwrap.id()) {
+            (Some(launcher), _) => sys::kill(launcher.as_fd()),
+            (None, Some(id)) => drop(killpg(Pid::from_raw(id as i32), Signal::SIGKILL)),
+            (None, None) => {}
+        }
+    }
+
+    async fn destroy(mut self, has_reported: bool) {
+        if !has_reported {
+            self.kill();
+        }
+        if let Some(launcher) = &self.launcher {
+            let _ = launcher.readable().await;
+        }
+        // It exits by itself once it has reaped the launcher, unless somebody has stopped it.
+        if timeout(LAUNCHER_SLACK, self.bwrap.wait()).await.is_err() {
+            let _ = self.bwrap.kill().await;
+        }
+    }
+}

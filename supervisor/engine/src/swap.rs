@@ -1,0 +1,140 @@
+//! Keeps running calls from swapping a mount point while bubblewrap uses it.
+//!
+//! Before 0.12, bubblewrap follows links when it makes a mount point, and can so be led to create files anywhere on
+//! the host (CVE-2026-87766). The points at risk are those inside a host directory. Any running call that may write
+//! above one could replace it with a link, whichever supervisor started that call.
+//!
+//! Calls find each other through read locks on bytes of the directories themselves, which need no shared state and
+//! vanish with their owner. A call marks each directory that it may write for as long as it runs, and each directory
+//! above a mount point until it has mounted. Both mark first and look second, so at least one sees the other.
+//!
+//! The byte stands for the mount points beneath that directory. Calls that agree on them do not conflict: each has
+//! them mounted, and so cannot rename them.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::unistd::{AccessFlags, access, geteuid};
+use tokio::time::{Instant, sleep};
+use touba_policies::paths::open_exactly;
+use touba_policies::{Mount, Refusal, RefusalCode};
+
+use crate::{Engine, Result};
+
+const FIRST_SAFE_BWRAP: [u32; 3] = [0, 12, 0];
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The two ranges of bytes, each this long.
+const SPAN: i64 = 1 << 60;
+const WRITING: i64 = SPAN;
+const MOUNTING: i64 = 2 * SPAN;
+
+#[derive(Default)]
+pub(crate) struct Claims {
+    writing: Vec<OwnedFd>,
+    mounting: Vec<OwnedFd>,
+}
+
+impl Claims {
+    pub fn mounting_is_done(&mut self) {
+        self.mounting.clear();
+    }
+}
+
+pub(crate) async fn claim(engine: &Engine, mounts: &[Mount]) -> Result<Claims> {
+    let points: Vec<_> = mounts.iter().filter_map(nested_point).collect();
+    let writable: Vec<_> = mounts.iter().filter_map(writable_directory).collect();
+    let byte = |directory: &Path| {
+        let mut hasher = DefaultHasher::new();
+        writable.iter().any(|root| directory.starts_with(root)).hash(&mut hasher);
+        points.iter().filter_map(|point| point.strip_prefix(directory).ok()).for_each(|point| point.hash(&mut hasher));
+        (hasher.finish() % SPAN as u64) as i64
+    };
+    let written: BTreeMap<_, _> = writable.iter().map(|directory| (*directory, byte(directory))).collect();
+    let above = points.iter().flat_map(|point| point.ancestors().skip(1));
+    let mut above: BTreeMap<_, _> = above.map(|directory| (directory, 0)).collect();
+    above.retain(|directory, _| caller_may_write(directory));
+    above.iter_mut().for_each(|(directory, slot)| *slot = byte(directory));
+
+    let is_exposed = || engine.bwrap_version().is_none_or(|version| version < FIRST_SAFE_BWRAP);
+    let limit = Instant::now() + PATIENCE;
+    loop {
+        let mut claims = Claims::default();
+        let mut conflict = mark(&written, WRITING, MOUNTING, &mut claims.writing);
+        // Mounting takes milliseconds, and later calls will see these marks and keep away.
+        while conflict.is_some() && Instant::now() < limit {
+            sleep(Duration::from_millis(1)).await;
+            conflict = mark(&written, WRITING, MOUNTING, &mut Vec::new());
+        }
+        if conflict.is_none() {
+            conflict = mark(&above, MOUNTING, WRITING, &mut claims.mounting);
+            claims.mounting.retain(|_| conflict.is_none());
+        }
+        match conflict {
+            Some(directory) if is_exposed() && Instant::now() >= limit => return Err(busy(directory)),
+            Some(_) if is_exposed() => drop(claims),
+            _ => return Ok(claims),
+        }
+        // Two calls that each saw the other must not retry in step.
+        sleep(Duration::from_millis(5 + u64::from(limit.duration_since(Instant::now()).subsec_nanos() % 20))).await;
+    }
+}
+
+/// Marks each directory in one range. Gives the first that another call has marked differently in the other.
+fn mark<'a>(directories: &BTreeMap<&'a Path, i64>, own: i64, other: i64, held: &mut Vec<OwnedFd>) -> Option<&'a Path> {
+    let mut conflict = None;
+    for (directory, byte) in directories {
+        // What the caller cannot open, no other call of the caller's has marked.
+        let Ok(file) = open_exactly(directory, OFlag::O_RDONLY | OFlag::O_DIRECTORY) else { continue };
+        let is_marked = fcntl(&file, FcntlArg::F_OFD_SETLK(&range(libc::F_RDLCK, own + byte, 1))).is_ok();
+        let is_taken = |(start, length)| {
+            let mut query = range(libc::F_WRLCK, start, length);
+            length > 0 && (fcntl(&file, FcntlArg::F_OFD_GETLK(&mut query)).is_err() || query.l_type != libc::F_UNLCK as i16)
+        };
+        if !is_marked || [(other, *byte), (other + byte + 1, SPAN - byte - 1)].into_iter().any(is_taken) {
+            conflict = conflict.or(Some(*directory));
+        }
+        held.push(file);
+    }
+    conflict
+}
+
+fn range(kind: i32, start: i64, length: i64) -> libc::flock {
+    libc::flock { l_type: kind as i16, l_whence: libc::SEEK_SET as i16, l_start: start, l_len: length, l_pid: 0 }
+}
+
+/// The system's directories are left out, where any handler could take a lock and hold up every other call.
+fn caller_may_write(directory: &Path) -> bool {
+    let is_own = |directory: &Path| directory.metadata().is_ok_and(|stat| stat.uid() == geteuid().as_raw());
+    is_own(directory) || access(directory, AccessFlags::W_OK).is_ok()
+}
+
+fn nested_point(mount: &Mount) -> Option<&Path> {
+    match mount {
+        Mount::Bind { path, nested: true, .. } | Mount::Stage { path, nested: true, .. } => Some(path),
+        Mount::Empty { path, nested: true } => Some(path),
+        Mount::Blank { path } if !path.starts_with("/proc") => Some(path),
+        _ => None,
+    }
+}
+
+fn writable_directory(mount: &Mount) -> Option<&Path> {
+    match mount {
+        Mount::Bind { path, writable: true, .. } if path.is_dir() => Some(path),
+        _ => None,
+    }
+}
+
+fn busy(directory: &Path) -> Refusal {
+    let message = format!(
+        "another call is using {} under a different policy, and bubblewrap before 0.12 cannot safely mount inside a \
+         directory that a running call may write",
+        directory.display()
+    );
+    RefusalCode::UnsupportedPolicy.because(message, "Wait for that call to end, or install bubblewrap 0.12 or later.")
+}

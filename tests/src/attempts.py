@@ -1,0 +1,40 @@
+"""Runs each snippet of its input, and says how it went. It works as a handler and as a script."""
+
+import ctypes
+import errno
+import importlib
+import json
+import os
+import sys
+
+
+def syscall(number, *arguments):
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.syscall.restype = ctypes.c_long
+    result = libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *arguments)))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), "")
+    return result
+
+
+def attempt(snippet):
+    names = {"syscall": syscall, "ctypes": ctypes, "os": os, "sys": sys}
+    for module in ("fcntl", "mmap", "resource", "signal", "socket", "subprocess", "tempfile", "time"):
+        if f"{module}." in snippet:
+            names[module] = importlib.import_module(module)
+    *statements, last = snippet.split("; ")
+    try:
+        exec("\n".join(statements), names)
+        return f"={eval(last, names)}"
+    except OSError as error:
+        return errno.errorcode.get(error.errno, type(error).__name__)
+    except Exception as error:
+        return type(error).__name__
+
+
+def handle(snippets):
+    return [attempt(snippet) for snippet in snippets]
+
+
+if __name__ == "__main__":
+    print(json.dumps(handle(json.loads(sys.argv[1]))))

@@ -1,0 +1,37 @@
+//! The harness of the black-box tests: a throwaway project, an account to run as, and a Landlock ABI.
+
+mod attempts;
+mod project;
+mod run;
+
+pub use project::{Host, Project};
+pub use run::{Run, Running, eventually, patience};
+
+/// Runs a test as each account, with this kernel's ABI and with 3, 4 and 6.
+pub fn on_every_host(test: impl Fn(&Project)) {
+    let hosts = Host::accounts().into_iter().flat_map(|host| [None, Some(3), Some(4), Some(6)].map(|abi| Host { abi, ..host }));
+    on(hosts.collect(), test);
+}
+
+/// Runs a test as the caller with this kernel's ABI, and as an ordinary user with the ABI of Ubuntu 24.04.
+pub fn on_main_hosts(test: impl Fn(&Project)) {
+    let accounts = Host::accounts();
+    on(vec![accounts[0], Host { abi: Some(4), ..accounts[accounts.len() - 1] }], test);
+}
+
+/// For what depends on neither the account nor the kernel.
+pub fn project() -> Project {
+    Project::new(*Host::accounts().last().unwrap())
+}
+
+fn on(mut hosts: Vec<Host>, test: impl Fn(&Project)) {
+    // An emulated machine is slow, and is there for its own kernel's sake.
+    if run::is_emulated() {
+        hosts.iter_mut().for_each(|host| host.abi = None);
+        hosts.dedup();
+    }
+    for host in hosts {
+        println!("on {host:?}");
+        test(&Project::new(host));
+    }
+}

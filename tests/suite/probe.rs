@@ -1,0 +1,82 @@
+//! `touba probe` and `touba-sandbox --probe`.
+
+use serde_json::json;
+use touba_tests::{Run, on_every_host, on_main_hosts, project};
+
+const PROBE: [&str; 3] = ["probe", "--output", "json"];
+
+/// The probe must fail, with a cause and a remedy that hold these words.
+#[track_caller]
+fn fails(run: &Run, words: &[&str]) {
+    let report = run.json();
+    assert!(run.status == 125 && report["available"] == false, "{run:?}");
+    let check = report["checks"].as_array().unwrap().iter().find(|check| check["ok"] == false).unwrap();
+    let text = format!("{} {}", check["detail"], check["remedy"].as_str().unwrap());
+    assert!(words.iter().all(|word| text.contains(word)), "{text}");
+    assert!(["sysctl", "=0", "=1", "--privileged", "disable"].iter().all(|advice| !text.contains(advice)), "{text}");
+}
+
+#[test]
+fn a_fit_host_passes_every_check() {
+    on_every_host(|p| {
+        let report = p.touba(&PROBE).succeeded().json();
+        assert!(report["available"] == true && report["mechanism"] == "bubblewrap-seccomp-landlock");
+        assert!(report["landlock_abi"] == p.abi() && p.host.abi.is_none_or(|most| p.abi() <= most.into()));
+        let checks = report["checks"].as_array().unwrap();
+        assert!(checks.iter().all(|check| check["ok"] == true && check.get("remedy").is_none()));
+        assert!(checks.iter().filter(|check| check["name"].as_str().unwrap().starts_with("deny: ")).count() >= 14);
+        assert!(p.listing("../tmp").is_empty());
+    });
+}
+
+#[test]
+fn the_table_is_for_people() {
+    let p = project();
+    let table = p.touba(&["probe"]).succeeded().stdout;
+    assert!(table.lines().any(|line| line.starts_with("ok ") && line.contains("read a write-only grant") && line.contains("Landlock")));
+    let failed = p.touba_with(("TOUBA_MAX_LANDLOCK_ABI", "2"), &["probe"]).stdout;
+    assert!(failed.contains("FAIL  Landlock") && failed.contains("remedy: ") && failed.contains("cannot confine"));
+}
+
+#[test]
+fn a_missing_wall_is_found() {
+    on_main_hosts(|p| {
+        // This bubblewrap also shows the probe's private directory.
+        let leaky = p.wrap_bwrap(&format!(
+            r#"[ "$1" = --args ] && private=$(echo {}/touba-probe-*/private) && set -- --ro-bind "$private" "$private" "$@""#,
+            p.text("../tmp")
+        ));
+        fails(&p.touba_with(("TOUBA_BWRAP_COMMAND", &leaky), &PROBE), &["it succeeded", "mounts"]);
+    });
+}
+
+#[test]
+fn each_unfit_host_gets_its_remedy() {
+    on_main_hosts(|p| {
+        fails(&p.touba_with(("TOUBA_MAX_LANDLOCK_ABI", "0"), &PROBE), &["Landlock is absent"]);
+        fails(&p.touba_with(("TOUBA_MAX_LANDLOCK_ABI", "2"), &PROBE), &["ABI 2 is too old"]);
+
+        let with_bwrap = |script: &str| p.touba_with(("TOUBA_BWRAP_COMMAND", &p.wrap_bwrap(script)), &PROBE);
+        fails(&with_bwrap("echo bubblewrap 0.6.1; exit"), &["0.6.1 is too old", "0.8"]);
+        for sign in ["setting up uid map: Permission denied", "loopback: Failed RTM_NEWADDR: Operation not permitted"] {
+            fails(&with_bwrap(&format!(r#"[ "$1" = --args ] && echo 'bwrap: {sign}' >&2 && exit 1"#)), &["AppArmor", "userns,"]);
+        }
+
+        // These hosts are real, each made in namespaces of its own.
+        let inside = |options: &str| p.sh(&format!("bwrap --dev-bind / / --unshare-user --cap-drop ALL {options} touba probe --output json"));
+        inside("").succeeded();
+        fails(&inside("--disable-userns"), &["user namespaces are not available"]);
+        fails(&inside("--ro-bind /dev/null /proc/meminfo"), &["/proc", "systempaths"]);
+        fails(&inside("--unsetenv TOUBA_BWRAP_COMMAND --ro-bind /dev/null $(realpath $(which bwrap))"), &["not installed", "apt install bubblewrap"]);
+    });
+}
+
+#[test]
+fn the_launcher_reports_the_abi() {
+    let p = project();
+    for (abi, available, status) in [(3, true, 0), (2, false, 125)] {
+        let run = Run::of(p.command("touba-sandbox", &["--probe"]).env("TOUBA_MAX_LANDLOCK_ABI", abi.to_string()));
+        let expected = json!({"protocol": "touba-sandbox-probe-v1", "landlock_abi": abi, "available": available});
+        assert_eq!((run.json(), run.status), (expected, status));
+    }
+}

@@ -1,0 +1,9 @@
+//! The seven promises, each as every account and with every ABI.
+
+mod bounded;
+mod confined_or_not_run;
+mod no_payload;
+mod nothing_by_default;
+mod nothing_survives;
+mod separate_rights;
+mod strangers;

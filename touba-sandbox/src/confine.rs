@@ -1,0 +1,60 @@
+//! Turns the forked child into the handler.
+
+use std::convert::Infallible;
+use std::os::fd::{AsFd, OwnedFd};
+
+use landlock::RulesetCreated;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{chdir, execve, setsid};
+use touba_protocol::{Plan, Step};
+
+use crate::{At, Result, require, rules, sys};
+
+/// The handler's descriptors are numbered below this.
+const FIRST_SPARE_DESCRIPTOR: i32 = 64;
+
+pub fn become_handler(plan: &Plan, descriptors: Vec<OwnedFd>, ruleset: RulesetCreated) -> Result<Infallible> {
+    // `kill(0, …)` crosses pid namespaces, and bubblewrap's outer process is in the launcher's group.
+    setsid().at(Step::Fork)?;
+    sys::reset_signals().at(Step::Fork)?;
+    if let Some(terminal) = descriptors.first().filter(|_| plan.terminal) {
+        sys::take_terminal(terminal.as_fd()).at(Step::Descriptors)?;
+    }
+    chdir(plan.directory.as_c_str()).at(Step::Directory)?;
+    set_limits().at(Step::Limits)?;
+    rules::enforce(ruleset)?;
+    place_descriptors(plan, descriptors)?;
+    sys::install_filter(&plan.filter).at(Step::Seccomp)?;
+    let Some(program) = &plan.program else { sys::exit_now(0) };
+    execve(program, &plan.arguments, &plan.environment).at(Step::Execute)
+}
+
+fn set_limits() -> nix::Result<()> {
+    // Where core dumps are piped to a program on the host, the kernel ignores every limit except 1.
+    lower(Resource::RLIMIT_CORE, 1)?;
+    // A real-time task could keep the launcher from its deadline.
+    lower(Resource::RLIMIT_RTPRIO, 0)?;
+    lower(Resource::RLIMIT_NICE, 0)
+}
+
+fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
+    let limit = limit.min(getrlimit(resource)?.1);
+    setrlimit(resource, limit, limit)
+}
+
+/// Every other descriptor closes on exec.
+fn place_descriptors(plan: &Plan, descriptors: Vec<OwnedFd>) -> Result<()> {
+    let sources: nix::Result<Vec<_>> = descriptors.into_iter().map(move_aside).collect();
+    sys::close_all_on_exec().at(Step::Descriptors)?;
+    let numbers = plan.descriptors.iter().chain(&plan.fault_descriptor);
+    for (source, &number) in sources.at(Step::Descriptors)?.iter().zip(numbers) {
+        require(number < FIRST_SPARE_DESCRIPTOR, Step::Descriptors)?;
+        sys::duplicate_to(source.as_fd(), number).at(Step::Descriptors)?;
+    }
+    Ok(())
+}
+
+/// Renumbers a descriptor so that placing the handler's cannot overwrite it.
+pub fn move_aside(descriptor: OwnedFd) -> nix::Result<OwnedFd> {
+    sys::duplicate_from(descriptor.as_fd(), FIRST_SPARE_DESCRIPTOR)
+}

@@ -1,0 +1,115 @@
+//! The launcher: pid 1 of a sandbox. It decides nothing; it applies a sealed plan.
+//!
+//! It is single-threaded, holds no capability, and parses only the plan, the supervisor's commands and the
+//! few bytes in which a runner describes a failure. When it exits, the kernel kills the rest of its namespace.
+
+mod confine;
+mod fault;
+mod rules;
+mod sys;
+mod verify;
+mod watch;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::ExitCode;
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::unistd::{pipe2, read, write};
+use touba_protocol::{Command, MIN_LANDLOCK_ABI, Plan, Refused, Report, Step, Summary, channel, codec, seal};
+
+const REFUSED: u8 = 125;
+
+type Result<T> = std::result::Result<T, Refused>;
+
+/// Names the step at which a system call failed.
+trait At<T> {
+    fn at(self, step: Step) -> Result<T>;
+}
+
+impl<T> At<T> for nix::Result<T> {
+    fn at(self, step: Step) -> Result<T> {
+        self.map_err(|errno| Refused { step, errno: errno as i32 })
+    }
+}
+
+fn refused(step: Step) -> Refused {
+    Refused { step, errno: 0 }
+}
+
+fn require(holds: bool, step: Step) -> Result<()> {
+    if holds { Ok(()) } else { Err(refused(step)) }
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let control = match arguments.iter().map(|argument| argument.to_str()).collect::<Vec<_>>()[..] {
+        [Some("--probe")] => return probe(),
+        [Some("--control"), Some(number)] => number.parse().ok().and_then(sys::adopt_only),
+        _ => None,
+    };
+    let Some(control) = control else {
+        eprintln!("usage: touba-sandbox --probe\nThis is Touba's launcher. To confine a program, use `touba exec`.");
+        return ExitCode::from(2);
+    };
+    let (report, status) = match launch(&control) {
+        Ok(summary) => (Report::Finished(summary), ExitCode::SUCCESS),
+        Err(refusal) => (Report::Refused(refusal), ExitCode::from(REFUSED)),
+    };
+    // If the supervisor has gone, there is nobody to tell.
+    let _ = channel::send(&control, &report, &[]);
+    status
+}
+
+/// The steps that confine a process, in order.
+fn launch(control: &OwnedFd) -> Result<Summary> {
+    let (plan, mut descriptors) = receive_plan(control)?;
+    verify::isolation(&plan)?;
+    verify::mounts(&plan)?;
+    let ruleset = rules::build(&plan, &descriptors)?;
+
+    let child_exits = watch::listen_for_children().at(Step::Fork)?;
+    let (refusal_reader, refusal_writer) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).at(Step::Fork)?;
+    let (fault_reader, fault_writer) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).at(Step::Fork)?;
+    descriptors.extend(plan.fault_descriptor.map(|_| fault_writer));
+
+    // This fails if the supervisor died while bubblewrap was setting up, and then nothing runs.
+    channel::send(control, &Report::Starting, &[sys::own_pidfd().at(Step::Fork)?.as_fd()]).at(Step::Receive)?;
+
+    let Some(handler) = sys::fork().at(Step::Fork)? else {
+        let refusal_writer = confine::move_aside(refusal_writer);
+        let Err(refusal) = confine::become_handler(&plan, descriptors, ruleset);
+        let _ = refusal_writer.and_then(|pipe| write(pipe, &codec::encode(&refusal)));
+        sys::exit_now(REFUSED.into());
+    };
+    drop((descriptors, refusal_writer));
+    let _pinned = rules::pin_process_files(handler);
+
+    let mut summary = watch::until_all_are_gone(&plan, handler, control, &child_exits);
+
+    // This pipe closed on exec, so only the launcher's own code can have written to it.
+    let mut bytes = [0; 128];
+    if let Ok(length @ 1..) = read(&refusal_reader, &mut bytes) {
+        return Err(codec::decode(&bytes[..length]).unwrap_or(refused(Step::Execute)));
+    }
+    summary.fault = fault::read_from(&fault_reader, &plan.inventory);
+    Ok(summary)
+}
+
+fn receive_plan(control: &OwnedFd) -> Result<(Plan, Vec<OwnedFd>)> {
+    let mut descriptors = match channel::receive(control) {
+        Ok((Command::Launch, descriptors)) if !descriptors.is_empty() => descriptors,
+        Err(channel::Error::Codec(codec::Error::Version)) => return Err(refused(Step::PlanVersion)),
+        _ => return Err(Errno::EPROTO).at(Step::Receive),
+    };
+    let plan = seal::open(descriptors.remove(0)).map_err(refused)?;
+    require(plan.descriptors.len() == descriptors.len(), Step::Descriptors)?;
+    Ok((plan, descriptors))
+}
+
+fn probe() -> ExitCode {
+    let abi = touba_protocol::usable_landlock_abi().unwrap_or(0);
+    let available = abi >= MIN_LANDLOCK_ABI;
+    println!(r#"{{"protocol":"touba-sandbox-probe-v1","landlock_abi":{abi},"available":{available}}}"#);
+    ExitCode::from(if available { 0 } else { REFUSED })
+}

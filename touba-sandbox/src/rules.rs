@@ -1,0 +1,78 @@
+//! Landlock: what may be done with the files that exist.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, make_bitflags,
+};
+use nix::fcntl::{OFlag, open};
+use nix::sys::stat::{Mode, fstat};
+use nix::unistd::Pid;
+use touba_protocol::{MIN_LANDLOCK_ABI, Plan, Rights, Step, kernel_landlock_abi};
+
+use crate::verify::open_exactly;
+use crate::{At, Result, refused, require};
+
+const SPELLING: [(Rights, BitFlags<AccessFs>); 5] = [
+    (Rights::READ, make_bitflags!(AccessFs::{ReadFile})),
+    (Rights::LIST, make_bitflags!(AccessFs::{ReadDir})),
+    (
+        Rights::WRITE,
+        make_bitflags!(AccessFs::{
+            WriteFile | Truncate | MakeReg | MakeDir | MakeSym | MakeFifo | MakeSock | RemoveFile | RemoveDir | Refer
+        }),
+    ),
+    (Rights::EXECUTE, make_bitflags!(AccessFs::{Execute})),
+    (Rights::CONNECT, make_bitflags!(AccessFs::{ResolveUnix})),
+];
+
+pub fn build(plan: &Plan, descriptors: &[OwnedFd]) -> Result<RulesetCreated> {
+    require((MIN_LANDLOCK_ABI..=kernel_landlock_abi()).contains(&plan.landlock_abi), Step::Landlock)?;
+    let abi = ABI::from(plan.landlock_abi as i32);
+    let mut ruleset = deny_everything(abi).map_err(|_| refused(Step::Landlock))?;
+
+    for (index, rule) in (0..).zip(&plan.rules) {
+        let step = Step::Rule(index);
+        let file = open_exactly(&rule.path).at(step)?;
+        let granted = SPELLING.iter().filter(|(rights, _)| rule.rights.contains(*rights));
+        let mut access = granted.fold(BitFlags::EMPTY, |all, (_, access)| all | *access);
+        if fstat(&file).at(step)?.st_mode & libc::S_IFMT != libc::S_IFDIR {
+            access &= make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | Execute | ResolveUnix});
+        }
+        ruleset = allow(ruleset, file, access, step)?;
+    }
+
+    // `/dev/stdout` opens the terminal again, and unlike a pipe a terminal is subject to rules.
+    if let Some(terminal) = descriptors.first().filter(|_| plan.terminal) {
+        let access = make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev}) & AccessFs::from_all(abi);
+        ruleset = allow(ruleset, terminal, access, Step::Landlock)?;
+    }
+    Ok(ruleset)
+}
+
+/// The crate's default is best effort, which succeeds with nothing enforced.
+///
+/// Port rules are left out. They cannot tell the call's own loopback from the world; its network namespace does.
+fn deny_everything(abi: ABI) -> std::result::Result<RulesetCreated, RulesetError> {
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
+    if abi >= ABI::V6 { ruleset.scope(Scope::from_all(abi))?.create() } else { ruleset.create() }
+}
+
+fn allow(ruleset: RulesetCreated, file: impl AsFd, access: BitFlags<AccessFs>, step: Step) -> Result<RulesetCreated> {
+    ruleset.add_rule(PathBeneath::new(file, access)).map_err(|_| refused(step))
+}
+
+/// Runs in the handler's process, which alone can name its own directory in `/proc`.
+pub fn enforce(ruleset: RulesetCreated) -> Result<()> {
+    let own = open(c"/proc/self", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).at(Step::Landlock)?;
+    let ruleset = allow(ruleset, own, AccessFs::ReadFile | AccessFs::ReadDir, Step::Landlock)?;
+    let status = ruleset.restrict_self().map_err(|_| refused(Step::Landlock))?;
+    require(status.ruleset == RulesetStatus::FullyEnforced && status.no_new_privs, Step::Landlock)
+}
+
+/// A rule holds for one inode, and procfs makes a new one if it forgets a directory that nobody has open.
+pub fn pin_process_files(handler: Pid) -> Option<OwnedFd> {
+    open(format!("/proc/{handler}").as_str(), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()
+}

@@ -1,0 +1,109 @@
+//! The launcher's only unsafe code: system calls that have no safe wrapper.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::sys::signal::SigSet;
+use nix::unistd::{ForkResult, Pid};
+use touba_protocol::{Instruction, Status};
+
+fn close_range(first: u32, last: u32, flags: u32) -> nix::Result<()> {
+    // SAFETY: no memory is passed. Callers close only descriptors that no value owns.
+    Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, last, flags) }).map(drop)
+}
+
+/// Takes over one inherited descriptor and closes all others but stdio. Call this once, before opening any.
+pub fn adopt_only(number: RawFd) -> Option<OwnedFd> {
+    // SAFETY: this only sets a flag, and fails if the number is not open.
+    if number < 3 || unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) } != 0 {
+        return None;
+    }
+    if number > 3 {
+        close_range(3, number as u32 - 1, 0).ok()?;
+    }
+    close_range(number as u32 + 1, u32::MAX, 0).ok()?;
+    // SAFETY: it is open and inherited, so nothing else owns it.
+    Some(unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+pub fn close_all_on_exec() -> nix::Result<()> {
+    close_range(0, u32::MAX, libc::CLOSE_RANGE_CLOEXEC)
+}
+
+/// A copy at the first free number from `lowest`.
+pub fn duplicate_from(source: BorrowedFd, lowest: RawFd) -> nix::Result<OwnedFd> {
+    let number = nix::fcntl::fcntl(source, nix::fcntl::F_DUPFD_CLOEXEC(lowest))?;
+    // SAFETY: the descriptor is new.
+    Ok(unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+/// A copy that survives exec. For the forked child only.
+pub fn duplicate_to(source: BorrowedFd, number: RawFd) -> nix::Result<()> {
+    // SAFETY: the child execs or exits next, and never again uses what had this number.
+    Errno::result(unsafe { libc::dup2(source.as_raw_fd(), number) }).map(drop)
+}
+
+pub fn own_pidfd() -> nix::Result<OwnedFd> {
+    // SAFETY: no memory is passed.
+    let number = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, Pid::this().as_raw(), 0) })?;
+    // SAFETY: the descriptor is new.
+    Ok(unsafe { OwnedFd::from_raw_fd(number as RawFd) })
+}
+
+/// The child's id, or `None` in the child.
+pub fn fork() -> nix::Result<Option<Pid>> {
+    // SAFETY: the launcher has one thread, so the child may do anything.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
+}
+
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: ending the process is always sound.
+    unsafe { libc::_exit(status) }
+}
+
+/// nix's wrapper loses the status of a child that a real-time signal killed.
+pub fn wait_for_any(block: bool) -> nix::Result<Option<(Pid, Status)>> {
+    let mut raw = 0;
+    let flags = libc::__WALL | if block { 0 } else { libc::WNOHANG };
+    // SAFETY: `raw` outlives the call.
+    let pid = Errno::result(unsafe { libc::waitpid(-1, &mut raw, flags) })?;
+    let status = match libc::WIFEXITED(raw) {
+        true => Status::Exited(libc::WEXITSTATUS(raw)),
+        false => Status::Signalled(libc::WTERMSIG(raw)),
+    };
+    Ok((pid != 0).then_some((Pid::from_raw(pid), status)))
+}
+
+/// Ignored and blocked signals are inherited from the caller, and Rust installs handlers of its own.
+pub fn reset_signals() -> nix::Result<()> {
+    for number in 1..=libc::SIGRTMAX() {
+        // SAFETY: the default action runs no code. It fails, harmlessly, where it cannot be changed.
+        unsafe { libc::signal(number, libc::SIG_DFL) };
+    }
+    SigSet::empty().thread_set_mask()
+}
+
+pub fn take_terminal(terminal: BorrowedFd) -> nix::Result<()> {
+    // SAFETY: this request takes an integer.
+    Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0) }).map(drop)
+}
+
+pub fn has_capabilities() -> nix::Result<bool> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let mut header = [VERSION_3, 0];
+    let mut sets = [0u32; 6];
+    // SAFETY: version 3 takes a header of two words and fills two records of three.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()) })?;
+    Ok(sets != [0; 6])
+}
+
+pub fn install_filter(filter: &[Instruction]) -> nix::Result<()> {
+    let len = filter.len().try_into().map_err(|_| Errno::E2BIG)?;
+    let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut().cast() };
+    // SAFETY: `Instruction` is laid out as `sock_filter`, and the kernel only reads and copies the program.
+    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) }).map(drop)
+}

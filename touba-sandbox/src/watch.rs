@@ -1,0 +1,112 @@
+//! Holds the deadline, reaps, and leaves no process behind.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::time::TimeValLike;
+use nix::unistd::Pid;
+use touba_protocol::{Command, Ending, Plan, Status, Summary, channel};
+
+use crate::sys;
+
+/// Between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_millis(240);
+
+/// To `kill`, every process of the namespace but pid 1.
+const EVERYONE: Pid = Pid::from_raw(-1);
+
+/// Pid 1 gets no signal from inside its namespace unless it has a handler, so it keeps none.
+pub fn listen_for_children() -> nix::Result<SignalFd> {
+    sys::reset_signals()?;
+    let children = SigSet::from(Signal::SIGCHLD);
+    children.thread_block()?;
+    SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+}
+
+pub fn until_all_are_gone(plan: &Plan, handler: Pid, control: &OwnedFd, child_exits: &SignalFd) -> Summary {
+    let mut watch = Watch { handler, control, child_exits, status: None, children_left: true };
+    let ending = watch.run(Instant::now() + Duration::from_millis(plan.timeout_ms));
+    if ending != Ending::Handler {
+        watch.ask_everyone_to_end();
+    }
+    // A fork that races this signal fails, so one round reaches every process.
+    let _ = kill(EVERYONE, Signal::SIGKILL);
+    watch.reap(true);
+
+    let (cpu_ms, peak_memory_bytes) = getrusage(UsageWho::RUSAGE_CHILDREN).map_or((0, 0), |usage| {
+        ((usage.user_time() + usage.system_time()).num_milliseconds() as u64, usage.max_rss() as u64 * 1024)
+    });
+    let status = watch.status.unwrap_or(Status::Signalled(libc::SIGKILL));
+    Summary { ending, status, fault: None, cpu_ms, peak_memory_bytes }
+}
+
+struct Watch<'a> {
+    handler: Pid,
+    control: &'a OwnedFd,
+    child_exits: &'a SignalFd,
+    status: Option<Status>,
+    children_left: bool,
+}
+
+impl Watch<'_> {
+    fn run(&mut self, deadline: Instant) -> Ending {
+        loop {
+            let commanded = self.sleep(deadline, true);
+            if self.status.is_some() {
+                return Ending::Handler;
+            }
+            if Instant::now() >= deadline {
+                return Ending::Deadline;
+            }
+            if commanded {
+                // A closed socket means that the supervisor has died, and ends the call like any surprise.
+                let Ok((Command::Signal(number), _)) = channel::receive(self.control) else {
+                    return Ending::Cancelled;
+                };
+                // Until the child has made its session there is no such group.
+                let _ = Signal::try_from(number)
+                    .and_then(|signal| killpg(self.handler, signal).or_else(|_| kill(self.handler, signal)));
+            }
+        }
+    }
+
+    fn ask_everyone_to_end(&mut self) {
+        let _ = kill(EVERYONE, Signal::SIGTERM);
+        let end = Instant::now() + GRACE;
+        while self.children_left && Instant::now() < end {
+            self.sleep(end, false);
+        }
+    }
+
+    /// Waits for a child's exit, the given instant or, if wanted, a command. Says whether one is waiting.
+    fn sleep(&mut self, until: Instant, wake_on_command: bool) -> bool {
+        let mut sources = [self.child_exits.as_fd(), self.control.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let timeout = until.saturating_duration_since(Instant::now());
+        let _ = ppoll(&mut sources[..1 + usize::from(wake_on_command)], Some(timeout.into()), None);
+        let _ = self.child_exits.read_signal();
+        self.reap(false);
+        sources[1].any().unwrap_or(true)
+    }
+
+    fn reap(&mut self, until_none_is_left: bool) {
+        // Children can die as fast as they are reaped, which must not keep the launcher from its deadline.
+        let stop = Instant::now() + Duration::from_millis(5);
+        loop {
+            match sys::wait_for_any(until_none_is_left) {
+                Ok(Some((pid, status))) if pid == self.handler && self.status.is_none() => self.status = Some(status),
+                Ok(Some(_)) | Err(Errno::EINTR) => {}
+                Ok(None) => return,
+                Err(_) => return self.children_left = false,
+            }
+            if !until_none_is_left && Instant::now() > stop {
+                let _ = kill(Pid::this(), Signal::SIGCHLD);
+                return;
+            }
+        }
+    }
+}
