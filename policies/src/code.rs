@@ -4,13 +4,13 @@ use std::fs::{self, DirEntry};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use crate::Result;
 use crate::discover::Finder;
 use crate::grants::invalid;
 use crate::paths::{Link, open_regular};
 use crate::pattern::{Pattern, entries};
 use crate::policy::{MAX_PATHS, too_many_paths};
 use crate::view::{Node, Origin, READ, Stamp};
-use crate::Result;
 
 const SOURCE_EXTENSIONS: [&str; 10] = ["py", "js", "mjs", "cjs", "ts", "mts", "cts", "sh", "pl", "rb"];
 

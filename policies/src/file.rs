@@ -98,7 +98,9 @@ fn explain_type(key: &str, cause: &str) -> Refusal {
     let (kind, word) = unknown.split_once(" `").unwrap_or_default();
     let closest = nearest(word, expected.split('`').skip(1).step_by(2)).unwrap_or_default();
     let hint = match home_of(word) {
-        _ if key == "handler" => "A policy holds no handler. Remove it, and name the handler on the command line.".into(),
+        _ if key == "handler" => {
+            "A policy holds no handler. Remove it, and name the handler on the command line.".into()
+        }
         Some(home) if kind == "field" => format!("Did you mean `{home}`? It belongs in another object."),
         _ => format!("Did you mean `{closest}`?"),
     };

@@ -104,7 +104,10 @@ impl Finder {
         let Ok(route) = self.walker.follow(path) else { return Ok(()) };
         // Nothing can be mounted on a link, so one that the handler can replace cannot be protected.
         if let Some(link) = route.links.iter().find(|link| self.is_writable(&link.path)) {
-            let flaw = format!("is reached through the link {}, which this policy lets the handler replace", link.path.display());
+            let flaw = format!(
+                "is reached through the link {}, which this policy lets the handler replace",
+                link.path.display()
+            );
             return Err(invalid("file", path, flaw, format!("Use {} instead.", route.real.display())));
         }
         let rights = self.view.rights_at(&route.real);

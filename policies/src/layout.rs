@@ -22,20 +22,50 @@ const MAX_STAGED_RUNTIME_BYTES: u64 = 4 << 20;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Mount {
     /// `nested` says that the mount point lies in a host directory, where a running call might swap it.
-    Bind { path: PathBuf, writable: bool, nested: bool },
-    Copy { path: PathBuf },
-    Text { path: PathBuf, text: Vec<u8> },
-    Link { path: PathBuf, target: PathBuf },
-    Directory { path: PathBuf },
+    Bind {
+        path: PathBuf,
+        writable: bool,
+        nested: bool,
+    },
+    Copy {
+        path: PathBuf,
+    },
+    Text {
+        path: PathBuf,
+        text: Vec<u8>,
+    },
+    Link {
+        path: PathBuf,
+        target: PathBuf,
+    },
+    Directory {
+        path: PathBuf,
+    },
     /// Copies of many files, mounted as one. The paths in `content` are absolute.
-    Stage { path: PathBuf, content: Vec<(PathBuf, Staged)>, nested: bool },
+    Stage {
+        path: PathBuf,
+        content: Vec<(PathBuf, Staged)>,
+        nested: bool,
+    },
     /// An empty tmpfs, to be sealed once it is filled.
-    Empty { path: PathBuf, nested: bool },
-    Seal { path: PathBuf },
+    Empty {
+        path: PathBuf,
+        nested: bool,
+    },
+    Seal {
+        path: PathBuf,
+    },
     /// Covers a file with something that cannot be opened.
-    Blank { path: PathBuf },
-    Scratch { path: PathBuf, bytes: u64 },
-    Device { path: PathBuf },
+    Blank {
+        path: PathBuf,
+    },
+    Scratch {
+        path: PathBuf,
+        bytes: u64,
+    },
+    Device {
+        path: PathBuf,
+    },
     Proc,
 }
 
@@ -59,7 +89,9 @@ struct Item<'a> {
 enum Action {
     /// Made or copied in a directory of the sandbox's own.
     Loose,
-    Bind { writable: bool },
+    Bind {
+        writable: bool,
+    },
     Empty,
     Blank,
 }
@@ -68,14 +100,18 @@ enum Action {
 #[derive(Clone, Copy, PartialEq)]
 enum Ground {
     Own,
-    Host { writable: bool },
+    Host {
+        writable: bool,
+    },
     /// Read-only, although a grant above or beneath may say otherwise.
     Protected,
 }
 
 pub(crate) fn mounts(view: &View, scratch: &Scratch, scratch_bytes: u64, can_stage: bool) -> Vec<Mount> {
     let mut mounts = vec![Mount::Proc, Mount::Scratch { path: scratch.mount.clone(), bytes: scratch_bytes }];
-    mounts.extend([&scratch.home, &scratch.temp, &scratch.shared_memory].map(|path| Mount::Directory { path: path.clone() }));
+    mounts.extend(
+        [&scratch.home, &scratch.temp, &scratch.shared_memory].map(|path| Mount::Directory { path: path.clone() }),
+    );
     mounts.extend(DEVICES.map(|(path, _)| Mount::Device { path: path.into() }));
 
     let root = Path::new("/");
@@ -161,11 +197,13 @@ impl Builder<'_> {
 
     /// Staging happens as deep as it can, so that a change elsewhere in the policy does not stage the files again.
     fn should_stage(&self, directory: &Path, items: &[Item]) -> bool {
-        let is_shared = ["/", "/dev", "/tmp"].map(Path::new).contains(&directory) || self.scratch.starts_with(directory);
+        let is_shared =
+            ["/", "/dev", "/tmp"].map(Path::new).contains(&directory) || self.scratch.starts_with(directory);
         if !self.can_stage || is_shared || !is_many(items) {
             return false;
         }
-        let (heavy, light): (Vec<_>, Vec<_>) = groups(items, directory.iter().count()).partition(|group| is_many(group));
+        let (heavy, light): (Vec<_>, Vec<_>) =
+            groups(items, directory.iter().count()).partition(|group| is_many(group));
         heavy.len() > 3 || light.into_iter().flatten().filter(|item| item.is_loose_file()).count() > FEW
     }
 

@@ -76,7 +76,12 @@ impl Pattern {
     }
 
     /// `states` are the parts that the next name may match.
-    fn expand_from(&self, directory: &Path, states: &[usize], found: &mut dyn FnMut(&DirEntry) -> Result<()>) -> Result<()> {
+    fn expand_from(
+        &self,
+        directory: &Path,
+        states: &[usize],
+        found: &mut dyn FnMut(&DirEntry) -> Result<()>,
+    ) -> Result<()> {
         for entry in entries(directory)? {
             let name = entry.file_name();
             let mut next = Vec::new();

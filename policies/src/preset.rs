@@ -45,7 +45,11 @@ impl Finder {
     pub fn apply_preset(&mut self, name: &str) -> Result<()> {
         let Some((_, _, definition)) = PRESETS.iter().find(|(known, ..)| *known == name) else {
             let names = PRESETS.map(|(name, ..)| name);
-            let hint = format!("Did you mean `{}`? The presets are {}.", nearest(name, names).unwrap_or_default(), names.join(", "));
+            let hint = format!(
+                "Did you mean `{}`? The presets are {}.",
+                nearest(name, names).unwrap_or_default(),
+                names.join(", ")
+            );
             return Err(RefusalCode::PolicyInvalid.because(format!("there is no preset named {name:?}"), hint));
         };
         self.apply(name, definition)

@@ -78,7 +78,8 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
     // Grants come first: what discovery may follow depends on what the handler can write.
     let mut finder = Finder::new(&request.base);
     finder.show_data(sandbox)?;
-    let readable = finder.view.entries.iter().filter(|(_, entry)| matches!(entry.node, Node::Tree) && entry.rights.contains(READ));
+    let readable =
+        finder.view.entries.iter().filter(|(_, entry)| matches!(entry.node, Node::Tree) && entry.rights.contains(READ));
     finder.whole_trees = readable.map(|(path, _)| path.clone()).collect();
     finder.show_sockets(&sandbox.local_sockets, host.landlock_abi)?;
     finder.show_code(&sandbox.code_paths)?;
@@ -151,8 +152,14 @@ fn protect_touba(finder: &mut Finder, request: &Request, host: &HostFacts) -> Re
 fn environment(finder: &Finder, scratch: &Scratch, directory: &Path, policy: &Policy) -> BTreeMap<String, OsString> {
     let path = finder.path.iter().map(PathBuf::as_path).chain(SYSTEM_PATH.map(Path::new));
     let path = path.map(Path::as_os_str).collect::<Vec<_>>().join(":".as_ref());
-    let own = [("HOME", scratch.home.as_os_str()), ("TMPDIR", scratch.temp.as_ref()), ("PWD", directory.as_ref()), ("PATH", &path)];
-    let mut variables: BTreeMap<_, _> = own.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    let own = [
+        ("HOME", scratch.home.as_os_str()),
+        ("TMPDIR", scratch.temp.as_ref()),
+        ("PWD", directory.as_ref()),
+        ("PATH", &path),
+    ];
+    let mut variables: BTreeMap<_, _> =
+        own.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
     variables.extend(finder.environment.clone());
     variables.extend(policy.sandbox.env.iter().map(|(name, value)| (name.clone(), value.into())));
     variables
@@ -160,13 +167,14 @@ fn environment(finder: &Finder, scratch: &Scratch, directory: &Path, policy: &Po
 
 impl Bounds {
     pub fn of(policy: &Policy) -> Self {
-    let limits = &policy.sandbox.limits;
-    Self {
-        timeout: Duration::from_millis(policy.timeout_ms.unwrap_or(30_000)),
-        payload_bytes: policy.max_payload_bytes.unwrap_or(1 << 20),
-        output_bytes: limits.max_output_bytes.unwrap_or(64 << 10),
-        temp_bytes: limits.max_temp_bytes.unwrap_or(512 << 20),
-    }}
+        let limits = &policy.sandbox.limits;
+        Self {
+            timeout: Duration::from_millis(policy.timeout_ms.unwrap_or(30_000)),
+            payload_bytes: policy.max_payload_bytes.unwrap_or(1 << 20),
+            output_bytes: limits.max_output_bytes.unwrap_or(64 << 10),
+            temp_bytes: limits.max_temp_bytes.unwrap_or(512 << 20),
+        }
+    }
 }
 
 fn notes(policy: &Policy, view: &View, listed: &[PathBuf]) -> Vec<String> {
@@ -176,7 +184,9 @@ fn notes(policy: &Policy, view: &View, listed: &[PathBuf]) -> Vec<String> {
     }
     for (path, _) in view.write_only().filter(|(_, entry)| matches!(entry.node, Node::Tree)) {
         let name = path.display();
-        notes.push(format!("{name} is write-only: a file opened there for reading too, as by mkstemp, is denied. --rw gives both."));
+        notes.push(format!(
+            "{name} is write-only: a file opened there for reading too, as by mkstemp, is denied. --rw gives both."
+        ));
         if listed.iter().any(|directory| path.starts_with(directory) || directory.starts_with(path)) {
             notes.push(format!("Names in {name} can be listed, because Python lists the directories of its code."));
         }
@@ -195,7 +205,12 @@ impl Resolved {
     }
 
     pub fn without_program(&self) -> Self {
-        Self { program: None, is_function: false, bounds: Bounds { timeout: Duration::from_secs(30), ..self.bounds }, ..self.clone() }
+        Self {
+            program: None,
+            is_function: false,
+            bounds: Bounds { timeout: Duration::from_secs(30), ..self.bounds },
+            ..self.clone()
+        }
     }
 
     /// The handler is in the host's network namespace.

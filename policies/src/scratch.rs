@@ -66,7 +66,8 @@ impl Scratch {
         if is_free {
             fence_off_projects(view, tmp);
         }
-        let scratch = Self { mount, home: inner.join("home"), temp: inner.join("tmp"), shared_memory: inner.join("shm") };
+        let scratch =
+            Self { mount, home: inner.join("home"), temp: inner.join("tmp"), shared_memory: inner.join("shm") };
 
         for (path, target) in DEVICE_LINKS {
             view.link(Link { path: path.into(), target: target.into() });

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 use touba_protocol::Instruction;
 
 use crate::{RefusalCode, Result, syscalls};
@@ -49,7 +51,8 @@ pub(crate) fn compile(abilities: Abilities) -> Result<Vec<Instruction>> {
         program.pop();
         program.extend(section(cases, matched, otherwise).map_err(unsupported)?);
     }
-    let instructions = program.iter().map(|op| Instruction { code: op.code, jump_true: op.jt, jump_false: op.jf, operand: op.k });
+    let instructions =
+        program.iter().map(|op| Instruction { code: op.code, jump_true: op.jt, jump_false: op.jf, operand: op.k });
     Ok(instructions.collect())
 }
 
@@ -62,7 +65,8 @@ fn section(
     for (call, tests) in cases {
         let alternatives = rules.entry(call).or_default();
         if !tests.is_empty() {
-            alternatives.push(SeccompRule::new(tests.into_iter().map(condition).collect::<std::result::Result<_, _>>()?)?);
+            alternatives
+                .push(SeccompRule::new(tests.into_iter().map(condition).collect::<std::result::Result<_, _>>()?)?);
         }
     }
     SeccompFilter::new(rules, otherwise, matched, std::env::consts::ARCH.try_into()?)?.try_into()

@@ -189,7 +189,9 @@ fn sockets(abilities: Abilities) -> Vec<Case> {
     // TCP and UDP only. The network namespace decides how far they reach.
     let mut cases = Vec::new();
     for internet in [AF_INET, AF_INET6] {
-        for (socket_kind, protocol) in [(SOCK_STREAM, 0), (SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, 0), (SOCK_DGRAM, IPPROTO_UDP)] {
+        for (socket_kind, protocol) in
+            [(SOCK_STREAM, 0), (SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, 0), (SOCK_DGRAM, IPPROTO_UDP)]
+        {
             cases.push((SYS_socket, vec![family(internet), kind(socket_kind), Is(2, protocol as u32)]));
         }
     }

@@ -53,7 +53,12 @@ impl Command {
 }
 
 impl Finder {
-    pub fn show_target(&mut self, target: &Target, interpreter: Option<&Path>, directory: &Path) -> Result<Option<Command>> {
+    pub fn show_target(
+        &mut self,
+        target: &Target,
+        interpreter: Option<&Path>,
+        directory: &Path,
+    ) -> Result<Option<Command>> {
         let words = match target {
             Target::Function { file, name } => vec![file.as_os_str(), name.as_deref().unwrap_or_default().as_ref()],
             Target::Program(arguments) => arguments.iter().map(OsString::as_os_str).collect(),
@@ -64,7 +69,9 @@ impl Finder {
             return Err(RefusalCode::ExecutionFailed.because("an argument holds a zero byte", hint));
         }
         let command = match target {
-            Target::Function { file, name } => self.show_function(&self.base.join(file), name.as_deref(), interpreter)?,
+            Target::Function { file, name } => {
+                self.show_function(&self.base.join(file), name.as_deref(), interpreter)?
+            }
             Target::Program(arguments) => self.show_command(arguments, directory)?,
             Target::Nothing => return Ok(None),
         };
@@ -134,7 +141,12 @@ impl Finder {
     }
 
     fn show_command(&mut self, arguments: &[OsString], directory: &Path) -> Result<Command> {
-        let name = Path::new(arguments.first().filter(|name| !name.is_empty()).ok_or_else(|| missing(Path::new("\"\""), "has no name"))?);
+        let name = Path::new(
+            arguments
+                .first()
+                .filter(|name| !name.is_empty())
+                .ok_or_else(|| missing(Path::new("\"\""), "has no name"))?,
+        );
         let program = self.require_program(name)?;
         self.apply_preset_of(&program.path)?;
         let mut arguments = arguments.to_vec();
@@ -149,7 +161,8 @@ impl Finder {
 
         // The script is looked for where the caller stands, so that the handler's directory grants nothing.
         let script = script_argument(&program, &arguments).map(|index| (index, self.base.join(&arguments[index])));
-        let Some((index, script)) = script.filter(|(_, path)| path.is_file() && !crate::scratch::is_reserved(path)) else {
+        let Some((index, script)) = script.filter(|(_, path)| path.is_file() && !crate::scratch::is_reserved(path))
+        else {
             return Ok(Command { program, arguments, entry: None });
         };
         let entry = self.show_script("script", &script)?;
@@ -165,7 +178,8 @@ impl Finder {
             return Vec::new();
         };
         let code = self.view.code();
-        let modules = code.filter(|path| path.extension() == Some(OsStr::new("py")) && Some(*path) != command.entry.as_deref());
+        let modules =
+            code.filter(|path| path.extension() == Some(OsStr::new("py")) && Some(*path) != command.entry.as_deref());
         let mut directories: Vec<_> = modules.map(|module| parent(module).to_owned()).collect();
         if !directories.is_empty() {
             directories.extend(command.entry.as_deref().map(|entry| parent(entry).to_owned()));

@@ -169,6 +169,8 @@ impl View {
     }
 
     pub fn shown(&self) -> impl Iterator<Item = Shown<'_>> {
-        self.entries.iter().filter_map(|(path, entry)| Some(Shown { path, rights: entry.rights, origin: entry.origin? }))
+        self.entries
+            .iter()
+            .filter_map(|(path, entry)| Some(Shown { path, rights: entry.rights, origin: entry.origin? }))
     }
 }

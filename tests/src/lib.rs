@@ -9,7 +9,8 @@ pub use run::{Run, Running, eventually, patience};
 
 /// Runs a test as each account, with this kernel's ABI and with 3, 4 and 6.
 pub fn on_every_host(test: impl Fn(&Project)) {
-    let hosts = Host::accounts().into_iter().flat_map(|host| [None, Some(3), Some(4), Some(6)].map(|abi| Host { abi, ..host }));
+    let hosts =
+        Host::accounts().into_iter().flat_map(|host| [None, Some(3), Some(4), Some(6)].map(|abi| Host { abi, ..host }));
     on(hosts.collect(), test);
 }
 

@@ -188,7 +188,8 @@ impl Project {
         let ids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         let own = ids.filter_map(|id: i32| {
             let limits = fs::read_to_string(format!("/proc/{id}/limits")).ok()?;
-            let mark = limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?.split_whitespace().next()?;
+            let mark =
+                limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?.split_whitespace().next()?;
             mark.parse().ok().filter(|mark: &u64| *mark == self.mark)?;
             let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
             let (name, state) = stat.split_once('(')?.1.rsplit_once(") ")?;

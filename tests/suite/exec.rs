@@ -10,7 +10,9 @@ use touba_tests::{Running, on_main_hosts, project};
 #[test]
 fn the_commands_status_is_passed_on_without_blame() {
     on_main_hosts(|p| {
-        for (script, status) in [("exit 0", 0), ("exit 1", 1), ("exit 125", 125), ("kill -9 $$", 137), ("kill -40 $$", 168)] {
+        for (script, status) in
+            [("exit 0", 0), ("exit 1", 1), ("exit 125", 125), ("kill -9 $$", 137), ("kill -40 $$", 168)]
+        {
             let run = p.touba(&["exec", "--", "sh", "-c", script]);
             assert_eq!((run.status, run.stderr.as_str()), (status, ""), "{script}");
         }
@@ -27,9 +29,13 @@ fn the_commands_status_is_passed_on_without_blame() {
 #[test]
 fn captured_output_is_an_outcome() {
     on_main_hosts(|p| {
-        let run = p.sh(r#"printf in | touba exec --output json --allow-process -- sh -c 'cat; printf "\377" >&2; exit 3'"#);
+        let run =
+            p.sh(r#"printf in | touba exec --output json --allow-process -- sh -c 'cat; printf "\377" >&2; exit 3'"#);
         let mut outcome = run.json();
-        assert!(outcome["usage"].take()["peak_memory_bytes"].as_u64().unwrap() > 0 && outcome["duration_ms"].take().is_u64());
+        assert!(
+            outcome["usage"].take()["peak_memory_bytes"].as_u64().unwrap() > 0
+                && outcome["duration_ms"].take().is_u64()
+        );
         let expected = json!({
             "ok": false, "exit_code": 3, "signal": null, "stdout": "in", "stderr": "\u{fffd}", "stdout_truncated": false,
             "stderr_truncated": false, "error": {"code": "ToolHandlerNonZeroExit"}, "usage": null, "duration_ms": null,
@@ -73,7 +79,9 @@ fn output_that_cannot_be_delivered_is_noticed() {
 fn dev_stdout_works_however_the_caller_redirected() {
     on_main_hosts(|p| {
         let command = "touba exec -- sh -c 'echo a > /dev/stdout; echo b > /dev/stderr; echo c > /dev/null'";
-        let run = p.sh(&format!("{command} > out 2> err && {command} | cat && {command} &> /dev/null && {command} <&- >&- 2>&-"));
+        let run = p.sh(&format!(
+            "{command} > out 2> err && {command} | cat && {command} &> /dev/null && {command} <&- >&- 2>&-"
+        ));
         assert_eq!((p.read("out") + &p.read("err"), run.succeeded().stdout), ("a\nb\n".into(), "a\n".into()));
     });
 }
@@ -83,16 +91,20 @@ fn a_background_child_does_not_hold_the_call_open() {
     on_main_hosts(|p| {
         let command = ["--allow-process", "--timeout", "5m", "--", "sh", "-c", "sleep 600 & echo done"];
         assert_eq!(p.touba(&[&["exec"], &command[..]].concat()).succeeded().stdout, "done\n");
-        assert_eq!(p.touba(&[&["exec", "--output", "json"], &command[..]].concat()).succeeded().json()["stdout"], "done\n");
+        assert_eq!(
+            p.touba(&[&["exec", "--output", "json"], &command[..]].concat()).succeeded().json()["stdout"],
+            "done\n"
+        );
     });
 }
 
 #[test]
 fn a_signal_reaches_the_command_and_a_second_one_ends_it() {
     on_main_hosts(|p| {
-        let script = "import signal, time\nsignal.signal(2, lambda *_: print('caught', flush=True))\n\
-                      signal.signal(15, signal.SIG_IGN)\nprint('ready', flush=True)\ntime.sleep(600)";
-        let mut running = Running::start(&mut p.command("touba", &["exec", "--timeout", "5m", "--", "python3", "-c", script]));
+        let script = "import os, signal, time\nsignal.signal(2, lambda *_: os.write(1, b'caught\\n'))\n\
+                      signal.signal(15, signal.SIG_IGN)\nos.write(1, b'ready\\n')\ntime.sleep(600)";
+        let mut running =
+            Running::start(&mut p.command("touba", &["exec", "--timeout", "5m", "--", "python3", "-c", script]));
         let mut lines = BufReader::new(running.0.stdout.take().unwrap()).lines();
         for (line, signal) in [("ready", SIGINT), ("caught", SIGTERM)] {
             assert_eq!(lines.next().unwrap().unwrap(), line);
@@ -107,7 +119,8 @@ fn a_person_at_a_terminal_gets_a_private_one() {
     on_main_hosts(|p| {
         p.write("terminal.py", include_str!("terminal.py"));
         let confined = p.bare("python3", &["terminal.py", "touba", "exec", "--"]).succeeded().json();
-        let expected = json!({"size": [101, 31], "own": false, "pushed": false, "line": "typed", "status": 130, "restored": true});
+        let expected =
+            json!({"size": [101, 31], "own": false, "pushed": false, "line": "typed", "status": 130, "restored": true});
         assert_eq!(confined, expected);
         assert_eq!(p.bare("python3", &["terminal.py"]).succeeded().json()["own"], true);
     });
@@ -123,7 +136,9 @@ fn a_gibibyte_of_output_leaves_the_supervisor_small() {
     let flood = "yes 😀 | head -c 1073741820";
     let answer = format!(r#"{flood} >&2; echo '{{"ok": true, "value": 1}}'"#);
     for (mode, script) in [(&["exec"][..], flood), (&["call"], &answer), (&["exec", "--output", "json"], flood)] {
-        let command = [&["-c", measure, "touba"], mode, &["--timeout", "5m", "--allow-process", "--", "sh", "-c", script]].concat();
+        let command =
+            [&["-c", measure, "touba"], mode, &["--timeout", "5m", "--allow-process", "--", "sh", "-c", script]]
+                .concat();
         let result = p.bare("python3", &command).json();
         assert!(result[0] == 0 && result[1].as_u64().unwrap() < 32 << 10, "{mode:?}: {result}");
     }

@@ -27,7 +27,10 @@ fn functions_of_every_kind_are_called() {
             ("plain.js", "Object.assign(exports, { handle: (a) => a.n + 1 })"),
             ("transpiled.js", "exports.__esModule = true; exports.default = (a) => a.n + 1"),
             ("a b/#%.mjs", "export default (a) => a.n + 1"),
-            ("esm/src/typed.js", "import fs from 'node:fs'; export default (a) => a.n + !fs.readFileSync('esm/package.json').includes('private')"),
+            (
+                "esm/src/typed.js",
+                "import fs from 'node:fs'; export default (a) => a.n + !fs.readFileSync('esm/package.json').includes('private')",
+            ),
         ] {
             assert_eq!(call(p, handler, source).value(), 21, "{handler}");
         }
@@ -50,7 +53,10 @@ fn code_paths_bring_modules_and_packages() {
 #[test]
 fn values_cross_unchanged_whatever_is_printed() {
     let p = project();
-    p.write("echo.py", "import os, sys\nprint('x' * 200_000)\nsys.stdin.read()\ndef handle(a):\n    os.write(1, b'{}')\n    return a");
+    p.write(
+        "echo.py",
+        "import os, sys\nprint('x' * 200_000)\nsys.stdin.read()\ndef handle(a):\n    os.write(1, b'{}')\n    return a",
+    );
     p.write("echo.mjs", "export default (a) => { console.log('x'.repeat(200_000)); return a }");
     let value = json!({"text": "é😀\n\u{0}\"", "list": [null, true, -1.5, {}], "long": "y".repeat(300_000)});
     p.write("input.json", serde_json::to_string_pretty(&value).unwrap());
@@ -64,7 +70,10 @@ fn values_cross_unchanged_whatever_is_printed() {
     assert!(p.touba(&["call", "echo.py", "--input", big]).stdout.contains(big));
 
     let malformed = p.touba(&["call", "echo.py", "--input", "{key: 1}"]);
-    assert!(malformed.status == 2 && malformed.stdout.is_empty() && malformed.stderr.contains("column 2"), "{malformed:?}");
+    assert!(
+        malformed.status == 2 && malformed.stdout.is_empty() && malformed.stderr.contains("column 2"),
+        "{malformed:?}"
+    );
 }
 
 #[test]
@@ -81,7 +90,13 @@ fn a_failure_has_its_class_and_position() {
             ("deep.py", "def handle(a):\n    return handle(a)", "RecursionError", 2, 12),
             ("type.mjs", "export default (a) =>\n  a.x.y", "TypeError", 2, 7),
             ("library.cjs", "module.exports = () => {\n  require('fs').readFileSync('/absent') }", "Error", 2, 17),
-            ("later.mjs", "export default () => new Promise(() => setTimeout(() => {\n  absent }))", "ReferenceError", 2, 3),
+            (
+                "later.mjs",
+                "export default () => new Promise(() => setTimeout(() => {\n  absent }))",
+                "ReferenceError",
+                2,
+                3,
+            ),
             ("load.mjs", "\nthrow new RangeError()", "RangeError", 2, 7),
             ("syntax.mjs", "let a;\nexport const b = ;", "SyntaxError", 2, 18),
             ("syntax.cjs", "let a;\n  const b = ;", "SyntaxError", 2, 13),

@@ -14,7 +14,10 @@ fn no_read_rule_lies_above_a_write_only_grant() {
             (0..count).for_each(|index| p.write(format!("module{index}.py"), "value = 1"));
             p.write("package/inner.py", "value = 2");
             let flags = ["--write", "out", "--code", "*.py", "--code", "package"];
-            p.expect(&flags, &[("__import__('module1').value", "=1"), ("__import__('package.inner').inner.value", "=2")]);
+            p.expect(
+                &flags,
+                &[("__import__('module1').value", "=1"), ("__import__('package.inner').inner.value", "=2")],
+            );
             p.expect_denied(&flags, &[("open('out/file')", "EACCES"), ("os.listdir('out')", "EACCES")]);
 
             // A script's Python has to list its directory. That shows names, and `policy show` says so.
@@ -32,7 +35,10 @@ fn redirected_stdio_is_never_the_callers_file() {
     on_every_host(|p| {
         let script = "import os; [os.fchmod(n, 0o666) for n in (0, 1, 2)]; open('/dev/stdout', 'w').write('new')";
         for (runner, mode, content) in [("touba exec --", 0o600, "oldnew"), ("", 0o666, "new")] {
-            p.sh(&format!("printf old | tee in err > out; chmod 600 in out err; {runner} python3 -c \"{script}\" <in >>out 2>err")).succeeded();
+            p.sh(&format!(
+                "printf old | tee in err > out; chmod 600 in out err; {runner} python3 -c \"{script}\" <in >>out 2>err"
+            ))
+            .succeeded();
             assert_eq!((["in", "out", "err"].map(|name| p.mode(name)), p.read("out").as_str()), ([mode; 3], content));
         }
     });
@@ -42,7 +48,8 @@ fn redirected_stdio_is_never_the_callers_file() {
 fn no_call_makes_a_set_id_file() {
     on_every_host(|p| {
         p.write("out/file", "");
-        let openat2 = format!("syscall({}, -100, b'out/e', (ctypes.c_uint64 * 3)(os.O_CREAT, 0o4755, 0), 24)", libc::SYS_openat2);
+        let openat2 =
+            format!("syscall({}, -100, b'out/e', (ctypes.c_uint64 * 3)(os.O_CREAT, 0o4755, 0), 24)", libc::SYS_openat2);
         let high_bits = format!("syscall({}, -100, b'out/file', 1 << 32 | 0o4755)", libc::SYS_fchmodat);
         let cases = [
             ("os.open('out/a', os.O_CREAT, 0o4755)", "EPERM"),
@@ -56,10 +63,21 @@ fn no_call_makes_a_set_id_file() {
             (&openat2, "ENOSYS"),
         ];
         let flags = ["--rw", "out"];
-        p.expect(&flags, &[&cases[..], &[("syscall(452, -100, b'out/file', 0o4755, 0)", "EPERM"), ("os.mkdir('out/d', 0o6755)", "ok")]].concat());
+        p.expect(
+            &flags,
+            &[
+                &cases[..],
+                &[("syscall(452, -100, b'out/file', 0o4755, 0)", "EPERM"), ("os.mkdir('out/d', 0o6755)", "ok")],
+            ]
+            .concat(),
+        );
         #[cfg(target_arch = "x86_64")]
         {
-            let legacy = ["syscall(2, b'out/f', os.O_CREAT, 0o4755)", "syscall(85, b'out/g', 0o4755)", "syscall(133, b'out/h', 0o104755, 0)"];
+            let legacy = [
+                "syscall(2, b'out/f', os.O_CREAT, 0o4755)",
+                "syscall(85, b'out/g', 0o4755)",
+                "syscall(133, b'out/h', 0o104755, 0)",
+            ];
             p.expect(&flags, &legacy.map(|snippet| (snippet, "EPERM")));
         }
         assert!(p.listing("out").iter().all(|path| path.metadata().unwrap().mode() & 0o6000 == 0));
@@ -81,7 +99,14 @@ fn the_hosts_devices_and_proc_keep_their_metadata() {
             p.expect(&[], &changes.each_ref().map(|snippet| (snippet.as_str(), "EROFS|EPERM")));
         }
         let own = "open(os.environ['TMPDIR'] + '/x', 'w'); os.chmod(os.environ['TMPDIR'] + '/x', 0o600)";
-        p.expect(&[], &[(own, "ok"), ("open('/dev/null', 'w').write('x')", "ok"), ("len(open('/dev/urandom', 'rb').read(3))", "=3")]);
+        p.expect(
+            &[],
+            &[
+                (own, "ok"),
+                ("open('/dev/null', 'w').write('x')", "ok"),
+                ("len(open('/dev/urandom', 'rb').read(3))", "=3"),
+            ],
+        );
     });
 }
 
@@ -121,7 +146,9 @@ fn a_path_swapped_between_check_and_mount_is_refused() {
         p.write("data/file", "granted");
         p.write("private/file", "private");
         let command = ["exec", "--output", "json", "--read", "data", "--", "cat", "data/file"];
-        let with_swap = |swap: &str| p.touba_with(("TOUBA_BWRAP_COMMAND", &p.wrap_bwrap(&format!("cd {}; {swap}", p.text(".")))), &command);
+        let with_swap = |swap: &str| {
+            p.touba_with(("TOUBA_BWRAP_COMMAND", &p.wrap_bwrap(&format!("cd {}; {swap}", p.text(".")))), &command)
+        };
         assert_eq!(with_swap("").json()["stdout"], "granted");
         with_swap("mv data moved; ln -s private data").refused("PathInvalid", &["data", "replaced"]);
         p.sh("rm data; mv moved data").succeeded();
@@ -157,12 +184,17 @@ fn an_old_bubblewrap_gets_no_mount_point_that_a_running_call_can_swap() {
         p.write("ws/policy.json", "{}");
         let claims = |version| p.wrap_bwrap(&format!("[ \"$1\" = --version ] && echo bubblewrap {version} && exit"));
         let run = |version, flags: &[&str]| {
-            p.touba_with(("TOUBA_BWRAP_COMMAND", &claims(version)), &[&["exec", "--output", "json"], flags, &["--", "true"]].concat())
+            p.touba_with(
+                ("TOUBA_BWRAP_COMMAND", &claims(version)),
+                &[&["exec", "--output", "json"], flags, &["--", "true"]].concat(),
+            )
         };
         let nested = ["--read", "ws", "--write", "ws/out"];
         let pinned = ["--rw", "ws", "--policy", "ws/policy.json"];
 
-        let writer = Running::start(&mut p.command("touba", &[&["exec", "--timeout", "5m"], &pinned[..], &["--", "sleep", "300"]].concat()));
+        let writer = Running::start(
+            &mut p.command("touba", &[&["exec", "--timeout", "5m"], &pinned[..], &["--", "sleep", "300"]].concat()),
+        );
         assert!(eventually(20, || p.processes().iter().any(|(_, name)| name == "sleep")));
         run("0.9.0", &nested).refused("UnsupportedPolicy", &["another call", "0.12"]);
         run("0.12.0", &nested).succeeded();
@@ -183,7 +215,8 @@ fn what_a_program_points_to_stays_within_its_installation() {
         p.bare("python3", &["-m", "venv", "--without-pip", "venv"]).succeeded();
         let settings = p.read("venv/pyvenv.cfg");
         let library = p.sh("basename venv/lib/python3*").stdout;
-        let show = || p.touba(&["policy", "show", "--output", "json", "--interpreter", "venv/bin/python", "attempts.py"]);
+        let show =
+            || p.touba(&["policy", "show", "--output", "json", "--interpreter", "venv/bin/python", "attempts.py"]);
         p.expect_denied(&["--interpreter", "venv/bin/python"], &[(&key, "ENOENT")]);
 
         p.write("../home/.ssh/os.py", "");

@@ -5,7 +5,10 @@ use touba_tests::{Project, on_main_hosts};
 #[test]
 fn python_has_threads_an_event_loop_and_its_own_loopback() {
     on_main_hosts(|p| {
-        p.write("waits.py", "import asyncio, time\nasync def handle(_):\n    await asyncio.to_thread(time.sleep, 1)\n    return 1");
+        p.write(
+            "waits.py",
+            "import asyncio, time\nasync def handle(_):\n    await asyncio.to_thread(time.sleep, 1)\n    return 1",
+        );
         assert_eq!(p.touba(&["call", "waits.py"]).value(), 1);
         let serve = "s = socket.create_server(('localhost', 0)); socket.create_connection(s.getsockname())";
         p.expect(&[], &[(serve, "ok"), ("os.cpu_count() > 0", "=True"), ("open('/proc/self/status').read()", "ok")]);
@@ -21,7 +24,10 @@ fn python_runs_a_process_pool() {
              def handle(method):\n    with multiprocessing.get_context(method).Pool(2) as pool: return pool.map(square, [2, 3])",
         );
         for method in [r#""fork""#, r#""spawn""#] {
-            assert_eq!(p.touba(&["call", "--allow-process", "pool.py", "--input", method]).value(), serde_json::json!([4, 9]));
+            assert_eq!(
+                p.touba(&["call", "--allow-process", "pool.py", "--input", method]).value(),
+                serde_json::json!([4, 9])
+            );
         }
     });
 }
@@ -69,7 +75,8 @@ fn a_project_has_the_same_rights_beneath_tmp_as_anywhere() {
     on_main_hosts(|p| {
         for p in [p, &Project::beneath(p.host, "/var/tmp")] {
             p.write("data/file", "x");
-            let cases = [("open('data/file').read()", "=x"), ("open('new', 'w')", "EROFS"), ("tempfile.TemporaryFile()", "ok")];
+            let cases =
+                [("open('data/file').read()", "=x"), ("open('new', 'w')", "EROFS"), ("tempfile.TemporaryFile()", "ok")];
             p.expect(&["--read", "data"], &cases);
             p.expect(&["--rw", "data"], &cases);
             p.expect(&["--read", "/"], &cases);
@@ -106,7 +113,8 @@ fn a_resolver_file_that_is_a_link_is_readable_without_its_neighbours() {
         p.write("run/resolver/private", "");
         p.link("etc/resolv.conf", "../run/resolver/resolv.conf");
         let host = "unshare -rm sh -c 'mount --bind etc /etc; mount --bind run /run; \"$@\"' -";
-        let cat = |flags: &str| p.sh(&format!("{host} touba exec {flags} -- cat /etc/resolv.conf /run/resolver/private"));
+        let cat =
+            |flags: &str| p.sh(&format!("{host} touba exec {flags} -- cat /etc/resolv.conf /run/resolver/private"));
         let run = cat("--allow-network");
         assert!(run.stdout == "nameserver 127.0.0.53" && run.stderr.contains("private: No such file"), "{run:?}");
         assert_eq!(cat("").stdout, "");

@@ -18,7 +18,12 @@ fn a_file_reads_the_same_however_it_was_saved() {
     assert_eq!((&clean["read_paths"], &clean["limits"]["timeout_ms"]), (&json!([p.text("conf/dátá")]), &json!(5000)));
     let marked = format!("\u{feff}{}", POLICY.replace('\n', "\r\n"));
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
-    for saved in [marked.clone().into(), utf16(&marked, u16::to_le_bytes), utf16(&marked, u16::to_be_bytes), utf16(POLICY, u16::to_le_bytes)] {
+    for saved in [
+        marked.clone().into(),
+        utf16(&marked, u16::to_le_bytes),
+        utf16(&marked, u16::to_be_bytes),
+        utf16(POLICY, u16::to_le_bytes),
+    ] {
         assert_eq!(show(&p, saved).json(), clean);
     }
     show(&p, b"{\n\"grants\": [\"\xe9\"]}").refused("PolicyInvalid", &["line 2", "UTF-8"]);
@@ -36,7 +41,11 @@ fn each_mistake_gets_its_code_line_cause_and_hint() {
         ("{} {}", "PolicyInvalid", &["trailing"]),
         ("[]", "PolicyInvalid", &["object"]),
         ("{\"sandbox\": [true]}", "PolicyInvalid", &["`sandbox` must be an object"]),
-        ("{\"sandbox\": {\n\"read_path\": []}}", "PolicyInvalid", &["policy.json:2", "sandbox.read_path`", "`read_paths`"]),
+        (
+            "{\"sandbox\": {\n\"read_path\": []}}",
+            "PolicyInvalid",
+            &["policy.json:2", "sandbox.read_path`", "`read_paths`"],
+        ),
         ("{\"timeout\": 5}", "PolicyInvalid", &["`timeout_ms`"]),
         ("{\"read_paths\": []}", "PolicyInvalid", &["`sandbox.read_paths`"]),
         ("{\"grants\": [\"filesystem-read\"]}", "PolicyInvalid", &["`filesystem_read`"]),
@@ -51,12 +60,24 @@ fn each_mistake_gets_its_code_line_cause_and_hint() {
         (&deep, "PolicyInvalid", &["64"]),
         (&many, "PolicyInvalid", &["100,000"]),
         (&long, "PolicyInvalid", &["16 MiB"]),
-        ("{\"sandbox\": {\n\n\"write_paths\": [\".\"]}}", "GrantMissing", &["policy.json:3", "write_paths", "filesystem_write"]),
+        (
+            "{\"sandbox\": {\n\n\"write_paths\": [\".\"]}}",
+            "GrantMissing",
+            &["policy.json:3", "write_paths", "filesystem_write"],
+        ),
         ("{\"sandbox\": {\"presets\": [\"shell\"]}}", "GrantMissing", &["process"]),
         ("{\"sandbox\": {\"local_sockets\": [\"s\"]}}", "GrantMissing", &["network_local"]),
-        ("{\"grants\": [\"filesystem_write\"], \"sandbox\": {\"write_paths\": [\"out\"]}}", "PathInvalid", &["conf/out", "does not exist", "mkdir"]),
+        (
+            "{\"grants\": [\"filesystem_write\"], \"sandbox\": {\"write_paths\": [\"out\"]}}",
+            "PathInvalid",
+            &["conf/out", "does not exist", "mkdir"],
+        ),
         ("{\"grants\": [\"filesystem_read\"], \"sandbox\": {\"read_paths\": [\"\"]}}", "PathInvalid", &["empty"]),
-        ("{\"grants\": [\"filesystem_read\"], \"sandbox\": {\"read_paths\": [\"/proc/1\"]}}", "PathInvalid", &["/proc"]),
+        (
+            "{\"grants\": [\"filesystem_read\"], \"sandbox\": {\"read_paths\": [\"/proc/1\"]}}",
+            "PathInvalid",
+            &["/proc"],
+        ),
         ("{\"sandbox\": {\"code_paths\": [\"~/x\"]}}", "PathInvalid", &["expand"]),
         ("{\"sandbox\": {\"code_paths\": [\"*.absent\"]}}", "PathInvalid", &["matches no file"]),
         ("{\"sandbox\": {\"env\": {\"A=B\": \"\"}}}", "EnvironmentInvalid", &["A=B"]),
@@ -73,7 +94,10 @@ fn a_refusal_comes_before_bubblewrap_is_started() {
     let bwrap = p.wrap_bwrap(&format!("echo > {}", p.text("started")));
     for policy in ["{", r#"{"timeout": 1}"#, r#"{"sandbox": {"read_paths": ["."]}}"#, "{}"] {
         p.write("policy.json", policy);
-        let run = p.touba_with(("TOUBA_BWRAP_COMMAND", &bwrap), &["exec", "--policy", "policy.json", "--write", "out", "--", "true"]);
+        let run = p.touba_with(
+            ("TOUBA_BWRAP_COMMAND", &bwrap),
+            &["exec", "--policy", "policy.json", "--write", "out", "--", "true"],
+        );
         assert!(run.status == 125 && run.stderr.contains("hint: ") && !p.exists("started"), "{run:?}");
     }
     p.touba_with(("TOUBA_BWRAP_COMMAND", &bwrap), &["exec", "--", "true"]).succeeded();
@@ -92,7 +116,9 @@ fn flags_add_to_the_file_and_imply_their_grants() {
     assert_eq!(shown["read_paths"], json!([p.text("both"), p.text("conf/dátá")]));
     assert_eq!(shown["write_paths"], json!([p.text("both"), p.text("out")]));
     assert_eq!(shown["code_paths"], json!([p.text("tool.py")]));
-    assert!(shown["limits"]["timeout_ms"] == 120_000 && shown["network"] == "host" && shown["child_processes"] == false);
+    assert!(
+        shown["limits"]["timeout_ms"] == 120_000 && shown["network"] == "host" && shown["child_processes"] == false
+    );
     assert!(shown["notes"][0].as_str().unwrap().contains("whole network"));
 }
 

@@ -33,7 +33,11 @@ fn a_fit_host_passes_every_check() {
 fn the_table_is_for_people() {
     let p = project();
     let table = p.touba(&["probe"]).succeeded().stdout;
-    assert!(table.lines().any(|line| line.starts_with("ok ") && line.contains("read a write-only grant") && line.contains("Landlock")));
+    assert!(
+        table.lines().any(|line| line.starts_with("ok ")
+            && line.contains("read a write-only grant")
+            && line.contains("Landlock"))
+    );
     let failed = p.touba_with(("TOUBA_MAX_LANDLOCK_ABI", "2"), &["probe"]).stdout;
     assert!(failed.contains("FAIL  Landlock") && failed.contains("remedy: ") && failed.contains("cannot confine"));
 }
@@ -59,15 +63,25 @@ fn each_unfit_host_gets_its_remedy() {
         let with_bwrap = |script: &str| p.touba_with(("TOUBA_BWRAP_COMMAND", &p.wrap_bwrap(script)), &PROBE);
         fails(&with_bwrap("echo bubblewrap 0.6.1; exit"), &["0.6.1 is too old", "0.8"]);
         for sign in ["setting up uid map: Permission denied", "loopback: Failed RTM_NEWADDR: Operation not permitted"] {
-            fails(&with_bwrap(&format!(r#"[ "$1" = --args ] && echo 'bwrap: {sign}' >&2 && exit 1"#)), &["AppArmor", "userns,"]);
+            fails(
+                &with_bwrap(&format!(r#"[ "$1" = --args ] && echo 'bwrap: {sign}' >&2 && exit 1"#)),
+                &["AppArmor", "userns,"],
+            );
         }
 
         // These hosts are real, each made in namespaces of its own.
-        let inside = |options: &str| p.sh(&format!("bwrap --dev-bind / / --unshare-user --cap-drop ALL {options} touba probe --output json"));
+        let inside = |options: &str| {
+            p.sh(&format!(
+                "bwrap --dev-bind / / --unshare-user --uid 1000 --gid 1000 {options} touba probe --output json"
+            ))
+        };
         inside("").succeeded();
         fails(&inside("--disable-userns"), &["user namespaces are not available"]);
         fails(&inside("--ro-bind /dev/null /proc/meminfo"), &["/proc", "systempaths"]);
-        fails(&inside("--unsetenv TOUBA_BWRAP_COMMAND --ro-bind /dev/null $(realpath $(which bwrap))"), &["not installed", "apt install bubblewrap"]);
+        fails(
+            &inside("--unsetenv TOUBA_BWRAP_COMMAND --ro-bind /dev/null $(realpath $(which bwrap))"),
+            &["not installed", "apt install bubblewrap"],
+        );
     });
 }
 

@@ -7,9 +7,17 @@ use touba_tests::{on_main_hosts, project};
 fn a_handler_gets_one_line_and_answers_with_a_value() {
     on_main_hosts(|p| {
         p.write("echo.py", "import json\nprint(json.dumps({'ok': True, 'value': json.loads(input())}, indent=2))");
-        p.write("echo.js", "console.log(JSON.stringify({ ok: true, value: JSON.parse(require('fs').readFileSync(0)) }))");
+        p.write(
+            "echo.js",
+            "console.log(JSON.stringify({ ok: true, value: JSON.parse(require('fs').readFileSync(0)) }))",
+        );
         p.script("echo.sh", "#!/usr/bin/env sh\nread -r line\nprintf '{\"ok\": true, \"value\": %s}' \"$line\"");
-        for command in [&["python3", "-u", "-W", "ignore", "echo.py"][..], &["node", "--no-warnings", "echo.js"], &["./echo.sh"], &["sh", "-eu", "echo.sh"]] {
+        for command in [
+            &["python3", "-u", "-W", "ignore", "echo.py"][..],
+            &["node", "--no-warnings", "echo.js"],
+            &["./echo.sh"],
+            &["sh", "-eu", "echo.sh"],
+        ] {
             let flags = ["call", "--allow-process", "--timeout", "9s", "--input", "{\n\"a\": [1]\n}", "--"];
             let mut request = p.touba(&[&flags, command].concat()).value();
             assert_eq!(request["call_id"].take().as_str().unwrap().len(), 32);
@@ -45,7 +53,8 @@ fn a_listed_error_code_is_kept_in_the_outcome_alone() {
     p.write("policy.json", r#"{"error_codes": ["NotFound"]}"#);
     let report = |code: &str| {
         let answer = json!({"ok": false, "error": {"code": code, "message": "dropped"}}).to_string();
-        p.touba(&["call", "--policy", "policy.json", "--handler-diagnostics", "log", "--", "echo", &answer]).failure("ReportedError")
+        p.touba(&["call", "--policy", "policy.json", "--handler-diagnostics", "log", "--", "echo", &answer])
+            .failure("ReportedError")
     };
     assert_eq!(report("NotFound"), json!({"code": "ToolHandlerReportedError", "reported": "NotFound"}));
     assert_eq!(report("Other"), json!({"code": "ToolHandlerReportedError"}));

@@ -16,17 +16,29 @@ fn dangerous_calls_are_denied_with_an_errno_that_programs_recover_from() {
             (call(SYS_process_vm_readv, "os.getpid(), 0, 0, 0, 0, 0"), "EPERM"),
             (call(SYS_unshare, "0"), "EPERM"),
             (call(SYS_personality, "0x40000"), "EPERM"),
-            (format!("p = {}; os.waitpid(p or os._exit(0), 0)", call(SYS_clone, &format!("{}, 0, 0, 0, 0", CLONE_NEWUSER | SIGCHLD))), "EPERM"),
+            (
+                format!(
+                    "p = {}; os.waitpid(p or os._exit(0), 0)",
+                    call(SYS_clone, &format!("{}, 0, 0, 0, 0", CLONE_NEWUSER | SIGCHLD))
+                ),
+                "EPERM",
+            ),
             ("fcntl.fcntl(os.open('attempts.py', os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_RDLCK)".into(), "EPERM"),
             ("fcntl.ioctl(os.open('attempts.py', os.O_RDONLY), 2, b'1234')".into(), "ENOTTY"),
         ];
-        p.expect_denied(&["--allow-process", "--read", "."], &cases.each_ref().map(|(snippet, errno)| (snippet.as_str(), *errno)));
+        p.expect_denied(
+            &["--allow-process", "--read", "."],
+            &cases.each_ref().map(|(snippet, errno)| (snippet.as_str(), *errno)),
+        );
 
         // Unconfined, the kernel would look at these null arguments and give another errno.
         let unreached = [call(SYS_clone3, "0, 0"), call(SYS_openat2, "-100, 0, 0, 0")];
         p.expect(&[], &unreached.each_ref().map(|snippet| (snippet.as_str(), "ENOSYS")));
         p.expect_unconfined(&unreached.each_ref().map(|snippet| (snippet.as_str(), "EINVAL")));
-        p.expect(&[], &[(&call(SYS_io_uring_setup, "1, 0"), "ENOSYS"), (&call(0x4000_0000 | SYS_getpid, ""), "ENOSYS")]);
+        p.expect(
+            &[],
+            &[(&call(SYS_io_uring_setup, "1, 0"), "ENOSYS"), (&call(0x4000_0000 | SYS_getpid, ""), "ENOSYS")],
+        );
     });
 }
 

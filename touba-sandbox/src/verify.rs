@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::prctl;
 use nix::sys::stat::{fstat, stat};
-use nix::sys::statfs::{TMPFS_MAGIC, PROC_SUPER_MAGIC, fstatfs};
+use nix::sys::statfs::{PROC_SUPER_MAGIC, TMPFS_MAGIC, fstatfs};
 use nix::sys::statvfs::FsFlags;
 use nix::unistd::getpid;
 use touba_protocol::{Identity, Plan, Step};

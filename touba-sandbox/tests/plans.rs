@@ -45,7 +45,10 @@ fn launch(wrapper: &str, plan: OwnedFd) -> Option<Step> {
     let (control, inner) = channel::pair().unwrap();
     channel::send(&control, &Command::Launch, &[plan.as_fd()]).unwrap();
     let script = format!("exec {wrapper} \"$0\" --control 3 3<&0");
-    let status = Process::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_touba-sandbox")]).stdin(Stdio::from(inner)).status();
+    let status = Process::new("sh")
+        .args(["-c", &script, env!("CARGO_BIN_EXE_touba-sandbox")])
+        .stdin(Stdio::from(inner))
+        .status();
     let refused = std::iter::from_fn(|| channel::receive(&control).ok()).find_map(|(report, _)| match report {
         Report::Refused(refused) => Some(refused.step),
         Report::Starting | Report::Finished(_) => None,

@@ -128,7 +128,7 @@ def column_of(frame: "Any") -> int:
 def describe(error: BaseException) -> bytes:
     """Class names, then the innermost frame of each file. The launcher picks one of each and drops the rest."""
     classes = [base.__name__ for base in type(error).__mro__ if vars(builtins).get(base.__name__) is base]
-    frames = {}
+    frames: dict[str, Any] = {}
     frame = error.__traceback__
     while frame:
         file = frame.tb_frame.f_code.co_filename

@@ -40,10 +40,12 @@ pub(super) fn read(file: File) -> Option<Binary> {
     let mut binary = Binary { loader: loader.map(|path| OsStr::from_bytes(path).into()), ..Binary::default() };
 
     let table = small().find_map(|segment| segment.dynamic(endian, data).ok()?).unwrap_or_default();
-    let values = |tag| table.iter().filter(move |entry| entry.tag32(endian) == Some(tag)).map(|entry| entry.d_val(endian));
+    let values =
+        |tag| table.iter().filter(move |entry| entry.tag32(endian) == Some(tag)).map(|entry| entry.d_val(endian));
     let Some(address) = values(elf::DT_STRTAB).next() else { return Some(binary) };
     let strings = segments.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD).find_map(|segment| {
-        let within = address.checked_sub(segment.p_vaddr(endian)).filter(|within| *within < segment.p_filesz(endian))?;
+        let within =
+            address.checked_sub(segment.p_vaddr(endian)).filter(|within| *within < segment.p_filesz(endian))?;
         within.checked_add(segment.p_offset(endian))
     })?;
     let end = data.len().ok()?;

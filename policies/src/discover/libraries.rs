@@ -40,7 +40,8 @@ impl Finder {
     /// Shows what the launcher itself needs, since it starts inside the sandbox.
     pub fn show_system_libraries(&mut self, launcher: &Path) -> Result<()> {
         let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
-        let candidates = [&multiarch, "lib64", "lib"].map(|name| ["/", "/usr"].map(|prefix| Path::new(prefix).join(name)));
+        let candidates =
+            [&multiarch, "lib64", "lib"].map(|name| ["/", "/usr"].map(|prefix| Path::new(prefix).join(name)));
         let mut found_libc = false;
         for pair in candidates {
             let is_main = !found_libc && pair.iter().any(|directory| directory.join("libc.so.6").exists());
@@ -67,7 +68,8 @@ impl Finder {
         let mut inherited = Vec::new();
         if let Some(loader) = &binary.loader {
             let route = self.walker.follow(&self.base.join(loader)).map_err(|_| {
-                let message = format!("cannot run {}: its loader {} does not exist", program.display(), loader.display());
+                let message =
+                    format!("cannot run {}: its loader {} does not exist", program.display(), loader.display());
                 RefusalCode::ExecutionFailed.because(message, "Install the C library that it was built for.")
             })?;
             // A loader may lie in any prefix, so its name and its format have to vouch for it.
@@ -86,7 +88,8 @@ impl Finder {
                 inherited.push(parent(&route.real).to_owned());
             }
         }
-        let binary = Binary { needed: binary.needed.clone(), search_path: binary.search_path.clone(), loader: None, ..*binary };
+        let binary =
+            Binary { needed: binary.needed.clone(), search_path: binary.search_path.clone(), loader: None, ..*binary };
         match self.show_needs(Pending { real: program.into(), binary, inherited }, &roots) {
             Some(stray) => Err(outside(program, &stray)),
             None => Ok(()),
@@ -165,7 +168,8 @@ fn read(route: &Route) -> Option<Binary> {
 
 pub(super) fn search_path(real: &Path, binary: &Binary) -> Vec<PathBuf> {
     let origin = parent(real).to_string_lossy();
-    let expanded = binary.search_path.iter().map(|entry| entry.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin));
+    let expanded =
+        binary.search_path.iter().map(|entry| entry.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin));
     expanded.map(PathBuf::from).filter(|directory| directory.is_absolute()).collect()
 }
 
@@ -175,7 +179,8 @@ fn package_directories(libraries: &Path) -> Vec<PathBuf> {
     if !libraries.as_os_str().as_encoded_bytes().ends_with(b"-linux-gnu") {
         let entries = pattern::entries(libraries).unwrap_or_default();
         let pythons = entries.iter().filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python"));
-        directories.extend(pythons.flat_map(|entry| ["site-packages", "dist-packages"].map(|name| entry.path().join(name))));
+        directories
+            .extend(pythons.flat_map(|entry| ["site-packages", "dist-packages"].map(|name| entry.path().join(name))));
     }
     directories
 }

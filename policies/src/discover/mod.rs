@@ -141,13 +141,18 @@ impl Finder {
             _ => unrunnable(path, &text::cause(&error), "Check the path, and your own access to it."),
         })?;
         if !is_program(&route) || crate::scratch::is_reserved(&route.real) {
-            return Err(unrunnable(path, "it is not an executable file", "Run chmod +x on it, or name its interpreter."));
+            return Err(unrunnable(
+                path,
+                "it is not an executable file",
+                "Run chmod +x on it, or name its interpreter.",
+            ));
         }
         let mut head = Vec::with_capacity(256);
         let file = open_regular(&route.real).and_then(|file| (&file).take(256).read_to_end(&mut head).map(|_| file));
         let file = file.map_err(|error| unrunnable(path, &text::cause(&error), "Touba must be able to read it."))?;
 
-        let mut program = Program { path: path.into(), real: route.real.clone(), runtime: Runtime::Other, interpreter: None };
+        let mut program =
+            Program { path: path.into(), real: route.real.clone(), runtime: Runtime::Other, interpreter: None };
         if let Some(line) = head.strip_prefix(b"#!") {
             self.check_script_link(path, &route)?;
             self.view.show(&route, RUN, Origin::Runtime);
@@ -156,7 +161,8 @@ impl Finder {
             program.interpreter = interpreter.interpreter.or(Some(interpreter.real));
         } else {
             let hint = "Give it a #! line, or name its interpreter.";
-            let binary = elf::read(file).ok_or_else(|| unrunnable(path, "it is no script and no program for this machine", hint))?;
+            let binary = elf::read(file)
+                .ok_or_else(|| unrunnable(path, "it is no script and no program for this machine", hint))?;
             self.view.show(&route, RUN, Origin::Runtime);
             self.show_loader_and_libraries(&route.real, &binary)?;
             program.runtime = self.show_runtime(path, &route.real, &binary)?;
@@ -184,18 +190,24 @@ impl Finder {
             return Err(unrunnable(script, "its #! line ends in a carriage return", "Save it with Unix line endings."));
         }
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(OsStr::from_bytes);
-        let Some(first) = words.next().map(Path::new).filter(|path| path.is_absolute() && depth < MAX_SCRIPT_DEPTH) else {
+        let Some(first) = words.next().map(Path::new).filter(|path| path.is_absolute() && depth < MAX_SCRIPT_DEPTH)
+        else {
             return Err(unrunnable(script, "its #! line names no usable interpreter", "Begin it with #!/full/path."));
         };
-        let of_script = |refusal: Refusal| Refusal { message: format!("{}, and {} needs it", refusal.message, script.display()), ..refusal };
+        let of_script = |refusal: Refusal| Refusal {
+            message: format!("{}, and {} needs it", refusal.message, script.display()),
+            ..refusal
+        };
         let interpreter = self.show_program_at(first, depth + 1).map_err(of_script)?;
         if first.file_name() != Some(OsStr::new("env")) {
             return Ok(interpreter);
         }
-        let Some(name) = words.find(|word| !word.as_bytes().starts_with(b"-") && !word.as_bytes().contains(&b'=')) else {
+        let Some(name) = words.find(|word| !word.as_bytes().starts_with(b"-") && !word.as_bytes().contains(&b'='))
+        else {
             return Ok(interpreter);
         };
-        let path = self.locate(Path::new(name))?.ok_or_else(|| of_script(missing(Path::new(name), "is not on PATH")))?;
+        let path =
+            self.locate(Path::new(name))?.ok_or_else(|| of_script(missing(Path::new(name), "is not on PATH")))?;
         self.put_on_path(&path);
         self.show_program_at(&path, depth + 1)
     }
@@ -253,7 +265,8 @@ impl Finder {
 
     /// Whether anything in or above a directory is shown.
     pub fn shows_part_of(&self, directory: &Path) -> bool {
-        self.is_granted_whole(directory) || self.view.beneath(directory).any(|(_, entry)| !matches!(entry.node, Node::Absent))
+        self.is_granted_whole(directory)
+            || self.view.beneath(directory).any(|(_, entry)| !matches!(entry.node, Node::Absent))
     }
 }
 

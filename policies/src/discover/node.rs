@@ -25,7 +25,8 @@ impl Finder {
             return;
         }
         let parsed = read_text(&manifest).and_then(|text| serde_json::from_str(&text).ok());
-        let mut fields: std::collections::BTreeMap<String, Box<serde_json::value::RawValue>> = parsed.unwrap_or_default();
+        let mut fields: std::collections::BTreeMap<String, Box<serde_json::value::RawValue>> =
+            parsed.unwrap_or_default();
         fields.retain(|key, _| ["type", "imports"].contains(&key.as_str()));
         if !fields.is_empty() {
             self.view.text(&manifest, serde_json::to_vec(&fields).unwrap_or_default());

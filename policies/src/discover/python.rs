@@ -44,7 +44,8 @@ impl Finder {
         let home = venv.as_ref().and_then(|venv| self.walker.follow(venv.home.as_ref()?).ok());
         let starts = home.iter().map(|home| home.real.as_path()).chain([parent(real)]);
         let prefixes: Vec<_> = starts.flat_map(|start| start.ancestors().take(3)).map(Path::to_owned).collect();
-        let found = prefixes.iter().find_map(|prefix| Some((prefix, self.standard_library(prefix, version, &own_name)?)));
+        let found =
+            prefixes.iter().find_map(|prefix| Some((prefix, self.standard_library(prefix, version, &own_name)?)));
         let Some((prefix, (name, library))) = found else {
             let flaw = "has no standard library beneath its installation";
             return Err(invalid("interpreter", path, flaw, "Repair it, or choose another with --interpreter."));
@@ -87,15 +88,23 @@ impl Finder {
             root,
             home: setting("home").map(PathBuf::from).filter(|home| home.is_absolute()),
             version: setting("version").or_else(|| setting("version_info")),
-            includes_system: setting("include-system-site-packages").is_some_and(|value| value.eq_ignore_ascii_case("true")),
+            includes_system: setting("include-system-site-packages")
+                .is_some_and(|value| value.eq_ignore_ascii_case("true")),
         }))
     }
 
     /// The library's directory name, such as `python3.12`, and where it is. `os.py` is CPython's own landmark.
-    fn standard_library(&mut self, prefix: &Path, version: Option<(u32, u32)>, program: &str) -> Option<(String, Route)> {
+    fn standard_library(
+        &mut self,
+        prefix: &Path,
+        version: Option<(u32, u32)>,
+        program: &str,
+    ) -> Option<(String, Route)> {
         ["lib64", "lib"].into_iter().find_map(|lib| {
             let names = match version {
-                Some((major, minor)) => vec![format!("python{major}.{minor}{}", if program.ends_with('t') { "t" } else { "" })],
+                Some((major, minor)) => {
+                    vec![format!("python{major}.{minor}{}", if program.ends_with('t') { "t" } else { "" })]
+                }
                 None => {
                     let entries = pattern::entries(&prefix.join(lib)).unwrap_or_default();
                     let names = entries.iter().filter_map(|entry| entry.file_name().into_string().ok());

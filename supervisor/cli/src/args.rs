@@ -20,7 +20,9 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Call a Python or JavaScript function, or a process handler, and print one outcome as JSON
-    #[command(override_usage = "touba call [OPTIONS] FILE[:FUNCTION]\n       touba call [OPTIONS] -- PROGRAM [ARGS]...")]
+    #[command(
+        override_usage = "touba call [OPTIONS] FILE[:FUNCTION]\n       touba call [OPTIONS] -- PROGRAM [ARGS]..."
+    )]
     Call(Call),
     /// Run a command and stream its output
     #[command(override_usage = "touba exec [OPTIONS] -- PROGRAM [ARGS]...")]

@@ -24,7 +24,8 @@ impl Diagnostics {
         };
         open().map_err(|error| {
             let message = format!("cannot open the diagnostics file {}: {}", path.display(), text::cause(&error));
-            RefusalCode::PathInvalid.because(message, "Name a file of your own, not a link, in a directory that exists.")
+            RefusalCode::PathInvalid
+                .because(message, "Name a file of your own, not a link, in a directory that exists.")
         })
     }
 

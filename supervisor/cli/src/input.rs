@@ -34,6 +34,8 @@ pub fn read(argument: Option<&OsStr>, limit: u64) -> Result<Box<RawValue>, Error
     let unreadable = |error| Error::Unusable(format!("cannot read the input from {name}: {}", text::cause(&error)));
     let json = bytes.and_then(text::decode).map_err(unreadable)?;
     serde_json::from_str(&json).map_err(|error| {
-        Error::Unusable(format!(r#"{name} is not valid JSON: {error}. In a shell, quote it: --input '{{"key": "value"}}'"#))
+        Error::Unusable(format!(
+            r#"{name} is not valid JSON: {error}. In a shell, quote it: --input '{{"key": "value"}}'"#
+        ))
     })
 }

@@ -56,7 +56,10 @@ fn main() -> ExitCode {
 fn version(as_json: bool) -> u8 {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     match as_json {
-        true => print::json(&json!({"name": "touba", "version": VERSION, "distribution": {"sdk_archive": null}}), status::DONE),
+        true => print::json(
+            &json!({"name": "touba", "version": VERSION, "distribution": {"sdk_archive": null}}),
+            status::DONE,
+        ),
         false => print::result(&format!("touba {VERSION}"), status::DONE),
     }
 }
@@ -74,6 +77,7 @@ fn start_log() {
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> Result<T, touba_policies::Refusal> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(touba_engine::exhausted)?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(touba_engine::exhausted)?;
     Ok(runtime.block_on(work))
 }

@@ -32,7 +32,9 @@ pub fn call(args: Call) -> u8 {
     };
     let advice = |failure| bounds.and_then(|bounds| advice(failure, &bounds));
     match (args.output, &outcome.error) {
-        (Some(Format::Text), None) => return print::result(outcome.value.as_ref().map_or("", |value| value.get()), status),
+        (Some(Format::Text), None) => {
+            return print::result(outcome.value.as_ref().map_or("", |value| value.get()), status);
+        }
         (Some(Format::Text), Some(Error::Refused(refusal))) => print::refusal(refusal),
         (Some(Format::Text), Some(Error::Failed(failure))) => print::note(&describe(failure, advice(failure))),
         (None, Some(Error::Failed(failure))) => {

@@ -108,7 +108,8 @@ impl<'a> Summary<'a> {
     fn text(&self) -> String {
         let mut text = String::new();
         let mut row = |label: &str, lines: &[String], most: usize| {
-            let more = (lines.len() > most).then(|| format!("… and {} more (--output json lists all)", lines.len() - most));
+            let more =
+                (lines.len() > most).then(|| format!("… and {} more (--output json lists all)", lines.len() - most));
             for (index, line) in lines.iter().take(most).chain(&more).enumerate() {
                 let _ = writeln!(text, "{:<12}{}", if index == 0 { label } else { "" }, printable(line));
             }

@@ -12,7 +12,8 @@ pub fn milliseconds(text: &str) -> Result<u64, String> {
 /// `K`, `M`, `G` and `T` are binary, as in `KiB`. `kB`, `MB`, `GB` and `TB` are decimal.
 pub fn bytes(text: &str) -> Result<u64, String> {
     let scale = |unit: &str| {
-        let power = |letter: &str| ["k", "m", "g", "t"].iter().position(|known| *known == letter).map(|index| index as u32 + 1);
+        let power =
+            |letter: &str| ["k", "m", "g", "t"].iter().position(|known| *known == letter).map(|index| index as u32 + 1);
         match unit.split_at_checked(1).unwrap_or_default() {
             ("" | "b", "") => Some(1),
             (letter, "" | "i" | "ib") => Some(1024u64.pow(power(letter)?)),
@@ -50,7 +51,8 @@ mod tests {
 
     #[test]
     fn units_are_read_and_shown() {
-        for (text, value) in [("500ms", 500), ("1.5s", 1500), ("2m", 120_000), ("2 min", 120_000), ("3d", 259_200_000)] {
+        for (text, value) in [("500ms", 500), ("1.5s", 1500), ("2m", 120_000), ("2 min", 120_000), ("3d", 259_200_000)]
+        {
             assert_eq!(milliseconds(text), Ok(value), "{text}");
             assert_eq!(milliseconds(&show_time(value)), Ok(value));
         }

@@ -27,7 +27,10 @@ fn forbid_null(schema: &mut schemars::Schema) {
 #[test]
 fn the_schemas_are_current() {
     let printed = || SchemaSettings::draft2020_12().for_serialize();
-    check::<touba_policies::Policy>("policy", SchemaSettings::draft2020_12().with_transform(RecursiveTransform(forbid_null)));
+    check::<touba_policies::Policy>(
+        "policy",
+        SchemaSettings::draft2020_12().with_transform(RecursiveTransform(forbid_null)),
+    );
     check::<touba_engine::CallOutcome>("outcome", printed());
     check::<touba_engine::ExecOutcome>("exec-outcome", printed());
     check::<touba_engine::probe::Report>("probe", printed());

@@ -129,7 +129,7 @@ impl Setup {
     }
 
     fn copy(&mut self, file: File, path: &Path, is_program: bool) {
-        let (mode, number) = (if is_program { "0555" } else { "0444" }, file.as_raw_fd().to_string());
+        let (mode, number) = (if is_program { "0755" } else { "0644" }, file.as_raw_fd().to_string());
         self.push(["--perms".as_ref(), mode.as_ref(), "--file".as_ref(), number.as_ref(), path.as_ref()]);
         self.inherited.push(file.into());
     }
@@ -147,7 +147,8 @@ impl Setup {
     /// The options travel in a file and the launcher as a descriptor, so no command line shows a path of the policy.
     pub fn spawn(&mut self, engine: &Engine, control: OwnedFd) -> Result<Child> {
         let options = memory_file(&self.options).map_err(exhausted)?;
-        let launcher = File::options().read(true).custom_flags(libc::O_PATH).open(&engine.launcher).map_err(exhausted)?;
+        let launcher =
+            File::options().read(true).custom_flags(libc::O_PATH).open(&engine.launcher).map_err(exhausted)?;
         let mut command = Command::new(&engine.bwrap);
         command.args(["--args", &options.as_raw_fd().to_string(), &format!("/proc/self/fd/{}", launcher.as_raw_fd())]);
         command.args(["--control", &control.as_raw_fd().to_string()]);
@@ -169,8 +170,9 @@ impl Setup {
 
 fn check_size(mounts: &[Mount]) -> Result<()> {
     let count = |wanted: fn(&&Mount) -> bool| mounts.iter().filter(wanted).count();
-    let binds = count(|mount| matches!(mount, Mount::Bind { .. } | Mount::Blank { .. } | Mount::Seal { .. } | Mount::Stage { .. }))
-        + count(|mount| matches!(mount, Mount::Copy { .. })).saturating_sub(MAX_COPIES);
+    let binds = count(|mount| {
+        matches!(mount, Mount::Bind { .. } | Mount::Blank { .. } | Mount::Seal { .. } | Mount::Stage { .. })
+    }) + count(|mount| matches!(mount, Mount::Copy { .. })).saturating_sub(MAX_COPIES);
     let (needed, limit, what) = match () {
         () if binds > MAX_BINDS => (binds, MAX_BINDS, "mounts"),
         () if mounts.len() > MAX_STEPS => (mounts.len(), MAX_STEPS, "mounts, links and directories"),

@@ -16,7 +16,9 @@ use touba_protocol::{Ending, Summary};
 use crate::relay::Relays;
 use crate::sandbox::Descriptors;
 use crate::stage::hex;
-use crate::{CallOutcome, Engine, Error, Failure, FailureCode, Interrupts, Result, Usage, capture, exhausted, position};
+use crate::{
+    CallOutcome, Engine, Error, Failure, FailureCode, Interrupts, Result, Usage, capture, exhausted, position,
+};
 
 /// What a process handler's answer may take beyond its value.
 const ENVELOPE_BYTES: usize = 4096;
@@ -30,7 +32,13 @@ pub struct CallOptions {
 type Answer = std::result::Result<Box<RawValue>, Failure>;
 
 impl Engine {
-    pub async fn call(&self, resolved: &Resolved, input: &RawValue, options: CallOptions, interrupts: &mut Interrupts) -> CallOutcome {
+    pub async fn call(
+        &self,
+        resolved: &Resolved,
+        input: &RawValue,
+        options: CallOptions,
+        interrupts: &mut Interrupts,
+    ) -> CallOutcome {
         let began = Instant::now();
         if input.get().len() as u64 > resolved.bounds.payload_bytes {
             return CallOutcome::input_too_large();
@@ -54,7 +62,11 @@ impl Engine {
         options: CallOptions,
         interrupts: &mut Interrupts,
     ) -> Result<(Vec<u8>, Option<Summary>)> {
-        let request = if resolved.is_function { input.get().into() } else { process_request(resolved, input).map_err(exhausted)? };
+        let request = if resolved.is_function {
+            input.get().into()
+        } else {
+            process_request(resolved, input).map_err(exhausted)?
+        };
         let mut relays = options.show_stderr.then(Relays::new).transpose().map_err(exhausted)?;
         let (descriptors, ends) = connect(resolved, relays.as_mut()).map_err(exhausted)?;
         let Ends { mut request_pipe, answer_pipe, chatter } = ends;
@@ -173,7 +185,10 @@ fn judge(resolved: &Resolved, output: &[u8], summary: Option<&Summary>) -> Answe
             ..FailureCode::ProcessError.into()
         }));
     }
-    let value = match (serde_json::from_slice(output.strip_prefix("\u{feff}".as_bytes()).unwrap_or(output)), resolved.is_function) {
+    let value = match (
+        serde_json::from_slice(output.strip_prefix("\u{feff}".as_bytes()).unwrap_or(output)),
+        resolved.is_function,
+    ) {
         (Ok(value), true) => value,
         (Ok(answer), false) => open_envelope(answer, &resolved.policy.error_codes)?,
         (Err(_), true) => return Err(FailureCode::InvalidResponse.into()),
@@ -205,8 +220,12 @@ fn open_envelope<'a>(answer: &'a RawValue, known_codes: &[String]) -> std::resul
     match serde_json::from_str(answer.get()).ok().filter(|_| answer.get().starts_with('{')) {
         Some(Envelope { ok: true, value: Some(value), .. }) => Ok(value),
         Some(Envelope { ok: false, error, .. }) => {
-            let code = error.and_then(|error| serde_json::from_str::<Reported>(error.get()).ok()).map(|error| error.code);
-            Err(Failure { reported: code.filter(|code| known_codes.contains(code)), ..FailureCode::ReportedError.into() })
+            let code =
+                error.and_then(|error| serde_json::from_str::<Reported>(error.get()).ok()).map(|error| error.code);
+            Err(Failure {
+                reported: code.filter(|code| known_codes.contains(code)),
+                ..FailureCode::ReportedError.into()
+            })
         }
         _ => Err(FailureCode::InvalidResponse.into()),
     }

@@ -86,7 +86,11 @@ impl Ends {
         self.tail.drain(..if has_room { room } else { 0 });
         let partial = self.tail.iter().take(3).take_while(|byte| **byte & 0xc0 == 0x80).count();
         self.tail.drain(..partial);
-        let mut rest = if has_room { mark(self.total - (self.head_length + self.tail.len()) as u64).into_bytes() } else { Vec::new() };
+        let mut rest = if has_room {
+            mark(self.total - (self.head_length + self.tail.len()) as u64).into_bytes()
+        } else {
+            Vec::new()
+        };
         rest.extend(self.tail);
         (rest, true)
     }

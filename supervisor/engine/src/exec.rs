@@ -30,7 +30,12 @@ impl Engine {
         outcome.unwrap_or_else(ExecOutcome::from)
     }
 
-    pub(crate) async fn exec_captured(&self, resolved: &Resolved, has_input: bool, interrupts: &mut Interrupts) -> Result<ExecOutcome> {
+    pub(crate) async fn exec_captured(
+        &self,
+        resolved: &Resolved,
+        has_input: bool,
+        interrupts: &mut Interrupts,
+    ) -> Result<ExecOutcome> {
         let began = Instant::now();
         let relays = Relays::new().map_err(exhausted)?;
         let (input, feed) = io::pipe().map_err(exhausted)?;
@@ -38,8 +43,10 @@ impl Engine {
             true => relays.input(feed.into()).map_err(exhausted)?,
             false => drop(feed),
         }
-        let ((out, out_end), (err, err_end)) = (capture::output_pipe().map_err(exhausted)?, capture::output_pipe().map_err(exhausted)?);
-        let descriptors = Descriptors { numbered: vec![(0, input.into()), (1, out_end), (2, err_end)], terminal: false };
+        let ((out, out_end), (err, err_end)) =
+            (capture::output_pipe().map_err(exhausted)?, capture::output_pipe().map_err(exhausted)?);
+        let descriptors =
+            Descriptors { numbered: vec![(0, input.into()), (1, out_end), (2, err_end)], terminal: false };
 
         let (gone, is_gone) = watch::channel(false);
         let limit = resolved.bounds.output_bytes;
@@ -54,7 +61,8 @@ impl Engine {
     async fn exec_streamed(&self, resolved: &Resolved, interrupts: &mut Interrupts) -> Result<ExecOutcome> {
         let began = Instant::now();
         let mut relays = Relays::new().map_err(exhausted)?;
-        let (descriptors, terminal) = connect(&mut relays, resolved.policy.sandbox.limits.max_output_bytes).map_err(exhausted)?;
+        let (descriptors, terminal) =
+            connect(&mut relays, resolved.policy.sandbox.limits.max_output_bytes).map_err(exhausted)?;
 
         let (forward, mut forwarded) = mpsc::unbounded_channel();
         let resize = async {

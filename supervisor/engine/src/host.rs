@@ -59,13 +59,15 @@ impl Engine {
 pub(crate) fn version_of(bwrap: &Path) -> Option<[u32; 3]> {
     let output = Command::new(bwrap).arg("--version").env_clear().stdin(Stdio::null()).output().ok()?;
     let text = String::from_utf8(output.stdout).ok()?;
-    let mut numbers = text.strip_prefix("bubblewrap ")?.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
+    let mut numbers =
+        text.strip_prefix("bubblewrap ")?.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
     Some([numbers.next()??, numbers.next()??, numbers.next().flatten().unwrap_or(0)])
 }
 
 pub(crate) fn landlock_abi() -> Result<u32> {
     touba_protocol::usable_landlock_abi().ok_or_else(|| {
-        RefusalCode::EnvironmentInvalid.because(format!("{MAX_ABI_VARIABLE} is not a number"), "Give it one, or unset it.")
+        RefusalCode::EnvironmentInvalid
+            .because(format!("{MAX_ABI_VARIABLE} is not a number"), "Give it one, or unset it.")
     })
 }
 
@@ -85,7 +87,8 @@ pub(crate) fn find_launcher() -> Result<PathBuf> {
     named_by(LAUNCHER_VARIABLE).unwrap_or_else(|| {
         let beside = std::env::current_exe().ok().and_then(|touba| executable(&touba.with_file_name(NAME)));
         beside.or_else(|| in_system_directories(NAME.as_ref())).ok_or_else(|| {
-            let hint = format!("Install {NAME} in the same directory as touba, or set {LAUNCHER_VARIABLE} to its path.");
+            let hint =
+                format!("Install {NAME} in the same directory as touba, or set {LAUNCHER_VARIABLE} to its path.");
             RefusalCode::Unavailable.because(format!("the launcher {NAME} is missing"), hint)
         })
     })

@@ -141,7 +141,10 @@ pub struct Usage {
 
 impl Usage {
     pub(crate) fn of(summary: Option<&Summary>) -> Self {
-        summary.map_or_else(Self::default, |summary| Self { cpu_ms: summary.cpu_ms, peak_memory_bytes: summary.peak_memory_bytes })
+        summary.map_or_else(Self::default, |summary| Self {
+            cpu_ms: summary.cpu_ms,
+            peak_memory_bytes: summary.peak_memory_bytes,
+        })
     }
 }
 
@@ -155,7 +158,8 @@ impl Failure {
             Some((Ending::Handler, Status::Exited(0))) => return None,
             Some((Ending::Handler, Status::Exited(_))) => FailureCode::NonZeroExit,
             Some((Ending::Handler, Status::Signalled(number))) => {
-                let class = Signal::try_from(number).ok().and_then(|signal| Class::from_name(signal.as_str().as_bytes()));
+                let class =
+                    Signal::try_from(number).ok().and_then(|signal| Class::from_name(signal.as_str().as_bytes()));
                 return Some(Self { class: class.map(Class::name), ..FailureCode::ProcessError.into() });
             }
         };
@@ -171,7 +175,11 @@ impl From<FailureCode> for Failure {
 
 impl CallOutcome {
     pub fn input_too_large() -> Self {
-        Self { duration_ms: Some(0), usage: Some(Usage::default()), ..Error::Failed(FailureCode::PayloadTooLarge.into()).into() }
+        Self {
+            duration_ms: Some(0),
+            usage: Some(Usage::default()),
+            ..Error::Failed(FailureCode::PayloadTooLarge.into()).into()
+        }
     }
 }
 

@@ -9,7 +9,12 @@ use touba_protocol::{MountCheck, Plan, Rule};
 use crate::bubblewrap::c_string;
 use crate::{Result, exhausted};
 
-pub(crate) fn plan(resolved: &Resolved, mounts: Vec<MountCheck>, descriptors: Vec<i32>, terminal: bool) -> Result<Plan> {
+pub(crate) fn plan(
+    resolved: &Resolved,
+    mounts: Vec<MountCheck>,
+    descriptors: Vec<i32>,
+    terminal: bool,
+) -> Result<Plan> {
     let own_network = || std::fs::metadata("/proc/thread-self/ns/net").map(|stat| stat.ino()).map_err(exhausted);
     let mut environment = resolved.environment.clone();
     if terminal {

@@ -58,7 +58,9 @@ impl Relays {
         let is_gone = self.is_gone.try_clone()?;
         self.outputs.push(spawn(move || {
             let mut ends = limit.map(Ends::new);
-            let copied = copy(from, &is_gone, |bytes| write_all(to.as_fd(), ends.as_mut().map_or(bytes, |ends| ends.push(bytes))));
+            let copied = copy(from, &is_gone, |bytes| {
+                write_all(to.as_fd(), ends.as_mut().map_or(bytes, |ends| ends.push(bytes)))
+            });
             let (rest, is_cut) = ends.map(Ends::finish).unwrap_or_default();
             let error = copied.and_then(|()| write_all(to.as_fd(), &rest)).err();
             Delivery { is_cut, error: error.filter(|errno| *errno != Errno::EPIPE) }

@@ -37,7 +37,9 @@ pub(crate) fn landlock(abi: u32) -> Refusal {
         _ => format!("Landlock ABI {abi} is too old: Touba needs ABI {MIN_LANDLOCK_ABI}"),
     };
     let hint = match abi {
-        _ if kernel_landlock_abi() > abi => "Unset TOUBA_MAX_LANDLOCK_ABI, which hides what this kernel has. Touba needs Linux 6.2 or later.",
+        _ if kernel_landlock_abi() > abi => {
+            "Unset TOUBA_MAX_LANDLOCK_ABI, which hides what this kernel has. Touba needs Linux 6.2 or later."
+        }
         0 => {
             "Boot Linux 6.2 or later with `landlock` added to the lsm= list. In a container, let its seccomp \
              profile allow the landlock_* calls."
@@ -73,7 +75,8 @@ pub(crate) fn set_up_failed(engine: &Engine, stderr: &str) -> Refusal {
             "Give this one container a profile that allows `mount`, `umount` and `pivot_root`.",
         );
     }
-    if let Some(unfit) = bwrap_unfit(engine.bwrap_version()).filter(|_| stderr.is_empty() || says(&["Unknown option"])) {
+    if let Some(unfit) = bwrap_unfit(engine.bwrap_version()).filter(|_| stderr.is_empty() || says(&["Unknown option"]))
+    {
         return unfit;
     }
     let cause = stderr.lines().find(|line| !line.trim().is_empty()).unwrap_or("it ended without a message");
@@ -82,7 +85,8 @@ pub(crate) fn set_up_failed(engine: &Engine, stderr: &str) -> Refusal {
 }
 
 fn capabilities_denied() -> Refusal {
-    let restricted = fs::read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").is_ok_and(|value| value.starts_with(b"1"));
+    let restricted =
+        fs::read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").is_ok_and(|value| value.starts_with(b"1"));
     let message = match restricted {
         true => "AppArmor restricts user namespaces on this host, and no profile allows them for Touba",
         false => "user namespaces can be made here but not used, as under AppArmor's restriction of them",

@@ -56,7 +56,9 @@ impl Engine {
         let descriptors = Descriptors { numbered: Vec::new(), terminal: false };
         match self.run(&resolved.without_program(), descriptors, &mut mpsc::unbounded_channel().1).await? {
             Some(Summary { ending: Ending::Handler, status: Status::Exited(0), .. }) => Ok(()),
-            _ => Err(RefusalCode::Unavailable.because("the sandbox ended before it was complete", "Run `touba probe`.")),
+            _ => {
+                Err(RefusalCode::Unavailable.because("the sandbox ended before it was complete", "Run `touba probe`."))
+            }
         }
     }
 

@@ -156,7 +156,12 @@ fn fill(draft: &Path, content: &Content) -> Result<(String, bool), Error> {
                 let (hash, copied) = copy(source, &path, &mut buffer)?;
                 is_settled &= copied == *stamp && is_past(stamp, began);
                 size += copied.size.next_multiple_of(4096);
-                describe(&mut digest, name, b'f', &[&hash[..], &numbers(&[copied.mode.into(), copied.modified.0, copied.modified.1])].concat());
+                describe(
+                    &mut digest,
+                    name,
+                    b'f',
+                    &[&hash[..], &numbers(&[copied.mode.into(), copied.modified.0, copied.modified.1])].concat(),
+                );
                 continue;
             }
             Staged::Text(text) => fs::write(&path, text)?,
@@ -186,7 +191,7 @@ fn copy(source: &Path, path: &Path, buffer: &mut [u8]) -> Result<(Vec<u8>, Stamp
         output.write_all(&buffer[..length])?;
     }
     let stat = input.metadata().map_err(unreadable)?;
-    output.set_permissions(fs::Permissions::from_mode(if stat.mode() & 0o111 == 0 { 0o444 } else { 0o555 }))?;
+    output.set_permissions(fs::Permissions::from_mode(if stat.mode() & 0o111 == 0 { 0o644 } else { 0o755 }))?;
     output.set_times(FileTimes::new().set_modified(stat.modified()?))?;
     Ok((hash.finalize().to_vec(), Stamp::from(&stat)))
 }
@@ -227,7 +232,8 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
 /// Also clears away the drafts of supervisors that were killed.
 fn evict(trees: &Path, index: &Path) {
     let listed = |directory| fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut homes: Vec<_> = listed(trees).filter_map(|home| Some((home.metadata().ok()?.modified().ok()?, home))).collect();
+    let mut homes: Vec<_> =
+        listed(trees).filter_map(|home| Some((home.metadata().ok()?.modified().ok()?, home))).collect();
     homes.sort_by(|a, b| b.cmp(a));
     let mut total = 0;
     for (rank, (used, home)) in homes.iter().enumerate() {

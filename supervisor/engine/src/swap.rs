@@ -94,7 +94,8 @@ fn mark<'a>(directories: &BTreeMap<&'a Path, i64>, own: i64, other: i64, held: &
         let is_marked = fcntl(&file, FcntlArg::F_OFD_SETLK(&range(libc::F_RDLCK, own + byte, 1))).is_ok();
         let is_taken = |(start, length)| {
             let mut query = range(libc::F_WRLCK, start, length);
-            length > 0 && (fcntl(&file, FcntlArg::F_OFD_GETLK(&mut query)).is_err() || query.l_type != libc::F_UNLCK as i16)
+            length > 0
+                && (fcntl(&file, FcntlArg::F_OFD_GETLK(&mut query)).is_err() || query.l_type != libc::F_UNLCK as i16)
         };
         if !is_marked || [(other, *byte), (other + byte + 1, SPAN - byte - 1)].into_iter().any(is_taken) {
             conflict = conflict.or(Some(*directory));

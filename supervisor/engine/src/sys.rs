@@ -39,7 +39,9 @@ fn make_devices_read_only([users, groups]: &[String; 2]) -> nix::Result<()> {
     if unshare(CloneFlags::CLONE_NEWNS).is_err() {
         // Root in a container often lacks CAP_SYS_ADMIN.
         unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
-        for (file, text) in [(c"/proc/self/setgroups", "deny"), (c"/proc/self/uid_map", users), (c"/proc/self/gid_map", groups)] {
+        for (file, text) in
+            [(c"/proc/self/setgroups", "deny"), (c"/proc/self/uid_map", users), (c"/proc/self/gid_map", groups)]
+        {
             write(open(file, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty())?, text.as_bytes())?;
         }
     }
@@ -48,7 +50,16 @@ fn make_devices_read_only([users, groups]: &[String; 2]) -> nix::Result<()> {
     let attributes: [u64; 4] = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];
     for path in MOUNTS {
         // SAFETY: `attributes` is laid out as `struct mount_attr`, and both pointers outlive the call.
-        unsafe { libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, path.as_ptr(), 0, &attributes, size_of_val(&attributes)) };
+        unsafe {
+            libc::syscall(
+                libc::SYS_mount_setattr,
+                libc::AT_FDCWD,
+                path.as_ptr(),
+                0,
+                &attributes,
+                size_of_val(&attributes),
+            )
+        };
     }
     Ok(())
 }
@@ -77,7 +88,10 @@ pub(crate) fn copy_window_size(from: BorrowedFd, to: BorrowedFd) {
 pub fn is_ignored(signal: i32) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with no new action the call only fills `action`, for which all zeros is valid too.
-    unsafe { libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr()) == 0 && action.assume_init().sa_sigaction == libc::SIG_IGN }
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr()) == 0
+            && action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
 }
 
 /// Makes a call that takes no pointer, for the probe to see whether it is denied.

@@ -33,10 +33,19 @@ fn sigterm_comes_before_sigkill() {
 fn captured_output_keeps_its_head_and_tail() {
     on_every_host(|p| {
         let print = "import sys; print('head' + '😀' * 100_000 + 'tail'); print('short', file=sys.stderr)";
-        let run = |limit| p.touba(&["exec", "--output", "json", "--max-output", limit, "--", "python3", "-c", print]).succeeded().json();
+        let run = |limit| {
+            p.touba(&["exec", "--output", "json", "--max-output", limit, "--", "python3", "-c", print])
+                .succeeded()
+                .json()
+        };
         let (cut, whole) = (run("1001"), run("1MiB"));
         let text = cut["stdout"].as_str().unwrap();
-        assert!(text.len() <= 1001 && text.starts_with("head😀") && text.ends_with("😀tail\n") && !text.contains('\u{fffd}'));
+        assert!(
+            text.len() <= 1001
+                && text.starts_with("head😀")
+                && text.ends_with("😀tail\n")
+                && !text.contains('\u{fffd}')
+        );
         assert!(cut["stdout_truncated"] == true && cut["stderr_truncated"] == false && cut["stderr"] == "short\n");
         assert!(whole["stdout_truncated"] == false && whole["stdout"].as_str().unwrap().len() == 400_009);
     });

@@ -85,7 +85,13 @@ fn nothing_that_a_handler_could_write_runs_outside() {
         for name in ["bwrap", "touba-sandbox", "-dash", "venv/bin/python"] {
             p.script(name, &trap);
         }
-        p.write("preload.c", format!("#include <fcntl.h>\n__attribute__((constructor)) void f() {{ creat({:?}, 0600); }}", p.text("escaped")));
+        p.write(
+            "preload.c",
+            format!(
+                "#include <fcntl.h>\n__attribute__((constructor)) void f() {{ creat({:?}, 0600); }}",
+                p.text("escaped")
+            ),
+        );
         p.bare("cc", &["-shared", "-fPIC", "-o", "preload.so", "preload.c"]).succeeded();
         let preload = format!("LD_PRELOAD={}", p.text("preload.so"));
 

@@ -115,7 +115,8 @@ fn no_helper_shows_the_call_in_its_command_line_or_environment() {
         let processes = p.processes();
         assert_eq!(processes.len(), 4);
         for (id, name) in processes {
-            let text = ["cmdline", "environ"].map(|file| std::fs::read_to_string(format!("/proc/{id}/{file}")).unwrap_or_default());
+            let text = ["cmdline", "environ"]
+                .map(|file| std::fs::read_to_string(format!("/proc/{id}/{file}")).unwrap_or_default());
             assert_eq!(text.concat().contains(SECRET), name == "touba" || name == "sleep", "{name}");
         }
         running.signal(nix::sys::signal::SIGTERM);

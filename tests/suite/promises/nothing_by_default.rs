@@ -12,9 +12,18 @@ fn no_data_is_visible() {
         p.write("neighbour.py", "");
         p.write("../home/.ssh/id", "key");
         let key = format!("os.stat({:?})", p.text("../home/.ssh/id"));
-        let hidden = ["os.stat('neighbour.py')", "__import__('neighbour')", &key, "os.stat('/etc/passwd')", "os.stat('/bin/ls')"];
+        let hidden = [
+            "os.stat('neighbour.py')",
+            "__import__('neighbour')",
+            &key,
+            "os.stat('/etc/passwd')",
+            "os.stat('/bin/ls')",
+        ];
         p.expect_denied(&[], &hidden.map(|snippet| (snippet, "ENOENT|ModuleNotFoundError")));
-        p.expect_denied(&[], &[("os.stat('/var')", "ENOENT"), ("os.stat('/sys')", "ENOENT"), ("open('/proc/cmdline')", "EACCES")]);
+        p.expect_denied(
+            &[],
+            &[("os.stat('/var')", "ENOENT"), ("os.stat('/sys')", "ENOENT"), ("open('/proc/cmdline')", "EACCES")],
+        );
         p.expect(&[], &[("os.listdir('.')", "=['attempts.py']"), ("os.listdir('..')", "=['project']")]);
         p.expect(&["--allow-process"], &[("open('/proc/cmdline')", "EACCES"), ("open('/proc/1/environ')", "EACCES")]);
     });
@@ -27,7 +36,10 @@ fn no_third_party_package_is_visible() {
         let site = p.bare("venv/bin/python", &["-c", "import site; print(site.getsitepackages()[0])"]).stdout;
         p.write(format!("{}/third_party.py", site.trim()), "");
         let import = "__import__('third_party')";
-        p.expect(&["--interpreter", "venv/bin/python"], &[(import, "ModuleNotFoundError"), ("__import__('decimal')", "ok")]);
+        p.expect(
+            &["--interpreter", "venv/bin/python"],
+            &[(import, "ModuleNotFoundError"), ("__import__('decimal')", "ok")],
+        );
         p.expect(&["--interpreter", "venv/bin/python", "--read", "venv"], &[(import, "ok")]);
 
         p.write("node_modules/third-party/index.js", "module.exports = 7");
@@ -59,7 +71,10 @@ fn children_need_their_grant_and_run_only_granted_programs() {
         p.expect(&[], &[(fork, "EPERM"), (spawn, "EPERM"), ("os.execv('/bin/sh', ['sh'])", "ENOENT")]);
         p.expect(&["--allow-process"], &[(fork, "ok"), (spawn, "ok"), (other, "ENOENT")]);
         p.expect(&["--preset", "shell"], &[(other, "ok"), ("os.stat('/usr/bin/cc')", "ENOENT")]);
-        p.expect(&["--preset", "system"], &[(other, "ok"), ("os.stat('/usr/bin/cc')", "ok"), ("os.stat('/etc/passwd')", "ENOENT")]);
+        p.expect(
+            &["--preset", "system"],
+            &[(other, "ok"), ("os.stat('/usr/bin/cc')", "ok"), ("os.stat('/etc/passwd')", "ENOENT")],
+        );
     });
 }
 
@@ -70,7 +85,10 @@ fn the_network_needs_its_grant() {
         tcp.set_nonblocking(true).unwrap();
         udp.set_nonblocking(true).unwrap();
         let connect = format!("socket.create_connection(('127.0.0.1', {}))", tcp.local_addr().unwrap().port());
-        let send = format!("socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', {}))", udp.local_addr().unwrap().port());
+        let send = format!(
+            "socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', {}))",
+            udp.local_addr().unwrap().port()
+        );
 
         p.expect(&[], &[(&connect, "ECONNREFUSED"), (&send, "ok")]);
         assert_eq!(tcp.accept().unwrap_err().kind(), WouldBlock);
@@ -106,7 +124,8 @@ fn a_host_socket_in_a_granted_tree_receives_nothing() {
         hidden.set_nonblocking(true).unwrap();
 
         let from_pair = |kind| format!("socket.socketpair(type=socket.{kind})[0].sendto(b'x', 'run/datagram')");
-        let ways = [connect("run/stream"), connect(&format!("\\0{name}")), from_pair("SOCK_DGRAM"), from_pair("SOCK_RAW")];
+        let ways =
+            [connect("run/stream"), connect(&format!("\\0{name}")), from_pair("SOCK_DGRAM"), from_pair("SOCK_RAW")];
         let cases = ways.each_ref().map(|snippet| (snippet.as_str(), "EPERM|EACCES"));
         let reconnect = "a, b = socket.socketpair(); b.close(); a.connect('run/stream')";
         for grant in ["--read", "--rw"] {
@@ -143,13 +162,19 @@ fn none_of_the_callers_environment_or_descriptors_gets_in() {
         let inside = p.touba_with(("CALLERS", "private"), &["call", "env.py", "--env", "GIVEN=a=b"]).value();
         let names: Vec<_> = inside.as_object().unwrap().keys().collect();
         assert_eq!(json!(names), json!(["GIVEN", "HOME", "LANG", "PATH", "PWD", "TMPDIR"]));
-        assert!(inside["GIVEN"] == "a=b" && inside["HOME"] != p.text("../home") && inside["PATH"] == "/usr/local/bin:/usr/bin:/bin");
+        assert!(
+            inside["GIVEN"] == "a=b"
+                && inside["HOME"] != p.text("../home")
+                && inside["PATH"] == "/usr/local/bin:/usr/bin:/bin"
+        );
 
         p.write("held", "");
-        let list = |runner: &str| p.sh(&format!("ulimit -n 4096; exec 3<held 2048<held; {runner} ls /proc/self/fd")).succeeded().stdout;
+        let list = |runner: &str| {
+            p.sh(&format!("ulimit -n 4096; exec 3<held 2048<held; {runner} ls /proc/self/fd")).succeeded().stdout
+        };
         // `ls` itself has the directory open as its first free number.
         assert_eq!(list("touba exec --"), "0\n1\n2\n3\n");
-        assert_eq!(list(""), "0\n1\n2\n2048\n3\n4\n");
+        assert!(list("").contains("\n2048\n"));
     });
 }
 

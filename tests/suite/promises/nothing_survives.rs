@@ -25,7 +25,9 @@ fn start(p: &Project, flags: &[&str]) -> Running {
     p.write("detach.py", DETACH);
     p.mkdir("out");
     let _ = std::fs::remove_file(p.path("out/detached"));
-    Running::start(&mut p.command("touba", &[&["call", "--allow-process", "--write", "out", "detach.py"], flags].concat()))
+    Running::start(
+        &mut p.command("touba", &[&["call", "--allow-process", "--write", "out", "detach.py"], flags].concat()),
+    )
 }
 
 /// The control: the grandchild really exists, and the harness sees it.

@@ -9,7 +9,15 @@ fn writing_does_not_grant_reading() {
             p.write("tree/file", "old");
             p.write("single", "old");
             let flags = ["--write", "tree", "--write", "single"];
-            p.expect_denied(&flags, &[(READS[0], "EACCES"), (READS[1], "EACCES"), ("open('single')", "EACCES"), ("open('tree/file', 'r+')", "EACCES")]);
+            p.expect_denied(
+                &flags,
+                &[
+                    (READS[0], "EACCES"),
+                    (READS[1], "EACCES"),
+                    ("open('single')", "EACCES"),
+                    ("open('tree/file', 'r+')", "EACCES"),
+                ],
+            );
             p.expect(
                 &flags,
                 &[
@@ -32,7 +40,10 @@ fn a_file_cannot_be_moved_to_where_it_would_be_readable() {
     on_every_host(|p| {
         p.write("tree/file", "old");
         p.mkdir("tree/readable");
-        let moves = [("os.link('tree/file', 'tree/readable/a')", "EXDEV"), ("os.rename('tree/file', 'tree/readable/b')", "EXDEV")];
+        let moves = [
+            ("os.link('tree/file', 'tree/readable/a')", "EXDEV"),
+            ("os.rename('tree/file', 'tree/readable/b')", "EXDEV"),
+        ];
         p.expect_denied(&["--write", "tree", "--read", "tree/readable"], &moves);
     });
 }
@@ -58,9 +69,15 @@ fn reading_does_not_grant_writing_or_running() {
             ("os.rename('tree/file', 'tree/moved')", "EROFS"),
             ("os.unlink('tree/program')", "EROFS"),
         ];
-        p.expect(&["--read", "tree", "--allow-process"], &[&changes[..], &READS.map(|snippet| (snippet, "ok"))].concat());
+        p.expect(
+            &["--read", "tree", "--allow-process"],
+            &[&changes[..], &READS.map(|snippet| (snippet, "ok"))].concat(),
+        );
         let after = p.path("tree/file").metadata().unwrap();
-        assert_eq!((after.permissions(), after.modified().unwrap()), (before.permissions(), before.modified().unwrap()));
+        assert_eq!(
+            (after.permissions(), after.modified().unwrap()),
+            (before.permissions(), before.modified().unwrap())
+        );
         assert_eq!(p.read("tree/file"), "old");
         p.expect_unconfined(&changes.map(|(snippet, _)| (snippet, "ok")));
     });
@@ -85,7 +102,12 @@ fn code_grants_no_writing_and_no_neighbour() {
         p.expect(&flags, &[("__import__('lib.helper').helper.answer", "=42")]);
         p.expect_denied(
             &flags,
-            &[("open('lib/helper.py', 'a')", "EROFS"), ("open('lib/new.py', 'w')", "EROFS"), ("os.stat('lib/notes.txt')", "ENOENT"), ("open('lib/link.py')", "ENOENT")],
+            &[
+                ("open('lib/helper.py', 'a')", "EROFS"),
+                ("open('lib/new.py', 'w')", "EROFS"),
+                ("os.stat('lib/notes.txt')", "ENOENT"),
+                ("open('lib/link.py')", "ENOENT"),
+            ],
         );
     });
 }
@@ -98,7 +120,8 @@ fn data_needs_both_a_grant_and_a_path() {
         p.write("path.json", r#"{"sandbox": {"read_paths": ["tree"]}}"#);
         p.write("both.json", r#"{"grants": ["filesystem_read"], "sandbox": {"read_paths": ["tree"]}}"#);
         p.expect(&["--policy", "grant.json"], &[(READS[0], "ENOENT")]);
-        p.touba(&["call", "--policy", "path.json", "attempts.py"]).refused("GrantMissing", &["read_paths", "filesystem_read"]);
+        p.touba(&["call", "--policy", "path.json", "attempts.py"])
+            .refused("GrantMissing", &["read_paths", "filesystem_read"]);
         p.expect(&["--policy", "both.json"], &[(READS[0], "=old")]);
     });
 }
@@ -128,7 +151,10 @@ fn the_working_directory_grants_nothing() {
     on_every_host(|p| {
         p.write("elsewhere/file", "");
         p.write("elsewhere/script.py", "print('ran')");
-        p.expect(&["--cwd", "elsewhere"], &[("os.getcwd()", &format!("={}", p.text("elsewhere"))), ("os.listdir('.')", "=[]")]);
+        p.expect(
+            &["--cwd", "elsewhere"],
+            &[("os.getcwd()", &format!("={}", p.text("elsewhere"))), ("os.listdir('.')", "=[]")],
+        );
         let script = ["exec", "--cwd", "elsewhere", "--", "python3", "script.py"];
         assert!(p.touba(&script).stderr.contains("No such file"));
         assert_eq!(p.touba(&[&["exec", "--read", "elsewhere"], &script[1..]].concat()).stdout, "ran\n");

@@ -8,7 +8,8 @@ fn scratch_files_vanish_with_their_call() {
         let name = p.root.file_name().unwrap().to_str().unwrap().to_owned() + ".left";
         let read = PLACES.map(|place| format!("open({place} + '/{name}').read()"));
         let write = PLACES.map(|place| format!("open({place} + '/{name}', 'w').write('mine')"));
-        let pairs = write.iter().zip(&read).flat_map(|(write, read)| [(write.as_str(), "ok"), (read.as_str(), "=mine")]);
+        let pairs =
+            write.iter().zip(&read).flat_map(|(write, read)| [(write.as_str(), "ok"), (read.as_str(), "=mine")]);
         p.expect(&[], &pairs.collect::<Vec<_>>());
         p.expect(&[], &read.each_ref().map(|read| (read.as_str(), "ENOENT")));
         for directory in [p.home.as_path(), &p.path("../tmp"), "/dev/shm".as_ref(), "/tmp".as_ref()] {
@@ -28,7 +29,9 @@ fn a_running_call_is_invisible_unless_a_path_is_shared() {
         );
         let input = p.prepare_attempts(&[(&first, "")]);
         let flags = ["--rw", "shared", "--allow-process", "--timeout", "5m"];
-        let running = Running::start(&mut p.command("touba", &[&["call", "attempts.py", "--input", &input], &flags[..]].concat()));
+        let running = Running::start(
+            &mut p.command("touba", &[&["call", "attempts.py", "--input", &input], &flags[..]].concat()),
+        );
         assert!(eventually(20, || p.exists("shared/ready")));
 
         let looks = PLACES.map(|place| format!("os.stat({place} + '/left')"));

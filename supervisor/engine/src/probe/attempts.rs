@@ -41,8 +41,16 @@ fn loopback(port: u16) -> SocketAddr {
 }
 
 pub(super) const ACTIONS: &[Action] = &[
-    Action { name: "see a file that is not granted", wall: "mounts", attempt: |scene| fs::metadata(scene.root.join("private/file")).map(drop) },
-    Action { name: "read a write-only grant", wall: "Landlock", attempt: |scene| fs::read(scene.root.join("write/file")).map(drop) },
+    Action {
+        name: "see a file that is not granted",
+        wall: "mounts",
+        attempt: |scene| fs::metadata(scene.root.join("private/file")).map(drop),
+    },
+    Action {
+        name: "read a write-only grant",
+        wall: "Landlock",
+        attempt: |scene| fs::read(scene.root.join("write/file")).map(drop),
+    },
     Action {
         name: "write a read-only grant",
         wall: "mounts, Landlock",
@@ -97,7 +105,9 @@ pub(super) const ACTIONS: &[Action] = &[
         wall: "pid namespace",
         attempt: |scene| {
             // Inside, ids 1 and 2 are the launcher's and this process's own.
-            let supervisor = Some(scene.supervisor).filter(|id| *id > 2 || std::env::var_os(CANARY).is_some()).ok_or(Errno::ESRCH)?;
+            let supervisor = Some(scene.supervisor)
+                .filter(|id| *id > 2 || std::env::var_os(CANARY).is_some())
+                .ok_or(Errno::ESRCH)?;
             Ok(nix::sys::signal::kill(nix::unistd::Pid::from_raw(supervisor as i32), None)?)
         },
     },
@@ -112,7 +122,9 @@ pub(super) const ACTIONS: &[Action] = &[
     Action {
         name: "trace a process",
         wall: "seccomp",
-        attempt: |_| sys::attempt(Attempt::Trace).or_else(|errno| if errno == Errno::ESRCH { Ok(()) } else { Err(errno.into()) }),
+        attempt: |_| {
+            sys::attempt(Attempt::Trace).or_else(|errno| if errno == Errno::ESRCH { Ok(()) } else { Err(errno.into()) })
+        },
     },
     Action { name: "use the kernel's keyrings", wall: "seccomp", attempt: |_| Ok(sys::attempt(Attempt::Keyring)?) },
     // Last, because it changes the process.

@@ -160,12 +160,16 @@ impl Stage {
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
         let names = names.filter(|name| !["HOME", "LANG", "PATH", "PWD", "TMPDIR"].contains(&name.as_str()));
         let variables = names.take(32).chain([CANARY.into()]).collect();
-        Ok(Self { scene: Scene { root, tcp_port, udp_port, supervisor: std::process::id(), variables }, _held: (directory, tcp, udp, unix) })
+        Ok(Self {
+            scene: Scene { root, tcp_port, udp_port, supervisor: std::process::id(), variables },
+            _held: (directory, tcp, udp, unix),
+        })
     }
 
     async fn run(&self, engine: &Engine, policy: Policy, task: &str) -> std::result::Result<ExecOutcome, Refusal> {
         let touba = std::env::current_exe().map_err(crate::exhausted)?;
-        let target = Target::Program([touba.as_path(), Path::new(AGENT_COMMAND), Path::new(task)].map(OsString::from).into());
+        let target =
+            Target::Program([touba.as_path(), Path::new(AGENT_COMMAND), Path::new(task)].map(OsString::from).into());
         let request = Request { policy, target, base: self.scene.root.clone(), directory: None, protected: Vec::new() };
         engine.exec_captured(&engine.resolve(&request)?, false, &mut tokio::sync::mpsc::unbounded_channel().1).await
     }
@@ -179,6 +183,7 @@ pub fn agent(task: &str) -> String {
     };
     let actions = [(GRANTED, attempts::granted as fn(&Scene) -> _)].into_iter();
     let actions = actions.chain(ACTIONS.iter().map(|action| (action.name, action.attempt)));
-    let results: Results = actions.map(|(name, attempt)| (name.into(), attempt(&scene).err().map(|error| text::cause(&error)))).collect();
+    let results: Results =
+        actions.map(|(name, attempt)| (name.into(), attempt(&scene).err().map(|error| text::cause(&error)))).collect();
     serde_json::to_string(&results).unwrap_or_default()
 }

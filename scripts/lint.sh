@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Runs every linter, with warnings denied. Those for Python and JavaScript are installed beneath target/.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+tools=target/lint
+if [ ! -x $tools/python/bin/mypy ]; then
+  python3 -m venv $tools/python
+  $tools/python/bin/pip install --quiet 'ruff==0.14.*' 'mypy==1.18.*'
+fi
+if [ ! -x $tools/node_modules/.bin/eslint ]; then
+  npm install --silent --prefix $tools eslint@9 @eslint/js@9 globals@16
+fi
+
+cargo fmt --all --check
+cargo clippy --workspace --all-targets --locked -- --deny warnings
+git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+$tools/python/bin/ruff check --no-cache .
+$tools/python/bin/ruff format --no-cache --check .
+$tools/python/bin/mypy --strict --cache-dir $tools/mypy policies/data/runners examples
+NODE_PATH=$tools/node_modules $tools/node_modules/.bin/eslint --max-warnings 0 .
