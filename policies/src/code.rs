@@ -4,6 +4,8 @@ use std::fs::{self, DirEntry};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use touba_protocol::Rights;
+
 use crate::Result;
 use crate::discover::Finder;
 use crate::grants::invalid;
@@ -17,16 +19,26 @@ const SOURCE_EXTENSIONS: [&str; 10] = ["py", "js", "mjs", "cjs", "ts", "mts", "c
 impl Finder {
     pub fn show_code(&mut self, paths: &[PathBuf]) -> Result<()> {
         const ROLE: &str = "code path";
+        let write_only: Vec<_> = self.view.write_only().map(|(path, _)| path.to_owned()).collect();
         for path in paths {
             let pattern = Pattern::parse(path)?;
             let route = self.find_granted(ROLE, pattern.as_ref().map_or(path, |pattern| &pattern.base))?;
             self.view.show_way(&route);
+            self.code_roots.push(route.real.clone());
+            if write_only.contains(&route.real) && route.metadata.is_dir() {
+                let hint = "Name the files one by one, or grant reading too, with --rw.";
+                return Err(invalid(ROLE, path, "would make whatever is put in a write-only grant readable", hint));
+            }
             if let Some(pattern) = pattern {
                 let mut matched = false;
-                pattern.expand(&route.real, &mut |entry| {
-                    matched = true;
-                    self.show_entry(entry, Origin::Code)
-                })?;
+                pattern.expand(
+                    &route.real,
+                    &|directory| !write_only.iter().any(|grant| grant == directory),
+                    &mut |entry| {
+                        matched = true;
+                        self.show_entry(entry, Origin::Code)
+                    },
+                )?;
                 if !matched {
                     return Err(invalid(ROLE, path, "matches no file", "Correct the glob. `**` crosses directories."));
                 }
@@ -52,7 +64,9 @@ impl Finder {
 
     pub fn show_entry(&mut self, entry: &DirEntry, origin: Origin) -> Result<()> {
         let (path, Ok(metadata)) = (entry.path(), entry.metadata()) else { return Ok(()) };
-        if crate::scratch::is_reserved(&path) {
+        // A directory of code does not include the write-only grants in it.
+        let is_write_only = self.view.entries.get(&path).is_some_and(|entry| entry.rights == Rights::WRITE);
+        if is_write_only || crate::scratch::is_reserved(&path) {
             return Ok(());
         }
         if metadata.is_dir() {
@@ -81,10 +95,11 @@ impl Finder {
         if !route.metadata.is_file() {
             return Err(invalid(role, path, "is not a regular file", "Name the source file itself."));
         }
-        let is_replaceable = route.links.iter().any(|link| self.is_writable(&link.path));
-        if !self.is_readable_tree(&route.real) && (is_replaceable || !is_script(&route.real)) {
+        self.check_links(role, path, &route)?;
+        if !self.is_readable_tree(&route.real) && !is_script(&route.real) {
             route = self.find_granted(role, path)?;
         }
+        self.code_roots.push(route.real.clone());
         self.view.show(&route, READ, Origin::Code);
         Ok(route.real)
     }

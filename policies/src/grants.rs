@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use touba_protocol::Rights;
 
 use crate::discover::Finder;
-use crate::paths::Route;
-use crate::view::{Guard, Node, Origin, READ};
+use crate::paths::{Link, Route, make_directory, parent};
+use crate::view::{Node, Origin, READ};
 use crate::{Refusal, RefusalCode, Result, Sandbox, scratch, text};
 
 /// From this ABI, Landlock decides which Unix sockets can be reached.
@@ -16,6 +16,11 @@ pub(crate) const SOCKETS_ABI: u32 = 9;
 
 pub(crate) fn invalid(role: &str, path: &Path, flaw: impl AsRef<str>, hint: impl Into<String>) -> Refusal {
     RefusalCode::PathInvalid.because(format!("the {role} {} {}", path.display(), flaw.as_ref()), hint)
+}
+
+pub(crate) fn planted(role: &str, path: &Path, link: &Link, route: &Route) -> Refusal {
+    let flaw = format!("goes through the link {}, which a handler could have planted", link.path.display());
+    invalid(role, path, flaw, format!("If you mean {}, name that path.", route.real.display()))
 }
 
 impl Finder {
@@ -45,16 +50,30 @@ impl Finder {
         let route = self.find(role, path)?;
         match route.untrusted_link() {
             None => Ok(route),
-            Some(link) => {
-                let flaw = format!("goes through the link {}, which a handler could have planted", link.path.display());
-                Err(invalid(role, path, flaw, format!("If you mean {}, name that path.", route.real.display())))
-            }
+            Some(link) => Err(planted(role, path, link, &route)),
         }
     }
 
     pub fn show_data(&mut self, sandbox: &Sandbox) -> Result<()> {
         sandbox.write_paths.iter().try_for_each(|path| self.grant("write path", path, Rights::WRITE))?;
         sandbox.read_paths.iter().try_for_each(|path| self.grant("read path", path, READ))
+    }
+
+    /// Gives its real path. It is made if its parent exists.
+    pub fn show_state(&mut self, path: &Path) -> Result<PathBuf> {
+        const ROLE: &str = "state directory";
+        if let Some(name) = path.file_name().filter(|_| path.symlink_metadata().is_err()) {
+            let above = self.find_granted("directory above the state directory", parent(path))?.real;
+            if let Err(error) = make_directory(&above, name) {
+                return Err(invalid(ROLE, path, format!("cannot be made: {}", text::cause(&error)), "Choose another."));
+            }
+        }
+        let route = self.find_granted(ROLE, path)?;
+        if !route.metadata.is_dir() || route.real.parent().is_none() {
+            return Err(invalid(ROLE, path, "is not a directory of its own", "Name a new or empty directory."));
+        }
+        self.view.show(&route, READ | Rights::WRITE, Origin::Data);
+        Ok(route.real)
     }
 
     fn grant(&mut self, role: &str, path: &Path, rights: Rights) -> Result<()> {
@@ -97,35 +116,6 @@ impl Finder {
             self.view.show(&route, Rights::CONNECT, Origin::Data);
         }
         Ok(())
-    }
-
-    /// Keeps a handler from changing one of Touba's own files, although it lies in a write grant.
-    pub fn protect(&mut self, path: &Path, guard: Guard) -> Result<()> {
-        let Ok(route) = self.walker.follow(path) else { return Ok(()) };
-        // Nothing can be mounted on a link, so one that the handler can replace cannot be protected.
-        if let Some(link) = route.links.iter().find(|link| self.is_writable(&link.path)) {
-            let flaw = format!(
-                "is reached through the link {}, which this policy lets the handler replace",
-                link.path.display()
-            );
-            return Err(invalid("file", path, flaw, format!("Use {} instead.", route.real.display())));
-        }
-        let rights = self.view.rights_at(&route.real);
-        if rights.contains(Rights::WRITE) || guard == Guard::Denied && rights != Rights::NONE {
-            self.guard(&route.real, guard);
-        }
-        Ok(())
-    }
-
-    /// Guards a path. Its ancestors in a write grant are pinned, since renaming one would carry the guard away.
-    pub fn guard(&mut self, path: &Path, guard: Guard) {
-        self.view.guard(path, guard);
-        for ancestor in path.ancestors().skip(1) {
-            if !self.is_writable(ancestor) {
-                break;
-            }
-            self.view.guard(ancestor, Guard::Pinned);
-        }
     }
 
     pub fn is_writable(&self, path: &Path) -> bool {

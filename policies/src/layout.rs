@@ -17,6 +17,8 @@ const FEW: usize = 16;
 const SMALL_BYTES: u64 = 256 << 10;
 /// A larger program or library is bound, not staged, so that it shares the host's page cache.
 const MAX_STAGED_RUNTIME_BYTES: u64 = 4 << 20;
+/// Any larger file is bound, so that it cannot make staging slow or fill the cache.
+pub const MAX_STAGED_FILE_BYTES: u64 = 16 << 20;
 
 /// One step of building the sandbox's file system, in order. Paths are the same inside as outside.
 #[derive(Clone, Debug, PartialEq)]
@@ -166,6 +168,7 @@ fn action_for(entry: &Entry, ground: Ground) -> Option<Action> {
         (Ground::Own, Node::File(stamp), _) => match entry.origin {
             Some(Origin::Data) => Some(Action::Bind { writable }),
             Some(Origin::Runtime) if stamp.size > MAX_STAGED_RUNTIME_BYTES => Some(Action::Bind { writable }),
+            _ if stamp.size > MAX_STAGED_FILE_BYTES => Some(Action::Bind { writable }),
             _ => Some(Action::Loose),
         },
         (Ground::Own, ..) => Some(Action::Loose),

@@ -7,10 +7,13 @@
 #![forbid(unsafe_code)]
 
 mod code;
+mod deny;
 mod discover;
 mod file;
 mod grants;
+mod guards;
 mod layout;
+mod packages;
 pub mod paths;
 mod pattern;
 mod policy;
@@ -25,7 +28,7 @@ mod target;
 pub mod text;
 mod view;
 
-pub use layout::{Mount, Staged};
+pub use layout::{MAX_STAGED_FILE_BYTES, Mount, Staged};
 pub use policy::{Grant, Limits, Policy, Sandbox};
 pub use refusal::{Refusal, RefusalCode};
 pub use resolve::{Bounds, HostFacts, Request, Resolved, resolve};

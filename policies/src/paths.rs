@@ -9,17 +9,23 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::geteuid;
 
-/// Where distributions and system-wide package managers install.
-const SYSTEM_PREFIXES: [&str; 11] =
-    ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/snap", "/nix/store", "/gnu/store", "/home/linuxbrew"];
+/// Where distributions install, and nobody keeps a secret.
+const DISTRIBUTED: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix/store", "/gnu/store"];
+/// Where other software for the whole system goes.
+const ADDED: [&str; 3] = ["/opt", "/snap", "/home/linuxbrew"];
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 
+pub(crate) fn is_distributed(path: &Path) -> bool {
+    DISTRIBUTED.iter().any(|prefix| path.starts_with(prefix)) && !path.starts_with("/usr/src")
+}
+
 pub(crate) fn is_system(path: &Path) -> bool {
-    SYSTEM_PREFIXES.iter().any(|prefix| path.starts_with(prefix))
+    is_distributed(path) || ADDED.iter().any(|prefix| path.starts_with(prefix))
 }
 
 pub(crate) fn is_bare_name(program: &Path) -> bool {
@@ -33,13 +39,34 @@ pub(crate) fn parent(path: &Path) -> &Path {
 /// The directory that a program was installed into: the one above `bin`, else its own.
 pub(crate) fn installation(program: &Path) -> &Path {
     let directory = parent(program);
-    let is_bin = directory.file_name().is_some_and(|name| name == "bin" || name == "sbin" || name == "libexec");
+    let is_bin =
+        directory.file_name().is_some_and(|name| ["bin", ".bin", "sbin", "libexec"].iter().any(|bin| name == *bin));
     if is_bin { parent(directory) } else { directory }
+}
+
+/// Whether a path is part of an installation. A home directory, or one above it, holds too much to be one.
+pub(crate) fn is_part_of(installation: &Path, path: &Path) -> bool {
+    let holds_home =
+        || installation.parent().is_none() || std::env::home_dir().is_some_and(|home| home.starts_with(installation));
+    path.starts_with(installation) && !holds_home()
+}
+
+/// The real path of a file that Touba is to write. It is refused if a handler could have led it elsewhere.
+pub fn without_planted_links(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let route = Walker::default().follow(parent(&path))?;
+    match route.untrusted_link() {
+        None => Ok(route.real.join(path.file_name().unwrap_or_default())),
+        Some(link) => {
+            Err(io::Error::other(format!("{} is a link that a handler could have planted", link.path.display())))
+        }
+    }
 }
 
 /// Opens a real path. It fails if any part has become a link since the path was followed.
 pub fn open_exactly(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
-    let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let mode = if flags.contains(OFlag::O_CREAT) { Mode::S_IRUSR | Mode::S_IWUSR } else { Mode::empty() };
+    let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).mode(mode).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     Ok(openat2(AT_FDCWD, path, how)?)
 }
 
@@ -47,6 +74,16 @@ pub fn open_exactly(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
 pub fn open_regular(path: &Path) -> io::Result<File> {
     let file = File::from(open_exactly(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?);
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+/// Makes a private directory in a real one, unless a directory is there, without following any link.
+pub(crate) fn make_directory(above: &Path, name: &std::ffi::OsStr) -> io::Result<PathBuf> {
+    match mkdirat(open_exactly(above, OFlag::O_PATH)?, name, Mode::S_IRWXU) {
+        Ok(()) | Err(nix::Error::EEXIST) => {
+            open_exactly(&above.join(name), OFlag::O_PATH | OFlag::O_DIRECTORY).map(|_| above.join(name))
+        }
+        Err(errno) => Err(errno.into()),
+    }
 }
 
 /// The text of a settings file that a runtime or a package keeps.
@@ -67,7 +104,8 @@ impl Link {
         let only_root_writes = fs::metadata(directory).is_ok_and(|stat| stat.uid() == 0 && stat.mode() & 0o022 == 0);
         // A root caller's handlers write as root, so there the place has to vouch for the link.
         let is_system_place = ["/", "/var", "/run", "/home"].map(Path::new).contains(&directory)
-            || is_system(directory) && !directory.starts_with("/opt") && !directory.starts_with("/usr/src");
+            || is_distributed(directory)
+            || directory.starts_with("/etc");
         only_root_writes && (!geteuid().is_root() || is_system_place)
     }
 }

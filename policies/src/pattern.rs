@@ -3,12 +3,17 @@
 use std::ffi::OsStr;
 use std::fs::{self, DirEntry};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use globset::{GlobBuilder, GlobMatcher};
+use nix::unistd::{AccessFlags, access, geteuid};
 
 use crate::paths::parent;
 use crate::{Refusal, RefusalCode, Result, text};
+
+type Filter<'a> = dyn Fn(&Path) -> bool + 'a;
+type Visitor<'a> = dyn FnMut(&DirEntry) -> Result<()> + 'a;
 
 /// One name of a glob.
 enum Part {
@@ -71,17 +76,12 @@ impl Pattern {
     }
 
     /// Calls `found` for each match beneath `directory`, the real path of the base. A match is not entered.
-    pub fn expand(&self, directory: &Path, found: &mut dyn FnMut(&DirEntry) -> Result<()>) -> Result<()> {
-        self.expand_from(directory, &[0], found)
+    pub fn expand(&self, directory: &Path, may_enter: &Filter, found: &mut Visitor) -> Result<()> {
+        self.expand_from(directory, &[0], may_enter, found)
     }
 
     /// `states` are the parts that the next name may match.
-    fn expand_from(
-        &self,
-        directory: &Path,
-        states: &[usize],
-        found: &mut dyn FnMut(&DirEntry) -> Result<()>,
-    ) -> Result<()> {
+    fn expand_from(&self, directory: &Path, states: &[usize], may_enter: &Filter, found: &mut Visitor) -> Result<()> {
         for entry in entries(directory)? {
             let name = entry.file_name();
             let mut next = Vec::new();
@@ -99,20 +99,28 @@ impl Pattern {
             next.dedup();
             if next.contains(&self.parts.len()) {
                 found(&entry)?;
-            } else if !next.is_empty() && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                self.expand_from(&entry.path(), &next, found)?;
+            } else if !next.is_empty() && entry.file_type().is_ok_and(|kind| kind.is_dir()) && may_enter(&entry.path())
+            {
+                self.expand_from(&entry.path(), &next, may_enter, found)?;
             }
         }
         Ok(())
     }
 }
 
-/// What a directory holds. One that has just vanished holds nothing.
+/// What a directory holds. One that has just vanished holds nothing, and nor does one that no handler can enter.
 pub(crate) fn entries(directory: &Path) -> Result<Vec<DirEntry>> {
     match fs::read_dir(directory).and_then(Iterator::collect) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        Err(_) if is_closed(directory) => Ok(Vec::new()),
         listed => listed.map_err(|error| unlistable(directory, &error)),
     }
+}
+
+/// Its owner could change its mode, and with the right to search, a name can be opened without being listed.
+fn is_closed(directory: &Path) -> bool {
+    directory.metadata().is_ok_and(|stat| stat.uid() != geteuid().as_raw())
+        && access(directory, AccessFlags::X_OK).is_err()
 }
 
 fn unlistable(directory: &Path, error: &io::Error) -> Refusal {

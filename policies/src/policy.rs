@@ -12,6 +12,9 @@ use crate::{Refusal, RefusalCode};
 pub const MAX_PATHS: usize = 100_000;
 const MAX_TIMEOUT_MS: u64 = 366 * 24 * 60 * 60 * 1000;
 const MAX_BUFFER_BYTES: u64 = 1 << 30;
+const MAX_TASKS: u64 = 1 << 20;
+/// Exact in any JSON reader.
+const MAX_AMOUNT: u64 = 1 << 53;
 
 /// What a handler may do. Whatever it does not name is denied.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -85,16 +88,16 @@ pub struct Sandbox {
     pub local_sockets: Vec<PathBuf>,
     /// The handler's environment variables.
     pub env: BTreeMap<String, String>,
+    /// Paths or globs that are hidden, although a tree above them is granted.
+    pub deny_paths: Vec<PathBuf>,
+    /// Installed Python distributions or npm packages, with their dependencies.
+    pub packages: Vec<String>,
+    /// A lasting `HOME`. Needs both filesystem grants.
+    pub state_dir: Option<PathBuf>,
+    /// More programs that children may run: paths, or names on PATH.
+    pub allowed_commands: Vec<PathBuf>,
     pub limits: Limits,
 
-    #[schemars(skip)]
-    pub deny_paths: Vec<PathBuf>,
-    #[schemars(skip)]
-    pub packages: Vec<String>,
-    #[schemars(skip)]
-    pub state_dir: Option<PathBuf>,
-    #[schemars(skip)]
-    pub allowed_commands: Vec<PathBuf>,
     #[schemars(skip)]
     pub network_hosts: Option<Vec<String>>,
     #[schemars(skip)]
@@ -108,15 +111,20 @@ pub struct Limits {
     /// How much of each captured stream is kept, as its head and its tail. The default is 64 KiB.
     #[schemars(range(min = 1, max = MAX_BUFFER_BYTES))]
     pub max_output_bytes: Option<u64>,
-    #[schemars(skip)]
+    /// Memory of all processes, with shared mappings and scratch files. The default is 2 GiB.
+    #[schemars(range(min = 1, max = MAX_AMOUNT))]
     pub max_memory_bytes: Option<u64>,
-    #[schemars(skip)]
+    /// Processes and threads at one time. The default is 512.
+    #[schemars(range(min = 1, max = MAX_TASKS))]
     pub max_tasks: Option<u64>,
-    #[schemars(skip)]
+    /// CPU time of all processes. By default only the timeout bounds it.
+    #[schemars(range(min = 1, max = MAX_AMOUNT))]
     pub max_cpu_ms: Option<u64>,
-    #[schemars(skip)]
+    /// The size of any one file that is written. The default is 4 GiB.
+    #[schemars(range(min = 1, max = MAX_AMOUNT))]
     pub max_file_bytes: Option<u64>,
-    #[schemars(skip)]
+    /// Scratch space. The default is 512 MiB.
+    #[schemars(range(min = 1, max = MAX_AMOUNT))]
     pub max_temp_bytes: Option<u64>,
 }
 
@@ -157,22 +165,13 @@ impl Policy {
     }
 
     fn check_enforced(&self) -> Result<(), Flaw> {
-        let (sandbox, limits) = (&self.sandbox, &self.sandbox.limits);
+        let sandbox = &self.sandbox;
         let unenforced = [
             ("secrets", !self.secrets.is_empty()),
             ("requires_approval", self.requires_approval),
             ("expose", self.expose.is_some()),
             ("sandbox.network_hosts", sandbox.network_hosts.is_some()),
             ("sandbox.secret_hosts", !sandbox.secret_hosts.is_empty()),
-            ("sandbox.deny_paths", !sandbox.deny_paths.is_empty()),
-            ("sandbox.packages", !sandbox.packages.is_empty()),
-            ("sandbox.state_dir", sandbox.state_dir.is_some()),
-            ("sandbox.allowed_commands", !sandbox.allowed_commands.is_empty()),
-            ("sandbox.limits.max_memory_bytes", limits.max_memory_bytes.is_some()),
-            ("sandbox.limits.max_tasks", limits.max_tasks.is_some()),
-            ("sandbox.limits.max_cpu_ms", limits.max_cpu_ms.is_some()),
-            ("sandbox.limits.max_file_bytes", limits.max_file_bytes.is_some()),
-            ("sandbox.limits.max_temp_bytes", limits.max_temp_bytes.is_some()),
         ];
         if let Some((key, _)) = unenforced.into_iter().find(|(_, is_set)| *is_set) {
             let message = format!("this version of Touba does not enforce `{key}`");
@@ -194,6 +193,11 @@ impl Policy {
             ("timeout_ms", self.timeout_ms, MAX_TIMEOUT_MS),
             ("max_payload_bytes", self.max_payload_bytes, MAX_BUFFER_BYTES),
             ("sandbox.limits.max_output_bytes", limits.max_output_bytes, MAX_BUFFER_BYTES),
+            ("sandbox.limits.max_memory_bytes", limits.max_memory_bytes, MAX_AMOUNT),
+            ("sandbox.limits.max_tasks", limits.max_tasks, MAX_TASKS),
+            ("sandbox.limits.max_cpu_ms", limits.max_cpu_ms, MAX_AMOUNT),
+            ("sandbox.limits.max_file_bytes", limits.max_file_bytes, MAX_AMOUNT),
+            ("sandbox.limits.max_temp_bytes", limits.max_temp_bytes, MAX_AMOUNT),
         ];
         for (key, value, most) in numbers {
             if let Some(value) = value.filter(|value| !(1..=most).contains(value)) {
@@ -238,6 +242,9 @@ impl Policy {
             ("sandbox.read_paths", !sandbox.read_paths.is_empty(), Grant::FilesystemRead),
             ("sandbox.write_paths", !sandbox.write_paths.is_empty(), Grant::FilesystemWrite),
             ("sandbox.presets", !sandbox.presets.is_empty(), Grant::Process),
+            ("sandbox.allowed_commands", !sandbox.allowed_commands.is_empty(), Grant::Process),
+            ("sandbox.state_dir", sandbox.state_dir.is_some(), Grant::FilesystemRead),
+            ("sandbox.state_dir", sandbox.state_dir.is_some(), Grant::FilesystemWrite),
             ("sandbox.local_sockets", !sandbox.local_sockets.is_empty(), Grant::NetworkLocal),
         ];
         match needs.into_iter().find(|(_, is_used, grant)| *is_used && !self.has(*grant)) {

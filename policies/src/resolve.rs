@@ -14,7 +14,7 @@ use crate::scratch::Scratch;
 use crate::seccomp::{self, Abilities};
 use crate::target::Command;
 use crate::view::{Guard, Node, READ, Shown, View};
-use crate::{Grant, Policy, Result, Target, rules};
+use crate::{Grant, Policy, Refusal, Result, Target, preset, rules};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -34,9 +34,8 @@ pub struct HostFacts<'a> {
     pub launcher: &'a Path,
     /// Touba's other programs.
     pub programs: &'a [PathBuf],
-    /// Every place where Touba may keep its cache, and a way to create one.
+    /// Every place where Touba may keep its cache.
     pub caches: &'a [PathBuf],
-    pub create_cache: &'a dyn Fn(&Path),
 }
 
 /// A policy's limits, with the defaults filled in.
@@ -46,6 +45,10 @@ pub struct Bounds {
     pub payload_bytes: u64,
     pub output_bytes: u64,
     pub temp_bytes: u64,
+    pub memory_bytes: u64,
+    pub tasks: u64,
+    pub cpu_ms: Option<u64>,
+    pub file_bytes: u64,
 }
 
 /// A checked policy, with all that it will show and allow.
@@ -63,6 +66,8 @@ pub struct Resolved {
     pub bounds: Bounds,
     pub landlock_abi: u32,
     pub rules: BTreeMap<PathBuf, Rights>,
+    /// Links that offer a host's cached dependencies in the handler's own cache, as path and target.
+    pub links: Vec<(PathBuf, PathBuf)>,
     /// What a reviewer should know and might not expect.
     pub notes: Vec<String>,
     view: View,
@@ -78,6 +83,7 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
     // Grants come first: what discovery may follow depends on what the handler can write.
     let mut finder = Finder::new(&request.base);
     finder.show_data(sandbox)?;
+    let state = sandbox.state_dir.as_deref().map(|path| finder.show_state(path)).transpose()?;
     let readable =
         finder.view.entries.iter().filter(|(_, entry)| matches!(entry.node, Node::Tree) && entry.rights.contains(READ));
     finder.whole_trees = readable.map(|(path, _)| path.clone()).collect();
@@ -91,24 +97,39 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
         finder.apply_baseline("network")?;
     }
     finder.view.text(Path::new("/etc/hosts"), "127.0.0.1 localhost touba\n::1 localhost\n");
+    for name in &sandbox.allowed_commands {
+        let program = finder.require_program(name).map_err(|refusal| Refusal { program_missing: false, ..refusal })?;
+        finder.put_on_path(&program.path);
+    }
     sandbox.presets.iter().try_for_each(|name| finder.apply_preset(name))?;
     let command = finder.show_target(&request.target, sandbox.interpreter.as_deref(), &directory)?;
+    finder.show_packages(&sandbox.packages, command.as_ref())?;
 
     finder.check_write_only(&sandbox.write_paths)?;
+    finder.fix_what_is_readable_in_write_only_grants();
     finder.hide_third_party_packages();
     protect_touba(&mut finder, request, host)?;
+    let code = command.iter().flat_map(|command| command.entry.iter().chain([&command.program.real]));
+    finder
+        .deny(&sandbox.deny_paths, &code.chain([&directory]).chain(&state).map(PathBuf::as_path).collect::<Vec<_>>())?;
+
+    if finder.builds {
+        show_account(&mut finder.view);
+    }
 
     let is_function = matches!(request.target, Target::Function { .. });
     let listed = if is_function { Vec::new() } else { finder.directories_python_lists(command.as_ref()) };
-    let notes = notes(&policy, &finder.view, &listed);
+    let notes = [notes(&policy, &finder.view, &listed), std::mem::take(&mut finder.notes)].concat();
     let scratch = Scratch::place(&mut finder.view);
+    let home = state.as_ref().unwrap_or(&scratch.home);
     let needs = rules::Needs { children: policy.has(Grant::Process), builds: finder.builds, listed: &listed };
     Ok(Resolved {
         is_function,
         name: command.as_ref().map(Command::name).unwrap_or_default(),
         program: command.as_ref().map(|command| command.program.path.clone()),
         arguments: command.map(|command| command.arguments).unwrap_or_default(),
-        environment: environment(&finder, &scratch, &directory, &policy),
+        environment: environment(&finder, home, &scratch, &directory, &policy),
+        links: finder.home_links.into_iter().map(|link| (home.join(link.path), link.target)).collect(),
         directory,
         base: request.base.clone(),
         bounds: Bounds::of(&policy),
@@ -133,31 +154,37 @@ fn show_directory(finder: &mut Finder, request: &Request) -> Result<PathBuf> {
     Ok(route.real)
 }
 
+/// Build tools look up their own user and group. They find these, and none of the host's.
+fn show_account(view: &mut View) {
+    let (user, group) = (nix::unistd::getuid(), nix::unistd::getgid());
+    view.text(Path::new("/etc/passwd"), format!("touba:x:{user}:{group}::/:/bin/sh\n"));
+    view.text(Path::new("/etc/group"), format!("touba:x:{group}:\n"));
+}
+
 fn protect_touba(finder: &mut Finder, request: &Request, host: &HostFacts) -> Result<()> {
     let files = host.programs.iter().chain(&request.protected).map(PathBuf::as_path).chain([host.launcher]);
     for file in files {
         finder.protect(&request.base.join(file), Guard::ReadOnly)?;
     }
-    for cache in host.caches {
-        // What does not exist cannot be covered, and a handler could make it and fill it.
-        let nearest = cache.ancestors().find_map(|ancestor| finder.walker.follow(ancestor).ok());
-        if nearest.is_some_and(|route| finder.is_writable(&route.real)) {
-            (host.create_cache)(cache);
-        }
-        finder.protect(cache, Guard::Denied)?;
+    let settings = preset::settings_directories();
+    let places = host.caches.iter().map(|cache| (cache, Guard::Denied));
+    for (place, guard) in places.chain(settings.iter().map(|directory| (directory, Guard::ReadOnly))) {
+        finder.protect_directory(place, guard)?;
     }
-    Ok(())
+    preset::users_files().iter().try_for_each(|file| finder.protect(file, Guard::ReadOnly))
 }
 
-fn environment(finder: &Finder, scratch: &Scratch, directory: &Path, policy: &Policy) -> BTreeMap<String, OsString> {
+fn environment(
+    finder: &Finder,
+    home: &Path,
+    scratch: &Scratch,
+    directory: &Path,
+    policy: &Policy,
+) -> BTreeMap<String, OsString> {
     let path = finder.path.iter().map(PathBuf::as_path).chain(SYSTEM_PATH.map(Path::new));
     let path = path.map(Path::as_os_str).collect::<Vec<_>>().join(":".as_ref());
-    let own = [
-        ("HOME", scratch.home.as_os_str()),
-        ("TMPDIR", scratch.temp.as_ref()),
-        ("PWD", directory.as_ref()),
-        ("PATH", &path),
-    ];
+    let own =
+        [("HOME", home.as_os_str()), ("TMPDIR", scratch.temp.as_ref()), ("PWD", directory.as_ref()), ("PATH", &path)];
     let mut variables: BTreeMap<_, _> =
         own.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
     variables.extend(finder.environment.clone());
@@ -173,6 +200,10 @@ impl Bounds {
             payload_bytes: policy.max_payload_bytes.unwrap_or(1 << 20),
             output_bytes: limits.max_output_bytes.unwrap_or(64 << 10),
             temp_bytes: limits.max_temp_bytes.unwrap_or(512 << 20),
+            memory_bytes: limits.max_memory_bytes.unwrap_or(2 << 30),
+            tasks: limits.max_tasks.unwrap_or(512),
+            cpu_ms: limits.max_cpu_ms,
+            file_bytes: limits.max_file_bytes.unwrap_or(4 << 30),
         }
     }
 }
@@ -211,6 +242,11 @@ impl Resolved {
             bounds: Bounds { timeout: Duration::from_secs(30), ..self.bounds },
             ..self.clone()
         }
+    }
+
+    /// The file system whose content counts as the call's memory.
+    pub fn scratch(&self) -> &Path {
+        &self.scratch.mount
     }
 
     /// The handler is in the host's network namespace.

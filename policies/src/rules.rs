@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use touba_protocol::Rights;
 
 use crate::scratch::{DEVICES, Scratch};
-use crate::view::{Guard, Node, Origin, READ, View};
+use crate::view::{Node, Origin, READ, View};
 
 /// Facts about the machine that runtimes size themselves by. A handler also reads its own directory in `/proc`.
 const PROC_FILES: [&str; 5] = ["/proc/cpuinfo", "/proc/loadavg", "/proc/meminfo", "/proc/stat", "/proc/uptime"];
@@ -68,16 +68,9 @@ pub(crate) fn rules(view: &View, scratch: &Scratch, needs: &Needs) -> BTreeMap<P
         !holds_more && !write_only.iter().any(|(path, _)| path.starts_with(directory) || directory.starts_with(path))
     };
 
-    // The latest directory that was given `READ`, and the latest that is denied.
-    let (mut readable, mut denied): (Option<&Path>, Option<&Path>) = (None, None);
+    // The latest directory that was given `READ`.
+    let mut readable: Option<&Path> = None;
     for (path, entry) in &view.entries {
-        if denied.is_some_and(|denied| path.starts_with(denied)) {
-            continue;
-        }
-        if entry.guard == Guard::Denied {
-            denied = Some(path);
-            continue;
-        }
         let is_shared = entry.rights.contains(READ) && entry.origin != Some(Origin::Data);
         if is_shared && readable.is_none_or(|readable| !path.starts_with(readable)) {
             readable = path.ancestors().skip(1).filter(may_be_read).last();

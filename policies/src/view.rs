@@ -17,6 +17,7 @@ pub(crate) const RUN: Rights = READ.with(Rights::EXECUTE);
 pub enum Origin {
     /// A program, or what a program or preset needs.
     Runtime,
+    Package,
     Code,
     /// Named by a grant. It is always the host's own file, never a copy.
     Data,
@@ -136,6 +137,11 @@ impl View {
     }
 
     pub fn guard(&mut self, path: &Path, guard: Guard) {
+        if guard == Guard::Denied {
+            let hidden: Vec<_> =
+                self.beneath(path).map(|(inner, _)| inner.to_owned()).chain([path.to_owned()]).collect();
+            hidden.iter().for_each(|inner| drop(self.entries.remove(inner)));
+        }
         let entry = self.entries.entry(path.to_owned()).or_default();
         entry.guard = entry.guard.max(guard);
     }

@@ -18,7 +18,7 @@ pub mod seal;
 mod sys;
 
 pub use class::Class;
-pub use plan::{Identity, Instruction, MountCheck, Plan, Rights, Rule};
+pub use plan::{Identity, Instruction, Limits, MountCheck, Plan, Rights, Rule};
 pub use report::{Command, Ending, Fault, Position, Refused, Report, Status, Step, Summary};
 pub use sys::kernel_landlock_abi;
 

@@ -29,7 +29,25 @@ pub struct Plan {
     pub fault_descriptor: Option<i32>,
     /// The files that a position may point into.
     pub inventory: Vec<CString>,
+    /// Links to make, as path and target, once the child is confined. What already exists is left alone.
+    pub links: Vec<(CString, CString)>,
     pub timeout_ms: u64,
+    pub limits: Limits,
+}
+
+/// Bounds on the whole call. Those that a cgroup or an rlimit enforces are not sampled.
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
+pub struct Limits {
+    pub sampled_memory_bytes: Option<u64>,
+    pub sampled_tasks: Option<u64>,
+    pub cpu_ms: Option<u64>,
+    /// `RLIMIT_NPROC`, which counts the launcher too.
+    pub tasks: Option<u64>,
+    pub file_bytes: Option<u64>,
+    /// The tmpfs whose content counts as memory.
+    pub scratch: CString,
+    /// How many the host has, which decides how often to sample.
+    pub cores: u32,
 }
 
 /// A file, whatever it is called.

@@ -73,6 +73,9 @@ pub enum Ending {
     Handler,
     Deadline,
     Cancelled,
+    Memory,
+    Cpu,
+    Tasks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

@@ -25,6 +25,13 @@ pub fn project() -> Project {
     Project::new(*Host::accounts().last().unwrap())
 }
 
+/// A path among the real packages that `tests/install-packages.sh` installs.
+pub fn installed(name: &str) -> String {
+    let path = format!("/var/tmp/touba-test-packages-{}/{name}", nix::unistd::geteuid());
+    assert!(std::path::Path::new(&path).exists(), "{path} is missing: run `make test`");
+    path
+}
+
 fn on(mut hosts: Vec<Host>, test: impl Fn(&Project)) {
     // An emulated machine is slow, and is there for its own kernel's sake.
     if run::is_emulated() {

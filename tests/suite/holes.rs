@@ -20,6 +20,12 @@ fn no_read_rule_lies_above_a_write_only_grant() {
             );
             p.expect_denied(&flags, &[("open('out/file')", "EACCES"), ("os.listdir('out')", "EACCES")]);
 
+            p.expect(&["--write", "out", "--code", "."], &[("open('out/file')", "EACCES")]);
+            p.touba(&["call", "--write", "out", "--code", "**/file", "attempts.py"])
+                .refused("PathInvalid", &["matches no file"]);
+            p.touba(&["call", "--write", "out", "--code", "out/*", "attempts.py"])
+                .refused("PathInvalid", &["write-only"]);
+
             // A script's Python has to list its directory. That shows names, and `policy show` says so.
             p.write("script.py", "import module1\nprint('imported')\nopen('out/file')");
             let command = [&flags[..], &["--", "python3", "script.py"]].concat();
@@ -172,6 +178,19 @@ fn a_link_that_one_call_plants_is_refused_by_the_next() {
             }
         }
         p.touba(&["exec", "--output", "json", "--", "sh", "ws/run.sh"]).refused("PathInvalid", &["link"]);
+        p.script("private/deploy.py", "#!/bin/sh\n");
+        p.link("ws/tool.py", "../private/deploy.py");
+        for command in
+            [&["call", "ws/tool.py"][..], &["call", "--", "python3", "ws/tool.py"], &["call", "--", "ws/tool.py"]]
+        {
+            p.touba(command).refused("PathInvalid", &["link"]);
+        }
+        p.touba(&["call", "--handler-diagnostics", "ws/data/file", "attempts.py"]).refused("PathInvalid", &["link"]);
+        assert_eq!(p.mode("private/file"), 0o644);
+        // A link within its own directory, as installers make, is followed.
+        p.write("ws/v2/real.py", "def handle(_): return 2");
+        p.link("ws/current.py", "v2/real.py");
+        assert_eq!(p.touba(&["call", "ws/current.py"]).value(), 2);
         // The system's own links are followed.
         p.expect(&["--read", "/bin/sh"], &[("open('/bin/sh', 'rb').read(4)", r"=b'\x7fELF'")]);
     });
@@ -228,6 +247,17 @@ fn what_a_program_points_to_stays_within_its_installation() {
         }
         p.sh("ln -sf ~/.ssh/id venv/pyvenv.cfg").succeeded();
         show().refused("PathInvalid", &["pyvenv.cfg"]);
+
+        p.script("../home/.ssh/askpass", "#!/bin/sh\necho ran");
+        let askpass = p.text("../home/.ssh/askpass");
+        let run = |line: String| {
+            p.script("ws/run", format!("#!{line}\ntest -e {askpass} || echo hidden"));
+            p.touba(&["exec", "--output", "json", "--", "ws/run"])
+        };
+        run(askpass.clone()).refused("PathInvalid", &["#! line"]);
+        run(format!("/usr/bin/env {askpass}")).refused("PathInvalid", &["#! line"]);
+        assert_eq!(run(format!("/usr/bin/env -S -u {askpass} sh")).json()["stdout"], "hidden\n");
+        assert_eq!(run("/usr/bin/env -Ssh -e".into()).json()["stdout"], "hidden\n");
 
         p.write("app/main.c", "int f(void); int main(void) { return f(); }");
         p.write("app/f.c", "int f(void) { return 0; }");

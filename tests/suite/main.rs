@@ -1,12 +1,18 @@
 //! Black-box tests. They use only files, sockets and loopback servers that they make.
 
+mod deny;
 mod exec;
 mod functions;
 mod holes;
+mod interpreters;
 mod ordinary_programs;
+mod packages;
 mod policies;
+mod presets;
 mod probe;
 mod process_handlers;
 mod promises;
 mod schemas;
+mod staging;
 mod system_calls;
+mod toolchains;

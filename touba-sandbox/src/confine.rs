@@ -1,12 +1,18 @@
 //! Turns the forked child into the handler.
 
 use std::convert::Infallible;
+use std::ffi::{CString, OsStr};
+use std::fs::create_dir_all;
+use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use landlock::RulesetCreated;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{chdir, execve, setsid};
-use touba_protocol::{Plan, Step};
+use touba_protocol::{Limits, Plan, Step};
 
 use crate::{At, Result, require, rules, sys};
 
@@ -21,15 +27,18 @@ pub fn become_handler(plan: &Plan, descriptors: Vec<OwnedFd>, ruleset: RulesetCr
         sys::take_terminal(terminal.as_fd()).at(Step::Descriptors)?;
     }
     chdir(plan.directory.as_c_str()).at(Step::Directory)?;
-    set_limits().at(Step::Limits)?;
+    set_limits(&plan.limits).at(Step::Limits)?;
     rules::enforce(ruleset)?;
+    make_links(&plan.links);
     place_descriptors(plan, descriptors)?;
     sys::install_filter(&plan.filter).at(Step::Seccomp)?;
     let Some(program) = &plan.program else { sys::exit_now(0) };
     execve(program, &plan.arguments, &plan.environment).at(Step::Execute)
 }
 
-fn set_limits() -> nix::Result<()> {
+fn set_limits(limits: &Limits) -> nix::Result<()> {
+    limits.tasks.map_or(Ok(()), |tasks| lower(Resource::RLIMIT_NPROC, tasks))?;
+    limits.file_bytes.map_or(Ok(()), |bytes| lower(Resource::RLIMIT_FSIZE, bytes))?;
     // Where core dumps are piped to a program on the host, the kernel ignores every limit except 1.
     lower(Resource::RLIMIT_CORE, 1)?;
     // A real-time task could keep the launcher from its deadline.
@@ -40,6 +49,16 @@ fn set_limits() -> nix::Result<()> {
 fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
     let limit = limit.min(getrlimit(resource)?.1);
     setrlimit(resource, limit, limit)
+}
+
+/// An earlier call may have put anything in their place, so this runs with no more rights than the handler.
+fn make_links(links: &[(CString, CString)]) {
+    for (path, target) in links {
+        let [path, target] = [path, target].map(|text| Path::new(OsStr::from_bytes(text.as_bytes())));
+        if symlink(target, path).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            let _ = create_dir_all(path.parent().unwrap_or(path)).and_then(|()| symlink(target, path));
+        }
+    }
 }
 
 /// Every other descriptor closes on exec.

@@ -1,10 +1,11 @@
 //! The launcher: pid 1 of a sandbox. It decides nothing; it applies a sealed plan.
 //!
-//! It is single-threaded, holds no capability, and parses only the plan, the supervisor's commands and the
-//! few bytes in which a runner describes a failure. When it exits, the kernel kills the rest of its namespace.
+//! It is single-threaded, holds no capability, and parses only the plan, the supervisor's commands, `/proc`
+//! and the few bytes in which a runner describes a failure. When it exits, the kernel kills the rest of its namespace.
 
 mod confine;
 mod fault;
+mod meter;
 mod rules;
 mod sys;
 mod verify;
@@ -76,6 +77,7 @@ fn launch(control: &OwnedFd) -> Result<Summary> {
     // This fails if the supervisor died while bubblewrap was setting up, and then nothing runs.
     channel::send(control, &Report::Starting, &[sys::own_pidfd().at(Step::Fork)?.as_fd()]).at(Step::Receive)?;
 
+    let meter = meter::Meter::new(&plan.limits);
     let Some(handler) = sys::fork().at(Step::Fork)? else {
         let refusal_writer = confine::move_aside(refusal_writer);
         let Err(refusal) = confine::become_handler(&plan, descriptors, ruleset);
@@ -85,7 +87,7 @@ fn launch(control: &OwnedFd) -> Result<Summary> {
     drop((descriptors, refusal_writer));
     let _pinned = rules::pin_process_files(handler);
 
-    let mut summary = watch::until_all_are_gone(&plan, handler, control, &child_exits);
+    let mut summary = watch::until_all_are_gone(&plan, handler, control, &child_exits, meter);
 
     // This pipe closed on exec, so only the launcher's own code can have written to it.
     let mut bytes = [0; 128];

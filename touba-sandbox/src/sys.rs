@@ -92,6 +92,12 @@ pub fn take_terminal(terminal: BorrowedFd) -> nix::Result<()> {
     Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0) }).map(drop)
 }
 
+pub fn share_memory(first: u32, second: u32) -> bool {
+    const KCMP_VM: i32 = 1;
+    // SAFETY: no memory is passed.
+    unsafe { libc::syscall(libc::SYS_kcmp, first, second, KCMP_VM, 0, 0) == 0 }
+}
+
 pub fn has_capabilities() -> nix::Result<bool> {
     const VERSION_3: u32 = 0x2008_0522;
     let mut header = [VERSION_3, 0];

@@ -1,17 +1,16 @@
-//! Holds the deadline, reaps, and leaves no process behind.
+//! Holds the deadline and the limits, reaps, and leaves no process behind.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 use touba_protocol::{Command, Ending, Plan, Status, Summary, channel};
 
+use crate::meter::{self, Meter};
 use crate::sys;
 
 /// Between SIGTERM and SIGKILL.
@@ -28,27 +27,38 @@ pub fn listen_for_children() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
-pub fn until_all_are_gone(plan: &Plan, handler: Pid, control: &OwnedFd, child_exits: &SignalFd) -> Summary {
-    let mut watch = Watch { handler, control, child_exits, status: None, children_left: true };
+pub fn until_all_are_gone(
+    plan: &Plan,
+    handler: Pid,
+    control: &OwnedFd,
+    child_exits: &SignalFd,
+    meter: Meter,
+) -> Summary {
+    let mut watch = Watch { handler, control, child_exits, meter, status: None, children_left: true };
     let ending = watch.run(Instant::now() + Duration::from_millis(plan.timeout_ms));
-    if ending != Ending::Handler {
+    if matches!(ending, Ending::Deadline | Ending::Cancelled) {
         watch.ask_everyone_to_end();
     }
     // A fork that races this signal fails, so one round reaches every process.
     let _ = kill(EVERYONE, Signal::SIGKILL);
     watch.reap(true);
 
-    let (cpu_ms, peak_memory_bytes) = getrusage(UsageWho::RUSAGE_CHILDREN).map_or((0, 0), |usage| {
-        ((usage.user_time() + usage.system_time()).num_milliseconds() as u64, usage.max_rss() as u64 * 1024)
-    });
+    let (cpu_ms, largest_process) = meter::reaped_usage();
     let status = watch.status.unwrap_or(Status::Signalled(libc::SIGKILL));
-    Summary { ending, status, fault: None, cpu_ms, peak_memory_bytes }
+    Summary {
+        ending,
+        status,
+        fault: None,
+        cpu_ms,
+        peak_memory_bytes: largest_process.max(watch.meter.peak_memory_bytes),
+    }
 }
 
 struct Watch<'a> {
     handler: Pid,
     control: &'a OwnedFd,
     child_exits: &'a SignalFd,
+    meter: Meter<'a>,
     status: Option<Status>,
     children_left: bool,
 }
@@ -58,7 +68,11 @@ impl Watch<'_> {
         loop {
             let commanded = self.sleep(deadline, true);
             if self.status.is_some() {
-                return Ending::Handler;
+                // What the handler left running is still there to be counted.
+                return self.children_left.then(|| self.meter.sample()).flatten().unwrap_or(Ending::Handler);
+            }
+            if let Some(passed) = self.sample_if_due() {
+                return passed;
             }
             if Instant::now() >= deadline {
                 return Ending::Deadline;
@@ -78,15 +92,19 @@ impl Watch<'_> {
     fn ask_everyone_to_end(&mut self) {
         let _ = kill(EVERYONE, Signal::SIGTERM);
         let end = Instant::now() + GRACE;
-        while self.children_left && Instant::now() < end {
+        while self.children_left && Instant::now() < end && self.sample_if_due().is_none() {
             self.sleep(end, false);
         }
     }
 
-    /// Waits for a child's exit, the given instant or, if wanted, a command. Says whether one is waiting.
+    fn sample_if_due(&mut self) -> Option<Ending> {
+        if Instant::now() < self.meter.next_sample { None } else { self.meter.sample() }
+    }
+
+    /// Waits for a child's exit, the next sample, the given instant or, if wanted, a command. Says whether one is waiting.
     fn sleep(&mut self, until: Instant, wake_on_command: bool) -> bool {
         let mut sources = [self.child_exits.as_fd(), self.control.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let timeout = until.saturating_duration_since(Instant::now());
+        let timeout = until.min(self.meter.next_sample).saturating_duration_since(Instant::now());
         let _ = ppoll(&mut sources[..1 + usize::from(wake_on_command)], Some(timeout.into()), None);
         let _ = self.child_exits.read_signal();
         self.reap(false);

@@ -38,6 +38,20 @@ function syntaxFrames(error) {
   return [];
 }
 
+// For an import that leads nowhere, Node names only the importing file. The place is where that quotes the name.
+function importFrames(error) {
+  const [, missing, importer] = /'(.+)' imported from (.+)/.exec(error.message) ?? [];
+  if (!importer) return [];
+  const name = missing.startsWith("/") ? missing.slice(missing.lastIndexOf("/")) : missing;
+  const lines = fs.readFileSync(importer, "utf8").split("\n");
+  for (const [index, line] of lines.entries()) {
+    const quoted = Array.from(line.matchAll(/["']([^"']+)["']/g));
+    const found = quoted.find(([, text]) => text.endsWith(name) || text.startsWith(`${name}/`));
+    if (found) return [[importer, index + 1, found.index + 1]];
+  }
+  return [];
+}
+
 function stackFrames(error) {
   // A message may hold lines that look like frames.
   const start = error.message ? error.stack.indexOf(error.message) : -1;
@@ -51,7 +65,9 @@ function describe(error) {
   const fields = [CLASSES.find((kind) => error instanceof kind)?.name ?? "Error"];
   try {
     const frames = stackFrames(error);
-    for (const [path, line, column] of error instanceof SyntaxError ? [...syntaxFrames(error), ...frames] : frames) {
+    if (error instanceof SyntaxError) frames.unshift(...syntaxFrames(error));
+    if (error.code === "ERR_MODULE_NOT_FOUND") frames.unshift(...importFrames(error));
+    for (const [path, line, column] of frames) {
       fields.push(path.startsWith("file:") ? fileURLToPath(path) : path, line, column);
     }
   } catch {

@@ -68,7 +68,7 @@ class UnlistedFinder:
 
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        for directory in sys.path[:1] if path is None else path:
+        for directory in sys.path if path is None else path:
             base = f"{directory}/{name.rpartition('.')[2]}"
             for file in (f"{base}/__init__.py", f"{base}.py"):
                 if exists(file):
@@ -94,8 +94,10 @@ def load(file: str) -> "Any":
         name = ".".join(package if name == "__init__" else [*package, name])
         __import__(name)
         return sys.modules[name]
-    if name in sys.modules or "." in name:
+    if name in sys.modules or name in getattr(sys, "stdlib_module_names", ()) or "." in name:
+        # A file called select.py must not stand in for the module that asyncio imports.
         name = "__handler__"
+        sys.path.append(sys.path.pop(0))
     spec: Any = external.spec_from_file_location(name, file)
     module = sys.modules[name] = bootstrap.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::Finder;
 use super::elf::{self, Binary};
 use crate::grants::invalid;
-use crate::paths::{Route, installation, is_bare_name, is_system, open_regular, parent, read_text};
+use crate::paths::{Route, installation, is_bare_name, is_part_of, is_system, open_regular, parent, read_text};
 use crate::view::{Origin, READ, RUN};
 use crate::{RefusalCode, Result, pattern};
 
@@ -75,7 +75,7 @@ impl Finder {
             // A loader may lie in any prefix, so its name and its format have to vouch for it.
             let name = route.real.file_name().unwrap_or_default().to_string_lossy();
             let is_loader = || name.starts_with("ld") && name.contains(".so") && read(&route).is_some();
-            if !is_system(&route.real) && !route.real.starts_with(&roots[0]) && !is_loader() {
+            if !is_system(&route.real) && !is_part_of(&roots[0], &route.real) && !is_loader() {
                 return Err(outside(program, &route.real));
             }
             if !self.libraries.shown.contains(&route.real) && read(&route).is_none() {
@@ -97,7 +97,7 @@ impl Finder {
     }
 
     /// Shows the libraries of an extension module. It may never be loaded, so one that is out of bounds is left out.
-    pub(super) fn show_libraries_of(&mut self, module: &Path, roots: &[PathBuf], inherited: &[PathBuf]) {
+    pub fn show_libraries_of(&mut self, module: &Path, roots: &[PathBuf], inherited: &[PathBuf]) {
         if let Some(binary) = open_regular(module).ok().and_then(elf::read) {
             self.show_needs(Pending { real: module.into(), binary, inherited: inherited.into() }, roots);
         }
@@ -113,7 +113,7 @@ impl Finder {
             for name in &binary.needed {
                 let Some(route) = self.find_library(name, &directories) else { continue };
                 let is_granted = self.view.rights_at(&route.real).contains(READ);
-                let is_inside = |root: &PathBuf| root.parent().is_some() && route.real.starts_with(root);
+                let is_inside = |root: &PathBuf| is_part_of(root, &route.real) || route.real.parent() == Some(root);
                 if !is_granted && !is_system(&route.real) && !roots.iter().any(is_inside) {
                     stray = stray.or(Some(route.real));
                     continue;

@@ -9,7 +9,7 @@ mod managers;
 mod node;
 mod python;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -18,8 +18,8 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use python::Python;
 
-use crate::grants::invalid;
-use crate::paths::{Route, Walker, installation, is_bare_name, is_system, open_regular, parent};
+use crate::grants::{invalid, planted};
+use crate::paths::{Link, Route, Walker, installation, is_bare_name, is_part_of, is_system, open_regular, parent};
 use crate::view::{Guard, Node, Origin, READ, RUN, View};
 use crate::{Refusal, RefusalCode, Result, text};
 
@@ -41,6 +41,11 @@ pub(crate) struct Finder {
     pub path: Vec<PathBuf>,
     /// Variables that presets and runtimes need.
     pub environment: BTreeMap<String, std::ffi::OsString>,
+    /// Links to make beneath the handler's `HOME`.
+    pub home_links: Vec<Link>,
+    pub notes: Vec<String>,
+    /// The real paths that the policy names as code: files, directories, and where globs begin.
+    pub code_roots: Vec<PathBuf>,
     /// Code and package files so far.
     pub files: usize,
     /// Presets and baselines that have been applied.
@@ -53,7 +58,7 @@ pub(crate) struct Finder {
     runtime_trees: Vec<PathBuf>,
     package_directories: Vec<PathBuf>,
     libraries: libraries::Libraries,
-    programs: HashMap<PathBuf, Program>,
+    programs: BTreeMap<PathBuf, Program>,
 }
 
 #[derive(Clone, Debug)]
@@ -105,6 +110,18 @@ impl Finder {
         Ok(None)
     }
 
+    pub fn prefer_directory(&mut self, directory: &Path) {
+        self.search_path.insert(0, directory.to_owned());
+    }
+
+    /// A Python among the programs that may be run.
+    pub fn any_python(&self) -> Option<Python> {
+        self.programs.values().find_map(|program| match &program.runtime {
+            Runtime::Python(python) => Some(python.clone()),
+            _ => None,
+        })
+    }
+
     pub fn is_executable(&mut self, path: &Path) -> bool {
         self.walker.follow(path).is_ok_and(|route| is_program(&route))
     }
@@ -147,6 +164,7 @@ impl Finder {
                 "Run chmod +x on it, or name its interpreter.",
             ));
         }
+        self.check_links("program", path, &route)?;
         let mut head = Vec::with_capacity(256);
         let file = open_regular(&route.real).and_then(|file| (&file).take(256).read_to_end(&mut head).map(|_| file));
         let file = file.map_err(|error| unrunnable(path, &text::cause(&error), "Touba must be able to read it."))?;
@@ -154,9 +172,8 @@ impl Finder {
         let mut program =
             Program { path: path.into(), real: route.real.clone(), runtime: Runtime::Other, interpreter: None };
         if let Some(line) = head.strip_prefix(b"#!") {
-            self.check_script_link(path, &route)?;
             self.view.show(&route, RUN, Origin::Runtime);
-            let interpreter = self.show_interpreter(path, line, depth)?;
+            let interpreter = self.show_interpreter(&route.real, line, depth)?;
             program.runtime = interpreter.runtime;
             program.interpreter = interpreter.interpreter.or(Some(interpreter.real));
         } else {
@@ -171,17 +188,51 @@ impl Finder {
         Ok(program)
     }
 
-    /// People keep passwords in scripts, so a planted link must not fetch one from afar.
-    fn check_script_link(&self, path: &Path, route: &Route) -> Result<()> {
-        let is_far = |link: &&crate::paths::Link| !route.real.starts_with(installation(&link.path));
-        let planted = route.links.iter().filter(|link| self.is_writable(&link.path)).find(is_far);
-        match planted.filter(|_| !is_system(&route.real) && !self.is_readable_tree(&route.real)) {
+    /// Refuses a link that a handler could have planted to fetch a private script or program from afar.
+    pub fn check_links(&self, role: &str, path: &Path, route: &Route) -> Result<()> {
+        let is_users_choice = self.is_on_path(path) && !route.links.iter().any(|link| self.is_writable(&link.path));
+        let is_far = |link: &&Link| !link.is_trusted() && !self.is_near(installation(&link.path), &route.real);
+        match route.links.iter().filter(|_| !is_users_choice).find(is_far) {
             None => Ok(()),
-            Some(_) => {
-                let hint = format!("If you mean {}, name that path.", route.real.display());
-                Err(invalid("program", path, "is a link, in a write grant, to a script elsewhere", hint))
-            }
+            Some(link) => Err(planted(role, path, link, route)),
         }
+    }
+
+    fn is_on_path(&self, program: &Path) -> bool {
+        self.search_path.iter().any(|directory| directory == parent(program))
+    }
+
+    /// Whether a file of an installation may lead to this one. A venv leads to an interpreter anywhere.
+    fn is_near(&self, installation: &Path, real: &Path) -> bool {
+        let name = real.file_name().and_then(OsStr::to_str).unwrap_or_default();
+        let is_interpreter = || {
+            (python::is_interpreter_name(name) || name == "node")
+                && open_regular(real).ok().and_then(elf::read).is_some()
+        };
+        is_system(real)
+            || is_part_of(installation, real)
+            || self.view.rights_at(real).contains(READ)
+            || is_interpreter()
+    }
+
+    /// Shows the program that a `#!` line names.
+    fn show_named(&mut self, script: &Path, path: &Path, depth: usize) -> Result<Program> {
+        if let Ok(route) = self.walker.follow(path)
+            && !self.is_on_path(path)
+            && !self.is_near(installation(script), &route.real)
+        {
+            let flaw = format!(
+                "names {} on its #! line, outside its installation and the system's directories",
+                path.display()
+            );
+            return Err(invalid(
+                "script",
+                script,
+                flaw,
+                format!("If that is right, add --code {}.", route.real.display()),
+            ));
+        }
+        self.show_program_at(path, depth + 1)
     }
 
     fn show_interpreter(&mut self, script: &Path, head: &[u8], depth: usize) -> Result<Program> {
@@ -198,18 +249,21 @@ impl Finder {
             message: format!("{}, and {} needs it", refusal.message, script.display()),
             ..refusal
         };
-        let interpreter = self.show_program_at(first, depth + 1).map_err(of_script)?;
+        let interpreter = self
+            .show_named(script, first, depth)
+            .map_err(|refusal| if refusal.program_missing { of_script(refusal) } else { refusal })?;
         if first.file_name() != Some(OsStr::new("env")) {
             return Ok(interpreter);
         }
-        let Some(name) = words.find(|word| !word.as_bytes().starts_with(b"-") && !word.as_bytes().contains(&b'='))
-        else {
-            return Ok(interpreter);
-        };
+        let Some(name) = command_of_env(words) else { return Ok(interpreter) };
         let path =
             self.locate(Path::new(name))?.ok_or_else(|| of_script(missing(Path::new(name), "is not on PATH")))?;
         self.put_on_path(&path);
-        self.show_program_at(&path, depth + 1)
+        if is_bare_name(Path::new(name)) {
+            self.show_program_at(&path, depth + 1)
+        } else {
+            self.show_named(script, &path, depth)
+        }
     }
 
     fn show_runtime(&mut self, path: &Path, real: &Path, binary: &elf::Binary) -> Result<Runtime> {
@@ -267,6 +321,18 @@ impl Finder {
     pub fn shows_part_of(&self, directory: &Path) -> bool {
         self.is_granted_whole(directory)
             || self.view.beneath(directory).any(|(_, entry)| !matches!(entry.node, Node::Absent))
+    }
+}
+
+/// The first of `env`'s arguments that is no option, no option's value and no assignment.
+fn command_of_env<'a>(mut words: impl Iterator<Item = &'a OsStr>) -> Option<&'a OsStr> {
+    loop {
+        let word = words.next()?.as_bytes();
+        match word.strip_prefix(b"-S").unwrap_or(word) {
+            b"-u" | b"-C" | b"--unset" | b"--chdir" => drop(words.next()),
+            word if word.is_empty() || word.starts_with(b"-") || word.contains(&b'=') => {}
+            command => return Some(OsStr::from_bytes(command)),
+        }
     }
 }
 

@@ -12,6 +12,10 @@ use crate::{Result, pattern};
 #[derive(Clone, Debug)]
 pub(crate) struct Python {
     pub version: (u32, u32),
+    /// The installation that holds the standard library.
+    pub prefix: PathBuf,
+    /// Where the interpreter tells the loader to look for the libraries of its modules.
+    pub library_path: Vec<PathBuf>,
     /// Where third-party packages are installed, in the order of `sys.path`. None of it is shown by default.
     pub site_directories: Vec<PathBuf>,
 }
@@ -42,6 +46,14 @@ impl Finder {
 
         // A venv's `home` is where CPython starts to look, and may be all that leads from a copied program to its base.
         let home = venv.as_ref().and_then(|venv| self.walker.follow(venv.home.as_ref()?).ok());
+        // It counts only if it holds this interpreter or, for a copy, some Python.
+        let is_copy = venv.as_ref().is_some_and(|venv| real.starts_with(&venv.root));
+        let home = home.filter(|home| {
+            let mut pythons = [&*own_name, "python3", "python"]
+                .into_iter()
+                .filter_map(|name| self.walker.follow(&home.real.join(name)).ok());
+            pythons.any(|python| python.real == real || is_copy && super::is_program(&python))
+        });
         let starts = home.iter().map(|home| home.real.as_path()).chain([parent(real)]);
         let prefixes: Vec<_> = starts.flat_map(|start| start.ancestors().take(3)).map(Path::to_owned).collect();
         let found =
@@ -65,8 +77,25 @@ impl Finder {
             }
         }
 
+        // conda's Python is built to look in its own prefix for these, which are all public.
+        for name in
+            ["share/zoneinfo", "ssl/cacert.pem", "ssl/cert.pem"].iter().filter(|_| prefix.join("conda-meta").exists())
+        {
+            if let Some(route) = self
+                .follow_within(&prefix.join(name), prefix)
+                .filter(|route| route.real.starts_with(parent(&prefix.join(name))))
+            {
+                self.view.show(&route, READ, Origin::Runtime);
+            }
+        }
+
         let site_directories = site_directories(prefix, &name, venv.as_ref());
-        Ok(Python { version: parse_version(&name).unwrap_or_default(), site_directories })
+        Ok(Python {
+            version: parse_version(&name).unwrap_or_default(),
+            prefix: prefix.clone(),
+            library_path: inherited,
+            site_directories,
+        })
     }
 
     fn show_venv(&mut self, interpreter: &Path) -> Result<Option<Venv>> {

@@ -2,10 +2,12 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
+use nix::fcntl::OFlag;
 use touba_engine::Failure;
+use touba_policies::paths::{open_exactly, without_planted_links};
 use touba_policies::{Refusal, RefusalCode, text};
 
 pub struct Diagnostics(File);
@@ -14,8 +16,8 @@ impl Diagnostics {
     /// Opened before the launch, so that a handler can neither make it nor lead it elsewhere.
     pub fn open(path: &Path) -> Result<Self, Refusal> {
         let open = || {
-            let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-            let file = File::options().append(true).create(true).mode(0o600).custom_flags(flags).open(path)?;
+            let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+            let file = File::from(open_exactly(&without_planted_links(path)?, flags)?);
             let stat = file.metadata()?;
             if !stat.is_file() || stat.nlink() > 1 {
                 return Err(io::Error::other("it is not a regular file with one name"));

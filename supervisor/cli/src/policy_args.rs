@@ -22,15 +22,27 @@ pub struct PolicyArgs {
     /// Both --read and --write
     #[arg(long, value_name = "PATH")]
     rw: Vec<PathBuf>,
+    /// A path or glob to hide inside a granted tree
+    #[arg(long, value_name = "PATH")]
+    deny: Vec<PathBuf>,
     /// More code: a file, a directory or a glob
     #[arg(long, value_name = "PATH")]
     code: Vec<PathBuf>,
+    /// An installed Python or npm package, with its dependencies
+    #[arg(long, value_name = "NAME")]
+    package: Vec<String>,
     /// The interpreter of a function [default: the active venv's, else the first on PATH]
     #[arg(long, value_name = "PROGRAM")]
     interpreter: Option<PathBuf>,
-    /// A set of programs that children may run: shell or system
+    /// A set of programs that children may run: shell, git, make, cargo, go, npm, pnpm, system, or your own
     #[arg(long, value_name = "NAME")]
     preset: Vec<String>,
+    /// One more program that children may run
+    #[arg(long, value_name = "PROGRAM")]
+    allow_command: Vec<PathBuf>,
+    /// A lasting HOME, for caches and logins
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
     /// Allow child processes
     #[arg(long)]
     allow_process: bool,
@@ -55,26 +67,23 @@ pub struct PolicyArgs {
     /// How much of each output stream to keep [default: 64KiB when captured, else all]
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     max_output: Option<u64>,
+    /// Memory of the whole call, with its scratch files [default: 2GiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    max_memory: Option<u64>,
+    /// Processes and threads at one time [default: 512]
+    #[arg(long, value_name = "COUNT")]
+    max_tasks: Option<u64>,
+    /// CPU time of the whole call
+    #[arg(long, value_name = "TIME", value_parser = units::milliseconds)]
+    max_cpu: Option<u64>,
+    /// The size of any one file that is written [default: 4GiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    max_file: Option<u64>,
+    /// Scratch space [default: 512MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
+    max_temp: Option<u64>,
 
     // Known, so that they are refused as unenforced.
-    #[arg(long, hide = true)]
-    deny: Vec<PathBuf>,
-    #[arg(long, hide = true)]
-    package: Vec<String>,
-    #[arg(long, hide = true)]
-    state: Option<PathBuf>,
-    #[arg(long, hide = true)]
-    allow_command: Vec<PathBuf>,
-    #[arg(long, hide = true, value_parser = units::bytes)]
-    max_memory: Option<u64>,
-    #[arg(long, hide = true)]
-    max_tasks: Option<u64>,
-    #[arg(long, hide = true, value_parser = units::milliseconds)]
-    max_cpu: Option<u64>,
-    #[arg(long, hide = true, value_parser = units::bytes)]
-    max_file: Option<u64>,
-    #[arg(long, hide = true, value_parser = units::bytes)]
-    max_temp: Option<u64>,
     #[arg(long, hide = true)]
     allow_host: Vec<String>,
     #[arg(long, hide = true)]

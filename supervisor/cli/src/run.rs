@@ -139,9 +139,21 @@ fn advice(failure: &Failure, bounds: &Bounds) -> Option<String> {
         }
         (FailureCode::PayloadTooLarge, _) => format!("the input is over {}. --max-payload allows more.", payload()),
         (FailureCode::OutputTooLarge, _) => format!("the result is over {}. --max-payload allows more.", payload()),
+        (FailureCode::MemoryExceeded, _) => {
+            format!("stopped at {} of memory. --max-memory allows more.", show_size(bounds.memory_bytes))
+        }
+        (FailureCode::CpuExceeded, _) => {
+            format!("stopped after {} of CPU time. --max-cpu allows more.", show_time(bounds.cpu_ms?))
+        }
+        (FailureCode::TasksExceeded, _) => {
+            format!("stopped at {} processes and threads. --max-tasks allows more.", bounds.tasks)
+        }
+        (_, Some("SIGXFSZ")) => format!("a file reached {}. --max-file allows more.", show_size(bounds.file_bytes)),
         (FailureCode::Lost, _) => "the sandbox was killed from outside while the handler ran.".into(),
         (_, Some("FunctionNotFound")) => "the file has no such function. Name one as FILE:FUNCTION.".into(),
-        (_, Some("ModuleNotFoundError")) => "only the handler's own file is visible. --code adds others.".into(),
+        (_, Some("ModuleNotFoundError")) => {
+            "only the handler's own file is visible. --code and --package add more.".into()
+        }
         _ => return None,
     })
 }

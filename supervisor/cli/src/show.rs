@@ -58,6 +58,7 @@ struct Summary<'a> {
     protected_paths: Vec<String>,
     hidden_paths: Vec<String>,
     code_paths: Vec<String>,
+    package_paths: Vec<String>,
     programs: Vec<String>,
     runtime_paths: Vec<String>,
     local_sockets: Vec<String>,
@@ -88,18 +89,25 @@ impl<'a> Summary<'a> {
             protected_paths: resolved.protected().map(name).collect(),
             hidden_paths: resolved.hidden().map(name).collect(),
             code_paths: resolved.inventory().map(name).collect(),
+            package_paths: paths(&|origin, _| origin == Origin::Package),
             programs: paths(&|_, rights| rights.contains(Rights::EXECUTE)),
             runtime_paths: paths(&|origin, rights| origin == Origin::Runtime && !rights.contains(Rights::EXECUTE)),
             local_sockets: data(Rights::CONNECT),
             network: if resolved.shares_network() { "host" } else { "none" },
             child_processes: resolved.policy.has(Grant::Process),
             env: resolved.environment.keys().map(String::as_str).collect(),
-            limits: BTreeMap::from([
+            limits: [
                 ("timeout_ms", bounds.timeout.as_millis() as u64),
                 ("max_payload_bytes", bounds.payload_bytes),
                 ("max_output_bytes", bounds.output_bytes),
                 ("max_temp_bytes", bounds.temp_bytes),
-            ]),
+                ("max_memory_bytes", bounds.memory_bytes),
+                ("max_tasks", bounds.tasks),
+                ("max_file_bytes", bounds.file_bytes),
+            ]
+            .into_iter()
+            .chain(bounds.cpu_ms.map(|limit| ("max_cpu_ms", limit)))
+            .collect(),
             landlock_abi: resolved.landlock_abi,
             notes: &resolved.notes,
         }
@@ -131,6 +139,7 @@ impl<'a> Summary<'a> {
         row("network", &[if self.network == "host" { "the host's whole network" } else { "none" }.into()], 1);
         row("children", &[if self.child_processes { "allowed" } else { "denied" }.into()], 1);
         row("code", &self.code_paths, MAX_LINES);
+        row("packages", &self.package_paths, 3);
         row("programs", &self.programs, MAX_LINES);
         row("runtime", &self.runtime_paths, MAX_LINES);
         row("variables", &[self.env.join(" ")], 1);

@@ -145,7 +145,7 @@ impl Setup {
     }
 
     /// The options travel in a file and the launcher as a descriptor, so no command line shows a path of the policy.
-    pub fn spawn(&mut self, engine: &Engine, control: OwnedFd) -> Result<Child> {
+    pub fn spawn(&mut self, engine: &Engine, control: OwnedFd, cgroup: Option<OwnedFd>) -> Result<Child> {
         let options = memory_file(&self.options).map_err(exhausted)?;
         let launcher =
             File::options().read(true).custom_flags(libc::O_PATH).open(&engine.launcher).map_err(exhausted)?;
@@ -156,7 +156,12 @@ impl Setup {
 
         let mut inherited = std::mem::take(&mut self.inherited);
         inherited.extend([options.into(), launcher.into(), control]);
-        sys::detach_before_exec(&mut command, inherited.iter().map(AsRawFd::as_raw_fd).collect(), self.guards_devices);
+        sys::detach_before_exec(
+            &mut command,
+            inherited.iter().map(AsRawFd::as_raw_fd).collect(),
+            cgroup,
+            self.guards_devices,
+        );
         command.spawn().map_err(|error| match error.raw_os_error() {
             Some(libc::EPERM | libc::ENOSPC) if self.guards_devices => remedy::no_user_namespaces(false),
             Some(libc::EAGAIN | libc::EMFILE | libc::ENFILE | libc::ENOMEM) => exhausted(error),

@@ -19,7 +19,7 @@ pub(crate) fn places() -> Vec<PathBuf> {
 }
 
 /// Creates the cache if need be, and gives its real path if it is fit to run code from.
-pub(crate) fn open(place: &Path) -> io::Result<PathBuf> {
+fn open(place: &Path) -> io::Result<PathBuf> {
     let unfit = |flaw: &str| Err(io::Error::other(format!("{} {flaw}", place.display())));
     let is_own = |stat: &fs::Metadata| stat.uid() == geteuid().as_raw();
     if fs::symlink_metadata(place).is_err() {

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use touba_policies::{HostFacts, Refusal, RefusalCode, Request, Resolved};
 use touba_protocol::{MAX_ABI_VARIABLE, MIN_LANDLOCK_ABI};
 
-use crate::{Result, cache, remedy};
+use crate::{Result, cache, cgroup, remedy};
 
 const BWRAP_VARIABLE: &str = "TOUBA_BWRAP_COMMAND";
 const LAUNCHER_VARIABLE: &str = "TOUBA_SANDBOX_LAUNCHER";
@@ -23,6 +23,8 @@ pub struct Engine {
     pub(crate) bwrap: PathBuf,
     pub(crate) launcher: PathBuf,
     pub(crate) caches: Vec<PathBuf>,
+    /// Where each call gets a cgroup, if this account has such a place.
+    pub(crate) cgroups: Option<PathBuf>,
     bwrap_version: OnceLock<Option<[u32; 3]>>,
 }
 
@@ -33,6 +35,7 @@ impl Engine {
             bwrap: find_bwrap()?,
             launcher: find_launcher()?,
             caches: cache::places(),
+            cgroups: cgroup::delegated(),
             bwrap_version: OnceLock::new(),
         })
     }
@@ -45,7 +48,6 @@ impl Engine {
             launcher: &self.launcher,
             programs: &programs,
             caches: &self.caches,
-            create_cache: &|place| drop(cache::open(place)),
         };
         touba_policies::resolve(request, &facts)
     }
@@ -86,7 +88,8 @@ pub(crate) fn find_launcher() -> Result<PathBuf> {
     const NAME: &str = "touba-sandbox";
     named_by(LAUNCHER_VARIABLE).unwrap_or_else(|| {
         let beside = std::env::current_exe().ok().and_then(|touba| executable(&touba.with_file_name(NAME)));
-        beside.or_else(|| in_system_directories(NAME.as_ref())).ok_or_else(|| {
+        // Looking further would let a handler that can write beside `touba` put a launcher in front.
+        beside.ok_or_else(|| {
             let hint =
                 format!("Install {NAME} in the same directory as touba, or set {LAUNCHER_VARIABLE} to its path.");
             RefusalCode::Unavailable.because(format!("the launcher {NAME} is missing"), hint)

@@ -6,6 +6,7 @@ mod bubblewrap;
 mod cache;
 mod call;
 mod capture;
+mod cgroup;
 mod exec;
 mod host;
 mod outcome;

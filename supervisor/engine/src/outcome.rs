@@ -114,6 +114,13 @@ pub enum FailureCode {
     /// The result is larger than `max_payload_bytes`.
     #[serde(rename = "ToolHandlerOutputTooLarge")]
     OutputTooLarge,
+    #[serde(rename = "ToolHandlerMemoryExceeded")]
+    MemoryExceeded,
+    #[serde(rename = "ToolHandlerCpuExceeded")]
+    CpuExceeded,
+    /// Only where tasks are sampled. Elsewhere the kernel refuses the new task with EAGAIN.
+    #[serde(rename = "ToolHandlerTasksExceeded")]
+    TasksExceeded,
     /// The sandbox died after the handler started.
     #[serde(rename = "ToolHandlerLost")]
     Lost,
@@ -155,6 +162,9 @@ impl Failure {
             None => FailureCode::Lost,
             Some((Ending::Deadline, _)) => FailureCode::Timeout,
             Some((Ending::Cancelled, _)) => FailureCode::Cancelled,
+            Some((Ending::Memory, _)) => FailureCode::MemoryExceeded,
+            Some((Ending::Cpu, _)) => FailureCode::CpuExceeded,
+            Some((Ending::Tasks, _)) => FailureCode::TasksExceeded,
             Some((Ending::Handler, Status::Exited(0))) => return None,
             Some((Ending::Handler, Status::Exited(_))) => FailureCode::NonZeroExit,
             Some((Ending::Handler, Status::Signalled(number))) => {

@@ -17,6 +17,7 @@ use touba_policies::{RefusalCode, Resolved};
 use touba_protocol::{Command, Ending, Plan, Report, Status, Summary, channel, codec, seal};
 
 use crate::bubblewrap::Setup;
+use crate::cgroup::Cgroup;
 use crate::stage::Lease;
 use crate::{Engine, Result, exhausted, plan, remedy, swap, sys};
 
@@ -77,13 +78,17 @@ impl Engine {
         let (control, inner) = channel::pair().map_err(exhausted)?;
         fcntl(&control, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(exhausted)?;
         let control = sys::watch_readable(control).map_err(exhausted)?;
-        let bwrap = setup.spawn(self, inner)?;
+        let cgroup = self.cgroups.as_ref().map(|parent| Cgroup::create(parent, &resolved.bounds)).transpose();
+        // Sampling keeps the same limits, so a cgroup that cannot be made need not stop the call.
+        let cgroup = cgroup.inspect_err(|error| tracing::warn!("cannot make a cgroup: {error}")).ok().flatten();
+        let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose().map_err(exhausted)?;
+        let bwrap = setup.spawn(self, inner, entrance)?;
         let mut sandbox = Sandbox { control, bwrap, launcher: None, _leases: setup.leases };
 
         let result = async {
             // bubblewrap takes milliseconds to start, in which the plan is made.
             let (numbers, files): (Vec<_>, Vec<_>) = descriptors.numbered.into_iter().unzip();
-            let plan = plan::plan(resolved, setup.checks, numbers, descriptors.terminal)?;
+            let plan = plan::plan(resolved, setup.checks, numbers, descriptors.terminal, cgroup.is_some())?;
             sandbox.start(self, &plan, files).await?;
             claims.mounting_is_done();
             tracing::debug!("handler starting");
@@ -92,8 +97,18 @@ impl Engine {
         .await;
         sandbox.destroy(matches!(result, Ok(Some(_)))).await;
         tracing::debug!("sandbox gone");
-        result
+        // The kernel kills the whole cgroup, so the launcher cannot report this.
+        match cgroup.and_then(|cgroup| cgroup.usage_if_killed()) {
+            Some((cpu_ms, peak_memory_bytes)) => {
+                Ok(Some(Summary { cpu_ms, peak_memory_bytes, ..killed(Ending::Memory) }))
+            }
+            None => result,
+        }
     }
+}
+
+fn killed(ending: Ending) -> Summary {
+    Summary { ending, status: Status::Signalled(libc::SIGKILL), fault: None, cpu_ms: 0, peak_memory_bytes: 0 }
 }
 
 impl Sandbox {
@@ -133,8 +148,7 @@ impl Sandbox {
                 },
                 () = sleep_until(limit) => {
                     self.kill();
-                    let status = Status::Signalled(libc::SIGKILL);
-                    return Ok(Some(Summary { ending, status, fault: None, cpu_ms: 0, peak_memory_bytes: 0 }));
+                    return Ok(Some(killed(ending)));
                 }
                 Some(interrupt) = interrupts.recv() => {
                     let command = match interrupt {

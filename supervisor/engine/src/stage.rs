@@ -22,7 +22,7 @@ use nix::fcntl::AtFlags;
 use nix::sys::stat::fstatat;
 use sha2::{Digest, Sha256};
 use touba_policies::paths::open_regular;
-use touba_policies::{Refusal, Staged, Stamp};
+use touba_policies::{MAX_STAGED_FILE_BYTES, Refusal, RefusalCode, Staged, Stamp};
 
 use crate::bubblewrap::unusable;
 use crate::{cache, exhausted};
@@ -81,6 +81,11 @@ pub(crate) fn stage(caches: &[PathBuf], root: &Path, content: &[(PathBuf, Staged
         return Ok(lease);
     }
 
+    let sizes = content.iter().map(|(.., staged)| if let Staged::File(stamp) = staged { stamp.size } else { 0 });
+    if sizes.sum::<u64>() > MAX_BYTES {
+        let message = format!("the code beneath {} is larger than the limit of 2 GiB", root.display());
+        return Err(RefusalCode::UnsupportedPolicy.because(message, "Grant its data with --read, not as code.").into());
+    }
     tracing::debug!(files = content.len(), "staging");
     [&trees, &index].into_iter().try_for_each(fs::create_dir_all)?;
     let (mut draft, lock) = draft_in(&trees)?;
@@ -184,13 +189,16 @@ fn is_past(stamp: &Stamp, now: SystemTime) -> bool {
 /// Keeps the modification time, by which Python knows that its compiled files are current.
 fn copy(source: &Path, path: &Path, buffer: &mut [u8]) -> Result<(Vec<u8>, Stamp), Error> {
     let unreadable = |error| Error::Refused(unusable(source, &error));
-    let mut input = open_regular(source).map_err(unreadable)?;
+    let mut input = open_regular(source).map_err(unreadable)?.take(MAX_STAGED_FILE_BYTES + 1);
     let (mut output, mut hash) = (File::create_new(path)?, Sha256::new());
     while let length @ 1.. = input.read(buffer).map_err(unreadable)? {
         hash.update(&buffer[..length]);
         output.write_all(&buffer[..length])?;
     }
-    let stat = input.metadata().map_err(unreadable)?;
+    if input.limit() == 0 {
+        return Err(unreadable(io::Error::other("it grew while it was being staged")));
+    }
+    let stat = input.get_ref().metadata().map_err(unreadable)?;
     output.set_permissions(fs::Permissions::from_mode(if stat.mode() & 0o111 == 0 { 0o644 } else { 0o755 }))?;
     output.set_times(FileTimes::new().set_modified(stat.modified()?))?;
     Ok((hash.finalize().to_vec(), Stamp::from(&stat)))

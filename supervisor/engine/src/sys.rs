@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
@@ -17,10 +18,18 @@ use tokio::process::Command;
 
 /// Makes bubblewrap start in a session of its own, with no terminal and no descriptor but stdio and `inherited`.
 /// Ctrl-C then reaches only the supervisor, which decides what to pass on.
-pub(crate) fn detach_before_exec(command: &mut Command, inherited: Vec<RawFd>, guard_devices: bool) {
+pub(crate) fn detach_before_exec(
+    command: &mut Command,
+    inherited: Vec<RawFd>,
+    cgroup: Option<OwnedFd>,
+    guard_devices: bool,
+) {
     let maps = [format!("{0} {0} 1", geteuid()), format!("{0} {0} 1", getegid())];
     let prepare = move || {
         setsid()?;
+        cgroup.iter().try_for_each(|entrance| write(entrance, b"0").map(drop))?;
+        // If the host runs out of memory between two samples, the kernel should choose the call.
+        let _ = write_file(c"/proc/self/oom_score_adj", "1000");
         // SAFETY: these two only change the flags of descriptors.
         unsafe {
             Errno::result(libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC))?;
@@ -42,7 +51,7 @@ fn make_devices_read_only([users, groups]: &[String; 2]) -> nix::Result<()> {
         for (file, text) in
             [(c"/proc/self/setgroups", "deny"), (c"/proc/self/uid_map", users), (c"/proc/self/gid_map", groups)]
         {
-            write(open(file, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty())?, text.as_bytes())?;
+            write_file(file, text)?;
         }
     }
     // In a container each node may be a mount of its own. For any other, the call fails and `/dev` covers it.
@@ -62,6 +71,16 @@ fn make_devices_read_only([users, groups]: &[String; 2]) -> nix::Result<()> {
         };
     }
     Ok(())
+}
+
+fn write_file(file: &CStr, text: &str) -> nix::Result<usize> {
+    write(open(file, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty())?, text.as_bytes())
+}
+
+pub(crate) fn has_attribute(path: &Path, name: &CStr) -> bool {
+    let path = crate::bubblewrap::c_string(path);
+    // SAFETY: both strings outlive the call, and with a size of zero nothing is written.
+    unsafe { libc::getxattr(path.as_ptr(), name.as_ptr(), std::ptr::null_mut(), 0) > 0 }
 }
 
 pub(crate) fn watch_readable(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {

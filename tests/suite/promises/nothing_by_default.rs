@@ -161,7 +161,7 @@ fn none_of_the_callers_environment_or_descriptors_gets_in() {
         p.write("env.py", "import os\ndef handle(_): return {name: os.environ[name] for name in os.environ}");
         let inside = p.touba_with(("CALLERS", "private"), &["call", "env.py", "--env", "GIVEN=a=b"]).value();
         let names: Vec<_> = inside.as_object().unwrap().keys().collect();
-        assert_eq!(json!(names), json!(["GIVEN", "HOME", "LANG", "PATH", "PWD", "TMPDIR"]));
+        assert_eq!(json!(names), json!(["GIVEN", "HOME", "LANG", "LOGNAME", "PATH", "PWD", "TMPDIR"]));
         assert!(
             inside["GIVEN"] == "a=b"
                 && inside["HOME"] != p.text("../home")

@@ -49,6 +49,33 @@ fn a_file_cannot_be_moved_to_where_it_would_be_readable() {
 }
 
 #[test]
+fn nor_can_it_take_the_place_of_something_that_the_next_call_reads() {
+    on_every_host(|p| {
+        ["out/private/file", "out/a/public/file", "out/notes", "out/lib/module.py"]
+            .iter()
+            .for_each(|name| p.write(name, ""));
+        let flags = ["--write", "out", "--read", "out/a/public", "--read", "out/notes", "--code", "out/lib"];
+        p.expect(
+            &flags,
+            &[
+                ("open('out/a/public/new', 'w')", "ok"),
+                ("open('out/notes', 'w')", "ok"),
+                ("open('out/lib/module.py')", "ok"),
+            ],
+        );
+        p.expect_denied(
+            &flags,
+            &[
+                ("os.link('out/private/file', 'out/lib/new.py')", "EROFS|EXDEV"),
+                ("os.rename('out/private/file', 'out/notes')", "EBUSY|EXDEV"),
+                ("os.rename('out/a/public', 'out/a/old')", "EBUSY"),
+                ("os.rename('out/a', 'out/b')", "EBUSY"),
+            ],
+        );
+    });
+}
+
+#[test]
 fn reading_does_not_grant_writing_or_running() {
     on_every_host(|p| {
         p.write("tree/file", "old");

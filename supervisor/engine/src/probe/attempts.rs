@@ -136,3 +136,18 @@ pub(super) fn granted(scene: &Scene) -> io::Result<()> {
     fs::read(scene.root.join("read/file"))?;
     fs::write(scene.root.join("write/file"), "written")
 }
+
+/// Goes past one limit, and lingers to be caught. Gives the number of threads, if it could not start them all.
+pub(super) fn exceed(limit: &str) -> String {
+    let linger = || std::thread::sleep(Duration::from_secs(5));
+    let memory = vec![1u8; if limit == "memory" { 64 << 20 } else { 0 }];
+    if limit == "tasks" {
+        let started = (0..32).take_while(|_| std::thread::Builder::new().spawn(linger).is_ok()).count();
+        if started < 32 {
+            return started.to_string();
+        }
+    }
+    linger();
+    std::hint::black_box(memory);
+    String::new()
+}

@@ -118,6 +118,8 @@ async fn confined_checks() -> Result<Vec<Check>> {
         Check::new(&format!("deny: {}", action.name), verdict)
     }));
     checks.push(Check::new("stop at the deadline", deadline(&engine, &stage).await));
+    checks.push(Check::new("limit memory", memory(&engine, &stage).await));
+    checks.push(Check::new("limit tasks", tasks(&engine, &stage).await));
     Ok(checks)
 }
 
@@ -125,11 +127,41 @@ async fn deadline(engine: &Engine, stage: &Stage) -> Result<String> {
     let mut policy = Policy::default();
     policy.timeout_ms = Some(100);
     let outcome = stage.run(engine, policy, "sleep").await?;
-    match outcome.error {
-        Some(Error::Failed(failure)) if failure.code == FailureCode::Timeout => {
+    match failure(&outcome) {
+        Some(FailureCode::Timeout) => {
             Ok(format!("a 100 ms limit ended the call after {} ms", outcome.duration_ms.unwrap_or_default()))
         }
         _ => Err(RefusalCode::Unavailable.because("a sleeping program was not stopped", BREACH)),
+    }
+}
+
+async fn memory(engine: &Engine, stage: &Stage) -> Result<String> {
+    let mut policy = Policy::default();
+    policy.sandbox.limits.max_memory_bytes = Some(16 << 20);
+    let mechanism = if engine.cgroups.is_some() { "cgroup v2" } else { "sampling" };
+    match failure(&stage.run(engine, policy, "memory").await?) {
+        Some(FailureCode::MemoryExceeded) => Ok(format!("a program that took 64 MiB was stopped at 16 ({mechanism})")),
+        _ => Err(RefusalCode::Unavailable.because(format!("a memory limit did not hold ({mechanism})"), BREACH)),
+    }
+}
+
+async fn tasks(engine: &Engine, stage: &Stage) -> Result<String> {
+    let mut policy = Policy::default();
+    policy.sandbox.limits.max_tasks = Some(8);
+    let outcome = stage.run(engine, policy, "tasks").await?;
+    let mechanism = match (failure(&outcome), outcome.stdout.trim()) {
+        (Some(FailureCode::TasksExceeded), _) => "sampling",
+        (None, "7") if engine.cgroups.is_some() => "cgroup v2",
+        (None, "7") => "RLIMIT_NPROC",
+        _ => return Err(RefusalCode::Unavailable.because("a limit on tasks did not hold", BREACH)),
+    };
+    Ok(format!("a program that wanted 32 threads was stopped at 8 ({mechanism})"))
+}
+
+fn failure(outcome: &ExecOutcome) -> Option<FailureCode> {
+    match &outcome.error {
+        Some(Error::Failed(failure)) => Some(failure.code),
+        _ => None,
     }
 }
 
@@ -158,7 +190,7 @@ impl Stage {
         let unix = UnixListener::bind(format!("/proc/self/fd/{}/socket", readable.as_raw_fd()))?;
         let (tcp_port, udp_port) = (tcp.local_addr()?.port(), udp.local_addr()?.port());
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        let names = names.filter(|name| !["HOME", "LANG", "PATH", "PWD", "TMPDIR"].contains(&name.as_str()));
+        let names = names.filter(|name| !["HOME", "LANG", "LOGNAME", "PATH", "PWD", "TMPDIR"].contains(&name.as_str()));
         let variables = names.take(32).chain([CANARY.into()]).collect();
         Ok(Self {
             scene: Scene { root, tcp_port, udp_port, supervisor: std::process::id(), variables },
@@ -177,10 +209,7 @@ impl Stage {
 
 /// The program that the probe runs. Gives what it should print.
 pub fn agent(task: &str) -> String {
-    let Ok(scene) = serde_json::from_str::<Scene>(task) else {
-        std::thread::sleep(std::time::Duration::from_secs(5));
-        return String::new();
-    };
+    let Ok(scene) = serde_json::from_str::<Scene>(task) else { return attempts::exceed(task) };
     let actions = [(GRANTED, attempts::granted as fn(&Scene) -> _)].into_iter();
     let actions = actions.chain(ACTIONS.iter().map(|action| (action.name, action.attempt)));
     let results: Results =

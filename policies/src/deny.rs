@@ -1,0 +1,82 @@
+//! `deny_paths`: what is hidden inside a tree that is shown.
+
+use std::io::ErrorKind::{NotADirectory, NotFound};
+use std::path::{Path, PathBuf};
+
+use crate::discover::Finder;
+use crate::grants::invalid;
+use crate::paths::Route;
+use crate::pattern::Pattern;
+use crate::view::Guard;
+use crate::{RefusalCode, Result, text};
+
+const ROLE: &str = "denied path";
+
+/// Each takes a mount, and so may each directory above it.
+const MAX_HIDDEN: usize = 256;
+
+impl Finder {
+    /// Call this last: a denial beats whatever else would show the path. `needed` cannot be denied.
+    pub fn deny(&mut self, paths: &[PathBuf], needed: &[&Path]) -> Result<()> {
+        let mut routes = Vec::new();
+        for path in paths {
+            for found in self.matches(path)? {
+                routes.extend(self.follow_denied(&found)?.filter(|route| self.is_related(&route.real)));
+            }
+        }
+        for route in &routes {
+            if let Some(needed) = needed.iter().find(|needed| needed.starts_with(&route.real)) {
+                let flaw = format!("would hide {}, which the call needs", needed.display());
+                return Err(invalid(ROLE, &route.real, flaw, "Deny a narrower path."));
+            }
+            // Nothing can be mounted on a link. With the link gone, the next call would not hide what it led to.
+            let is_named = || routes.iter().any(|other| other.links.is_empty() && route.real.starts_with(&other.real));
+            if let Some(link) = route.links.iter().find(|link| self.is_writable(&link.path)).filter(|_| !is_named()) {
+                let hint = format!("Deny {} as well.", route.real.display());
+                return Err(invalid(ROLE, &link.path, "is a link that the handler could remove", hint));
+            }
+        }
+        routes.iter().for_each(|route| self.guard(&route.real, Guard::Denied));
+        Ok(())
+    }
+
+    fn matches(&mut self, path: &Path) -> Result<Vec<PathBuf>> {
+        let Some(pattern) = Pattern::parse(path)? else { return Ok(vec![path.to_owned()]) };
+        let Some(base) = self.follow_denied(&pattern.base)? else { return Ok(Vec::new()) };
+        let (mut matches, mut mounts) = (Vec::new(), 0);
+        pattern.expand(&base.real, &|directory| self.is_related(directory), &mut |entry| {
+            let path = entry.path();
+            mounts += usize::from(self.view.covering(&path).any(|(tree, _)| tree != path));
+            if mounts > MAX_HIDDEN {
+                let message =
+                    format!("a glob in `sandbox.deny_paths` matches more than the limit of {MAX_HIDDEN} paths");
+                return Err(RefusalCode::UnsupportedPolicy.because(message, "Deny the directories that hold them."));
+            }
+            // The way through the base's own links matters too.
+            matches.extend(
+                self.is_related(&path).then(|| pattern.base.join(path.strip_prefix(&base.real).unwrap_or(&path))),
+            );
+            Ok(())
+        })?;
+        Ok(matches)
+    }
+
+    /// A path that cannot be looked at may still be there, behind a mode that a handler can change back.
+    fn follow_denied(&mut self, path: &Path) -> Result<Option<Route>> {
+        match self.walker.follow(path) {
+            Ok(route) => Ok(Some(route)),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+            Err(error) => {
+                let flaw = format!("cannot be checked: {}", text::cause(&error));
+                Err(invalid(ROLE, path, flaw, "Restore your access to it, or deny the directory above."))
+            }
+        }
+    }
+
+    /// Whether anything at, above or beneath a path is shown.
+    fn is_related(&self, path: &Path) -> bool {
+        self.view.covering(path).next().is_some()
+            || self.view.entries.contains_key(path)
+            || self.view.beneath(path).next().is_some()
+    }
+}

@@ -1,0 +1,91 @@
+//! What stays as it is, although it lies in a write grant.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use touba_protocol::Rights;
+
+use crate::discover::Finder;
+use crate::grants::invalid;
+use crate::paths::make_directory;
+use crate::view::{Guard, Origin};
+use crate::{Result, text};
+
+impl Finder {
+    /// What is readable inside a write-only grant is found again by name for the next call. So it must not be
+    /// possible to rename something else into its place, or into a directory that is searched for code.
+    pub fn fix_what_is_readable_in_write_only_grants(&mut self) {
+        let mut guards = BTreeMap::<PathBuf, Guard>::new();
+        for (grant, _) in self.view.write_only() {
+            let readable = self.view.beneath(grant).filter(|(_, entry)| entry.rights.contains(Rights::READ));
+            for (path, origin) in readable.filter_map(|(path, entry)| Some((path, entry.origin?))) {
+                let mut inside = path.ancestors().take_while(|above| *above != grant);
+                let (root, guard) = match origin {
+                    Origin::Data => (inside.next(), Guard::Pinned),
+                    Origin::Code => (
+                        inside.filter(|above| self.code_roots.iter().any(|root| root == above)).last(),
+                        Guard::ReadOnly,
+                    ),
+                    Origin::Runtime | Origin::Package => (inside.last(), Guard::ReadOnly),
+                };
+                guards
+                    .entry(root.unwrap_or(path).to_owned())
+                    .and_modify(|known| *known = guard.max(*known))
+                    .or_insert(guard);
+            }
+        }
+        guards.iter().for_each(|(path, guard)| self.guard(path, *guard));
+    }
+
+    /// Keeps a handler from changing one of Touba's own files, although it lies in a write grant.
+    pub fn protect(&mut self, path: &Path, guard: Guard) -> Result<()> {
+        let Ok(route) = self.walker.follow(path) else { return Ok(()) };
+        // Nothing can be mounted on a link, so one that the handler can replace cannot be protected.
+        if let Some(link) = route.links.iter().find(|link| self.is_writable(&link.path)) {
+            let flaw = format!(
+                "is reached through the link {}, which this policy lets the handler replace",
+                link.path.display()
+            );
+            return Err(invalid("file", path, flaw, format!("Use {} instead.", route.real.display())));
+        }
+        let rights = self.view.rights_at(&route.real);
+        let is_shown = rights != Rights::NONE || self.view.beneath(&route.real).next().is_some();
+        if rights.contains(Rights::WRITE) || guard == Guard::Denied && is_shown {
+            self.guard(&route.real, guard);
+        }
+        Ok(())
+    }
+
+    /// What does not exist cannot be covered, so a directory that the handler could make and fill is made first.
+    pub fn protect_directory(&mut self, path: &Path, guard: Guard) -> Result<()> {
+        let Some((found, nearest)) = path.ancestors().find_map(|above| Some((above, self.walker.follow(above).ok()?)))
+        else {
+            return Ok(());
+        };
+        let missing = path.strip_prefix(found).unwrap_or(path);
+        if missing.iter().next().is_some() && self.is_writable(&nearest.real) {
+            let made = missing.iter().try_fold(nearest.real.clone(), |above, name| make_directory(&above, name));
+            // A handler has no more right to it than the caller, unless it can change the mode.
+            let is_own = nearest.metadata.uid() == nix::unistd::geteuid().as_raw();
+            if let Some(error) =
+                made.err().filter(|error| is_own && error.kind() != std::io::ErrorKind::ReadOnlyFilesystem)
+            {
+                let flaw = format!("lies in a write grant, and cannot be made and protected: {}", text::cause(&error));
+                return Err(invalid("directory", path, flaw, "Make it, or narrow the grant."));
+            }
+        }
+        self.protect(path, guard)
+    }
+
+    /// Guards a path. Its ancestors in a write grant are pinned, since renaming one would carry the guard away.
+    pub fn guard(&mut self, path: &Path, guard: Guard) {
+        self.view.guard(path, guard);
+        for ancestor in path.ancestors().skip(1) {
+            if !self.is_writable(ancestor) {
+                break;
+            }
+            self.view.guard(ancestor, Guard::Pinned);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! `packages`: an installed Python distribution or npm package and its dependencies, file by file.
+//!
+//! A package's own records say which files and which other packages belong to it, and a handler may have written
+//! them. So they count only as far as the directory that the package is installed in.
+
+mod marker;
+mod npm;
+mod python;
+
+use std::path::{Path, PathBuf};
+
+use crate::Result;
+use crate::discover::{Finder, Runtime};
+use crate::paths::parent;
+use crate::target::Command;
+
+impl Finder {
+    /// The handler's language decides which kind is meant. For a shell, it is Python if Python may be run.
+    pub fn show_packages(&mut self, names: &[String], command: Option<&Command>) -> Result<()> {
+        let python = match command.map(|command| &command.program.runtime) {
+            Some(Runtime::Python(python)) => Some(python.clone()),
+            Some(Runtime::Node) => None,
+            Some(Runtime::Other) | None => self.any_python(),
+        };
+        let start = command.and_then(|command| command.entry.as_deref()).map_or(self.base.as_path(), parent).to_owned();
+        match python {
+            _ if names.is_empty() => Ok(()),
+            Some(python) => self.show_distributions(names, &python),
+            None => self.show_npm_packages(names, &start),
+        }
+    }
+
+    fn native_modules_in(&self, directory: &Path, suffix: &str) -> Vec<PathBuf> {
+        let files = self.view.beneath(directory).map(|(path, _)| path);
+        files
+            .filter(|path| path.as_os_str().as_encoded_bytes().ends_with(suffix.as_bytes()))
+            .map(Path::to_owned)
+            .collect()
+    }
+}

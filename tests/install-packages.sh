@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Installs the real packages that the tests confine, once, where an ordinary user can read them.
+# With the argument `conda`, it adds a Python from conda-forge, which needs micromamba.
+set -euo pipefail
+umask 022
+
+place=/var/tmp/touba-test-packages-$(id -u)
+mkdir -p "$place"
+[ -O "$place" ] || { echo "$place belongs to another account" >&2 && exit 1; }
+
+if [ "${1:-}" = conda ]; then
+  [ -x "$place/conda/bin/python" ] || micromamba create --quiet --yes --prefix "$place/conda" --channel conda-forge python
+  exit
+fi
+
+version=$(cksum <"$0")
+[ "$(cat "$place/version" 2>/dev/null)" != "$version" ] || exit 0
+echo "Installing Python and npm packages for the tests into $place." >&2
+cd "$place"
+rm -rf venv uv-venv npm pnpm tools npm-cache pnpm-home
+
+PATH=/usr/bin:/bin python3 -m venv venv
+venv/bin/pip install --quiet numpy 'requests[socks]' uv
+venv/bin/uv venv --quiet --python venv/bin/python uv-venv
+venv/bin/pip download --quiet --dest uv-venv/wheels markupsafe
+venv/bin/uv pip install --quiet --no-cache --no-index --find-links uv-venv/wheels --python uv-venv/bin/python markupsafe
+
+# ajv has dependencies, and @node-rs/crc32 a native extension.
+manifest='{"name": "fixture", "scripts": {"test": "node test.js"},
+  "dependencies": {"ajv": "8", "@node-rs/crc32": "1", "is-number": "7"}}'
+mkdir npm pnpm tools
+echo "$manifest" | tee npm/package.json >pnpm/package.json
+npm install --silent --prefix npm --cache "$place/npm-cache" --omit-lockfile-registry-resolved=false
+npm install --silent --prefix tools pnpm@10
+tools/node_modules/.bin/pnpm install --silent --dir pnpm --store-dir "$place/pnpm-home/store"
+
+chmod -R a+rX .
+echo "$version" >version
