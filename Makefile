@@ -1,14 +1,32 @@
-.PHONY: demo test lint contracts
+.PHONY: demo test test-conda test-bwrap-0.8 test-kernels lint contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
 	cargo build --release --locked -p touba -p touba-sandbox
 	@examples/demo.sh
 
-test:
-	@scripts/install-missing.sh bwrap system-python system-node cc unshare
+.PHONY: test-build
+test-build:
+	@scripts/install-missing.sh bwrap system-python system-node npm cc git go unshare
+	@tests/install-packages.sh
 	cargo build --workspace --locked
+
+test: test-build
 	cargo test --workspace --locked
+
+# Needs micromamba.
+test-conda: test-build
+	@tests/install-packages.sh conda
+	cargo test --workspace --locked --test suite -- --ignored conda
+
+# These two take their packages from Debian 12.
+test-bwrap-0.8: test-build
+	tests/kernels/unpack.sh bubblewrap 0.8 target/bwrap-0.8
+	tests/kernels/with-bwrap.sh target/bwrap-0.8/usr/bin/bwrap cargo test --workspace --locked --test suite
+
+test-kernels: test-build
+	@scripts/install-missing.sh qemu-system-x86_64 cpio mke2fs
+	tests/kernels/run.sh
 
 lint:
 	@scripts/install-missing.sh system-python node npm shellcheck

@@ -7,9 +7,10 @@ system_has() { PATH=/usr/local/bin:/usr/bin:/bin command -v "$1" >/dev/null; }
 
 is_present() {
   case $1 in
-    bwrap) system_has bwrap ;;
+    bwrap | git) system_has "$1" ;;
+    mke2fs) PATH=$PATH:/usr/sbin command -v mke2fs >/dev/null ;;
     system-python) system_has python3 && PATH=/usr/bin:/bin python3 -c 'import ensurepip' 2>/dev/null ;;
-    system-node) system_has node || { [ "$(id -u)" != 0 ] && command -v node >/dev/null; } ;;
+    system-node | go) system_has "${1#system-}" || { [ "$(id -u)" != 0 ] && command -v "${1#system-}" >/dev/null; } ;;
     *) command -v "$1" >/dev/null ;;
   esac
 }
@@ -24,6 +25,10 @@ package_of() {
     apt-get:cc) echo gcc libc6-dev ;;
     dnf:cc) echo gcc glibc-static ;;
     *:cc) echo gcc ;;
+    apt-get:go) echo golang-go ;;
+    dnf:go) echo golang ;;
+    apt-get:qemu-system-x86_64) echo qemu-system-x86 ;;
+    *:mke2fs) echo e2fsprogs ;;
     *:unshare) echo util-linux ;;
     dnf:shellcheck) echo ShellCheck ;;
     *) echo "$2" ;;

@@ -4,8 +4,6 @@ use std::fs::{self, DirEntry};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use touba_protocol::Rights;
-
 use crate::Result;
 use crate::discover::Finder;
 use crate::grants::invalid;
@@ -19,7 +17,8 @@ const SOURCE_EXTENSIONS: [&str; 10] = ["py", "js", "mjs", "cjs", "ts", "mts", "c
 impl Finder {
     pub fn show_code(&mut self, paths: &[PathBuf]) -> Result<()> {
         const ROLE: &str = "code path";
-        let write_only: Vec<_> = self.view.write_only().map(|(path, _)| path.to_owned()).collect();
+        self.write_only = self.view.write_only().map(|(path, _)| path.to_owned()).collect();
+        let write_only = self.write_only.clone();
         for path in paths {
             let pattern = Pattern::parse(path)?;
             let route = self.find_granted(ROLE, pattern.as_ref().map_or(path, |pattern| &pattern.base))?;
@@ -65,7 +64,7 @@ impl Finder {
     pub fn show_entry(&mut self, entry: &DirEntry, origin: Origin) -> Result<()> {
         let (path, Ok(metadata)) = (entry.path(), entry.metadata()) else { return Ok(()) };
         // A directory of code does not include the write-only grants in it.
-        let is_write_only = self.view.entries.get(&path).is_some_and(|entry| entry.rights == Rights::WRITE);
+        let is_write_only = self.write_only.iter().any(|grant| grant.as_os_str() == path.as_os_str());
         if is_write_only || crate::scratch::is_reserved(&path) {
             return Ok(());
         }

@@ -76,7 +76,7 @@ impl Finder {
     /// Whether anything at, above or beneath a path is shown.
     fn is_related(&self, path: &Path) -> bool {
         self.view.covering(path).next().is_some()
-            || self.view.entries.contains_key(path)
+            || self.view.entries.get(path).is_some()
             || self.view.beneath(path).next().is_some()
     }
 }

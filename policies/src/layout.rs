@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use touba_protocol::Rights;
 
+use crate::path_map::is_within;
 use crate::scratch::{DEVICES, Scratch};
 use crate::view::{Entry, Guard, Node, Origin, Stamp, View};
 
@@ -132,7 +133,7 @@ fn gather<'a>(
     ground: Ground,
 ) -> Vec<Item<'a>> {
     let mut items = Vec::new();
-    while let Some((path, entry)) = entries.next_if(|(path, _)| path.starts_with(directory)) {
+    while let Some((path, entry)) = entries.next_if(|(path, _)| is_within(path, directory)) {
         if entry.guard == Guard::Denied {
             while entries.next_if(|(inner, _)| inner.starts_with(path)).is_some() {}
             if ground != Ground::Own {

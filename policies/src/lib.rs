@@ -14,6 +14,7 @@ mod grants;
 mod guards;
 mod layout;
 mod packages;
+mod path_map;
 pub mod paths;
 mod pattern;
 mod policy;

@@ -36,6 +36,8 @@ pub struct HostFacts<'a> {
     pub programs: &'a [PathBuf],
     /// Every place where Touba may keep its cache.
     pub caches: &'a [PathBuf],
+    /// Gives the one in use, making it if need be.
+    pub open_cache: fn() -> Option<PathBuf>,
 }
 
 /// A policy's limits, with the defaults filled in.
@@ -81,12 +83,12 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
     let sandbox = &policy.sandbox;
 
     // Grants come first: what discovery may follow depends on what the handler can write.
-    let mut finder = Finder::new(&request.base);
+    let mut finder = Finder::new(&request.base, host.open_cache);
     finder.show_data(sandbox)?;
     let state = sandbox.state_dir.as_deref().map(|path| finder.show_state(path)).transpose()?;
     let readable =
         finder.view.entries.iter().filter(|(_, entry)| matches!(entry.node, Node::Tree) && entry.rights.contains(READ));
-    finder.whole_trees = readable.map(|(path, _)| path.clone()).collect();
+    finder.whole_trees = readable.map(|(path, _)| path.to_owned()).collect();
     finder.show_sockets(&sandbox.local_sockets, host.landlock_abi)?;
     finder.show_code(&sandbox.code_paths)?;
     let directory = show_directory(&mut finder, request)?;
@@ -102,7 +104,7 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
         finder.put_on_path(&program.path);
     }
     sandbox.presets.iter().try_for_each(|name| finder.apply_preset(name))?;
-    let command = finder.show_target(&request.target, sandbox.interpreter.as_deref(), &directory)?;
+    let mut command = finder.show_target(&request.target, sandbox.interpreter.as_deref(), &directory)?;
     finder.show_packages(&sandbox.packages, command.as_ref())?;
 
     finder.check_write_only(&sandbox.write_paths)?;
@@ -118,6 +120,7 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
     }
 
     let is_function = matches!(request.target, Target::Function { .. });
+    command.iter_mut().filter(|_| is_function).for_each(|function| finder.skip_site_if_idle(function));
     let listed = if is_function { Vec::new() } else { finder.directories_python_lists(command.as_ref()) };
     let notes = [notes(&policy, &finder.view, &listed), std::mem::take(&mut finder.notes)].concat();
     let scratch = Scratch::place(&mut finder.view);
@@ -280,6 +283,6 @@ impl Resolved {
     }
 
     fn guarded(&self, guard: Guard) -> impl Iterator<Item = &Path> {
-        self.view.entries.iter().filter(move |(_, entry)| entry.guard == guard).map(|(path, _)| path.as_path())
+        self.view.entries.iter().filter(move |(_, entry)| entry.guard == guard).map(|(path, _)| path)
     }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use touba_protocol::Rights;
 
+use crate::path_map::is_within;
 use crate::scratch::{DEVICES, Scratch};
 use crate::view::{Node, Origin, READ, View};
 
@@ -70,9 +71,9 @@ pub(crate) fn rules(view: &View, scratch: &Scratch, needs: &Needs) -> BTreeMap<P
 
     // The latest directory that was given `READ`.
     let mut readable: Option<&Path> = None;
-    for (path, entry) in &view.entries {
+    for (path, entry) in view.entries.iter() {
         let is_shared = entry.rights.contains(READ) && entry.origin != Some(Origin::Data);
-        if is_shared && readable.is_none_or(|readable| !path.starts_with(readable)) {
+        if is_shared && readable.is_none_or(|readable| !is_within(path, readable)) {
             readable = path.ancestors().skip(1).filter(may_be_read).last();
             allow(readable.unwrap_or(path), READ);
         }

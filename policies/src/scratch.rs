@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use touba_protocol::Rights;
 
+use crate::path_map::is_within;
 use crate::paths::Link;
 use crate::view::{Guard, Node, Origin, READ, View};
 
@@ -28,8 +29,8 @@ const DEVICE_LINKS: [(&str, &str); 4] = [
 
 /// Whether no host file may be shown at this path.
 pub(crate) fn is_reserved(path: &Path) -> bool {
-    let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
-    is_device || path.starts_with("/proc") || path.starts_with(OWN_DIRECTORY)
+    let is_in = |directory: &str| is_within(path, directory.as_ref());
+    is_in("/dev") && !is_in("/dev/shm") || is_in("/proc") || is_in(OWN_DIRECTORY)
 }
 
 /// One tmpfs, so that one size bounds `HOME`, `TMPDIR` and `/dev/shm` together.
@@ -85,7 +86,7 @@ fn fence_off_projects(view: &mut View, tmp: &Path) {
     view.entries.remove(tmp);
     let mut projects: Vec<PathBuf> = Vec::new();
     for (path, _) in view.beneath(tmp) {
-        if projects.last().is_none_or(|last| !path.starts_with(last)) {
+        if projects.last().is_none_or(|last| !is_within(path, last)) {
             projects.push(path.iter().take(3).collect());
         }
     }

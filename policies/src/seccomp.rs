@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use libc::{BPF_ABS, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
@@ -34,26 +35,43 @@ pub(crate) fn compile(abilities: Abilities) -> Result<Vec<Instruction>> {
         RefusalCode::UnsupportedPlatform.because(message, "Touba runs on Linux, on x86-64 and aarch64.")
     };
     let errno = |number: i32| SeccompAction::Errno(number as u32);
-    let plain = |calls: &[i64]| calls.iter().map(|call| (*call, Vec::new())).collect::<Vec<Case>>();
-    // What is listed and matches, and what is listed and does not. Calls with arguments to test come first:
-    // the kernel remembers the answer for the others, and never runs the program for them.
-    let sections = [
-        (syscalls::conditional(abilities), SeccompAction::Allow, errno(libc::EPERM)),
-        (syscalls::ioctls(), SeccompAction::Allow, errno(libc::ENOTTY)),
-        (plain(&syscalls::allowed(abilities)), SeccompAction::Allow, errno(libc::EPERM)),
-        (plain(&syscalls::forbidden(abilities)), errno(libc::EPERM), errno(libc::ENOSYS)),
-    ];
-
-    // A seccompiler program has one errno, and ends with the answer for calls that it does not list. Without
-    // that last instruction it falls through to the next, so the final section answers ENOSYS for all the rest.
     let mut program = BpfProgram::new();
-    for (cases, matched, otherwise) in sections {
+    for (cases, otherwise) in [(syscalls::ioctls(), libc::ENOTTY), (syscalls::conditional(abilities), libc::EPERM)] {
+        // A seccompiler program has one errno, and ends with the answer for calls that it does not list. Without
+        // that last instruction it falls through to the next.
+        program.extend(section(cases, SeccompAction::Allow, errno(otherwise)).map_err(unsupported)?);
         program.pop();
-        program.extend(section(cases, matched, otherwise).map_err(unsupported)?);
     }
-    let instructions =
-        program.iter().map(|op| Instruction { code: op.code, jump_true: op.jt, jump_false: op.jf, operand: op.k });
-    Ok(instructions.collect())
+    let mut program: Vec<_> = program.iter().map(|op| instruction(op.code.into(), op.jt, op.jf, op.k)).collect();
+    program.push(instruction(BPF_RET, 0, 0, errno(libc::ENOSYS).into()));
+
+    // The plain calls go right after its check of the architecture, which ends by loading the call's number.
+    let after_check = 1 + program
+        .iter()
+        .position(|op| *op == instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0))
+        .expect("it loads the number");
+    let plain = [
+        ranges(syscalls::allowed(abilities), SeccompAction::Allow),
+        ranges(syscalls::forbidden(abilities), errno(libc::EPERM)),
+    ];
+    program.splice(after_check..after_check, plain.concat());
+    Ok(program)
+}
+
+fn instruction(code: u32, jump_true: u8, jump_false: u8, operand: u32) -> Instruction {
+    Instruction { code: code as u16, jump_true, jump_false, operand }
+}
+
+/// Answers runs of consecutive numbers at once. seccompiler spends five instructions on each call, and the kernel
+/// took milliseconds to compile and examine a program of that length.
+fn ranges(mut calls: Vec<i64>, action: SeccompAction) -> Vec<Instruction> {
+    calls.sort_unstable();
+    let runs = calls.chunk_by(|a, b| a + 1 == *b).flat_map(|run| {
+        let (first, last) = (run[0] as u32, run[run.len() - 1] as u32);
+        let answer = instruction(BPF_RET, 0, 0, action.clone().into());
+        [instruction(BPF_JMP | BPF_JGT, 2, 0, last), instruction(BPF_JMP | BPF_JGE, 0, 1, first), answer]
+    });
+    runs.collect()
 }
 
 fn section(
@@ -89,6 +107,46 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+
+    /// Runs the program as the kernel would, for a call whose arguments are all ones.
+    fn answer(program: &[Instruction], architecture: u32, call: u32) -> u32 {
+        let (mut next, mut value) = (0, 0);
+        loop {
+            let Instruction { code, jump_true, jump_false, operand } = program[next];
+            let branch = |holds| usize::from(if holds { jump_true } else { jump_false });
+            next += 1;
+            match u32::from(code) {
+                BPF_RET => return operand,
+                code if code == BPF_LD | BPF_ABS => {
+                    value = [call, architecture].get(operand as usize / 4).copied().unwrap_or(u32::MAX)
+                }
+                code if code == libc::BPF_ALU | libc::BPF_AND => value &= operand,
+                BPF_JMP => next += operand as usize,
+                code if code == BPF_JMP | libc::BPF_JEQ => next += branch(value == operand),
+                code if code == BPF_JMP | BPF_JGT => next += branch(value > operand),
+                code if code == BPF_JMP | BPF_JGE => next += branch(value >= operand),
+                code => panic!("instruction {code:#x}"),
+            }
+        }
+    }
+
+    #[test]
+    fn every_number_gets_the_answer_of_its_list() {
+        let abilities = Abilities { children: false, unix_sockets: false };
+        let program = compile(abilities).unwrap();
+        let (own, errno) = (program[1].operand, |number: i32| libc::SECCOMP_RET_ERRNO | number as u32);
+        let tested = [syscalls::conditional(abilities), syscalls::ioctls()].concat();
+        for call in (0..1024).chain(0x4000_0000..0x4000_0400) {
+            let given = answer(&program, own, call as u32);
+            match () {
+                () if syscalls::allowed(abilities).contains(&call) => assert_eq!(given, libc::SECCOMP_RET_ALLOW),
+                () if syscalls::forbidden(abilities).contains(&call) => assert_eq!(given, errno(libc::EPERM)),
+                () if tested.iter().any(|(known, _)| *known == call) => assert_ne!(given, errno(libc::ENOSYS)),
+                () => assert_eq!(given, errno(libc::ENOSYS), "call {call}"),
+            }
+            assert_eq!(answer(&program, own ^ 1, call as u32), libc::SECCOMP_RET_KILL_PROCESS);
+        }
+    }
 
     /// The first section that lists a call decides it, so a second listing would be dead and misleading.
     #[test]

@@ -107,9 +107,7 @@ impl Finder {
         let (options, runner, source): (&[&str], _, _) = match (&program.runtime, is_python) {
             _ if program.interpreter.is_some() => return unfit("is a script, so Touba cannot tell what it would run"),
             (Runtime::Python(python), true) if python.version >= OLDEST_PYTHON => {
-                // `site` costs milliseconds, and has nothing to do unless packages are visible.
-                let has_packages = python.site_directories.iter().any(|directory| self.shows_part_of(directory));
-                (if has_packages { &["-BXutf8"] } else { &["-SBXutf8"] }, "runner.py", PYTHON_RUNNER)
+                (&["-BXutf8"], "runner.py", PYTHON_RUNNER)
             }
             (Runtime::Node, false) => (&[], "runner.cjs", NODE_RUNNER),
             (_, true) => return unfit("is not CPython 3.8 or later"),
@@ -122,6 +120,15 @@ impl Finder {
         arguments.extend(options.iter().map(OsString::from));
         arguments.extend([runner.into(), entry.clone().into(), name.unwrap_or_default().into()]);
         Ok(Command { program, arguments, entry: Some(entry) })
+    }
+
+    /// Python's `site` module costs milliseconds, and has nothing to do unless packages are visible.
+    pub fn skip_site_if_idle(&self, function: &mut Command) {
+        if let Runtime::Python(python) = &function.program.runtime
+            && !python.site_directories.iter().any(|directory| self.shows_part_of(directory))
+        {
+            function.arguments.insert(1, "-S".into());
+        }
     }
 
     /// The active virtual environment's, else the first on `PATH`.
@@ -161,8 +168,9 @@ impl Finder {
 
         // The script is looked for where the caller stands, so that the handler's directory grants nothing.
         let script = script_argument(&program, &arguments).map(|index| (index, self.base.join(&arguments[index])));
-        let Some((index, script)) = script.filter(|(_, path)| path.is_file() && !crate::scratch::is_reserved(path))
-        else {
+        let Some((index, script)) = script.filter(|(_, path)| {
+            path.canonicalize().is_ok_and(|real| real.is_file() && !crate::scratch::is_reserved(&real))
+        }) else {
             return Ok(Command { program, arguments, entry: None });
         };
         let entry = self.show_script("script", &script)?;

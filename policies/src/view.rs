@@ -1,12 +1,11 @@
 //! Everything that will exist inside the sandbox, and with which rights.
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use touba_protocol::Rights;
 
+use crate::path_map::PathMap;
 use crate::paths::{Link, Route};
 
 pub(crate) const READ: Rights = Rights::READ.with(Rights::LIST);
@@ -88,10 +87,10 @@ pub struct Shown<'a> {
     pub origin: Origin,
 }
 
-/// Keyed by real path. In this order a directory is followed by all that lies beneath it.
+/// Keyed by real path.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct View {
-    pub entries: BTreeMap<PathBuf, Entry>,
+    pub entries: PathMap<Entry>,
 }
 
 impl View {
@@ -109,7 +108,7 @@ impl View {
     }
 
     pub fn put(&mut self, path: PathBuf, node: Node, rights: Rights, origin: Origin) {
-        let entry = self.entries.entry(path).or_default();
+        let entry = self.entries.get_or_default(path);
         entry.node = node;
         entry.rights = entry.rights | rights;
         entry.origin = entry.origin.max(Some(origin));
@@ -130,7 +129,7 @@ impl View {
     }
 
     fn fill(&mut self, path: &Path, node: Node, rights: Rights) {
-        let entry = self.entries.entry(path.to_owned()).or_default();
+        let entry = self.entries.get_or_default(path.to_owned());
         if matches!(entry.node, Node::Absent) {
             (entry.node, entry.rights) = (node, rights);
         }
@@ -140,9 +139,9 @@ impl View {
         if guard == Guard::Denied {
             let hidden: Vec<_> =
                 self.beneath(path).map(|(inner, _)| inner.to_owned()).chain([path.to_owned()]).collect();
-            hidden.iter().for_each(|inner| drop(self.entries.remove(inner)));
+            hidden.iter().for_each(|inner| self.entries.remove(inner));
         }
-        let entry = self.entries.entry(path.to_owned()).or_default();
+        let entry = self.entries.get_or_default(path.to_owned());
         entry.guard = entry.guard.max(guard);
     }
 
@@ -158,20 +157,18 @@ impl View {
 
     /// The entries strictly beneath a directory.
     pub fn beneath<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Entry)> {
-        let later = self.entries.range::<Path, _>((Bound::Excluded(directory), Bound::Unbounded));
-        later.map(|(path, entry)| (path.as_path(), entry)).take_while(move |(path, _)| path.starts_with(directory))
+        self.entries.beneath(directory)
     }
 
     /// The grants that may be written and not read.
     pub fn write_only(&self) -> impl Iterator<Item = (&Path, &Entry)> {
         let writable = self.entries.iter().filter(|(_, entry)| entry.rights.contains(Rights::WRITE));
-        let writable = writable.map(|(path, entry)| (path.as_path(), entry));
         writable.filter(|(path, _)| !self.rights_at(path).contains(Rights::READ))
     }
 
     /// The user's own code, file by file.
     pub fn code(&self) -> impl Iterator<Item = &Path> {
-        self.entries.iter().filter(|(_, entry)| entry.is_code).map(|(path, _)| path.as_path())
+        self.entries.iter().filter(|(_, entry)| entry.is_code).map(|(path, _)| path)
     }
 
     pub fn shown(&self) -> impl Iterator<Item = Shown<'_>> {

@@ -67,7 +67,7 @@ fn pyenv_is_followed_without_running_its_shim() {
         assert_eq!(chosen("system"), "/usr");
         p.write(".python-version", "../../../project");
         p.touba_with(("PATH", &path), &["call", "batteries.py"]).refused("ExecutionFailed", &["pyenv"]);
-        assert!(!p.exists("shim-ran"));
+        assert!(!p.exists("shim-ran") && !p.listing("../home/.cache/touba/needs-v1").is_empty());
 
         let python = format!("{versions}/3.99.9/bin/python3");
         let hidden = "os.stat(os.path.dirname(os.__file__) + '/site-packages/third_party.py')";

@@ -15,4 +15,5 @@ mod promises;
 mod schemas;
 mod staging;
 mod system_calls;
+mod too_old_kernel;
 mod toolchains;

@@ -30,7 +30,14 @@ fn git_commits_with_the_callers_name_and_nothing_else_of_theirs() {
         p.bare("git", &["init", "-q"]).succeeded();
         p.script(".git/hooks/pre-commit", "#!/bin/sh\necho hook ran >&2");
         let git = |arguments: &[&str]| {
-            p.touba(&[&["exec", "--rw", ".", "--preset", "git", "--", "git"], arguments].concat()).succeeded()
+            p.touba(
+                &[
+                    &["exec", "--rw", ".", "--preset", "git", "--allow-command", ".git/hooks/pre-commit", "--", "git"],
+                    arguments,
+                ]
+                .concat(),
+            )
+            .succeeded()
         };
         git(&["add", "file"]);
         assert_eq!(git(&["commit", "-qm", "First"]).stderr, "hook ran\n");

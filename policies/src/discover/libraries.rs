@@ -3,12 +3,12 @@
 //! The system's library directory is shown whole, because programs load libraries by name at run time. From
 //! anywhere else, only the libraries that a program names are shown.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::Finder;
 use super::elf::{self, Binary};
+use super::{Finder, memo};
 use crate::grants::invalid;
 use crate::paths::{Route, installation, is_bare_name, is_part_of, is_system, open_regular, parent, read_text};
 use crate::view::{Origin, READ, RUN};
@@ -100,6 +100,30 @@ impl Finder {
     pub fn show_libraries_of(&mut self, module: &Path, roots: &[PathBuf], inherited: &[PathBuf]) {
         if let Some(binary) = open_regular(module).ok().and_then(elf::read) {
             self.show_needs(Pending { real: module.into(), binary, inherited: inherited.into() }, roots);
+        }
+    }
+
+    /// The same for each module in a directory. Reading them all takes milliseconds, so their needs are remembered.
+    /// They are only names: where those lead is looked up and checked on every call.
+    pub(super) fn show_libraries_of_modules(&mut self, directory: &Route, roots: &[PathBuf], inherited: &[PathBuf]) {
+        let read_all = || {
+            let modules = pattern::entries(&directory.real).unwrap_or_default();
+            let mut merged = BTreeMap::<_, BTreeSet<_>>::new();
+            for binary in modules.iter().filter_map(|module| elf::read(open_regular(&module.path()).ok()?)) {
+                let needed = binary.needed.into_iter().filter_map(|name| name.into_string().ok());
+                merged.entry((binary.search_path, binary.search_path_is_inherited)).or_default().extend(needed);
+            }
+            Vec::from_iter(merged)
+        };
+        for ((search_path, search_path_is_inherited), needed) in
+            memo::remembered(self.open_cache.and_then(|open| open()).as_deref(), directory, read_all)
+        {
+            let needed = needed.into_iter().map(OsString::from).collect();
+            let binary = Binary { loader: None, needed, search_path, search_path_is_inherited };
+            self.show_needs(
+                Pending { real: directory.real.join("module"), binary, inherited: inherited.into() },
+                roots,
+            );
         }
     }
 

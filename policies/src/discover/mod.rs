@@ -6,6 +6,7 @@
 mod elf;
 mod libraries;
 mod managers;
+mod memo;
 mod node;
 mod python;
 
@@ -35,6 +36,7 @@ pub(crate) struct Finder {
     pub walker: Walker,
     /// The caller's working directory.
     pub base: PathBuf,
+    open_cache: Option<fn() -> Option<PathBuf>>,
     /// The caller's `PATH`.
     search_path: Vec<PathBuf>,
     /// Directories for the handler's `PATH`, ahead of the system's.
@@ -46,6 +48,7 @@ pub(crate) struct Finder {
     pub notes: Vec<String>,
     /// The real paths that the policy names as code: files, directories, and where globs begin.
     pub code_roots: Vec<PathBuf>,
+    pub write_only: Vec<PathBuf>,
     /// Code and package files so far.
     pub files: usize,
     /// Presets and baselines that have been applied.
@@ -80,11 +83,11 @@ pub(crate) enum Runtime {
 }
 
 impl Finder {
-    pub fn new(base: &Path) -> Self {
+    pub fn new(base: &Path, open_cache: fn() -> Option<PathBuf>) -> Self {
         let path = std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.join(":").into());
         // A relative entry would find programs in whatever project is the working directory.
         let search_path = std::env::split_paths(&path).filter(|directory| directory.is_absolute()).collect();
-        Self { base: base.to_owned(), search_path, ..Self::default() }
+        Self { base: base.to_owned(), search_path, open_cache: Some(open_cache), ..Self::default() }
     }
 
     /// Finds a program as a shell would, but sees through version managers.

@@ -21,7 +21,7 @@ impl Finder {
     pub fn show_module_type(&mut self, script: &Path) {
         let mut manifests = script.ancestors().skip(1).map(|directory| directory.join("package.json"));
         let Some(manifest) = manifests.find(|file| file.symlink_metadata().is_ok()) else { return };
-        if self.view.entries.contains_key(&manifest) {
+        if self.view.entries.get(&manifest).is_some() {
             return;
         }
         let parsed = read_text(&manifest).and_then(|text| serde_json::from_str(&text).ok());

@@ -71,10 +71,10 @@ impl Finder {
         let roots = vec![prefix.clone()];
         let inherited = if binary.search_path_is_inherited { libraries::search_path(real, binary) } else { Vec::new() };
         // The distribution's own modules need nothing from outside the system's library directory.
-        if prefix != Path::new("/usr") {
-            for module in pattern::entries(&library.real.join("lib-dynload")).unwrap_or_default() {
-                self.show_libraries_of(&module.path(), &roots, &inherited);
-            }
+        if prefix != Path::new("/usr")
+            && let Some(modules) = self.follow_within(&library.real.join("lib-dynload"), prefix)
+        {
+            self.show_libraries_of_modules(&modules, &roots, &inherited);
         }
 
         // conda's Python is built to look in its own prefix for these, which are all public.

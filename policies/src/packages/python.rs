@@ -226,7 +226,7 @@ fn not_installed(name: &str, python: &Python, installed: &HashMap<String, PathBu
             file.strip_prefix(parent(record))
                 .ok()
                 .and_then(|file| file.iter().next())
-                .is_some_and(|top| normalise(&top.to_string_lossy()) == name)
+                .is_some_and(|top| normalise(top.to_string_lossy().trim_end_matches(".py")) == name)
         })
     };
     let hint = match installed.iter().find(|(_, record)| provides(record)) {

@@ -44,6 +44,7 @@ impl Engine {
     pub fn resolve(&self, request: &Request) -> Result<Resolved> {
         let programs: Vec<_> = std::env::current_exe().into_iter().chain([self.bwrap.clone()]).collect();
         let facts = HostFacts {
+            open_cache: || cache::open_first(&cache::places()).ok(),
             landlock_abi: self.landlock_abi,
             launcher: &self.launcher,
             programs: &programs,

@@ -13,13 +13,14 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, FileTimes};
 use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use nix::fcntl::AtFlags;
-use nix::sys::stat::fstatat;
+use nix::fcntl::{AtFlags, OFlag, openat};
+use nix::sys::stat::{Mode, fstatat};
 use sha2::{Digest, Sha256};
 use touba_policies::paths::open_regular;
 use touba_policies::{MAX_STAGED_FILE_BYTES, Refusal, RefusalCode, Staged, Stamp};
@@ -128,18 +129,28 @@ fn reuse(home: &Path, content: &Content) -> Option<Lease> {
 fn is_intact(home: &Path, content: &Content) -> Option<bool> {
     let sealed = Stamp::from(&home.join("size").metadata().ok()?).changed;
     let tree = File::open(home.join("tree")).ok()?;
-    let untouched = |name: &Path| {
-        let stat = fstatat(&tree, name, AtFlags::AT_SYMLINK_NOFOLLOW | AtFlags::AT_EMPTY_PATH).ok()?;
+    let untouched = |directory: BorrowedFd, name: &Path| {
+        let stat = fstatat(directory, name, AtFlags::AT_SYMLINK_NOFOLLOW | AtFlags::AT_EMPTY_PATH).ok()?;
         ((stat.st_ctime, stat.st_ctime_nsec) <= sealed).then_some(stat)
     };
     let mut directories = HashSet::new();
+    let mut current: (&[u8], OwnedFd) = (b"", tree.try_clone().ok()?.into());
     for (_, name, staged) in content {
-        let stat = untouched(name)?;
+        let mut halves = name.as_os_str().as_bytes().rsplitn(2, |byte| *byte == b'/');
+        let (file, directory) = (halves.next()?, halves.next().unwrap_or_default());
+        if directory != current.0 || directories.is_empty() {
+            let path = Path::new(OsStr::from_bytes(directory));
+            path.ancestors()
+                .take_while(|above| directories.insert(*above))
+                .try_for_each(|above| untouched(tree.as_fd(), above).map(drop))?;
+            current = (
+                directory,
+                openat(&tree, &Path::new(".").join(path), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?,
+            );
+        }
+        let stat = untouched(current.1.as_fd(), OsStr::from_bytes(file).as_ref())?;
         if matches!(staged, Staged::File(stamp) if stamp.size != stat.st_size as u64) {
             return Some(false);
-        }
-        for directory in name.ancestors().skip(1).take_while(|directory| directories.insert(directory.as_os_str())) {
-            untouched(directory)?;
         }
     }
     Some(true)
@@ -230,7 +241,7 @@ fn describe(digest: &mut Sha256, name: &Path, kind: u8, detail: &[u8]) {
 }
 
 fn numbers(values: &[i64]) -> Vec<u8> {
-    values.iter().flat_map(|value| value.to_le_bytes()).collect()
+    values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().into_flattened()
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {

@@ -1,0 +1,44 @@
+#!/bin/bash
+# Pid 1 of a guest. Its last line says that everything passed, and is missing otherwise.
+set -eu
+export PATH=/touba:/usr/bin TOUBA_TEST_EMULATED=1 HOME=/tmp/home
+trap 'busybox poweroff -f' EXIT
+
+busybox mount -t proc none /proc
+busybox mount -t sysfs none /sys
+busybox mount -t cgroup2 none /sys/fs/cgroup
+busybox mount -t devtmpfs none /dev
+mkdir /dev/shm $HOME
+busybox mount -t tmpfs none /dev/shm
+ln -s /proc/self/fd /dev/fd
+busybox ip link set lo up
+echo
+uname -r
+
+suite() { /touba/deps/suite --color never "$@"; }
+abi_is() { touba-sandbox --probe | grep "\"landlock_abi\":$1,"; }
+
+case $(uname -r) in
+  6.1.*)
+    abi_is 2
+    suite --ignored too_old_kernel::
+    echo "guest 6.1 passed"
+    ;;
+  6.12.*)
+    abi_is 6
+    TOUBA_TEST_MECHANISM=sampling suite promises::
+
+    # A delegation, as systemd makes one: owned by the ordinary user, and marked for root.
+    cd /sys/fs/cgroup
+    mkdir -p delegated/supervisors
+    echo '+memory +pids' | tee cgroup.subtree_control >delegated/cgroup.subtree_control
+    chown 65534 delegated delegated/cgroup.procs
+    python3 -c 'import os; os.setxattr("delegated", "user.delegate", b"1")'
+    echo $$ >delegated/supervisors/cgroup.procs
+    TOUBA_TEST_MECHANISM='cgroup v2' suite promises::limits:: promises::nothing_survives::
+    # A call clears away the cgroups of supervisors that were killed, and its own.
+    (cd / && touba exec -- true)
+    [ "$(find delegated -mindepth 1 -type d)" = delegated/supervisors ]
+    echo "guest 6.12 passed"
+    ;;
+esac

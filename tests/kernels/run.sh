@@ -1,0 +1,74 @@
+#!/usr/bin/env bash
+# Boots Debian's 6.1 and 6.12 kernels under QEMU, with no network, and runs guest.sh on each.
+# The guest's root is made of this host's own packages, and of the programs just built.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+PATH=$PATH:/usr/sbin
+work=$PWD/target/kernels
+root=$work/root
+
+tests/kernels/unpack.sh linux-image-cloud-amd64 6.1. "$work/6.1"
+tests/kernels/unpack.sh linux-image-6.12-cloud-amd64 6.12. "$work/6.12"
+tests/kernels/unpack.sh busybox-static 1: "$work/busybox"
+
+make_root() {
+  local packages=(bash coreutils dash findutils grep sed mawk tar gzip util-linux mount python3 python3-venv gcc libc6-dev bubblewrap)
+  local suite node
+  suite=$(cargo test --workspace --locked --test suite --no-run 2>&1 | grep -o 'target/debug/deps/suite-[0-9a-f]*')
+  node=$(realpath "$(command -v node)")
+  dpkg-query --search "$node" >/dev/null 2>&1 && packages+=(nodejs)
+
+  rm -rf "$root"
+  mkdir -p "$root"/{usr/{bin,sbin,lib,lib64},dev,proc,sys,tmp,var/tmp,etc,touba/deps}
+  ln -s usr/{bin,sbin,lib,lib64} "$root"
+  apt-cache depends --recurse --installed --important "${packages[@]}" | grep -v '^[ <]' | sort -u |
+    { xargs dpkg-query --listfiles 2>/dev/null || true; } |
+    grep -E '^/(bin|sbin|lib|lib64|usr/(bin|sbin|lib|include|share/(zoneinfo|nodejs)))/' |
+    sed -E 's,^/(bin|sbin|lib|lib64)/,/usr/\1/,; s,^/,,' | sort -u |
+    tar -C / --create --no-recursion --ignore-failed-read --warning=none --files-from - | tar -C "$root" --extract
+  # What the packages' own scripts would have made.
+  cp -a "$(/usr/bin/python3 -c 'import os; print(os.path.dirname(os.__file__))')" "$root/usr/lib"
+  ln -sf gcc "$root/usr/bin/cc"
+  ln -sf mawk "$root/usr/bin/awk"
+  [ -e "$root/usr/bin/node" ] || cp "$node" "$root/usr/bin/node"
+  echo 'root:x:0:0::/:/bin/sh' >"$root/etc/passwd"
+  echo '127.0.0.1 localhost' >"$root/etc/hosts"
+
+  # Emulation is slow enough without a debug build.
+  cargo build --release --locked -p touba -p touba-sandbox
+  cp target/release/touba target/release/touba-sandbox tests/kernels/guest.sh "$work/busybox/bin/busybox" "$root/touba"
+  cp "$suite" "$root/touba/deps/suite"
+  chmod 1777 "$root/tmp" "$root/var/tmp"
+  mke2fs -q -F -t ext4 -d "$root" "$work/root.img" 4G >/dev/null
+}
+
+# The disk's driver is a module, so a small initramfs loads it.
+make_initramfs() {
+  local files=$work/initramfs module
+  rm -rf "$files"
+  mkdir -p "$files"/{dev,root}
+  cp "$work/busybox/bin/busybox" "$files"
+  for module in virtio virtio_ring virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk; do
+    find "$work/$1" -name "$module.ko*" -exec cp {} "$files" \;
+  done
+  cat >"$files/init" <<'INIT'
+#!/busybox sh
+# The order in which they need each other differs from kernel to kernel.
+for round in 1 2 3 4; do for module in /*.ko*; do /busybox insmod $module 2>/dev/null; done; done
+/busybox mount -t devtmpfs none /dev
+/busybox mount -t ext4 /dev/vda /root
+exec /busybox switch_root /root /touba/guest.sh
+INIT
+  chmod +x "$files/init"
+  (cd "$files" && find . | cpio --quiet --create --format=newc) >"$work/initramfs.cpio"
+}
+
+make_root
+for kernel in 6.1 6.12; do
+  make_initramfs $kernel
+  timeout 1200 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nographic -no-reboot -nic none \
+    -kernel "$work/$kernel"/boot/vmlinuz-* -initrd "$work/initramfs.cpio" \
+    -drive "file=$work/root.img,format=raw,if=virtio,snapshot=on" \
+    -append "console=ttyS0 loglevel=1 panic=-1 mitigations=off" </dev/null | tr -d '\r\033' | tee "$work/$kernel.log"
+  grep -q "^guest $kernel passed" "$work/$kernel.log"
+done
