@@ -22,7 +22,7 @@ test-conda: test-build
 # These two take their packages from Debian 12.
 test-bwrap-0.8: test-build
 	tests/kernels/unpack.sh bubblewrap 0.8 target/bwrap-0.8
-	tests/kernels/with-bwrap.sh target/bwrap-0.8/usr/bin/bwrap cargo test --workspace --locked --test suite
+	TOUBA_TEST_ABI=4 tests/kernels/with-bwrap.sh target/bwrap-0.8/usr/bin/bwrap cargo test --workspace --locked --test suite
 
 test-kernels: test-build
 	@scripts/install-missing.sh qemu-system-x86_64 cpio mke2fs

@@ -1,6 +1,6 @@
 //! `deny_paths`: what is hidden inside a tree that is shown.
 
-use std::io::ErrorKind::{NotADirectory, NotFound};
+use std::io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
 use std::path::{Path, PathBuf};
 
 use crate::discover::Finder;
@@ -20,8 +20,12 @@ impl Finder {
     pub fn deny(&mut self, paths: &[PathBuf], needed: &[&Path]) -> Result<()> {
         let mut routes = Vec::new();
         for path in paths {
+            let before = routes.len();
             for found in self.matches(path)? {
                 routes.extend(self.follow_denied(&found)?.filter(|route| self.is_related(&route.real)));
+            }
+            if routes.len() == before {
+                self.notes.push(format!("The denied path {} hides nothing at present.", path.display()));
             }
         }
         for route in &routes {
@@ -40,24 +44,37 @@ impl Finder {
         Ok(())
     }
 
+    /// The path as it stands, and whatever it matches as a glob.
     fn matches(&mut self, path: &Path) -> Result<Vec<PathBuf>> {
-        let Some(pattern) = Pattern::parse(path)? else { return Ok(vec![path.to_owned()]) };
-        let Some(base) = self.follow_denied(&pattern.base)? else { return Ok(Vec::new()) };
-        let (mut matches, mut mounts) = (Vec::new(), 0);
-        pattern.expand(&base.real, &|directory| self.is_related(directory), &mut |entry| {
-            let path = entry.path();
-            mounts += usize::from(self.view.covering(&path).any(|(tree, _)| tree != path));
-            if mounts > MAX_HIDDEN {
-                let message =
-                    format!("a glob in `sandbox.deny_paths` matches more than the limit of {MAX_HIDDEN} paths");
-                return Err(RefusalCode::UnsupportedPolicy.because(message, "Deny the directories that hold them."));
+        // A denial that matches nothing is no error, so this mistake would go unnoticed.
+        if path.ancestors().any(|above| above.ends_with("~") && !above.exists()) {
+            return Err(invalid(
+                ROLE,
+                path,
+                "would match nothing",
+                "Touba does not expand `~`. Write the path in full.",
+            ));
+        }
+        let (mut matches, mut mounts) = (vec![path.to_owned()], 0);
+        for pattern in Pattern::readings(path)? {
+            if self.follow_denied(&pattern.base)?.is_none() {
+                continue;
             }
-            // The way through the base's own links matters too.
-            matches.extend(
-                self.is_related(&path).then(|| pattern.base.join(path.strip_prefix(&base.real).unwrap_or(&path))),
-            );
-            Ok(())
-        })?;
+            let may_enter = |directory: &Path| directory.canonicalize().map_or(true, |real| self.is_related(&real));
+            pattern.expand(&pattern.base, &may_enter, &mut |entry| {
+                let path = entry.path();
+                mounts += usize::from(
+                    path.canonicalize().is_ok_and(|real| self.view.covering(&real).any(|(tree, _)| tree != real)),
+                );
+                if mounts > MAX_HIDDEN {
+                    let message =
+                        format!("a glob in `sandbox.deny_paths` matches more than the limit of {MAX_HIDDEN} paths");
+                    return Err(RefusalCode::UnsupportedPolicy.because(message, "Deny the directories that hold them."));
+                }
+                matches.push(path);
+                Ok(())
+            })?;
+        }
         Ok(matches)
     }
 
@@ -65,7 +82,7 @@ impl Finder {
     fn follow_denied(&mut self, path: &Path) -> Result<Option<Route>> {
         match self.walker.follow(path) {
             Ok(route) => Ok(Some(route)),
-            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidFilename) => Ok(None),
             Err(error) => {
                 let flaw = format!("cannot be checked: {}", text::cause(&error));
                 Err(invalid(ROLE, path, flaw, "Restore your access to it, or deny the directory above."))

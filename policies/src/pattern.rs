@@ -1,4 +1,4 @@
-//! Walks directories, and expands globs, without ever following a link.
+//! Walks directories, and expands globs.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirEntry};
@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use globset::{GlobBuilder, GlobMatcher};
 use nix::unistd::{AccessFlags, access, geteuid};
 
-use crate::paths::parent;
 use crate::{Refusal, RefusalCode, Result, text};
 
 type Filter<'a> = dyn Fn(&Path) -> bool + 'a;
@@ -53,16 +52,36 @@ pub(crate) struct Pattern {
     /// The directory in which matching starts.
     pub base: PathBuf,
     parts: Vec<Part>,
+    /// Enters a link to a directory where one name matches it. `**` never does.
+    follows_links: bool,
+}
+
+fn has_wildcard(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().iter().any(|byte| b"*?[{".contains(byte))
+}
+
+/// Where a glob may begin, deepest first: at each ancestor that exists, up to the first that has no wildcard.
+fn bases(path: &Path) -> impl Iterator<Item = &Path> {
+    let (wild, plain) =
+        (path.ancestors().take_while(|base| has_wildcard(base)), path.ancestors().find(|base| !has_wildcard(base)));
+    wild.filter(|base| fs::symlink_metadata(base).is_ok()).chain(plain)
 }
 
 impl Pattern {
-    /// `None` for a plain path. A path that exists is always plain, whatever characters it holds.
+    /// `None` for a plain path. A path that exists is plain, whatever characters it holds.
     pub fn parse(path: &Path) -> Result<Option<Self>> {
-        let has_wildcard = |path: &Path| path.as_os_str().as_encoded_bytes().iter().any(|byte| b"*?[{".contains(byte));
-        let mut base = path;
-        while has_wildcard(base) && fs::symlink_metadata(base).is_err() {
-            base = parent(base);
-        }
+        Self::beneath(bases(path).next().unwrap_or(path), path)
+    }
+
+    /// Every way to read a path as a glob. Making a file that is named like the glob takes none of them away.
+    pub fn readings(path: &Path) -> Result<Vec<Self>> {
+        let mut readings = bases(path).map(|base| Self::beneath(base, path));
+        let first = readings.next().transpose()?.flatten();
+        let all = first.into_iter().chain(readings.filter_map(|reading| reading.ok().flatten()));
+        Ok(all.map(|pattern| Self { follows_links: true, ..pattern }).collect())
+    }
+
+    fn beneath(base: &Path, path: &Path) -> Result<Option<Self>> {
         let Some(glob) = path.strip_prefix(base).ok().filter(|glob| has_wildcard(glob)) else { return Ok(None) };
         let malformed = |flaw: String| {
             let hint = r"A glob may hold *, ?, [a-z], {a,b} and ** as a whole name. Write \ before one to mean itself.";
@@ -72,7 +91,11 @@ impl Pattern {
             return Err(malformed("`..` follows a wildcard".into()));
         }
         let parts = glob.iter().map(Part::parse).collect::<std::result::Result<_, _>>();
-        Ok(Some(Self { base: base.to_owned(), parts: parts.map_err(|error| malformed(error.kind().to_string()))? }))
+        Ok(Some(Self {
+            base: base.to_owned(),
+            follows_links: false,
+            parts: parts.map_err(|error| malformed(error.kind().to_string()))?,
+        }))
     }
 
     /// Calls `found` for each match beneath `directory`, the real path of the base. A match is not entered.
@@ -84,11 +107,15 @@ impl Pattern {
     fn expand_from(&self, directory: &Path, states: &[usize], may_enter: &Filter, found: &mut Visitor) -> Result<()> {
         for entry in entries(directory)? {
             let name = entry.file_name();
-            let mut next = Vec::new();
+            let (mut next, is_link) = (Vec::new(), entry.file_type().is_ok_and(|kind| kind.is_symlink()));
             for &state in states {
                 for (index, part) in self.parts.iter().enumerate().skip(state) {
                     if let Part::AnyDepth = part {
-                        next.push(if index + 1 == self.parts.len() { index + 1 } else { index });
+                        next.extend(if index + 1 == self.parts.len() {
+                            Some(index + 1)
+                        } else {
+                            (!is_link).then_some(index)
+                        });
                         continue;
                     }
                     next.extend(part.matches(&name).then_some(index + 1));
@@ -97,10 +124,13 @@ impl Pattern {
             }
             next.sort_unstable();
             next.dedup();
+            let is_directory = || {
+                entry.file_type().is_ok_and(|kind| kind.is_dir())
+                    || is_link && self.follows_links && entry.path().is_dir()
+            };
             if next.contains(&self.parts.len()) {
                 found(&entry)?;
-            } else if !next.is_empty() && entry.file_type().is_ok_and(|kind| kind.is_dir()) && may_enter(&entry.path())
-            {
+            } else if !next.is_empty() && is_directory() && may_enter(&entry.path()) {
                 self.expand_from(&entry.path(), &next, may_enter, found)?;
             }
         }

@@ -115,6 +115,9 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
     finder
         .deny(&sandbox.deny_paths, &code.chain([&directory]).chain(&state).map(PathBuf::as_path).collect::<Vec<_>>())?;
 
+    if finder.has_git {
+        finder.configure_git();
+    }
     if finder.builds {
         show_account(&mut finder.view);
     }

@@ -102,7 +102,8 @@ impl Finder {
         let program = self.require_program(&interpreter)?;
         let unfit = |flaw: &str| {
             let message = format!("the interpreter {} {flaw}", program.path.display());
-            Err(RefusalCode::ExecutionFailed.because(message, "Give --interpreter the program itself, not a wrapper."))
+            Err(RefusalCode::ExecutionFailed
+                .because(message, "Choose another with --interpreter: the program itself, not a wrapper."))
         };
         let (options, runner, source): (&[&str], _, _) = match (&program.runtime, is_python) {
             _ if program.interpreter.is_some() => return unfit("is a script, so Touba cannot tell what it would run"),

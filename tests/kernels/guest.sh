@@ -1,7 +1,7 @@
 #!/bin/bash
 # Pid 1 of a guest. Its last line says that everything passed, and is missing otherwise.
 set -eu
-export PATH=/touba:/usr/bin TOUBA_TEST_EMULATED=1 HOME=/tmp/home
+export PATH=/touba:/usr/bin TOUBA_TEST_EMULATED=1 TOUBA_TEST_ABI=kernel HOME=/tmp/home
 trap 'busybox poweroff -f' EXIT
 
 busybox mount -t proc none /proc
@@ -26,19 +26,24 @@ case $(uname -r) in
     ;;
   6.12.*)
     abi_is 6
-    TOUBA_TEST_MECHANISM=sampling suite promises::
 
     # A delegation, as systemd makes one: owned by the ordinary user, and marked for root.
     cd /sys/fs/cgroup
     mkdir -p delegated/supervisors
-    echo '+memory +pids' | tee cgroup.subtree_control >delegated/cgroup.subtree_control
+    for cgroup in . delegated; do echo '+memory +pids' >$cgroup/cgroup.subtree_control; done
     chown 65534 delegated delegated/cgroup.procs
     python3 -c 'import os; os.setxattr("delegated", "user.delegate", b"1")'
     echo $$ >delegated/supervisors/cgroup.procs
-    TOUBA_TEST_MECHANISM='cgroup v2' suite promises::limits:: promises::nothing_survives::
+    TOUBA_TEST_MECHANISM='cgroup v2' suite a_memory_hog a_fork_loop names_the_mechanism a_detached_grandchild \
+      within_a_second_of_the_supervisors_death
     # A call clears away the cgroups of supervisors that were killed, and its own.
     (cd / && touba exec -- true)
     [ "$(find delegated -mindepth 1 -type d)" = delegated/supervisors ]
+
+    echo $$ >cgroup.procs
+    echo '-memory -pids' >delegated/cgroup.subtree_control
+    echo '-memory -pids' >cgroup.subtree_control
+    TOUBA_TEST_MECHANISM=sampling suite promises::
     echo "guest 6.12 passed"
     ;;
 esac

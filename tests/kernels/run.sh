@@ -69,6 +69,6 @@ for kernel in 6.1 6.12; do
   timeout 1200 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nographic -no-reboot -nic none \
     -kernel "$work/$kernel"/boot/vmlinuz-* -initrd "$work/initramfs.cpio" \
     -drive "file=$work/root.img,format=raw,if=virtio,snapshot=on" \
-    -append "console=ttyS0 loglevel=1 panic=-1 mitigations=off" </dev/null | tr -d '\r\033' | tee "$work/$kernel.log"
+    -append "console=ttyS0 loglevel=1 panic=-1 mitigations=off" </dev/null | stdbuf -oL tr -d '\r\033' | tee "$work/$kernel.log"
   grep -q "^guest $kernel passed" "$work/$kernel.log"
 done

@@ -33,9 +33,9 @@ pub fn installed(name: &str) -> String {
 }
 
 fn on(mut hosts: Vec<Host>, test: impl Fn(&Project)) {
-    // An emulated machine is slow, and is there for its own kernel's sake.
-    if run::is_emulated() {
-        hosts.iter_mut().for_each(|host| host.abi = None);
+    // A run that is there for the sake of another kernel or bubblewrap names one ABI: a number, or `kernel`.
+    if let Ok(only) = std::env::var("TOUBA_TEST_ABI") {
+        hosts.iter_mut().for_each(|host| host.abi = only.parse().ok());
         hosts.dedup();
     }
     for host in hosts {

@@ -59,6 +59,19 @@ fn a_handler_cannot_make_the_next_call_overlook_a_denied_path() {
         }
         p.sh("chmod 700 ws/conf").succeeded();
 
+        // Names that look like the glob, and a link where it expects a directory.
+        ["**/.env", "ws/*/.env", "ws/[id]/.env"].iter().for_each(|name| p.write(name, "x"));
+        p.link("links/conf", "../ws/conf");
+        for denied in ["**/.env", "ws/*/.env", "links/*/.env"] {
+            p.expect(&["--read", "ws", "--deny", denied], &[("open('ws/conf/.env')", "EACCES")]);
+        }
+        p.expect(
+            &["--read", "ws", "--deny", "ws/[id]/.env"],
+            &[("open('ws/[id]/.env')", "EACCES"), ("open('ws/conf/.env')", "ok")],
+        );
+        p.touba(&["call", "--deny", "~/.env", "attempts.py"]).refused("PathInvalid", &["expand"]);
+        assert!(p.touba(&["policy", "show", "--read", "links", "--deny", "ws"]).stdout.contains("hides nothing"));
+
         p.link("ws/.env", "conf/.env");
         p.expect(&["--read", "ws", "--deny", "ws/.env"], &[("open('ws/conf/.env')", "EACCES")]);
         p.touba(&["call", "--rw", "ws", "--deny", "ws/.env", "attempts.py"])

@@ -53,6 +53,15 @@ fn git_commits_with_the_callers_name_and_nothing_else_of_theirs() {
             &format!("{hidden} git clone -q . copy; git stash list; git submodule status; git gc -q"),
         )
         .succeeded();
+        p.write("a b/.env", "secret");
+        confined(
+            p,
+            &[],
+            &["--preset", "git", "--deny", "**/.env"],
+            "rm -rf copy; echo y > file; git add -A; git commit -qnm Second",
+        )
+        .succeeded();
+        assert_eq!(p.bare("git", &["ls-files"]).stdout, "file\n");
         // The command implies its preset.
         assert!(p.touba(&["exec", "--read", ".", "--", "git", "var", "GIT_AUTHOR_IDENT"]).stdout.starts_with("Test"));
     });

@@ -152,9 +152,10 @@ impl Process {
 
     /// With each shared page divided among its owners.
     fn fair_bytes(&self) -> u64 {
-        // Until it execs, the child of a `vfork` lives in its parent's memory.
+        // Until it execs, the child of a `vfork` lives in its parent's memory. This must compare a thread that is
+        // alive: two that have exited have no memory, which the kernel calls the same.
         let parent = field(&self.status, "PPid:");
-        if parent > 1 && sys::share_memory(self.id, parent as u32) {
+        if parent > 1 && sys::share_memory(field(&self.status, "Pid:") as u32, parent as u32) {
             return 0;
         }
         match read(&format!("{}/smaps_rollup", self.directory)) {

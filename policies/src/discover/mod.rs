@@ -55,6 +55,7 @@ pub(crate) struct Finder {
     pub applied: HashSet<String>,
     /// A toolchain may run what it builds.
     pub builds: bool,
+    pub has_git: bool,
     /// Trees that a preset shows with all that they hold.
     pub whole_trees: Vec<PathBuf>,
     /// Trees that are shown for a runtime's sake, and the directories of third-party packages inside them.

@@ -3,12 +3,35 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::discover::Finder;
 use crate::paths::{parent, read_text};
+use crate::scratch::OWN_DIRECTORY;
+use crate::view::Guard;
 
 const MAX_INCLUDE_DEPTH: usize = 3;
 
-/// The text of a git configuration file.
-pub(super) fn identity() -> String {
+impl Finder {
+    /// Call this once the denied paths are known: git refuses to add a directory that holds one, unless it ignores it.
+    pub fn configure_git(&mut self) {
+        let [settings, ignored] = ["gitconfig", "gitignore"].map(|name| Path::new(OWN_DIRECTORY).join(name));
+        let denied = self.view.entries.iter().filter(|(_, entry)| entry.guard == Guard::Denied);
+        let lines = denied.filter_map(|(path, _)| {
+            let repository = path.ancestors().skip(1).find(|above| above.join(".git").exists()).unwrap_or(&self.base);
+            let name = path.strip_prefix(repository).ok()?.to_str().filter(|name| !name.contains('\n'))?;
+            Some(format!(
+                "/{}\n",
+                ["\\", "*", "?", "[", " "]
+                    .iter()
+                    .fold(name.to_owned(), |name, special| name.replace(special, &format!("\\{special}")))
+            ))
+        });
+        self.view.text(&ignored, lines.collect::<String>());
+        self.view.text(&settings, format!("{}[core]\n\texcludesFile = {}\n", identity(), ignored.display()));
+        self.environment.insert("GIT_CONFIG_SYSTEM".into(), settings.into());
+    }
+}
+
+fn identity() -> String {
     let home = std::env::home_dir().unwrap_or_default();
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let settings = variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));

@@ -15,7 +15,7 @@ use crate::discover::{Finder, SYSTEM_PATH};
 use crate::grants::invalid;
 use crate::paths::{Link, Route, installation, is_system, parent};
 use crate::pattern::{Pattern, entries};
-use crate::scratch::{OWN_DIRECTORY, is_reserved};
+use crate::scratch::is_reserved;
 use crate::view::{Origin, READ, RUN};
 use crate::{RefusalCode, Result};
 
@@ -102,11 +102,7 @@ impl Finder {
             };
             self.environment.extend(value.map(|value| (name.clone(), value)));
         }
-        if preset.git_identity {
-            let file = Path::new(OWN_DIRECTORY).join("gitconfig");
-            self.view.text(&file, git::identity());
-            self.environment.insert("GIT_CONFIG_SYSTEM".into(), file.into());
-        }
+        self.has_git |= preset.git_identity;
         self.builds |= preset.builds;
         preset.include.iter().try_for_each(|name| self.apply_preset(name))
     }

@@ -118,15 +118,24 @@ fn reuse(home: &Path, content: &Content) -> Option<Lease> {
     let lock = File::open(home).ok()?;
     lock.try_lock_shared().ok()?;
     // Between the open and the lock, the tree may have been removed and made again.
-    if lock.metadata().ok()?.ino() != home.metadata().ok()?.ino() || !is_intact(home, content)? {
+    if lock.metadata().ok()?.ino() != home.metadata().ok()?.ino() || !is_intact(home, content) {
         return None;
     }
     let _ = lock.set_modified(SystemTime::now());
     Some(Lease { tree: home.join("tree"), _lock: lock })
 }
 
+fn is_intact(home: &Path, content: &Content) -> bool {
+    let (first, second) = content.split_at(if content.len() < 1000 { 0 } else { content.len() / 2 });
+    let check = |part: &Content| part.is_empty() || is_untouched(home, part) == Some(true);
+    std::thread::scope(|scope| {
+        let helper = (!first.is_empty()).then(|| std::thread::Builder::new().spawn_scoped(scope, || check(first)).ok());
+        check(second) && helper.flatten().map_or_else(|| check(first), |helper| helper.join().unwrap_or(false))
+    })
+}
+
 /// Nobody can set a file's change time, so whatever was touched after `size` was written gives itself away.
-fn is_intact(home: &Path, content: &Content) -> Option<bool> {
+fn is_untouched(home: &Path, content: &Content) -> Option<bool> {
     let sealed = Stamp::from(&home.join("size").metadata().ok()?).changed;
     let tree = File::open(home.join("tree")).ok()?;
     let untouched = |directory: BorrowedFd, name: &Path| {

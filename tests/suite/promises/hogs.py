@@ -31,9 +31,13 @@ def children(seconds):
 
 
 def first_thread_gone(seconds):
-    def child():
-        threading.Thread(target=lambda: (time.sleep(0.2), heap(seconds), os._exit(0))).start()
+    def in_second_thread(work):
+        threading.Thread(target=lambda: (time.sleep(0.2), work(), os._exit(0))).start()
         ctypes.CDLL(None).syscall({"x86_64": 60, "aarch64": 93}[os.uname().machine], 0)
+
+    def child():
+        in_children(1, lambda: in_second_thread(lambda: heap(seconds)))
+        in_second_thread(os.wait)
 
     in_children(1, child)
     os.wait()
