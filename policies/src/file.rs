@@ -18,6 +18,11 @@ const OBJECTS: [&str; 3] = ["", "sandbox", "sandbox.limits"];
 const OPAQUE: [&str; 2] = ["configuration", "effect_contract"];
 
 impl Policy {
+    /// Checks a policy that came in a message. Its relative paths start at the caller's working directory.
+    pub fn parse(json: &str) -> Result<Self> {
+        parse(json).map_err(|(_, refusal)| refusal)
+    }
+
     /// Reads and checks a policy file. Its relative paths start at the file's directory.
     pub fn load(path: &Path) -> Result<Self> {
         let name = path.display();

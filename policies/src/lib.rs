@@ -28,12 +28,14 @@ mod syscalls;
 mod target;
 pub mod text;
 mod view;
+mod witness;
 
 pub use layout::{MAX_STAGED_FILE_BYTES, Mount, Staged};
 pub use policy::{Grant, Limits, Policy, Sandbox};
 pub use refusal::{Refusal, RefusalCode};
-pub use resolve::{Bounds, HostFacts, Request, Resolved, resolve};
+pub use resolve::{Bounds, HostFacts, Request, Resolved, resolve, resolve_witnessed};
 pub use target::{FAULT_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Target};
 pub use view::{Origin, Shown, Stamp};
+pub use witness::Witness;
 
 type Result<T> = std::result::Result<T, Refusal>;

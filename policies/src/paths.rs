@@ -12,6 +12,8 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::geteuid;
 
+use crate::witness;
+
 /// Where distributions install, and nobody keeps a secret.
 const DISTRIBUTED: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix/store", "/gnu/store"];
 /// Where other software for the whole system goes.
@@ -88,7 +90,10 @@ pub(crate) fn make_directory(above: &Path, name: &std::ffi::OsStr) -> io::Result
 
 /// The text of a settings file that a runtime or a package keeps.
 pub(crate) fn read_text(path: &Path) -> Option<String> {
-    crate::text::read(&open_regular(&path.canonicalize().ok()?).ok()?).ok()
+    witness::reading(path);
+    let real = path.canonicalize().ok()?;
+    witness::reading(&real);
+    crate::text::read(&open_regular(&real).ok()?).ok()
 }
 
 #[derive(Clone, Debug)]
@@ -174,7 +179,9 @@ impl Walker {
 
     fn look(&mut self, path: &Path) -> io::Result<&(Metadata, Option<PathBuf>)> {
         if !self.seen.contains_key(path.as_os_str()) {
-            let metadata = fs::symlink_metadata(path)?;
+            let metadata = fs::symlink_metadata(path);
+            witness::passed(path, metadata.as_ref().ok());
+            let metadata = metadata?;
             let target = if metadata.is_symlink() { Some(fs::read_link(path)?) } else { None };
             self.seen.insert(path.into(), (metadata, target));
         }

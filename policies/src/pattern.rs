@@ -140,6 +140,7 @@ impl Pattern {
 
 /// What a directory holds. One that has just vanished holds nothing, and nor does one that no handler can enter.
 pub(crate) fn entries(directory: &Path) -> Result<Vec<DirEntry>> {
+    crate::witness::reading(directory);
     match fs::read_dir(directory).and_then(Iterator::collect) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         Err(_) if is_closed(directory) => Ok(Vec::new()),

@@ -14,7 +14,7 @@ use crate::scratch::Scratch;
 use crate::seccomp::{self, Abilities};
 use crate::target::Command;
 use crate::view::{Guard, Node, READ, Shown, View};
-use crate::{Grant, Policy, Refusal, Result, Target, preset, rules};
+use crate::{Grant, Policy, Refusal, Result, Target, Witness, preset, rules};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -74,6 +74,15 @@ pub struct Resolved {
     pub notes: Vec<String>,
     view: View,
     scratch: Scratch,
+}
+
+/// Also gives a record of what the result depends on.
+pub fn resolve_witnessed(request: &Request, host: &HostFacts) -> Result<(Resolved, Witness)> {
+    let (resolved, mut witness) = Witness::of(|| resolve(request, host));
+    resolved.map(|resolved| {
+        witness.add(&resolved.view);
+        (resolved, witness)
+    })
 }
 
 pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use touba_protocol::Rights;
 
@@ -32,6 +33,15 @@ pub struct Stamp {
     /// Seconds and nanoseconds.
     pub modified: (i64, i64),
     pub changed: (i64, i64),
+}
+
+impl Stamp {
+    /// A file that changed within one tick of its file system's clock can change again and keep its stamp.
+    pub fn is_settled(&self, now: SystemTime) -> bool {
+        let (seconds, nanoseconds) = self.changed;
+        let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 20 });
+        UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32) + tick < now
+    }
 }
 
 impl<M: MetadataExt> From<&M> for Stamp {

@@ -4,8 +4,9 @@
 //!
 //! 1. The supervisor sends [`Command::Launch`] with the sealed [`Plan`] and the handler's descriptors.
 //! 2. The launcher sends [`Report::Starting`] with its own pidfd, or [`Report::Refused`].
-//! 3. The supervisor may send [`Command::Signal`] and [`Command::Cancel`].
-//! 4. The launcher sends [`Report::Finished`], or [`Report::Refused`] if the handler never began.
+//! 3. If the plan waits, the launcher sends [`Report::Waiting`] and the supervisor, some time later, [`Command::Go`].
+//! 4. The supervisor may send [`Command::Signal`] and [`Command::Cancel`].
+//! 5. The launcher sends [`Report::Finished`], or [`Report::Refused`] if the handler never began.
 //!
 //! This crate is internal to Touba. Both programs must come from one release.
 
@@ -18,7 +19,7 @@ pub mod seal;
 mod sys;
 
 pub use class::Class;
-pub use plan::{Identity, Instruction, Limits, MountCheck, Plan, Rights, Rule};
+pub use plan::{Identity, Instruction, Limits, MountCheck, Plan, Rights, Rule, Waiter};
 pub use report::{Command, Ending, Fault, Position, Refused, Report, Status, Step, Summary};
 pub use sys::kernel_landlock_abi;
 

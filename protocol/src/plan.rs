@@ -31,8 +31,19 @@ pub struct Plan {
     pub inventory: Vec<CString>,
     /// Links to make, as path and target, once the child is confined. What already exists is left alone.
     pub links: Vec<(CString, CString)>,
+    /// The handler stops itself once it has loaded, and goes on at [`crate::Command::Go`] with a new deadline.
+    pub waits: Option<Waiter>,
     pub timeout_ms: u64,
     pub limits: Limits,
+}
+
+/// Who stops the handler's process.
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+pub enum Waiter {
+    /// A function's runner.
+    Program,
+    /// The launcher's child, just before it runs the program.
+    Launcher,
 }
 
 /// Bounds on the whole call. Those that a cgroup or an rlimit enforces are not sampled.

@@ -9,6 +9,8 @@ use crate::Class;
 pub enum Command {
     /// Carries the sealed plan, then the descriptors that the plan numbers.
     Launch,
+    /// Let the waiting handler go on.
+    Go,
     /// Pass this signal to the handler's process group.
     Signal(i32),
     /// End the call as the deadline would.
@@ -22,6 +24,8 @@ pub enum Report {
     Refused(Refused),
     /// The plan and the mounts are verified, and the handler may run from now on. Carries a pidfd.
     Starting,
+    /// The handler has loaded and is stopped, and has no other process.
+    Waiting,
     /// The launcher is the only process left in the sandbox.
     Finished(Summary),
 }
@@ -76,6 +80,8 @@ pub enum Ending {
     Memory,
     Cpu,
     Tasks,
+    /// It was to wait, but had children, woke up or was not wanted any more.
+    Discarded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

@@ -11,8 +11,9 @@ use std::path::Path;
 
 use landlock::RulesetCreated;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, raise};
 use nix::unistd::{chdir, execve, setsid};
-use touba_protocol::{Limits, Plan, Step};
+use touba_protocol::{Limits, Plan, Step, Waiter};
 
 use crate::{At, Result, require, rules, sys};
 
@@ -32,6 +33,9 @@ pub fn become_handler(plan: &Plan, descriptors: Vec<OwnedFd>, ruleset: RulesetCr
     make_links(&plan.links);
     place_descriptors(plan, descriptors)?;
     sys::install_filter(&plan.filter).at(Step::Seccomp)?;
+    if plan.waits == Some(Waiter::Launcher) {
+        raise(Signal::SIGSTOP).at(Step::Execute)?;
+    }
     let Some(program) = &plan.program else { sys::exit_now(0) };
     execve(program, &plan.arguments, &plan.environment).at(Step::Execute)
 }

@@ -40,16 +40,27 @@ struct Process {
 
 impl<'a> Meter<'a> {
     pub fn new(limits: &'a Limits) -> Self {
-        let (cpu_seen, host_shared_bytes) = (Default::default(), host_shared_bytes());
-        let mut meter = Self { limits, next_sample: Instant::now(), peak_memory_bytes: 0, cpu_seen, host_shared_bytes };
-        meter.next_sample += meter.pause(0, 0, 0);
+        let mut meter = Self {
+            limits,
+            next_sample: Instant::now(),
+            peak_memory_bytes: 0,
+            cpu_seen: Default::default(),
+            host_shared_bytes: 0,
+        };
+        meter.resume();
         meter
+    }
+
+    /// Nothing that happened on the host while the handler was not running is its doing.
+    pub fn resume(&mut self) {
+        self.host_shared_bytes = host_shared_bytes().saturating_sub(self.scratch_bytes());
+        self.next_sample = Instant::now() + self.pause(self.peak_memory_bytes, 0, self.cpu_seen.1);
     }
 
     /// Gives the limit that the call has passed, if any.
     pub fn sample(&mut self) -> Option<Ending> {
         let began = Instant::now();
-        let processes: Vec<_> = numbered("/proc").filter(|id| *id != 1).filter_map(Process::read).collect();
+        let processes: Vec<_> = processes().filter_map(Process::read).collect();
         let tasks = processes.iter().map(|process| field(&process.status, "Threads:").max(1)).sum();
         let over = |used, limit: Option<u64>| limit.is_some_and(|limit| used > limit);
         if over(tasks, self.limits.sampled_tasks) {
@@ -76,11 +87,15 @@ impl<'a> Meter<'a> {
         Duration::from_micros(microseconds / u64::from(self.limits.cores.max(1))).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
 
-    fn memory(&mut self, processes: &[Process]) -> u64 {
-        let scratch = statvfs(self.limits.scratch.as_c_str()).map_or(0, |space| {
+    fn scratch_bytes(&self) -> u64 {
+        statvfs(self.limits.scratch.as_c_str()).map_or(0, |space| {
             (space.blocks() - space.blocks_free()) * space.fragment_size()
                 + (space.files() - space.files_free()) * INODE_BYTES
-        });
+        })
+    }
+
+    fn memory(&mut self, processes: &[Process]) -> u64 {
+        let scratch = self.scratch_bytes();
         let Some(limit) = self.limits.sampled_memory_bytes else {
             return scratch + processes.iter().map(Process::private_bytes).sum::<u64>();
         };
@@ -188,6 +203,11 @@ pub fn reaped_usage() -> (u64, u64) {
 
 fn host_shared_bytes() -> u64 {
     kibibytes(&read("/proc/meminfo"), &["Shmem:"])
+}
+
+/// Every process of the call.
+pub fn processes() -> impl Iterator<Item = u32> {
+    numbered("/proc").filter(|id| *id != 1)
 }
 
 fn numbered(directory: &str) -> impl Iterator<Item = u32> + use<> {

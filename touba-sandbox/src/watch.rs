@@ -7,8 +7,9 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
-use touba_protocol::{Command, Ending, Plan, Status, Summary, channel};
+use touba_protocol::{Command, Ending, Plan, Report, Status, Summary, channel};
 
 use crate::meter::{self, Meter};
 use crate::sys;
@@ -35,7 +36,7 @@ pub fn until_all_are_gone(
     meter: Meter,
 ) -> Summary {
     let mut watch = Watch { handler, control, child_exits, meter, status: None, children_left: true };
-    let ending = watch.run(Instant::now() + Duration::from_millis(plan.timeout_ms));
+    let ending = watch.run(Duration::from_millis(plan.timeout_ms), plan.waits.is_some());
     if matches!(ending, Ending::Deadline | Ending::Cancelled) {
         watch.ask_everyone_to_end();
     }
@@ -64,7 +65,8 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    fn run(&mut self, deadline: Instant) -> Ending {
+    fn run(&mut self, timeout: Duration, mut is_loading: bool) -> Ending {
+        let mut deadline = Instant::now() + timeout;
         loop {
             let commanded = self.sleep(deadline, true);
             if self.status.is_some() {
@@ -77,7 +79,12 @@ impl Watch<'_> {
             if Instant::now() >= deadline {
                 return Ending::Deadline;
             }
-            if commanded {
+            if is_loading && self.has_changed(WaitPidFlag::WSTOPPED) {
+                if !self.wait_for_input() {
+                    return Ending::Discarded;
+                }
+                (is_loading, deadline) = (false, Instant::now() + timeout);
+            } else if commanded {
                 // A closed socket means that the supervisor has died, and ends the call like any surprise.
                 let Ok((Command::Signal(number), _)) = channel::receive(self.control) else {
                     return Ending::Cancelled;
@@ -87,6 +94,26 @@ impl Watch<'_> {
                     .and_then(|signal| killpg(self.handler, signal).or_else(|_| kill(self.handler, signal)));
             }
         }
+    }
+
+    /// A stopped process can have itself continued, by a timer. Its parent hears of that, and of nobody else's.
+    /// So only a handler that is alone may wait, and any news of it ends the sandbox.
+    fn wait_for_input(&mut self) -> bool {
+        let _ = self.child_exits.read_signal();
+        let is_fit = meter::processes().eq([self.handler.as_raw() as u32]) && self.meter.sample().is_none();
+        if !is_fit || self.has_changed(WaitPidFlag::WSTOPPED | WaitPidFlag::WCONTINUED) {
+            return false;
+        }
+        let mut sources = [self.child_exits.as_fd(), self.control.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let is_wanted = channel::send(self.control, &Report::Waiting, &[]).is_ok()
+            && ppoll(&mut sources, None, None).is_ok()
+            && sources[0].any() == Some(false)
+            && matches!(channel::receive(self.control), Ok((Command::Go, _)));
+        is_wanted && (self.meter.resume(), kill(self.handler, Signal::SIGCONT)).1.is_ok()
+    }
+
+    fn has_changed(&self, how: WaitPidFlag) -> bool {
+        waitid(Id::Pid(self.handler), how | WaitPidFlag::WNOHANG).is_ok_and(|status| status != WaitStatus::StillAlive)
     }
 
     fn ask_everyone_to_end(&mut self) {

@@ -51,7 +51,7 @@ fn launch(wrapper: &str, plan: OwnedFd) -> Option<Step> {
         .status();
     let refused = std::iter::from_fn(|| channel::receive(&control).ok()).find_map(|(report, _)| match report {
         Report::Refused(refused) => Some(refused.step),
-        Report::Starting | Report::Finished(_) => None,
+        Report::Starting | Report::Waiting | Report::Finished(_) => None,
     });
     assert_eq!(status.unwrap().code(), Some(if refused.is_some() { 125 } else { 0 }));
     refused

@@ -1,4 +1,4 @@
-// Calls one JavaScript function inside the sandbox: runner.cjs FILE FUNCTION.
+// Calls one JavaScript function inside the sandbox: runner.cjs FILE FUNCTION [wait].
 // This is as untrusted as the function itself.
 "use strict";
 
@@ -7,7 +7,7 @@ const { fileURLToPath, pathToFileURL } = require("url");
 
 const [INPUT, RESULT, FAULT] = [61, 62, 63];
 const CLASSES = [AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
-const [file, name] = process.argv.splice(1, 3, process.argv[2]).slice(1);
+const [file, name, waits] = process.argv.splice(1, 4, process.argv[2]).slice(1);
 
 // The user's frame may lie below many of a library's.
 Error.stackTraceLimit = 50;
@@ -100,6 +100,7 @@ async function main() {
     fs.writeSync(FAULT, "FunctionNotFound\0");
     process.exit(1);
   }
+  if (waits) process.kill(process.pid, "SIGSTOP");
   const value = await handler(JSON.parse(fs.readFileSync(INPUT, "utf8")));
   try {
     fs.writeFileSync(RESULT, encode(value));

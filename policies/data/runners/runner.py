@@ -1,4 +1,4 @@
-"""Calls one Python function inside the sandbox: runner.py FILE FUNCTION.
+"""Calls one Python function inside the sandbox: runner.py FILE FUNCTION [wait].
 
 This is as untrusted as the function itself. It imports only what is built in, because importing
 json or importlib would take longer than starting the interpreter.
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 INPUT, RESULT, FAULT = 61, 62, 63
+SIGSTOP = 19
 
 
 class Json:
@@ -115,6 +116,14 @@ def complete(value: "Any") -> "Any":
     return asyncio.run(wait())
 
 
+def warm_up(function: "Any") -> None:
+    """Imports now what the call would import."""
+    decode(encode([]).decode())
+    is_coroutine = 0x80
+    if getattr(getattr(function, "__code__", None), "co_flags", 0) & is_coroutine:
+        __import__("asyncio")
+
+
 def column_of(frame: "Any") -> int:
     """From 1, in characters. Python counts bytes, and before 3.11 does not count at all."""
     try:
@@ -166,7 +175,7 @@ def leave(status: int) -> "NoReturn":
         posix._exit(status)
 
 
-def main(file: str, name: str) -> None:
+def main(file: str, name: str, waits: bool) -> None:
     gc.freeze()
     process = posix.getpid()
     for descriptor in (INPUT, RESULT, FAULT):
@@ -180,6 +189,9 @@ def main(file: str, name: str) -> None:
         if not callable(function):
             send(FAULT, b"FunctionNotFound\0")
             leave(1)
+        if waits:
+            warm_up(function)
+            posix.kill(process, SIGSTOP)
         with open(INPUT, "rb") as source:
             argument = decode(source.read().decode())
         value = complete(function(argument))
@@ -199,4 +211,4 @@ def main(file: str, name: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2] or "handle")
+    main(sys.argv[1], sys.argv[2] or "handle", len(sys.argv) > 3)

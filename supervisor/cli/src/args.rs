@@ -1,6 +1,6 @@
 //! The command line. The comments here are its help.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -27,6 +27,8 @@ pub enum Command {
     /// Run a command and stream its output
     #[command(override_usage = "touba exec [OPTIONS] -- PROGRAM [ARGS]...")]
     Exec(Exec),
+    /// Answer JSON-RPC 2.0 requests on stdio, a message a line, for runtimes and the SDKs
+    Serve(Serve),
     /// Qualify this host by attempting, confined, each kind of denied action
     Probe {
         #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
@@ -97,20 +99,32 @@ pub struct Exec {
     pub policy: PolicyArgs,
 }
 
+#[derive(Args)]
+pub struct Serve {
+    /// Append each failure's code, class and position to this file, as a line of JSON
+    #[arg(long, value_name = "FILE")]
+    pub handler_diagnostics: Option<PathBuf>,
+    /// Show what handlers print, with their tracebacks. For their author: this can reveal their data
+    #[arg(long)]
+    pub show_stderr: bool,
+}
+
 impl Call {
     pub fn target(&self) -> Option<Target> {
-        let Some(function) = &self.function else {
-            return (!self.program.is_empty()).then(|| Target::Program(self.program.clone()));
-        };
-        // A file's own name may hold a colon.
-        let bytes = function.as_bytes();
-        let colon = bytes.iter().rposition(|byte| *byte == b':');
-        Some(match colon.filter(|colon| !bytes[*colon..].contains(&b'/') && !Path::new(function).is_file()) {
-            Some(colon) => Target::Function {
-                file: std::ffi::OsStr::from_bytes(&bytes[..colon]).into(),
-                name: Some(String::from_utf8_lossy(&bytes[colon + 1..]).into_owned()),
-            },
-            None => Target::Function { file: function.into(), name: None },
-        })
+        let program = || (!self.program.is_empty()).then(|| Target::Program(self.program.clone()));
+        self.function.as_deref().map(function_target).or_else(program)
+    }
+}
+
+/// `FILE` or `FILE:FUNCTION`. A file's own name may hold a colon.
+pub fn function_target(text: &OsStr) -> Target {
+    let bytes = text.as_bytes();
+    let colon = bytes.iter().rposition(|byte| *byte == b':');
+    match colon.filter(|colon| !bytes[*colon..].contains(&b'/') && !Path::new(text).is_file()) {
+        Some(colon) => Target::Function {
+            file: OsStr::from_bytes(&bytes[..colon]).into(),
+            name: Some(String::from_utf8_lossy(&bytes[colon + 1..]).into_owned()),
+        },
+        None => Target::Function { file: text.into(), name: None },
     }
 }

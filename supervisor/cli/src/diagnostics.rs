@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use nix::fcntl::OFlag;
-use touba_engine::Failure;
+use touba_engine::{CallOutcome, Error, Failure};
 use touba_policies::paths::{open_exactly, without_planted_links};
 use touba_policies::{Refusal, RefusalCode, text};
 
@@ -32,9 +32,11 @@ impl Diagnostics {
     }
 
     /// One write, so that the lines of concurrent calls do not mix.
-    pub fn record(&mut self, failure: &Failure) -> io::Result<()> {
-        let mut line = serde_json::to_vec(&Failure { reported: None, ..failure.clone() })?;
-        line.push(b'\n');
-        self.0.write_all(&line)
+    pub fn record(&mut self, outcome: &CallOutcome) {
+        let Some(Error::Failed(failure)) = &outcome.error else { return };
+        let line = serde_json::to_string(&Failure { reported: None, ..failure.clone() }).unwrap_or_default() + "\n";
+        if let Err(error) = self.0.write_all(line.as_bytes()) {
+            crate::print::note(&format!("cannot write the diagnostics file: {}", text::cause(&error)));
+        }
     }
 }

@@ -7,6 +7,7 @@ mod policy_args;
 mod print;
 mod probe;
 mod run;
+mod serve;
 mod show;
 mod signals;
 mod units;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
     ExitCode::from(match cli.command {
         Command::Call(call) => run::call(call),
         Command::Exec(exec) => run::exec(exec),
+        Command::Serve(serve) => serve::run(serve),
         Command::Probe { output } => probe::run(output),
         Command::Policy(command) => show::run(command),
         Command::Version { json, output } => version(json || output == Format::Json),
@@ -79,5 +81,8 @@ fn start_log() {
 fn block_on<T>(work: impl Future<Output = T>) -> Result<T, touba_policies::Refusal> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(touba_engine::exhausted)?;
-    Ok(runtime.block_on(work))
+    let done = runtime.block_on(work);
+    // A thread that is still staging files for a cancelled call must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(done)
 }

@@ -90,12 +90,16 @@ pub struct PolicyArgs {
     secret: Vec<String>,
 }
 
+pub fn working_directory() -> Result<PathBuf, Refusal> {
+    std::env::current_dir().map_err(|error| {
+        let message = format!("the working directory cannot be used: {}", text::cause(&error));
+        RefusalCode::PathInvalid.because(message, "Change to a directory that exists.")
+    })
+}
+
 impl PolicyArgs {
     pub fn request(&self, target: Target) -> Result<Request, Refusal> {
-        let base = std::env::current_dir().map_err(|error| {
-            let message = format!("the working directory cannot be used: {}", text::cause(&error));
-            RefusalCode::PathInvalid.because(message, "Change to a directory that exists.")
-        })?;
+        let base = working_directory()?;
         let mut policy = match &self.policy[..] {
             [] => Policy::default(),
             [file] => Policy::load(file)?,

@@ -1,5 +1,7 @@
 //! `touba call` and `touba exec`.
 
+use std::sync::Arc;
+
 use touba_engine::{CallOptions, CallOutcome, Engine, Error, ExecOutcome, Failure, FailureCode, Output};
 use touba_policies::{Bounds, Refusal, Request, Resolved, Target};
 
@@ -8,7 +10,7 @@ use crate::diagnostics::Diagnostics;
 use crate::units::{show_size, show_time};
 use crate::{block_on, input, print, signals, status};
 
-pub fn resolve(request: &Request) -> Result<(Engine, Resolved), Refusal> {
+pub fn resolve(request: &Request) -> Result<(Engine, Arc<Resolved>), Refusal> {
     let engine = Engine::new()?;
     let resolved = engine.resolve(request)?;
     Ok((engine, resolved))
@@ -66,13 +68,9 @@ fn attempt_call(args: &Call, target: Target) -> Result<Option<(CallOutcome, Boun
             let options = CallOptions { show_stderr: args.show_stderr };
             block_on(engine.call(&resolved, &input, options, &mut signals::cancelling()?))?
         }
-        None => CallOutcome::input_too_large(),
+        None => CallOutcome::unstarted(FailureCode::PayloadTooLarge),
     };
-    if let (Some(diagnostics), Some(Error::Failed(failure))) = (&mut diagnostics, &outcome.error)
-        && let Err(error) = diagnostics.record(failure)
-    {
-        print::note(&format!("cannot write the diagnostics file: {}", touba_policies::text::cause(&error)));
-    }
+    diagnostics.iter_mut().for_each(|diagnostics| diagnostics.record(&outcome));
     Ok(Some((outcome, resolved.bounds)))
 }
 

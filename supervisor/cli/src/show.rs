@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::json;
@@ -41,7 +42,7 @@ pub fn run(command: PolicyCommand) -> u8 {
     })
 }
 
-fn resolve(args: &Call) -> Result<(Engine, Resolved), Refusal> {
+fn resolve(args: &Call) -> Result<(Engine, Arc<Resolved>), Refusal> {
     let mut request = args.policy.request(args.target().unwrap_or(Target::Nothing))?;
     request.protected.extend(args.handler_diagnostics.clone());
     run::resolve(&request)

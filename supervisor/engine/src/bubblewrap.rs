@@ -8,12 +8,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 
 use nix::fcntl::OFlag;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::fstat;
 use nix::unistd::geteuid;
 use tokio::process::{Child, Command};
+use tokio::task::spawn_blocking;
 use touba_policies::paths::{open_exactly, open_regular};
 use touba_policies::{Mount, Refusal, RefusalCode, Resolved, text};
 use touba_protocol::{Identity, MountCheck};
@@ -49,11 +51,21 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub fn new(engine: &Engine, resolved: &Resolved) -> Result<Self> {
-        match Self::with(engine, resolved, true) {
+    /// Staging can take seconds, so it gets a thread of its own.
+    pub async fn new(engine: &Engine, resolved: &Arc<Resolved>) -> Result<Self> {
+        let mounts = resolved.mounts(true);
+        if !mounts.iter().any(|mount| matches!(mount, Mount::Stage { .. })) {
+            return Self::staging_if_possible(engine, resolved, mounts);
+        }
+        let (engine, resolved) = (engine.clone(), resolved.clone());
+        spawn_blocking(move || Self::staging_if_possible(&engine, &resolved, mounts)).await.map_err(exhausted)?
+    }
+
+    fn staging_if_possible(engine: &Engine, resolved: &Resolved, mounts: Vec<Mount>) -> Result<Self> {
+        match Self::with(engine, resolved, mounts) {
             Err(stage::Error::Cache(error)) => {
                 tracing::warn!("cannot stage files, so each is mounted by itself: {error}");
-                Self::with(engine, resolved, false).map_err(|fault| {
+                Self::with(engine, resolved, resolved.mounts(false)).map_err(|fault| {
                     let refusal = Refusal::from(fault);
                     let hint = format!("{} Touba's cache cannot be used ({error}): set XDG_CACHE_HOME.", refusal.hint);
                     Refusal { hint, ..refusal }
@@ -63,8 +75,7 @@ impl Setup {
         }
     }
 
-    fn with(engine: &Engine, resolved: &Resolved, can_stage: bool) -> std::result::Result<Self, stage::Error> {
-        let mounts = resolved.mounts(can_stage);
+    fn with(engine: &Engine, resolved: &Resolved, mounts: Vec<Mount>) -> std::result::Result<Self, stage::Error> {
         check_size(&mounts)?;
         let mut setup = Self::default();
         ISOLATION.split_whitespace().for_each(|word| setup.push([word.as_ref()]));

@@ -2,19 +2,19 @@
 
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
-use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use touba_policies::{INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Resolved};
 use touba_protocol::{Ending, Summary};
 
 use crate::relay::Relays;
-use crate::sandbox::Descriptors;
+use crate::sandbox::{Descriptors, Sandbox};
 use crate::stage::hex;
 use crate::{
     CallOutcome, Engine, Error, Failure, FailureCode, Interrupts, Result, Usage, capture, exhausted, position,
@@ -31,19 +31,50 @@ pub struct CallOptions {
 
 type Answer = std::result::Result<Box<RawValue>, Failure>;
 
+/// A sandbox with a handler in it, before its input.
+pub(crate) struct Prepared {
+    sandbox: Sandbox,
+    ends: Ends,
+    relays: Option<Relays>,
+}
+
 impl Engine {
     pub async fn call(
         &self,
-        resolved: &Resolved,
+        resolved: &Arc<Resolved>,
+        input: &RawValue,
+        options: CallOptions,
+        interrupts: &mut Interrupts,
+    ) -> CallOutcome {
+        self.call_in(None, resolved, input, options, interrupts).await
+    }
+
+    /// Calls in a sandbox that waits, or else in a new one.
+    pub(crate) async fn call_in(
+        &self,
+        waiting: Option<Prepared>,
+        resolved: &Arc<Resolved>,
         input: &RawValue,
         options: CallOptions,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
         let began = Instant::now();
         if input.get().len() as u64 > resolved.bounds.payload_bytes {
-            return CallOutcome::input_too_large();
+            return CallOutcome::unstarted(FailureCode::PayloadTooLarge);
         }
-        let (answer, summary) = match self.exchange(resolved, input, options, interrupts).await {
+        let exchange = async {
+            let request = if resolved.is_function {
+                input.get().into()
+            } else {
+                process_request(resolved, input).map_err(exhausted)?
+            };
+            let prepared = match waiting {
+                Some(prepared) => prepared,
+                None => self.prepare(resolved, options, false).await?,
+            };
+            prepared.exchange(self, request.as_bytes(), answer_limit(resolved), interrupts).await
+        };
+        let (answer, summary) = match exchange.await {
             Ok((output, summary)) => (judge(resolved, &output, summary.as_ref()), summary),
             Err(refusal) => return Error::Refused(refusal).into(),
         };
@@ -54,34 +85,47 @@ impl Engine {
         }
     }
 
-    /// Gives what the handler answered, up to a little more than it may.
-    async fn exchange(
-        &self,
-        resolved: &Resolved,
-        input: &RawValue,
-        options: CallOptions,
-        interrupts: &mut Interrupts,
-    ) -> Result<(Vec<u8>, Option<Summary>)> {
-        let request = if resolved.is_function {
-            input.get().into()
-        } else {
-            process_request(resolved, input).map_err(exhausted)?
-        };
+    async fn prepare(&self, resolved: &Arc<Resolved>, options: CallOptions, waits: bool) -> Result<Prepared> {
         let mut relays = options.show_stderr.then(Relays::new).transpose().map_err(exhausted)?;
         let (descriptors, ends) = connect(resolved, relays.as_mut()).map_err(exhausted)?;
-        let Ends { mut request_pipe, answer_pipe, chatter } = ends;
+        Ok(Prepared { sandbox: self.launch(resolved, descriptors, waits).await?, ends, relays })
+    }
 
+    /// `None` if the handler did not load, or cannot wait. A sandbox that is started for a call will say why.
+    pub(crate) async fn prepare_waiting(&self, resolved: &Arc<Resolved>, options: CallOptions) -> Option<Prepared> {
+        let mut prepared = self.prepare(resolved, options, true).await.ok()?;
+        let (loaded, is_loaded) = watch::channel(false);
+        let load = async { (prepared.sandbox.has_loaded().await, loaded.send_replace(true)).0 };
+        match tokio::join!(load, prepared.ends.discard_chatter(is_loaded)) {
+            (true, ()) => Some(prepared),
+            (false, ()) => (prepared.discard().await, None).1,
+        }
+    }
+}
+
+impl Prepared {
+    pub fn is_waiting(&self) -> bool {
+        self.sandbox.is_waiting()
+    }
+
+    pub async fn discard(self) {
+        self.sandbox.discard().await;
+    }
+
+    /// Gives what the handler answered, up to one byte more than `limit`.
+    async fn exchange(
+        self,
+        engine: &Engine,
+        request: &[u8],
+        limit: usize,
+        interrupts: &mut Interrupts,
+    ) -> Result<(Vec<u8>, Option<Summary>)> {
+        let Self { sandbox, mut ends, relays } = self;
         let (gone, is_gone) = watch::channel(false);
         let (too_large, mut is_too_large) = watch::channel(false);
         let (forward, mut forwarded) = tokio::sync::mpsc::unbounded_channel();
         let mut output = Vec::new();
-        let limit = answer_limit(resolved);
-        let feed = async {
-            // A handler need not read its input.
-            let _ = request_pipe.write_all(request.as_bytes()).await;
-            drop(request_pipe);
-            std::future::pending().await
-        };
+        let feed = capture::feed(ends.request_pipe.take(), request);
         let interrupt = async {
             loop {
                 tokio::select! {
@@ -92,36 +136,42 @@ impl Engine {
         };
         let run = async {
             let summary = tokio::select! {
-                summary = self.run(resolved, descriptors, &mut forwarded) => summary,
-                never = feed => never,
+                biased;
+                never = feed => match never {},
                 never = interrupt => never,
+                summary = sandbox.finish(engine, &mut forwarded) => summary,
             };
             gone.send_replace(true);
             summary
         };
-        let collect = capture::drain(answer_pipe, is_gone.clone(), |bytes| {
+        let collect = capture::drain(&ends.answer_pipe, is_gone.clone(), |bytes| {
             if output.len() <= limit {
                 output.extend(&bytes[..bytes.len().min(limit + 1 - output.len())]);
                 too_large.send_if_modified(|_| output.len() > limit);
             }
         });
-        let discard = async {
-            if let Some(pipe) = chatter {
-                capture::drain(pipe, is_gone.clone(), |_| {}).await;
-            }
-        };
-        let (summary, (), ()) = tokio::join!(run, collect, discard);
-        relays.map(Relays::finish);
+        let (summary, (), ()) = tokio::join!(run, collect, ends.discard_chatter(is_gone.clone()));
+        if let Some(relays) = relays {
+            let _ = tokio::task::spawn_blocking(|| relays.finish()).await;
+        }
         Ok((output, summary?))
     }
 }
 
 /// The supervisor's ends of a call's pipes.
 struct Ends {
-    request_pipe: pipe::Sender,
+    request_pipe: Option<pipe::Sender>,
     answer_pipe: pipe::Receiver,
     /// What the handler prints, unless it is being shown.
     chatter: Option<pipe::Receiver>,
+}
+
+impl Ends {
+    async fn discard_chatter(&self, until: watch::Receiver<bool>) {
+        if let Some(pipe) = &self.chatter {
+            capture::drain(pipe, until, |_| {}).await;
+        }
+    }
 }
 
 fn connect(resolved: &Resolved, relays: Option<&mut Relays>) -> io::Result<(Descriptors, Ends)> {
@@ -142,7 +192,7 @@ fn connect(resolved: &Resolved, relays: Option<&mut Relays>) -> io::Result<(Desc
         }
         false => vec![(0, request.into()), (1, answer), (2, printed)],
     };
-    let ends = Ends { request_pipe: pipe::Sender::from_owned_fd(request_pipe.into())?, answer_pipe, chatter };
+    let ends = Ends { request_pipe: Some(pipe::Sender::from_owned_fd(request_pipe.into())?), answer_pipe, chatter };
     Ok((Descriptors { numbered, terminal: false }, ends))
 }
 

@@ -1,9 +1,11 @@
 //! Reads a handler's pipes in bounded memory.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
@@ -17,9 +19,17 @@ pub(crate) fn output_pipe() -> io::Result<(pipe::Receiver, OwnedFd)> {
     Ok((pipe::Receiver::from_owned_fd(reader.into())?, writer.into()))
 }
 
+/// Writes a handler's input, which it need not read, and closes the pipe. It is to be raced against the call.
+pub(crate) async fn feed(pipe: Option<pipe::Sender>, input: &[u8]) -> Infallible {
+    if let Some(mut pipe) = pipe {
+        let _ = pipe.write_all(input).await;
+    }
+    std::future::pending().await
+}
+
 /// Reads until the pipe closes, or is empty once the sandbox is gone. A handler may have sent its end to a host
 /// socket, so waiting for it to close could take for ever.
-pub(crate) async fn drain(pipe: pipe::Receiver, mut is_gone: watch::Receiver<bool>, mut sink: impl FnMut(&[u8])) {
+pub(crate) async fn drain(pipe: &pipe::Receiver, mut is_gone: watch::Receiver<bool>, mut sink: impl FnMut(&[u8])) {
     let mut buffer = vec![0; CHUNK_BYTES];
     loop {
         tokio::select! {
@@ -36,7 +46,7 @@ pub(crate) async fn drain(pipe: pipe::Receiver, mut is_gone: watch::Receiver<boo
         tokio::task::coop::consume_budget().await;
     }
     let mut left = MAX_PIPE_BYTES;
-    while let Ok(length @ 1..) = nix::unistd::read(&pipe, &mut buffer[..left.min(CHUNK_BYTES)]) {
+    while let Ok(length @ 1..) = nix::unistd::read(pipe, &mut buffer[..left.min(CHUNK_BYTES)]) {
         sink(&buffer[..length]);
         left -= length;
     }
@@ -99,7 +109,7 @@ impl Ends {
 /// Captures a stream as text, and says whether it was cut.
 pub(crate) async fn text(pipe: pipe::Receiver, is_gone: watch::Receiver<bool>, limit: u64) -> (String, bool) {
     let (mut ends, mut bytes) = (Ends::new(limit), Vec::new());
-    drain(pipe, is_gone, |chunk| bytes.extend(ends.push(chunk))).await;
+    drain(&pipe, is_gone, |chunk| bytes.extend(ends.push(chunk))).await;
     let (rest, is_cut) = ends.finish();
     bytes.extend(rest);
     (String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()), is_cut)

@@ -2,9 +2,11 @@
 
 use std::io::{self, IsTerminal, stderr, stdout};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Instant;
 
 use nix::sys::stat::fstat;
+use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
 use touba_policies::Resolved;
 use touba_protocol::{Identity, Status, Summary};
@@ -21,28 +23,37 @@ pub enum Output {
     Streamed,
 }
 
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    Supervisors,
+    Bytes(&'a [u8]),
+}
+
 impl Engine {
-    pub async fn exec(&self, resolved: &Resolved, output: Output, interrupts: &mut Interrupts) -> ExecOutcome {
+    pub async fn exec(&self, resolved: &Arc<Resolved>, output: Output, interrupts: &mut Interrupts) -> ExecOutcome {
         let outcome = match output {
-            Output::Captured => self.exec_captured(resolved, true, interrupts).await,
+            Output::Captured => self.exec_captured(resolved, Input::Supervisors, interrupts).await,
             Output::Streamed => self.exec_streamed(resolved, interrupts).await,
         };
         outcome.unwrap_or_else(ExecOutcome::from)
     }
 
-    pub(crate) async fn exec_captured(
+    pub async fn exec_captured(
         &self,
-        resolved: &Resolved,
-        has_input: bool,
+        resolved: &Arc<Resolved>,
+        given: Input<'_>,
         interrupts: &mut Interrupts,
     ) -> Result<ExecOutcome> {
         let began = Instant::now();
         let relays = Relays::new().map_err(exhausted)?;
         let (input, feed) = io::pipe().map_err(exhausted)?;
-        match has_input {
-            true => relays.input(feed.into()).map_err(exhausted)?,
-            false => drop(feed),
-        }
+        let feed = match given {
+            Input::Supervisors => relays.input(feed.into()).map(|()| capture::feed(None, &[])),
+            Input::Bytes(bytes) => {
+                pipe::Sender::from_owned_fd(feed.into()).map(|pipe| capture::feed(Some(pipe), bytes))
+            }
+        };
+        let feed = feed.map_err(exhausted)?;
         let ((out, out_end), (err, err_end)) =
             (capture::output_pipe().map_err(exhausted)?, capture::output_pipe().map_err(exhausted)?);
         let descriptors =
@@ -50,15 +61,20 @@ impl Engine {
 
         let (gone, is_gone) = watch::channel(false);
         let limit = resolved.bounds.output_bytes;
-        let (summary, (stdout, stdout_truncated), (stderr, stderr_truncated)) = tokio::join!(
-            async { (self.run(resolved, descriptors, interrupts).await, gone.send(true)).0 },
-            capture::text(out, is_gone.clone(), limit),
-            capture::text(err, is_gone, limit),
-        );
+        let run = async {
+            let summary = tokio::select! {
+                summary = self.run(resolved, descriptors, interrupts) => summary,
+                never = feed => match never {},
+            };
+            gone.send_replace(true);
+            summary
+        };
+        let (summary, (stdout, stdout_truncated), (stderr, stderr_truncated)) =
+            tokio::join!(run, capture::text(out, is_gone.clone(), limit), capture::text(err, is_gone, limit),);
         Ok(ExecOutcome { stdout, stderr, stdout_truncated, stderr_truncated, ..outcome(summary?, began) })
     }
 
-    async fn exec_streamed(&self, resolved: &Resolved, interrupts: &mut Interrupts) -> Result<ExecOutcome> {
+    async fn exec_streamed(&self, resolved: &Arc<Resolved>, interrupts: &mut Interrupts) -> Result<ExecOutcome> {
         let began = Instant::now();
         let mut relays = Relays::new().map_err(exhausted)?;
         let (descriptors, terminal) =

@@ -3,9 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use touba_policies::{HostFacts, Refusal, RefusalCode, Request, Resolved};
+use touba_policies::{HostFacts, Refusal, RefusalCode, Request, Resolved, Witness};
 use touba_protocol::{MAX_ABI_VARIABLE, MIN_LANDLOCK_ABI};
 
 use crate::{Result, cache, cgroup, remedy};
@@ -17,7 +17,7 @@ const LAUNCHER_VARIABLE: &str = "TOUBA_SANDBOX_LAUNCHER";
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin"];
 
 /// The way into the sandbox. Making one starts no process.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Engine {
     pub(crate) landlock_abi: u32,
     pub(crate) bwrap: PathBuf,
@@ -25,7 +25,7 @@ pub struct Engine {
     pub(crate) caches: Vec<PathBuf>,
     /// Where each call gets a cgroup, if this account has such a place.
     pub(crate) cgroups: Option<PathBuf>,
-    bwrap_version: OnceLock<Option<[u32; 3]>>,
+    bwrap_version: Arc<OnceLock<Option<[u32; 3]>>>,
 }
 
 impl Engine {
@@ -36,12 +36,20 @@ impl Engine {
             launcher: find_launcher()?,
             caches: cache::places(),
             cgroups: cgroup::delegated(),
-            bwrap_version: OnceLock::new(),
+            bwrap_version: Arc::default(),
         })
     }
 
     /// Checks a request against this host, and finds what its program needs.
-    pub fn resolve(&self, request: &Request) -> Result<Resolved> {
+    pub fn resolve(&self, request: &Request) -> Result<Arc<Resolved>> {
+        self.with_facts(|facts| touba_policies::resolve(request, facts).map(Arc::new))
+    }
+
+    pub(crate) fn resolve_witnessed(&self, request: &Request) -> Result<(Resolved, Witness)> {
+        self.with_facts(|facts| touba_policies::resolve_witnessed(request, facts))
+    }
+
+    fn with_facts<T>(&self, work: impl FnOnce(&HostFacts) -> T) -> T {
         let programs: Vec<_> = std::env::current_exe().into_iter().chain([self.bwrap.clone()]).collect();
         let facts = HostFacts {
             open_cache: || cache::open_first(&cache::places()).ok(),
@@ -50,7 +58,7 @@ impl Engine {
             programs: &programs,
             caches: &self.caches,
         };
-        touba_policies::resolve(request, &facts)
+        work(&facts)
     }
 
     /// Asking costs a process, so a call asks only when the answer matters.

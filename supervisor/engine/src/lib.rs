@@ -11,6 +11,7 @@ mod exec;
 mod host;
 mod outcome;
 mod plan;
+mod pool;
 mod position;
 pub mod probe;
 mod relay;
@@ -22,9 +23,10 @@ mod sys;
 mod terminal;
 
 pub use call::CallOptions;
-pub use exec::Output;
+pub use exec::{Input, Output};
 pub use host::Engine;
 pub use outcome::{CallOutcome, Error, ExecOutcome, Failure, FailureCode, Position, Usage};
+pub use pool::Pool;
 pub use sandbox::{Interrupt, Interrupts};
 pub use sys::is_ignored;
 

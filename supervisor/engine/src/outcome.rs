@@ -159,7 +159,7 @@ impl Failure {
     /// What went wrong with the process, if anything did.
     pub(crate) fn of(summary: Option<&Summary>) -> Option<Self> {
         let code = match summary.map(|summary| (summary.ending, summary.status)) {
-            None => FailureCode::Lost,
+            None | Some((Ending::Discarded, _)) => FailureCode::Lost,
             Some((Ending::Deadline, _)) => FailureCode::Timeout,
             Some((Ending::Cancelled, _)) => FailureCode::Cancelled,
             Some((Ending::Memory, _)) => FailureCode::MemoryExceeded,
@@ -184,12 +184,16 @@ impl From<FailureCode> for Failure {
 }
 
 impl CallOutcome {
-    pub fn input_too_large() -> Self {
-        Self {
-            duration_ms: Some(0),
-            usage: Some(Usage::default()),
-            ..Error::Failed(FailureCode::PayloadTooLarge.into()).into()
-        }
+    /// A call that failed before its handler was started.
+    pub fn unstarted(code: FailureCode) -> Self {
+        Self { duration_ms: Some(0), usage: Some(Usage::default()), ..Error::Failed(code.into()).into() }
+    }
+}
+
+impl ExecOutcome {
+    pub fn unstarted(code: FailureCode) -> Self {
+        let CallOutcome { error, duration_ms, usage, .. } = CallOutcome::unstarted(code);
+        Self { error, duration_ms, usage, ..Self::default() }
     }
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{SysconfVar, getuid, sysconf};
 use touba_policies::{FAULT_DESCRIPTOR, Resolved};
-use touba_protocol::{Limits, MountCheck, Plan, Rule};
+use touba_protocol::{Limits, MountCheck, Plan, Rule, Waiter};
 
 use crate::bubblewrap::c_string;
 use crate::{Result, exhausted};
@@ -16,12 +16,14 @@ pub(crate) fn plan(
     descriptors: Vec<i32>,
     terminal: bool,
     has_cgroup: bool,
+    waits: bool,
 ) -> Result<Plan> {
     let own_network = || std::fs::metadata("/proc/thread-self/ns/net").map(|stat| stat.ino()).map_err(exhausted);
     let mut environment = resolved.environment.clone();
     if terminal {
         environment.entry("TERM".into()).or_insert("xterm-256color".into());
     }
+    let waits = waits.then_some(if resolved.is_function { Waiter::Program } else { Waiter::Launcher });
     let assignment = |(name, value): (String, OsString)| c_string([name.into(), value].join("=".as_ref()));
     Ok(Plan {
         landlock_abi: resolved.landlock_abi,
@@ -30,7 +32,13 @@ pub(crate) fn plan(
         rules: resolved.rules.iter().map(|(path, rights)| Rule { path: c_string(path), rights: *rights }).collect(),
         filter: resolved.filter()?,
         program: resolved.program.as_ref().map(c_string),
-        arguments: resolved.arguments.iter().map(c_string).collect(),
+        arguments: resolved
+            .arguments
+            .iter()
+            .map(c_string)
+            .chain((waits == Some(Waiter::Program)).then(|| c"wait".into()))
+            .collect(),
+        waits,
         environment: environment.into_iter().map(assignment).collect(),
         directory: c_string(&resolved.directory),
         descriptors,

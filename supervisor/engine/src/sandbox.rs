@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -19,7 +20,8 @@ use touba_protocol::{Command, Ending, Plan, Report, Status, Summary, channel, co
 use crate::bubblewrap::Setup;
 use crate::cgroup::Cgroup;
 use crate::stage::Lease;
-use crate::{Engine, Result, exhausted, plan, remedy, swap, sys};
+use crate::swap::Claims;
+use crate::{Engine, Result, exhausted, plan, remedy, sys};
 
 /// How long bubblewrap may take to build the sandbox.
 const SET_UP_LIMIT: Duration = Duration::from_secs(30);
@@ -43,11 +45,15 @@ pub(crate) struct Descriptors {
 }
 
 /// Dropping this closes the socket, on which the launcher ends everything.
-struct Sandbox {
+pub(crate) struct Sandbox {
     control: AsyncFd<OwnedFd>,
     bwrap: Child,
     /// The launcher's pidfd. It is readable once the whole pid namespace is empty.
     launcher: Option<AsyncFd<OwnedFd>>,
+    /// Or why the handler was not started.
+    plan: Result<Plan>,
+    cgroup: Option<Cgroup>,
+    claims: Claims,
     _leases: Vec<Lease>,
 }
 
@@ -55,7 +61,7 @@ impl Engine {
     /// Builds the sandbox and applies all of its confinement, but runs nothing in it.
     pub async fn rehearse(&self, resolved: &Resolved) -> Result<()> {
         let descriptors = Descriptors { numbered: Vec::new(), terminal: false };
-        match self.run(&resolved.without_program(), descriptors, &mut mpsc::unbounded_channel().1).await? {
+        match self.run(&Arc::new(resolved.without_program()), descriptors, &mut mpsc::unbounded_channel().1).await? {
             Some(Summary { ending: Ending::Handler, status: Status::Exited(0), .. }) => Ok(()),
             _ => {
                 Err(RefusalCode::Unavailable.because("the sandbox ended before it was complete", "Run `touba probe`."))
@@ -63,16 +69,25 @@ impl Engine {
         }
     }
 
-    /// Runs a handler to its end. `None` means that the sandbox died without a report.
-    /// Whatever this returns, no process of the sandbox exists any more.
     pub(crate) async fn run(
         &self,
-        resolved: &Resolved,
+        resolved: &Arc<Resolved>,
         descriptors: Descriptors,
         interrupts: &mut Interrupts,
     ) -> Result<Option<Summary>> {
-        let mut setup = Setup::new(self, resolved)?;
-        let mut claims = swap::claim(self, &setup.mounts).await?;
+        self.launch(resolved, descriptors, false).await?.finish(self, interrupts).await
+    }
+
+    /// Starts a handler. One that `waits` stops once it has loaded.
+    pub(crate) async fn launch(
+        &self,
+        resolved: &Arc<Resolved>,
+        descriptors: Descriptors,
+        waits: bool,
+    ) -> Result<Sandbox> {
+        let mut setup = Setup::new(self, resolved).await?;
+        let mut claims = Claims::new(&setup.mounts);
+        claims.take(self).await?;
         tracing::debug!(mounts = setup.mounts.len(), "starting bubblewrap");
 
         let (control, inner) = channel::pair().map_err(exhausted)?;
@@ -83,27 +98,26 @@ impl Engine {
         let cgroup = cgroup.inspect_err(|error| tracing::warn!("cannot make a cgroup: {error}")).ok().flatten();
         let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose().map_err(exhausted)?;
         let bwrap = setup.spawn(self, inner, entrance)?;
-        let mut sandbox = Sandbox { control, bwrap, launcher: None, _leases: setup.leases };
 
-        let result = async {
-            // bubblewrap takes milliseconds to start, in which the plan is made.
-            let (numbers, files): (Vec<_>, Vec<_>) = descriptors.numbered.into_iter().unzip();
-            let plan = plan::plan(resolved, setup.checks, numbers, descriptors.terminal, cgroup.is_some())?;
-            sandbox.start(self, &plan, files).await?;
-            claims.mounting_is_done();
-            tracing::debug!("handler starting");
-            sandbox.watch(&plan, interrupts).await
-        }
-        .await;
-        sandbox.destroy(matches!(result, Ok(Some(_)))).await;
-        tracing::debug!("sandbox gone");
-        // The kernel kills the whole cgroup, so the launcher cannot report this.
-        match cgroup.and_then(|cgroup| cgroup.usage_if_killed()) {
-            Some((cpu_ms, peak_memory_bytes)) => {
-                Ok(Some(Summary { cpu_ms, peak_memory_bytes, ..killed(Ending::Memory) }))
-            }
-            None => result,
-        }
+        // bubblewrap takes milliseconds to start, in which the plan is made.
+        let (numbers, files): (Vec<_>, Vec<_>) = descriptors.numbered.into_iter().unzip();
+        let plan = plan::plan(resolved, setup.checks, numbers, descriptors.terminal, cgroup.is_some(), waits);
+        let mut sandbox = Sandbox {
+            control,
+            bwrap,
+            launcher: None,
+            plan: Ok(Plan::default()),
+            cgroup,
+            claims,
+            _leases: setup.leases,
+        };
+        sandbox.plan = match plan {
+            Ok(plan) => sandbox.start(self, &plan, files).await.map(|()| plan),
+            unmade => unmade,
+        };
+        sandbox.claims.mounting_is_done();
+        tracing::debug!("handler starting");
+        Ok(sandbox)
     }
 }
 
@@ -112,6 +126,50 @@ fn killed(ending: Ending) -> Summary {
 }
 
 impl Sandbox {
+    /// Whether the handler has loaded, within its timeout, and now waits.
+    pub async fn has_loaded(&mut self) -> bool {
+        let Ok(plan) = &self.plan else { return false };
+        let report = timeout(Duration::from_millis(plan.timeout_ms) + LAUNCHER_SLACK, self.receive()).await;
+        let is_waiting = matches!(report, Ok(Ok((Report::Waiting, _))));
+        if is_waiting {
+            self.claims.release();
+        }
+        is_waiting
+    }
+
+    /// A launcher that waits says nothing more.
+    pub fn is_waiting(&self) -> bool {
+        matches!(channel::receive::<Report>(self.control.get_ref()), Err(channel::Error::System(Errno::EAGAIN)))
+    }
+
+    pub async fn discard(mut self) {
+        self.destroy(false).await;
+    }
+
+    /// Runs the handler to its end. `None` means that the sandbox died without a report.
+    /// Whatever this returns, no process of the sandbox exists any more.
+    pub async fn finish(mut self, engine: &Engine, interrupts: &mut Interrupts) -> Result<Option<Summary>> {
+        let result = async {
+            let plan = std::mem::replace(&mut self.plan, Ok(Plan::default()))?;
+            if plan.waits.is_some() {
+                self.claims.take(engine).await?;
+                // If the launcher has gone, watching will show it.
+                let _ = channel::send(self.control.get_ref(), &Command::Go, &[]);
+            }
+            self.watch(&plan, interrupts).await
+        }
+        .await;
+        self.destroy(matches!(result, Ok(Some(_)))).await;
+        tracing::debug!("sandbox gone");
+        // The kernel kills the whole cgroup, so the launcher cannot report this.
+        match self.cgroup.as_ref().and_then(Cgroup::usage_if_killed) {
+            Some((cpu_ms, peak_memory_bytes)) => {
+                Ok(Some(Summary { cpu_ms, peak_memory_bytes, ..killed(Ending::Memory) }))
+            }
+            None => result,
+        }
+    }
+
     async fn start(&mut self, engine: &Engine, plan: &Plan, files: Vec<OwnedFd>) -> Result<()> {
         let sealed = seal::seal(plan).map_err(exhausted)?;
         let attached: Vec<_> = [&sealed].into_iter().chain(&files).map(AsFd::as_fd).collect();
@@ -131,7 +189,9 @@ impl Sandbox {
             }
             Ok((Report::Refused(refused), _)) => Err(remedy::launcher_refused(refused, plan)),
             Err(channel::Error::Codec(codec::Error::Version)) => Err(remedy::version_mismatch()),
-            Ok((Report::Finished(_), _)) | Err(_) => Err(remedy::set_up_failed(engine, &self.complaint().await)),
+            Ok((Report::Waiting | Report::Finished(_), _)) | Err(_) => {
+                Err(remedy::set_up_failed(engine, &self.complaint().await))
+            }
         }
     }
 
@@ -144,7 +204,7 @@ impl Sandbox {
                 report = self.receive() => return match report {
                     Ok((Report::Finished(summary), _)) => Ok(Some(summary)),
                     Ok((Report::Refused(refused), _)) => Err(remedy::launcher_refused(refused, plan)),
-                    Ok((Report::Starting, _)) | Err(_) => Ok(None),
+                    Ok((Report::Starting | Report::Waiting, _)) | Err(_) => Ok(None),
                 },
                 () = sleep_until(limit) => {
                     self.kill();
@@ -191,7 +251,7 @@ impl Sandbox {
         }
     }
 
-    async fn destroy(mut self, has_reported: bool) {
+    async fn destroy(&mut self, has_reported: bool) {
         if !has_reported {
             self.kill();
         }

@@ -17,7 +17,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fstatat};
@@ -179,7 +179,7 @@ fn fill(draft: &Path, content: &Content) -> Result<(String, bool), Error> {
         match staged {
             Staged::File(stamp) => {
                 let (hash, copied) = copy(source, &path, &mut buffer)?;
-                is_settled &= copied == *stamp && is_past(stamp, began);
+                is_settled &= copied == *stamp && stamp.is_settled(began);
                 size += copied.size.next_multiple_of(4096);
                 describe(
                     &mut digest,
@@ -197,13 +197,6 @@ fn fill(draft: &Path, content: &Content) -> Result<(String, bool), Error> {
     }
     fs::write(draft.join("size"), size.to_string())?;
     Ok((hex(&digest.finalize()), is_settled))
-}
-
-/// A file that changed within one tick of its file system's clock can change again and keep its stamp.
-fn is_past(stamp: &Stamp, now: SystemTime) -> bool {
-    let (seconds, nanoseconds) = stamp.changed;
-    let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 20 });
-    UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32) + tick < now
 }
 
 /// Keeps the modification time, by which Python knows that its compiled files are current.

@@ -11,11 +11,11 @@
 //! The byte stands for the mount points beneath that directory. Calls that agree on them do not conflict: each has
 //! them mounted, and so cannot rename them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -34,59 +34,76 @@ const SPAN: i64 = 1 << 60;
 const WRITING: i64 = SPAN;
 const MOUNTING: i64 = 2 * SPAN;
 
-#[derive(Default)]
+/// Each directory, with its byte.
+type Directories = BTreeMap<PathBuf, i64>;
+
+/// One call's marks.
 pub(crate) struct Claims {
+    written: Directories,
+    above_mounts: Directories,
     writing: Vec<OwnedFd>,
     mounting: Vec<OwnedFd>,
 }
 
 impl Claims {
+    pub fn new(mounts: &[Mount]) -> Self {
+        let points: Vec<_> = mounts.iter().filter_map(nested_point).collect();
+        let writable: Vec<_> = mounts.iter().filter_map(writable_directory).collect();
+        let with_byte = |directory: &Path| {
+            let mut hasher = DefaultHasher::new();
+            writable.iter().any(|root| directory.starts_with(root)).hash(&mut hasher);
+            points
+                .iter()
+                .filter_map(|point| point.strip_prefix(directory).ok())
+                .for_each(|point| point.hash(&mut hasher));
+            (directory.to_owned(), (hasher.finish() % SPAN as u64) as i64)
+        };
+        let above: BTreeSet<_> = points.iter().flat_map(|point| point.ancestors().skip(1)).collect();
+        Self {
+            written: writable.iter().copied().map(with_byte).collect(),
+            above_mounts: above.into_iter().filter(|directory| caller_may_write(directory)).map(with_byte).collect(),
+            writing: Vec::new(),
+            mounting: Vec::new(),
+        }
+    }
+
+    pub async fn take(&mut self, engine: &Engine) -> Result<()> {
+        let is_exposed = || engine.bwrap_version().is_none_or(|version| version < FIRST_SAFE_BWRAP);
+        let limit = Instant::now() + PATIENCE;
+        loop {
+            let mut conflict = mark(&self.written, WRITING, MOUNTING, &mut self.writing);
+            // Mounting takes milliseconds, and later calls will see these marks and keep away.
+            while conflict.is_some() && Instant::now() < limit {
+                sleep(Duration::from_millis(1)).await;
+                conflict = mark(&self.written, WRITING, MOUNTING, &mut Vec::new());
+            }
+            if conflict.is_none() {
+                conflict = mark(&self.above_mounts, MOUNTING, WRITING, &mut self.mounting);
+                self.mounting.retain(|_| conflict.is_none());
+            }
+            match conflict {
+                Some(directory) if is_exposed() && Instant::now() >= limit => return Err(busy(directory)),
+                Some(_) if is_exposed() => self.writing.clear(),
+                _ => return Ok(()),
+            }
+            // Two calls that each saw the other must not retry in step.
+            sleep(Duration::from_millis(5 + u64::from(limit.duration_since(Instant::now()).subsec_nanos() % 20))).await;
+        }
+    }
+
     pub fn mounting_is_done(&mut self) {
+        self.above_mounts.clear();
         self.mounting.clear();
     }
-}
 
-pub(crate) async fn claim(engine: &Engine, mounts: &[Mount]) -> Result<Claims> {
-    let points: Vec<_> = mounts.iter().filter_map(nested_point).collect();
-    let writable: Vec<_> = mounts.iter().filter_map(writable_directory).collect();
-    let byte = |directory: &Path| {
-        let mut hasher = DefaultHasher::new();
-        writable.iter().any(|root| directory.starts_with(root)).hash(&mut hasher);
-        points.iter().filter_map(|point| point.strip_prefix(directory).ok()).for_each(|point| point.hash(&mut hasher));
-        (hasher.finish() % SPAN as u64) as i64
-    };
-    let written: BTreeMap<_, _> = writable.iter().map(|directory| (*directory, byte(directory))).collect();
-    let above = points.iter().flat_map(|point| point.ancestors().skip(1));
-    let mut above: BTreeMap<_, _> = above.map(|directory| (directory, 0)).collect();
-    above.retain(|directory, _| caller_may_write(directory));
-    above.iter_mut().for_each(|(directory, slot)| *slot = byte(directory));
-
-    let is_exposed = || engine.bwrap_version().is_none_or(|version| version < FIRST_SAFE_BWRAP);
-    let limit = Instant::now() + PATIENCE;
-    loop {
-        let mut claims = Claims::default();
-        let mut conflict = mark(&written, WRITING, MOUNTING, &mut claims.writing);
-        // Mounting takes milliseconds, and later calls will see these marks and keep away.
-        while conflict.is_some() && Instant::now() < limit {
-            sleep(Duration::from_millis(1)).await;
-            conflict = mark(&written, WRITING, MOUNTING, &mut Vec::new());
-        }
-        if conflict.is_none() {
-            conflict = mark(&above, MOUNTING, WRITING, &mut claims.mounting);
-            claims.mounting.retain(|_| conflict.is_none());
-        }
-        match conflict {
-            Some(directory) if is_exposed() && Instant::now() >= limit => return Err(busy(directory)),
-            Some(_) if is_exposed() => drop(claims),
-            _ => return Ok(claims),
-        }
-        // Two calls that each saw the other must not retry in step.
-        sleep(Duration::from_millis(5 + u64::from(limit.duration_since(Instant::now()).subsec_nanos() % 20))).await;
+    /// A handler that is stopped swaps nothing. It takes its marks again before it goes on.
+    pub fn release(&mut self) {
+        self.writing.clear();
     }
 }
 
 /// Marks each directory in one range. Gives the first that another call has marked differently in the other.
-fn mark<'a>(directories: &BTreeMap<&'a Path, i64>, own: i64, other: i64, held: &mut Vec<OwnedFd>) -> Option<&'a Path> {
+fn mark<'a>(directories: &'a Directories, own: i64, other: i64, held: &mut Vec<OwnedFd>) -> Option<&'a Path> {
     let mut conflict = None;
     for (directory, byte) in directories {
         // What the caller cannot open, no other call of the caller's has marked.
@@ -98,7 +115,7 @@ fn mark<'a>(directories: &BTreeMap<&'a Path, i64>, own: i64, other: i64, held: &
                 && (fcntl(&file, FcntlArg::F_OFD_GETLK(&mut query)).is_err() || query.l_type != libc::F_UNLCK as i16)
         };
         if !is_marked || [(other, *byte), (other + byte + 1, SPAN - byte - 1)].into_iter().any(is_taken) {
-            conflict = conflict.or(Some(*directory));
+            conflict = conflict.or(Some(directory.as_path()));
         }
         held.push(file);
     }

@@ -203,7 +203,13 @@ impl Stage {
         let target =
             Target::Program([touba.as_path(), Path::new(AGENT_COMMAND), Path::new(task)].map(OsString::from).into());
         let request = Request { policy, target, base: self.scene.root.clone(), directory: None, protected: Vec::new() };
-        engine.exec_captured(&engine.resolve(&request)?, false, &mut tokio::sync::mpsc::unbounded_channel().1).await
+        engine
+            .exec_captured(
+                &engine.resolve(&request)?,
+                crate::Input::Bytes(&[]),
+                &mut tokio::sync::mpsc::unbounded_channel().1,
+            )
+            .await
     }
 }
 

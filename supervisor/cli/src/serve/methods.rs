@@ -1,0 +1,170 @@
+//! What `serve` does for each request.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde_json::json;
+use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
+use touba_engine::{
+    CallOptions, CallOutcome, Engine, Error, ExecOutcome, FailureCode, Input, Interrupts, Pool, exhausted,
+};
+use touba_policies::{Refusal, RefusalCode, Request, Resolved, Target};
+
+use super::framing::{RpcError, json};
+use super::params::{self, Reuse};
+use crate::diagnostics::Diagnostics;
+
+/// Further calls wait their turn, and their clocks do not run meanwhile.
+const MAX_RUNNING: usize = 64;
+/// In all pools together. A pool that finds no room starts each sandbox for its call.
+const MAX_WAITING: usize = 64;
+const MAX_OPEN: usize = 1024;
+const DEFAULT_POOL: usize = 2;
+
+pub struct Methods {
+    /// A host that cannot confine still answers, with the reason.
+    engine: Result<Engine, Refusal>,
+    base: PathBuf,
+    options: CallOptions,
+    diagnostics: Option<(PathBuf, Mutex<Diagnostics>)>,
+    pools: Mutex<HashMap<String, Arc<Pool>>>,
+    opened: AtomicU64,
+    running: Semaphore,
+    waiting: Arc<Semaphore>,
+}
+
+type Answer = Result<String, RpcError>;
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Gives `None` if the request is cancelled first.
+async fn unless_cancelled<T>(interrupts: &mut Interrupts, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        Some(_) = interrupts.recv() => None,
+        done = work => Some(done),
+    }
+}
+
+impl Methods {
+    pub fn new(base: PathBuf, options: CallOptions, diagnostics: Option<PathBuf>) -> Result<Self, Refusal> {
+        let diagnostics =
+            diagnostics.map(|path| Diagnostics::open(&path).map(|file| (path, Mutex::new(file)))).transpose()?;
+        let (running, waiting) = (Semaphore::new(MAX_RUNNING), Arc::new(Semaphore::new(MAX_WAITING)));
+        Ok(Self {
+            engine: Engine::new(),
+            base,
+            options,
+            diagnostics,
+            pools: Mutex::default(),
+            opened: 0.into(),
+            running,
+            waiting,
+        })
+    }
+
+    pub async fn answer(&self, method: &str, params: Option<&RawValue>, interrupts: &mut Interrupts) -> Answer {
+        let cancelled = || Err(RpcError::new(RpcError::CANCELLED, "the request was cancelled"));
+        match method {
+            "call" => self.call(params::parse(params)?, interrupts).await,
+            "exec" => Ok(json(&self.exec(params::parse(params)?, interrupts).await.unwrap_or_else(ExecOutcome::from))),
+            "open" => unless_cancelled(interrupts, self.open(params::parse(params)?)).await.unwrap_or_else(cancelled),
+            "close" => self.close(params::parse(params)?).await,
+            "probe" => {
+                let params::Nothing {} = params::parse(params)?;
+                let probe = async { (self.running.acquire().await, touba_engine::probe::probe().await).1 };
+                unless_cancelled(interrupts, probe).await.map_or_else(cancelled, |report| Ok(json(&report)))
+            }
+            _ => Err(RpcError::new(
+                RpcError::UNKNOWN_METHOD,
+                "the methods are open, call, exec, cancel, close and probe",
+            )),
+        }
+    }
+
+    async fn open(&self, params: params::Open) -> Answer {
+        let size = params.pool.unwrap_or(DEFAULT_POOL);
+        if size > MAX_WAITING {
+            return Err(RpcError::new(RpcError::INVALID_PARAMS, format!("`pool` may be {MAX_WAITING} at most")));
+        }
+        if params.reuse == Reuse::Fork {
+            let hint = "Leave `reuse` out. Each call then gets a sandbox of its own.";
+            return Err(RefusalCode::UnsupportedPolicy.because("this version of Touba has no fork mode", hint).into());
+        }
+        if lock(&self.pools).len() >= MAX_OPEN {
+            return Err(RefusalCode::Unavailable
+                .because(format!("{MAX_OPEN} handlers are open"), "Close some.")
+                .into());
+        }
+        let request = self.request(params.handler.target(), params.policy.as_deref())?;
+        let pool = Pool::open(self.engine.clone()?, request, self.options, size, self.waiting.clone()).await?;
+        let id = format!("h{}", 1 + self.opened.fetch_add(1, Ordering::Relaxed));
+        lock(&self.pools).insert(id.clone(), Arc::new(pool));
+        Ok(json(&json!({ "id": id })))
+    }
+
+    async fn close(&self, params: params::Close) -> Answer {
+        let pool = lock(&self.pools).remove(&params.id).ok_or_else(not_open)?;
+        pool.close().await;
+        Ok("{}".into())
+    }
+
+    pub async fn close_all(&self) {
+        let pools = std::mem::take(&mut *lock(&self.pools));
+        for pool in pools.into_values() {
+            pool.close().await;
+        }
+    }
+
+    async fn call(&self, params: params::Call, interrupts: &mut Interrupts) -> Answer {
+        let input = params.input.unwrap_or_else(|| RawValue::from_string("{}".into()).expect("it is JSON"));
+        let chosen = match (params.id, params.handler, params.policy) {
+            (Some(id), None, None) => Ok(lock(&self.pools).get(&id).cloned().ok_or_else(not_open)?),
+            (None, Some(handler), policy) => Err((handler.target(), policy)),
+            _ => {
+                return Err(RpcError::new(RpcError::INVALID_PARAMS, "give either `id`, or `handler` with its `policy`"));
+            }
+        };
+        let outcome = match (unless_cancelled(interrupts, self.running.acquire()).await, chosen) {
+            (None, _) => CallOutcome::unstarted(FailureCode::Cancelled),
+            (Some(_turn), Ok(pool)) => pool.call(&input, interrupts).await,
+            (Some(_turn), Err((target, policy))) => match self.resolve(target, policy.as_deref()).await {
+                Ok((engine, resolved)) => engine.call(&resolved, &input, self.options, interrupts).await,
+                Err(refusal) => Error::Refused(refusal).into(),
+            },
+        };
+        if let Some((_, diagnostics)) = &self.diagnostics {
+            lock(diagnostics).record(&outcome);
+        }
+        Ok(json(&outcome))
+    }
+
+    async fn exec(&self, params: params::Exec, interrupts: &mut Interrupts) -> Result<ExecOutcome, Refusal> {
+        let Some(_turn) = unless_cancelled(interrupts, self.running.acquire()).await else {
+            return Ok(ExecOutcome::unstarted(FailureCode::Cancelled));
+        };
+        let (engine, resolved) = self.resolve(params::program(params.argv), params.policy.as_deref()).await?;
+        engine.exec_captured(&resolved, Input::Bytes(params.stdin.as_bytes()), interrupts).await
+    }
+
+    fn request(&self, target: Target, policy: Option<&RawValue>) -> Result<Request, Refusal> {
+        let protected: Vec<_> = self.diagnostics.iter().map(|(path, _)| path.clone()).collect();
+        params::request(target, policy, &self.base, &protected)
+    }
+
+    /// Resolving can read many files, which must not hold up the other requests.
+    async fn resolve(&self, target: Target, policy: Option<&RawValue>) -> Result<(Engine, Arc<Resolved>), Refusal> {
+        let (request, engine) = (self.request(target, policy)?, self.engine.clone()?);
+        let resolve = move || engine.resolve(&request).map(|resolved| (engine, resolved));
+        tokio::task::spawn_blocking(resolve).await.map_err(exhausted)?
+    }
+}
+
+fn not_open() -> RpcError {
+    RpcError::new(RpcError::INVALID_PARAMS, "no handler is open under that `id`")
+}

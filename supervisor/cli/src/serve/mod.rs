@@ -1,0 +1,137 @@
+//! `touba serve`: takes requests, runs them concurrently, and bounds how many it holds.
+
+mod framing;
+mod methods;
+mod params;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{io, thread};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use serde_json::value::RawValue;
+use tokio::sync::{Semaphore, mpsc};
+use touba_engine::{CallOptions, Interrupt, exhausted};
+use touba_policies::Refusal;
+
+use self::framing::{Flaw, MAX_LINE_BYTES, Message, RpcError, response};
+use self::methods::{Methods, lock};
+use crate::args::Serve;
+use crate::{block_on, policy_args, print, signals, status};
+
+/// Past either bound on the requests that are not yet answered, the server reads no more.
+const MAX_REQUESTS: usize = 1024;
+const MAX_BYTES: usize = 4 * MAX_LINE_BYTES;
+
+/// How long the last answers may wait for a client that has stopped reading.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+/// A request's id, and the way to cancel it.
+type Pending = (Option<serde_json::Value>, mpsc::UnboundedSender<Interrupt>);
+
+struct Server {
+    methods: Methods,
+    responses: mpsc::Sender<String>,
+    /// The requests that are not yet answered, by a number of the server's own.
+    pending: Mutex<HashMap<u64, Pending>>,
+    /// In bytes. Each request takes its size, and at least an equal share.
+    room: Arc<Semaphore>,
+}
+
+pub fn run(args: Serve) -> u8 {
+    // Each sandbox takes about ten descriptors.
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(8192)), hard);
+    }
+    match block_on(serve(args)) {
+        Ok(Ok(())) => status::DONE,
+        Ok(Err(refusal)) | Err(refusal) => {
+            print::refusal(&refusal);
+            status::REFUSED
+        }
+    }
+}
+
+async fn serve(args: Serve) -> Result<(), Refusal> {
+    let options = CallOptions { show_stderr: args.show_stderr };
+    let methods = Methods::new(policy_args::working_directory()?, options, args.handler_diagnostics)?;
+    let ((sender, mut requests), (responses, receiver)) = (mpsc::channel(1), mpsc::channel(1));
+    let (written, all_written) = tokio::sync::oneshot::channel();
+    thread::Builder::new().spawn(move || framing::read_requests(io::stdin().lock(), &sender)).map_err(exhausted)?;
+    thread::Builder::new()
+        .spawn(move || written.send(framing::write_responses(io::stdout(), receiver)))
+        .map_err(exhausted)?;
+    let server =
+        Arc::new(Server { methods, responses, pending: Mutex::default(), room: Arc::new(Semaphore::new(MAX_BYTES)) });
+
+    let mut signals = signals::cancelling()?;
+    let take_all = async {
+        let mut count = 0;
+        while let Some(request) = requests.recv().await {
+            count += 1;
+            server.take(count, request).await;
+        }
+    };
+    tokio::select! {
+        () = take_all => {}
+        () = server.responses.closed() => {}
+        _ = signals.recv() => {}
+    }
+
+    for (_, interrupt) in lock(&server.pending).values() {
+        let _ = interrupt.send(Interrupt::Cancel);
+    }
+    let farewell = async move {
+        let _ = server.room.acquire_many(MAX_BYTES as u32).await;
+        server.methods.close_all().await;
+        drop(server);
+        let _ = all_written.await;
+    };
+    // Whatever is left then ends as it does when the supervisor is killed.
+    let _ = tokio::time::timeout(FAREWELL, farewell).await;
+    Ok(())
+}
+
+impl Server {
+    async fn take(self: &Arc<Self>, number: u64, request: Result<Message, Flaw>) {
+        let message = match request {
+            Ok(message) if message.method == "cancel" => {
+                return self.reply(message.id.as_deref(), self.cancel(message.params.as_deref())).await;
+            }
+            Ok(message) => message,
+            Err((id, error)) => return drop(self.responses.send(response(id.as_deref(), Err(error))).await),
+        };
+        let size = message.params.as_ref().map_or(0, |params| params.get().len()).max(MAX_BYTES / MAX_REQUESTS);
+        let room = self.room.clone().acquire_many_owned(size as u32).await;
+        let (interrupt, mut interrupts) = mpsc::unbounded_channel();
+        let id = message.id.as_ref().and_then(|id| serde_json::from_str(id.get()).ok());
+        lock(&self.pending).insert(number, (id, interrupt));
+
+        let server = self.clone();
+        tokio::spawn(async move {
+            let answer = server.methods.answer(&message.method, message.params.as_deref(), &mut interrupts).await;
+            lock(&server.pending).remove(&number);
+            server.reply(message.id.as_deref(), answer).await;
+            drop((server, room));
+        });
+    }
+
+    /// It is answered at once, so that it works when every other request is waiting its turn.
+    fn cancel(&self, params: Option<&RawValue>) -> Result<String, RpcError> {
+        let params::Cancel { request } = params::parse(params)?;
+        let pending = lock(&self.pending);
+        let named = pending.values().filter(|(id, _)| id.as_ref() == Some(&request));
+        Ok(format!(
+            r#"{{"cancelled":{}}}"#,
+            named.filter(|(_, interrupt)| interrupt.send(Interrupt::Cancel).is_ok()).count() > 0
+        ))
+    }
+
+    async fn reply(&self, id: Option<&RawValue>, answer: Result<String, RpcError>) {
+        if id.is_some() {
+            // If the output has closed, the server is ending.
+            let _ = self.responses.send(response(id, answer)).await;
+        }
+    }
+}

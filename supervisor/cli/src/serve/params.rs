@@ -1,0 +1,109 @@
+//! The parameters of `serve`'s methods.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use touba_policies::{Policy, Refusal, Request, Target};
+
+use super::framing::{RpcError, even_null};
+
+pub fn parse<'a, T: Deserialize<'a>>(params: Option<&'a RawValue>) -> Result<T, RpcError> {
+    match params.map_or("{}", RawValue::get) {
+        text if text.starts_with('{') => {
+            serde_json::from_str(text).map_err(|error| RpcError::new(RpcError::INVALID_PARAMS, error))
+        }
+        _ => Err(RpcError::new(RpcError::INVALID_PARAMS, "`params` must be an object")),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Open {
+    pub handler: Handler,
+    pub policy: Option<Box<RawValue>>,
+    pub pool: Option<usize>,
+    #[serde(default)]
+    pub reuse: Reuse,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Reuse {
+    #[default]
+    None,
+    Fork,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Call {
+    pub id: Option<String>,
+    pub handler: Option<Handler>,
+    pub policy: Option<Box<RawValue>>,
+    #[serde(default, deserialize_with = "even_null")]
+    pub input: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exec {
+    pub argv: Vec<String>,
+    pub policy: Option<Box<RawValue>>,
+    #[serde(default)]
+    pub stdin: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cancel {
+    pub request: serde_json::Value,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Close {
+    pub id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = r#"`handler` must be "FILE:FUNCTION", or an object with `command` and `args`"#
+)]
+pub enum Handler {
+    Function(String),
+    Process {
+        command: String,
+        #[serde(default)]
+        args: Vec<String>,
+    },
+}
+
+impl Handler {
+    pub fn target(self) -> Target {
+        match self {
+            Self::Function(name) => crate::args::function_target(name.as_ref()),
+            Self::Process { command, args } => program([vec![command], args].concat()),
+        }
+    }
+}
+
+pub fn program(words: Vec<String>) -> Target {
+    Target::Program(words.into_iter().map(Into::into).collect())
+}
+
+pub fn request(
+    target: Target,
+    policy: Option<&RawValue>,
+    base: &Path,
+    protected: &[PathBuf],
+) -> Result<Request, Refusal> {
+    let policy = policy.map_or_else(|| Ok(Policy::default()), |policy| Policy::parse(policy.get()))?;
+    Ok(Request { policy, target, base: base.into(), directory: None, protected: protected.into() })
+}
