@@ -8,8 +8,8 @@ if [ ! -x $tools/python/bin/mypy ]; then
   python3 -m venv $tools/python
   $tools/python/bin/pip install --quiet 'ruff==0.14.*' 'mypy==1.18.*'
 fi
-if [ ! -x $tools/node_modules/.bin/eslint ]; then
-  npm install --silent --prefix $tools eslint@9 @eslint/js@9 globals@16
+if [ ! -x $tools/node_modules/.bin/tsc ]; then
+  npm install --silent --prefix $tools eslint@9 @eslint/js@9 globals@16 typescript@5 @types/node@18
 fi
 
 cargo fmt --all --check
@@ -17,5 +17,7 @@ cargo clippy --workspace --all-targets --locked -- --deny warnings
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 $tools/python/bin/ruff check --no-cache .
 $tools/python/bin/ruff format --no-cache --check .
-$tools/python/bin/mypy --strict --cache-dir $tools/mypy policies/data/runners examples
+$tools/python/bin/mypy --strict --cache-dir $tools/mypy policies/data/runners examples sdk/python/src
 NODE_PATH=$tools/node_modules $tools/node_modules/.bin/eslint --max-warnings 0 .
+$tools/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module nodenext \
+  --typeRoots $tools/node_modules/@types --types node sdk/js/src/index.js

@@ -17,13 +17,13 @@ version=$(cksum <"$0")
 [ "$(cat "$place/version" 2>/dev/null)" != "$version" ] || exit 0
 echo "Installing Python and npm packages for the tests into $place." >&2
 cd "$place"
-rm -rf venv uv-venv npm pnpm tools npm-cache pnpm-home
+rm -rf venv wheels uv-venv npm pnpm tools npm-cache pnpm-home
 
 PATH=/usr/bin:/bin python3 -m venv venv
 venv/bin/pip install --quiet numpy 'requests[socks]' uv
 venv/bin/uv venv --quiet --python venv/bin/python uv-venv
-venv/bin/pip download --quiet --dest uv-venv/wheels markupsafe
-venv/bin/uv pip install --quiet --no-cache --no-index --find-links uv-venv/wheels --python uv-venv/bin/python markupsafe
+venv/bin/pip download --quiet --dest wheels markupsafe 'flit_core<4'
+venv/bin/uv pip install --quiet --no-cache --no-index --find-links wheels --python uv-venv/bin/python markupsafe
 
 # ajv has dependencies, and @node-rs/crc32 a native extension.
 manifest='{"name": "fixture", "scripts": {"test": "node test.js"},

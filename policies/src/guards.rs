@@ -41,6 +41,7 @@ impl Finder {
     /// Keeps a handler from changing one of Touba's own files, although it lies in a write grant.
     pub fn protect(&mut self, path: &Path, guard: Guard) -> Result<()> {
         let Ok(route) = self.walker.follow(path) else { return Ok(()) };
+        crate::witness::content_is_irrelevant(&route.real, &route.metadata);
         // Nothing can be mounted on a link, so one that the handler can replace cannot be protected.
         if let Some(link) = route.links.iter().find(|link| self.is_writable(&link.path)) {
             let flaw = format!(

@@ -58,6 +58,13 @@ pub(crate) fn reading(path: &Path) {
     });
 }
 
+/// A file that is only mounted over, such as a log that grows with every call.
+pub(crate) fn content_is_irrelevant(path: &Path, stat: &Metadata) {
+    CURRENT.with_borrow_mut(|current| {
+        current.as_mut().map(|witness| witness.0.insert(path.into(), Seen::identity(&stat.into())))
+    });
+}
+
 impl Witness {
     pub(crate) fn of<T>(work: impl FnOnce() -> T) -> (T, Self) {
         CURRENT.set(Some(Self::default()));
@@ -73,7 +80,7 @@ impl Witness {
                 {
                     self.0.insert(path.into(), Seen::identity(stamp));
                 }
-                Node::File(stamp) => drop(self.0.entry(path.into()).or_insert(Seen::Version(*stamp))),
+                Node::File(stamp) => drop(self.0.insert(path.into(), Seen::Version(*stamp))),
                 _ => {}
             }
         }

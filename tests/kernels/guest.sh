@@ -35,7 +35,7 @@ case $(uname -r) in
     python3 -c 'import os; os.setxattr("delegated", "user.delegate", b"1")'
     echo $$ >delegated/supervisors/cgroup.procs
     TOUBA_TEST_MECHANISM='cgroup v2' suite a_memory_hog a_fork_loop names_the_mechanism a_detached_grandchild \
-      within_a_second_of_the_supervisors_death
+      within_a_second_of_the_supervisors_death a_call_leaves_nothing_for_the_next
     # A call clears away the cgroups of supervisors that were killed, and its own.
     (cd / && touba exec -- true)
     [ "$(find delegated -mindepth 1 -type d)" = delegated/supervisors ]
@@ -43,7 +43,7 @@ case $(uname -r) in
     echo $$ >cgroup.procs
     echo '-memory -pids' >delegated/cgroup.subtree_control
     echo '-memory -pids' >cgroup.subtree_control
-    TOUBA_TEST_MECHANISM=sampling suite promises::
+    TOUBA_TEST_MECHANISM=sampling suite promises:: --skip promises::warm::
     echo "guest 6.12 passed"
     ;;
 esac

@@ -3,15 +3,18 @@
 mod attempts;
 mod project;
 mod run;
+mod server;
 
 pub use project::{Host, Project};
 pub use run::{Run, Running, eventually, patience};
+pub use server::Server;
 
-/// Runs a test as each account, with this kernel's ABI and with 3, 4 and 6.
+/// Runs a test as each account, with this kernel's ABI and with 3, 4 and 6. Then once more, with warm calls.
 pub fn on_every_host(test: impl Fn(&Project)) {
     let hosts =
         Host::accounts().into_iter().flat_map(|host| [None, Some(3), Some(4), Some(6)].map(|abi| Host { abi, ..host }));
-    on(hosts.collect(), test);
+    let warm = Host { abi: Some(4), is_warm: true, ..*Host::accounts().last().unwrap() };
+    on(hosts.chain([warm]).collect(), test);
 }
 
 /// Runs a test as the caller with this kernel's ABI, and as an ordinary user with the ABI of Ubuntu 24.04.
@@ -35,7 +38,7 @@ pub fn installed(name: &str) -> String {
 fn on(mut hosts: Vec<Host>, test: impl Fn(&Project)) {
     // A run that is there for the sake of another kernel or bubblewrap names one ABI: a number, or `kernel`.
     if let Ok(only) = std::env::var("TOUBA_TEST_ABI") {
-        hosts.iter_mut().for_each(|host| host.abi = only.parse().ok());
+        hosts.iter_mut().for_each(|host| *host = Host { abi: only.parse().ok(), is_warm: false, ..*host });
         hosts.dedup();
     }
     for host in hosts {

@@ -18,13 +18,19 @@ pub struct Host {
     pub uid: u32,
     /// `TOUBA_MAX_LANDLOCK_ABI`.
     pub abi: Option<u32>,
+    /// `Project::expect` calls through a pool of `touba serve`.
+    pub is_warm: bool,
 }
 
 impl Host {
     /// Root and an ordinary user. Only root can be both.
     pub fn accounts() -> Vec<Self> {
         let own = geteuid().as_raw();
-        [own].into_iter().chain((own == 0).then_some(NOBODY)).map(|uid| Self { uid, abi: None }).collect()
+        [own]
+            .into_iter()
+            .chain((own == 0).then_some(NOBODY))
+            .map(|uid| Self { uid, abi: None, is_warm: false })
+            .collect()
     }
 }
 

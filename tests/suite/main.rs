@@ -13,6 +13,8 @@ mod probe;
 mod process_handlers;
 mod promises;
 mod schemas;
+mod sdks;
+mod serve;
 mod staging;
 mod system_calls;
 mod too_old_kernel;

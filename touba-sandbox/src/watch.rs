@@ -109,7 +109,8 @@ impl Watch<'_> {
             && ppoll(&mut sources, None, None).is_ok()
             && sources[0].any() == Some(false)
             && matches!(channel::receive(self.control), Ok((Command::Go, _)));
-        is_wanted && (self.meter.resume(), kill(self.handler, Signal::SIGCONT)).1.is_ok()
+        self.meter.resume();
+        is_wanted && kill(self.handler, Signal::SIGCONT).is_ok()
     }
 
     fn has_changed(&self, how: WaitPidFlag) -> bool {

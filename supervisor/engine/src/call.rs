@@ -92,13 +92,28 @@ impl Engine {
     }
 
     /// `None` if the handler did not load, or cannot wait. A sandbox that is started for a call will say why.
-    pub(crate) async fn prepare_waiting(&self, resolved: &Arc<Resolved>, options: CallOptions) -> Option<Prepared> {
+    pub(crate) async fn prepare_waiting(
+        &self,
+        resolved: &Arc<Resolved>,
+        options: CallOptions,
+        mut is_unwanted: watch::Receiver<bool>,
+    ) -> Option<Prepared> {
         let mut prepared = self.prepare(resolved, options, true).await.ok()?;
         let (loaded, is_loaded) = watch::channel(false);
-        let load = async { (prepared.sandbox.has_loaded().await, loaded.send_replace(true)).0 };
+        let load = async {
+            let is_waiting = tokio::select! {
+                is_waiting = prepared.sandbox.has_loaded() => is_waiting,
+                _ = is_unwanted.wait_for(|is_unwanted| *is_unwanted) => false,
+            };
+            loaded.send_replace(true);
+            is_waiting
+        };
         match tokio::join!(load, prepared.ends.discard_chatter(is_loaded)) {
             (true, ()) => Some(prepared),
-            (false, ()) => (prepared.discard().await, None).1,
+            (false, ()) => {
+                prepared.discard().await;
+                None
+            }
         }
     }
 }

@@ -4,11 +4,12 @@
 //! call, which is what a call gets whenever none is waiting.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::value::RawValue;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
 use touba_policies::{Request, Resolved, Witness};
 
@@ -27,6 +28,7 @@ pub struct Pool {
     size: usize,
     /// Shared by all pools, to bound the sandboxes that wait.
     room: Arc<Semaphore>,
+    is_closed: AtomicBool,
     /// Locked while the request is resolved again, so that concurrent calls do it once.
     current: tokio::sync::Mutex<Arc<Generation>>,
 }
@@ -37,6 +39,8 @@ struct Generation {
     /// `None` if a file was changing too fast to vouch for.
     witness: Option<Witness>,
     stock: Mutex<Stock>,
+    /// Ends the sandboxes that are loading, as dropping it does.
+    is_discarded: watch::Sender<bool>,
 }
 
 #[derive(Default)]
@@ -44,7 +48,6 @@ struct Stock {
     waiting: VecDeque<(Prepared, OwnedSemaphorePermit)>,
     loading: Vec<JoinHandle<()>>,
     failed_at: Option<Instant>,
-    is_closed: bool,
 }
 
 impl Pool {
@@ -57,14 +60,17 @@ impl Pool {
         room: Arc<Semaphore>,
     ) -> Result<Self> {
         let generation = Generation::new(&engine, &request).await?;
-        let pool = Self { engine, request, options, size, room, current: tokio::sync::Mutex::new(generation.clone()) };
+        let pool = Self {
+            engine,
+            request,
+            options,
+            size,
+            room,
+            is_closed: false.into(),
+            current: tokio::sync::Mutex::new(generation.clone()),
+        };
         pool.refill(&generation);
-        let loading = std::mem::take(&mut generation.stock().loading);
-        // If this future is dropped, nothing may go on loading.
-        let mut loading = AbortOnDrop(loading);
-        for task in &mut loading.0 {
-            let _ = task.await;
-        }
+        generation.until_loaded().await;
         Ok(pool)
     }
 
@@ -85,16 +91,15 @@ impl Pool {
 
     /// Ends the sandboxes that wait. Calls that are running go on.
     pub async fn close(&self) {
-        self.current.lock().await.close().await;
+        self.is_closed.store(true, Ordering::Relaxed);
+        self.current.lock().await.discard().await;
     }
 
     async fn current_generation(&self) -> Result<Arc<Generation>> {
         let mut current = self.current.lock().await;
-        if !current.witness.as_ref().is_some_and(Witness::is_current) {
-            let is_closed = current.stock().is_closed;
+        if *current.is_discarded.borrow() || !current.witness.as_ref().is_some_and(Witness::is_current) {
             current.discard().await;
             *current = Generation::new(&self.engine, &self.request).await?;
-            current.stock().is_closed = is_closed;
         }
         Ok(current.clone())
     }
@@ -103,7 +108,11 @@ impl Pool {
         let mut stock = generation.stock();
         stock.loading.retain(|task| !task.is_finished());
         let is_resting = stock.failed_at.is_some_and(|then| then.elapsed() < RETRY_AFTER);
-        if stock.is_closed || is_resting || generation.witness.is_none() {
+        if self.is_closed.load(Ordering::Relaxed)
+            || *generation.is_discarded.borrow()
+            || is_resting
+            || generation.witness.is_none()
+        {
             return;
         }
         for _ in stock.waiting.len() + stock.loading.len()..self.size {
@@ -111,8 +120,9 @@ impl Pool {
             // The task does not keep its generation alive, so a replaced one takes its sandboxes with it.
             let (engine, resolved, options, owner) =
                 (self.engine.clone(), generation.resolved.clone(), self.options, Arc::downgrade(generation));
+            let is_discarded = generation.is_discarded.subscribe();
             stock.loading.push(tokio::spawn(async move {
-                let prepared = engine.prepare_waiting(&resolved, options).await;
+                let prepared = engine.prepare_waiting(&resolved, options, is_discarded).await;
                 let Some(owner) = owner.upgrade() else { return };
                 match prepared {
                     Some(prepared) => owner.stock().waiting.push_back((prepared, room)),
@@ -136,7 +146,7 @@ impl Generation {
                 (_, None) => (std::thread::sleep(SETTLING), attempt()?).1,
                 settled => settled,
             };
-            Ok(Arc::new(Self { resolved, witness, stock: Mutex::default() }))
+            Ok(Arc::new(Self { resolved, witness, stock: Mutex::default(), is_discarded: watch::Sender::new(false) }))
         };
         spawn_blocking(resolve).await.map_err(exhausted)?
     }
@@ -145,28 +155,19 @@ impl Generation {
         self.stock.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
-    async fn close(&self) {
-        self.stock().is_closed = true;
-        self.discard().await;
-    }
-
-    /// A sandbox that is still loading ends when its task is dropped, which closes its socket.
     async fn discard(&self) {
-        let (loading, waiting) = {
-            let mut stock = self.stock();
-            (std::mem::take(&mut stock.loading), std::mem::take(&mut stock.waiting))
-        };
-        drop(AbortOnDrop(loading));
+        self.is_discarded.send_replace(true);
+        self.until_loaded().await;
+        let waiting = std::mem::take(&mut self.stock().waiting);
         for (prepared, _room) in waiting {
             prepared.discard().await;
         }
     }
-}
 
-struct AbortOnDrop(Vec<JoinHandle<()>>);
-
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.iter().for_each(JoinHandle::abort);
+    async fn until_loaded(&self) {
+        let loading = std::mem::take(&mut self.stock().loading);
+        for task in loading {
+            let _ = task.await;
+        }
     }
 }

@@ -8,3 +8,4 @@ mod nothing_by_default;
 mod nothing_survives;
 mod separate_rights;
 mod strangers;
+mod warm;

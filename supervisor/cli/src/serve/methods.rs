@@ -127,7 +127,10 @@ impl Methods {
             (Some(id), None, None) => Ok(lock(&self.pools).get(&id).cloned().ok_or_else(not_open)?),
             (None, Some(handler), policy) => Err((handler.target(), policy)),
             _ => {
-                return Err(RpcError::new(RpcError::INVALID_PARAMS, "give either `id`, or `handler` with its `policy`"));
+                return Err(RpcError::new(
+                    RpcError::INVALID_PARAMS,
+                    "give either `id`, or `handler` with its `policy`",
+                ));
             }
         };
         let outcome = match (unless_cancelled(interrupts, self.running.acquire()).await, chosen) {

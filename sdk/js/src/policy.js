@@ -1,0 +1,36 @@
+// From options to a policy.
+
+/** Each option that takes a list, with its keys and the grants that it implies. */
+const LISTS = {
+  read: [["read_paths"], ["filesystem_read"]],
+  write: [["write_paths"], ["filesystem_write"]],
+  rw: [["read_paths", "write_paths"], ["filesystem_read", "filesystem_write"]],
+  deny: [["deny_paths"], []],
+  code: [["code_paths"], []],
+  packages: [["packages"], []],
+  presets: [["presets"], ["process"]],
+  allowCommands: [["allowed_commands"], ["process"]],
+};
+const KNOWN = [...Object.keys(LISTS), "function", "allowProcess", "allowNetwork", "env", "timeoutMs", "policy", "pool"];
+
+/** @param {Record<string, any>} options */
+export function policyOf(options) {
+  // A restriction that is misspelt must not be dropped.
+  const unknown = Object.keys(options).find((name) => !KNOWN.includes(name));
+  if (unknown) throw new TypeError(`confine() has no option "${unknown}"; it has ${KNOWN.join(", ")}`);
+
+  const policy = structuredClone(options.policy ?? {});
+  const [sandbox, grants] = [(policy.sandbox ??= {}), new Set(policy.grants)];
+  for (const [name, [keys, implied]] of Object.entries(LISTS)) {
+    const items = options[name] ?? [];
+    // Taken letter by letter, "/data" would grant "/".
+    if (!Array.isArray(items)) throw new TypeError(`${name} takes an array: write ${name}: [...]`);
+    if (!items.length) continue;
+    for (const key of keys) sandbox[key] = [...(sandbox[key] ?? []), ...items];
+    for (const grant of implied) grants.add(grant);
+  }
+  if (options.allowProcess === true) grants.add("process");
+  if (options.allowNetwork === true) grants.add("network");
+  sandbox.env = { ...sandbox.env, ...options.env };
+  return { ...policy, timeout_ms: options.timeoutMs ?? policy.timeout_ms, grants: [...grants] };
+}

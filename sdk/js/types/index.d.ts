@@ -1,0 +1,41 @@
+/** Like the flags that they are named for, these imply their grants. */
+export interface Options {
+  /** The function to call. The default is `handle`, else the default export. */
+  function?: string;
+  read?: string[];
+  write?: string[];
+  rw?: string[];
+  deny?: string[];
+  code?: string[];
+  packages?: string[];
+  presets?: string[];
+  allowCommands?: string[];
+  allowProcess?: boolean;
+  allowNetwork?: boolean;
+  env?: Record<string, string>;
+  timeoutMs?: number;
+  /** A policy as in a file, for the rest to add to. */
+  policy?: { grants?: string[]; sandbox?: Record<string, unknown>; [key: string]: unknown };
+  /** How many sandboxes to keep waiting. */
+  pool?: number;
+}
+
+/** A function that runs in a fresh sandbox on every call. It rejects with a `ToubaError`. */
+export interface Confined<Input, Result> {
+  /** Aborting the signal ends the sandbox. */
+  (input?: Input, options?: { signal?: AbortSignal }): Promise<Result>;
+  /** Ends the sandboxes that wait. A later call starts new ones. */
+  close(): Promise<void>;
+}
+
+/** A call that was refused, or that ran and failed. It holds nothing that the function said. */
+export class ToubaError extends Error {
+  readonly code: string;
+  readonly class?: string;
+  readonly position?: { file: string; line: number; column?: number };
+  /** Only a refusal has one. */
+  readonly hint?: string;
+}
+
+/** Confines a function in a JavaScript or Python file. Nothing starts until the first call. */
+export function confine<Input = unknown, Result = unknown>(file: string | URL, options?: Options): Confined<Input, Result>;

@@ -1,0 +1,6 @@
+"""Calls functions confined by Touba. Each call gets a fresh process, which has nothing that is not named here."""
+
+from ._confine import Confined, confine
+from ._errors import Position, ToubaError
+
+__all__ = ["Confined", "Position", "ToubaError", "confine"]

@@ -1,0 +1,126 @@
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
+
+from ._errors import ToubaError
+from ._policy import Options, policy_of
+from ._server import Server, server_in
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+#: Tells `_inside.py` which function to load, and this module that it is in the sandbox.
+FUNCTION_VARIABLE = "TOUBA_FUNCTION"
+
+
+class Confined(Generic[P, R]):
+    """A function that runs in a fresh sandbox on every call. Threads and tasks may share it."""
+
+    def __init__(self, params: dict[str, Any], function: Callable[P, R] | None) -> None:
+        if function:
+            functools.update_wrapper(self, function, updated=())
+        self._params = params
+        self._signature = function and inspect.signature(function)
+        self._is_async = inspect.iscoroutinefunction(function)
+        self._directory = os.getcwd()
+        self._opened: tuple[Server, Future[Any]] | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Raises ToubaError. For an async function, this gives an awaitable."""
+        if self._is_async:
+            return cast(R, self._call_async(args, kwargs))
+        argument = self._input(args, kwargs)
+        server, opened = self._open()
+        future = server.request("call", {**opened.result(), "input": argument})
+        try:
+            return cast(R, _value(future.result()))
+        finally:
+            future.cancel()
+
+    @overload
+    async def aio(self: Confined[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def aio(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    async def aio(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls without blocking the event loop. Cancelling the task ends the sandbox."""
+        return await self._call_async(args, kwargs)
+
+    def close(self) -> None:
+        """Ends the sandboxes that wait. A later call starts new ones."""
+        with self._lock:
+            opened, self._opened = self._opened, None
+        if opened and opened[0].is_alive and not opened[1].exception():
+            opened[0].request("close", opened[1].result()).exception()
+
+    async def _call_async(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        import asyncio
+
+        argument = self._input(args, kwargs)
+        server, opened = self._open()
+        # Other calls wait for the same opening, so cancelling this one must not cancel that.
+        handle = await asyncio.shield(asyncio.wrap_future(opened))
+        return _value(await asyncio.wrap_future(server.request("call", {**handle, "input": argument})))
+
+    def _input(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._signature:
+            self._signature.bind(*args, **kwargs)
+            return {"args": args, "kwargs": kwargs}
+        if kwargs or len(args) > 1:
+            raise TypeError("a handler takes one input")
+        return args[0] if args else {}
+
+    def _open(self) -> tuple[Server, Future[Any]]:
+        """Opens again after a refusal, whose cause may be gone, and after the server has died."""
+        with self._lock:
+            last = self._opened
+            if not last or not last[0].is_alive or last[1].done() and last[1].exception():
+                server = server_in(self._directory)
+                last = self._opened = (server, server.request("open", self._params))
+            return last
+
+
+def _value(outcome: dict[str, Any]) -> Any:
+    if not outcome["ok"]:
+        raise ToubaError(outcome["error"])
+    return outcome["value"]
+
+
+@overload
+def confine(target: Callable[P, R], **options: Unpack[Options]) -> Confined[P, R]: ...
+@overload
+def confine(target: str | os.PathLike[str], **options: Unpack[Options]) -> Confined[..., Any]: ...
+def confine(target: Any, **options: Unpack[Options]) -> Any:
+    """Confines a function of a module, or "FILE:FUNCTION" in Python or JavaScript.
+
+    A function keeps its signature and runs on this interpreter, in a new import of its file. Its arguments and
+    result travel as JSON. Nothing starts until the first call.
+    """
+    policy = policy_of(options)
+    params = {"policy": policy, "pool": options.get("pool", 2)}
+    if not callable(target):
+        return Confined({**params, "handler": os.fspath(target)}, None)
+    if FUNCTION_VARIABLE in os.environ:
+        return target
+
+    file = getattr(sys.modules.get(target.__module__), "__file__", None)
+    if not inspect.isfunction(target) or not target.__qualname__.isidentifier() or not file or not os.path.isfile(file):
+        raise TypeError("confine() takes a function that is defined at the top level of a file")
+    file, here = os.path.realpath(file), os.path.dirname(os.path.realpath(__file__))
+    sandbox = policy["sandbox"]
+    sandbox.setdefault("interpreter", sys.executable)
+    sandbox["code_paths"] = [*sandbox.get("code_paths", []), file, here]
+    sandbox["env"][FUNCTION_VARIABLE] = json.dumps([file, target.__module__, target.__name__])
+    return Confined({**params, "handler": f"{here}/_inside.py"}, target)

@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+
+class Position(NamedTuple):
+    """The innermost frame in the function's own code. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int | None = None
+
+
+class ToubaError(Exception):
+    """A call that was refused, or that ran and failed. It holds nothing that the function said."""
+
+    def __init__(self, error: dict[str, Any]) -> None:
+        super().__init__(error)
+        self.code: str = error["code"]
+        self.class_: str | None = error.get("class")
+        self.position = Position(**error["position"]) if "position" in error else None
+        #: Only a refusal has these two.
+        self.message: str | None = error.get("message")
+        self.hint: str | None = error.get("hint")
+
+    def __str__(self) -> str:
+        place = self.position and "at " + ":".join(str(part) for part in self.position if part)
+        return " ".join(filter(None, [self.code, self.class_, place, self.message, self.hint and f"({self.hint})"]))

@@ -1,0 +1,35 @@
+"""The handler behind a confined Python function. It runs only in the sandbox."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import json
+import os
+import sys
+from typing import Any
+
+from ._confine import FUNCTION_VARIABLE
+
+
+def load(file: str, module: str) -> Any:
+    root = os.path.dirname(file)
+    if module != "__main__":
+        for _ in range(module.count(".") + file.endswith("/__init__.py")):
+            root = os.path.dirname(root)
+        sys.path.insert(0, root)
+        return importlib.import_module(module)
+    # Under another name, a script does not run what it guards with `__name__`.
+    sys.path.insert(0, root)
+    spec: Any = importlib.util.spec_from_file_location("__confined__", file)
+    script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(script)
+    return script
+
+
+_file, _module, _name = json.loads(os.environ[FUNCTION_VARIABLE])
+_function = getattr(load(_file, _module), _name)
+
+
+def handle(call: dict[str, Any]) -> Any:
+    return _function(*call["args"], **call["kwargs"])

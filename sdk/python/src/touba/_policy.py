@@ -1,0 +1,63 @@
+"""From keyword arguments to a policy. Like the flags that they are named for, they imply their grants."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+Paths = Sequence[str | os.PathLike[str]]
+
+
+class Options(TypedDict, total=False):
+    read: Paths
+    write: Paths
+    rw: Paths
+    deny: Paths
+    code: Paths
+    packages: Sequence[str]
+    presets: Sequence[str]
+    allow_commands: Paths
+    allow_process: bool
+    allow_network: bool
+    env: Mapping[str, str]
+    #: In seconds.
+    timeout: float
+    #: A policy as in a file, for the rest to add to.
+    policy: Mapping[str, Any]
+    #: How many sandboxes to keep waiting.
+    pool: int
+
+
+LISTS = {
+    "read": (["read_paths"], ["filesystem_read"]),
+    "write": (["write_paths"], ["filesystem_write"]),
+    "rw": (["read_paths", "write_paths"], ["filesystem_read", "filesystem_write"]),
+    "deny": (["deny_paths"], []),
+    "code": (["code_paths"], []),
+    "packages": (["packages"], []),
+    "presets": (["presets"], ["process"]),
+    "allow_commands": (["allowed_commands"], ["process"]),
+}
+
+
+def policy_of(options: Options) -> dict[str, Any]:
+    given: dict[str, Any] = dict(options)
+    # A restriction that is misspelt must not be dropped.
+    for unknown in given.keys() - Options.__annotations__.keys():
+        raise TypeError(f"confine() has no option {unknown!r}; it has {', '.join(Options.__annotations__)}")
+    policy = copy.deepcopy(dict(given.get("policy", {})))
+    sandbox, grants = policy.setdefault("sandbox", {}), list(policy.get("grants", []))
+    for name, (keys, implied) in LISTS.items():
+        # Taken letter by letter, "/data" would grant "/".
+        if isinstance(given.get(name), (str, bytes, os.PathLike)):
+            raise TypeError(f"{name} takes a list: write {name}=[...]")
+        if items := [os.fspath(item) for item in given.get(name, [])]:
+            sandbox.update({key: [*sandbox.get(key, []), *items] for key in keys})
+            grants += implied
+    grants += [grant for grant in ("process", "network") if given.get(f"allow_{grant}") is True]
+    sandbox["env"] = {**sandbox.get("env", {}), **given.get("env", {})}
+    if "timeout" in given:
+        policy["timeout_ms"] = round(given["timeout"] * 1000)
+    return {**policy, "grants": sorted(set(grants))}

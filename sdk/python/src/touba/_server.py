@@ -1,0 +1,118 @@
+"""A connection to `touba serve`. The server ends, with all its sandboxes, when this process does."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import subprocess
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from ._errors import ToubaError
+
+MAX_LINE_BYTES = 32 * 2**20
+
+_servers: dict[str, Server] = {}
+_lock = threading.Lock()
+
+
+def server_in(directory: str) -> Server:
+    with _lock:
+        if directory not in _servers or not _servers[directory].is_alive:
+            _servers[directory] = Server(directory)
+        return _servers[directory]
+
+
+def _forget_parents_servers() -> None:
+    global _lock
+    _lock = threading.Lock()
+    for server in _servers.values():
+        server.abandon()
+
+
+os.register_at_fork(after_in_child=_forget_parents_servers)
+
+
+class Server:
+    def __init__(self, directory: str) -> None:
+        command = os.environ.get("TOUBA_COMMAND") or "touba"
+        pipe = subprocess.PIPE
+        try:
+            # In a session of its own, Ctrl-C reaches only the caller, which cancels its call.
+            self._process = subprocess.Popen(
+                [command, "serve"], stdin=pipe, stdout=pipe, cwd=directory, start_new_session=True, bufsize=0
+            )
+        except OSError as error:
+            hint = "Put touba on PATH, or set TOUBA_COMMAND to its path."
+            message = f"cannot start {command}: {error.strerror}"
+            raise ToubaError({"code": "HandlerSandboxUnavailable", "message": message, "hint": hint}) from None
+        assert self._process.stdin and self._process.stdout
+        self._input, self._output = self._process.stdin, self._process.stdout
+        self.is_alive = True
+        self._numbers = itertools.count()
+        self._pending: dict[int, Future[Any]] = {}
+        self._writing = threading.Lock()
+        threading.Thread(target=self._read, name="touba", daemon=True).start()
+
+    def request(self, method: str, params: dict[str, Any]) -> Future[Any]:
+        """Cancelling the future cancels the request."""
+        number = next(self._numbers)
+        future: Future[Any] = Future()
+        line = _line({"id": number, "method": method, "params": params})
+        self._pending[number] = future
+        future.add_done_callback(lambda _: self.notify("cancel", {"request": number}) if future.cancelled() else None)
+        self._write(line)
+        if not self.is_alive:
+            self._lose_all()
+        return future
+
+    def notify(self, method: str, params: dict[str, Any]) -> None:
+        self._write(_line({"method": method, "params": params}))
+
+    def abandon(self) -> None:
+        """After a fork. While the child held the server's input open, the server would outlive the parent."""
+        self.is_alive = False
+        self._input.close()
+
+    def _write(self, line: bytes) -> None:
+        # If the server has gone, its reader fails what is pending.
+        with suppress(BrokenPipeError, ValueError), self._writing:
+            rest = memoryview(line)
+            while rest:
+                rest = rest[self._input.write(rest) :]
+
+    def _read(self) -> None:
+        try:
+            with open(self._output.fileno(), "rb", closefd=False) as lines:
+                for line in lines:
+                    self._settle(json.loads(line))
+        finally:
+            self.is_alive = False
+            self._lose_all()
+            self._input.close()
+            self._process.wait()
+
+    def _settle(self, response: dict[str, Any]) -> None:
+        future = self._pending.pop(response["id"], None)
+        if not future or not future.set_running_or_notify_cancel():
+            return
+        if "result" in response:
+            future.set_result(response["result"])
+        elif "data" in response["error"]:
+            future.set_exception(ToubaError(response["error"]["data"]))
+        else:
+            future.set_exception(ValueError(response["error"]["message"]))
+
+    def _lose_all(self) -> None:
+        for number in list(self._pending):
+            self._settle({"id": number, "error": {"data": {"code": "ToolHandlerLost"}}})
+
+
+def _line(message: dict[str, Any]) -> bytes:
+    line = json.dumps({"jsonrpc": "2.0", **message}, allow_nan=False).encode() + b"\n"
+    if len(line) > MAX_LINE_BYTES:
+        raise ToubaError({"code": "ToolHandlerPayloadTooLarge"})
+    return line

@@ -1,0 +1,147 @@
+//! Calls Python and JavaScript functions confined by Touba. Each call gets a fresh process.
+//!
+//! ```no_run
+//! use serde_json::json;
+//!
+//! let policy = json!({"grants": ["filesystem_read"], "sandbox": {"read_paths": ["data"]}});
+//! let totals = touba_client::confine("tools.py:totals", &policy)?;
+//! println!("{}", totals.call(&json!({"file": "data/orders.csv"}))?);
+//! # Ok::<(), touba_client::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const MAX_LINE_BYTES: usize = 32 << 20;
+
+type Waiters = HashMap<u64, mpsc::Sender<Value>>;
+
+/// A call that was refused, or that ran and failed. It holds nothing that the function said.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[non_exhaustive]
+pub struct Error {
+    /// Such as `ToolHandlerProcessError`.
+    pub code: String,
+    /// The nearest built-in class of the exception.
+    pub class: Option<String>,
+    /// The innermost frame in the function's own code.
+    pub position: Option<Box<Position>>,
+    /// What was refused, and why.
+    pub message: Option<String>,
+    /// What to do about a refusal.
+    pub hint: Option<String>,
+}
+
+/// A place in a source file.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct Position {
+    /// Relative to the working directory if it lies beneath it.
+    pub file: String,
+    /// From 1.
+    pub line: u32,
+    /// From 1, where the runtime says.
+    pub column: Option<u32>,
+}
+
+/// A function that runs in a fresh sandbox on every call. Threads may share it. Dropping it ends its sandboxes.
+pub struct Confined {
+    server: Child,
+    input: Mutex<Option<ChildStdin>>,
+    /// `None` once the server has gone.
+    pending: Arc<Mutex<Option<Waiters>>>,
+    count: AtomicU64,
+    id: Value,
+}
+
+/// Confines `FILE` or `FILE:FUNCTION` under a policy as in a file. It returns once sandboxes are waiting.
+///
+/// This starts `touba serve`, from `PATH` or from the variable `TOUBA_COMMAND`.
+pub fn confine(handler: &str, policy: &Value) -> Result<Confined, Error> {
+    let command = std::env::var_os("TOUBA_COMMAND").filter(|name| !name.is_empty()).unwrap_or("touba".into());
+    confine_with(Command::new(command), handler, policy)
+}
+
+/// The same, with a `touba` command of your own making, such as one with another directory or environment.
+pub fn confine_with(mut touba: Command, handler: &str, policy: &Value) -> Result<Confined, Error> {
+    let mut server =
+        touba.arg("serve").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(|error| Error {
+            message: Some(format!("cannot start touba: {error}")),
+            hint: Some("Put touba on PATH, or set TOUBA_COMMAND to its path.".into()),
+            ..Error::coded("HandlerSandboxUnavailable")
+        })?;
+    let (input, output) = (Mutex::new(server.stdin.take()), server.stdout.take().expect("it is piped"));
+    let pending = Arc::new(Mutex::new(Some(HashMap::new())));
+    let mut confined = Confined { server, input, pending: pending.clone(), count: 0.into(), id: Value::Null };
+    std::thread::spawn(move || {
+        for response in BufReader::new(output).lines().map_while(|line| serde_json::from_str::<Value>(&line.ok()?).ok())
+        {
+            let waiter = lock(&pending).as_mut().and_then(|pending| pending.remove(&response["id"].as_u64()?));
+            waiter.map(|waiter| waiter.send(response));
+        }
+        lock(&pending).take();
+    });
+    confined.id = confined.request("open", json!({"handler": handler, "policy": policy}))?["id"].take();
+    Ok(confined)
+}
+
+impl Confined {
+    /// Calls the function with one input, and gives what it returned.
+    pub fn call(&self, input: &Value) -> Result<Value, Error> {
+        let mut outcome = self.request("call", json!({"id": self.id, "input": input}))?;
+        if outcome["ok"] == true { Ok(outcome["value"].take()) } else { Err(Error::from_json(&outcome["error"])) }
+    }
+
+    fn request(&self, method: &str, params: Value) -> Result<Value, Error> {
+        let (id, (sender, answer)) = (self.count.fetch_add(1, Ordering::Relaxed), mpsc::channel());
+        let line = format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
+        if line.len() > MAX_LINE_BYTES {
+            return Err(Error::coded("ToolHandlerPayloadTooLarge"));
+        }
+        lock(&self.pending).as_mut().map(|pending| pending.insert(id, sender));
+        // If the server has gone, the answer's sender has been dropped.
+        lock(&self.input).as_mut().map(|input| input.write_all(line.as_bytes()));
+        let mut response: Value = answer.recv().unwrap_or_default();
+        response.get_mut("result").map(Value::take).ok_or_else(|| Error::from_json(&response["error"]["data"]))
+    }
+}
+
+impl Drop for Confined {
+    fn drop(&mut self) {
+        lock(&self.input).take();
+        let _ = self.server.wait();
+    }
+}
+
+impl Error {
+    fn coded(code: &str) -> Self {
+        Self { code: code.into(), ..Self::default() }
+    }
+
+    fn from_json(error: &Value) -> Self {
+        Self::deserialize(error).unwrap_or_else(|_| Self::coded("ToolHandlerLost"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let place = self.position.as_ref().map(|position| format!("at {}:{}", position.file, position.line));
+        out.write_str(&self.code)?;
+        [&self.class, &place, &self.message].into_iter().flatten().try_for_each(|part| write!(out, " {part}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

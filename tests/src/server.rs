@@ -1,0 +1,127 @@
+//! A client of `touba serve`.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{ChildStdout, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::{Project, Run, Running};
+
+pub struct Server {
+    pub process: Running,
+    lines: Lines<BufReader<ChildStdout>>,
+    count: u64,
+    early: HashMap<u64, Value>,
+    log: std::path::PathBuf,
+}
+
+impl Project {
+    pub fn serve(&self, flags: &[&str]) -> Server {
+        let (mut command, log) =
+            (self.command("touba", &[&["serve"], flags].concat()), tempfile::NamedTempFile::new().unwrap());
+        let (file, log) = log.keep().unwrap();
+        let mut process =
+            Running::start(command.stdin(Stdio::piped()).stderr(file).env("TOUBA_LOG", "touba_engine::pool=debug"));
+        Server {
+            lines: BufReader::new(process.0.stdout.take().unwrap()).lines(),
+            process,
+            count: 0,
+            early: HashMap::new(),
+            log,
+        }
+    }
+}
+
+impl Server {
+    pub fn write(&mut self, line: impl AsRef<[u8]>) {
+        self.process.0.stdin.as_mut().unwrap().write_all(&[line.as_ref(), b"\n"].concat()).unwrap();
+    }
+
+    pub fn read(&mut self) -> Value {
+        serde_json::from_str(&self.lines.next().expect("the server has ended").unwrap()).unwrap()
+    }
+
+    /// Gives the request's id.
+    pub fn send(&mut self, method: &str, params: Value) -> u64 {
+        self.count += 1;
+        self.write(json!({"jsonrpc": "2.0", "id": self.count, "method": method, "params": params}).to_string());
+        self.count
+    }
+
+    /// The whole response.
+    pub fn response(&mut self, id: u64) -> Value {
+        while !self.early.contains_key(&id) {
+            let response = self.read();
+            self.early.insert(response["id"].as_u64().unwrap(), response);
+        }
+        self.early.remove(&id).unwrap()
+    }
+
+    #[track_caller]
+    pub fn result(&mut self, method: &str, params: Value) -> Value {
+        let id = self.send(method, params);
+        let mut response = self.response(id);
+        response.get_mut("result").map(Value::take).unwrap_or_else(|| panic!("{response}"))
+    }
+
+    #[track_caller]
+    pub fn open(&mut self, handler: impl Into<Value>, policy: Value, pool: usize) -> Value {
+        self.result("open", json!({"handler": handler.into(), "policy": policy, "pool": pool}))["id"].take()
+    }
+
+    /// Gives the outcome.
+    pub fn call(&mut self, id: &Value, input: impl Into<Value>) -> Value {
+        self.result("call", json!({"id": id, "input": input.into()}))
+    }
+
+    pub fn stderr(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// Whether the latest call found a sandbox waiting.
+    pub fn was_warm(&self) -> bool {
+        self.stderr().lines().rfind(|line| line.contains("warm=")).is_some_and(|line| line.ends_with("warm=true"))
+    }
+
+    /// Ends the input, and waits for the server to exit.
+    pub fn finish(&mut self) -> Run {
+        drop(self.process.0.stdin.take());
+        let stdout = self.lines.by_ref().map(|line| line.unwrap() + "\n").collect();
+        Run { stdout, status: self.process.0.wait().unwrap().code().unwrap_or(-1), stderr: self.stderr() }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.0.kill().and_then(|()| self.process.0.wait());
+        let _ = std::fs::remove_file(&self.log);
+    }
+}
+
+/// The policy that these flags come to, if `serve` has a way to say them all.
+pub(crate) fn policy_of(flags: &[&str]) -> Option<Value> {
+    let (mut policy, mut words) = (json!({"grants": [], "sandbox": {}}), flags.iter());
+    while let Some(flag) = words.next() {
+        let (keys, grants): (&[&str], &[&str]) = match *flag {
+            "--read" => (&["read_paths"], &["filesystem_read"]),
+            "--write" => (&["write_paths"], &["filesystem_write"]),
+            "--rw" => (&["read_paths", "write_paths"], &["filesystem_read", "filesystem_write"]),
+            "--deny" => (&["deny_paths"], &[]),
+            "--code" => (&["code_paths"], &[]),
+            "--socket" => (&["local_sockets"], &["network_local"]),
+            "--preset" => (&["presets"], &["process"]),
+            "--allow-command" => (&["allowed_commands"], &["process"]),
+            "--allow-process" => (&[], &["process"]),
+            "--allow-network" => (&[], &["network"]),
+            _ => return None,
+        };
+        let value = keys.first().and_then(|_| words.next());
+        for key in keys {
+            let list = policy["sandbox"].as_object_mut()?.entry(*key).or_insert(json!([]));
+            list.as_array_mut()?.push(json!(value));
+        }
+        policy["grants"].as_array_mut()?.extend(grants.iter().map(|grant| json!(grant)));
+    }
+    Some(policy)
+}

@@ -1,0 +1,143 @@
+//! What is particular to a sandbox that was started ahead of its call. The rest run warm through `Project::expect`.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use touba_tests::{Project, Server, eventually, on_main_hosts, patience};
+
+fn rw(path: &str) -> Value {
+    json!({"grants": ["filesystem_read", "filesystem_write", "process"], "sandbox": {"read_paths": [path], "write_paths": [path]}})
+}
+
+fn waiting(p: &Project) -> usize {
+    let is_stopped = |id: i32| {
+        std::fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|status| status.contains("T (stopped)"))
+    };
+    p.processes().iter().filter(|(id, _)| is_stopped(*id)).count()
+}
+
+/// Calls in a pool of one, once that is full.
+fn warm(p: &Project, server: &mut Server, id: &Value, input: impl Into<Value>) -> Value {
+    assert!(eventually(20, || waiting(p) == 1));
+    // The supervisor hears of it a moment later.
+    std::thread::sleep(patience(1) / 10);
+    let outcome = server.call(id, input);
+    assert!(server.was_warm());
+    outcome
+}
+
+#[test]
+fn a_call_leaves_nothing_for_the_next() {
+    on_main_hosts(|p| {
+        p.write(
+            "leave.py",
+            "import mmap, os, time\nmemory, shared = [], mmap.mmap(-1, 1)\n\
+             files = [place + '/left' for place in (os.environ['HOME'], os.environ['TMPDIR'], '/dev/shm')]\n\
+             def look(): return [len(memory), shared[0], sum(map(os.path.exists, files)), sum(map(str.isdigit, os.listdir('/proc')))]\n\
+             def handle(_):\n    found = look()\n    memory.append(1); shared[0] = 1\n    for file in files: open(file, 'w')\n    \
+             if not os.fork(): os.setsid(); time.sleep(60)\n    return [found, look()]",
+        );
+        let mut server = p.serve(&[]);
+        let id = server.open("leave.py", json!({"grants": ["process"]}), 1);
+        for _ in 0..3 {
+            assert_eq!(warm(p, &mut server, &id, 0)["value"], json!([[0, 0, 0, 2], [1, 1, 3, 3]]));
+        }
+        server.finish().succeeded();
+        assert_eq!(p.processes(), []);
+    });
+}
+
+#[test]
+fn the_clock_starts_with_the_input_and_a_failure_says_no_more_than_cold() {
+    on_main_hosts(|p| {
+        let timeout = patience(1);
+        p.write("tool.mjs", "export default ({ secret, spin }) => { console.error(secret); while (spin); if (secret) throw new TypeError(secret); return 1 }");
+        let mut server = p.serve(&[]);
+        let id = server.open("tool.mjs", json!({"timeout_ms": timeout.as_millis() as u64}), 1);
+        std::thread::sleep(timeout + Duration::from_millis(300));
+        assert_eq!(warm(p, &mut server, &id, json!({}))["value"], 1);
+        assert_eq!(warm(p, &mut server, &id, json!({"spin": true}))["error"]["code"], "ToolHandlerTimeout");
+        let failed = warm(p, &mut server, &id, json!({"secret": "Sesame"}));
+        assert!(failed["error"]["class"] == "TypeError" && failed["error"]["position"]["line"] == 1);
+        assert!(!(failed.to_string() + &server.stderr()).contains("Sesame"));
+
+        // Killing the server ends the sandbox that waits, stopped as it is.
+        assert!(eventually(20, || waiting(p) == 1));
+        drop(server);
+        assert!(eventually(1, || p.processes().is_empty()));
+    });
+}
+
+#[test]
+fn a_waiting_sandbox_cannot_run() {
+    on_main_hosts(|p| {
+        p.mkdir("out");
+        let tick = "import ctypes, os, threading, time\ndef tick():\n    for _ in range(3000): open('out/ticks', 'a').write('.'); time.sleep(0.005)\n\
+                    def handle(_): time.sleep(0.2); return 1\n";
+        let timer = "libc, timer = ctypes.CDLL(None), ctypes.c_void_p()\n\
+                     assert not libc.timer_create(1, (ctypes.c_int * 16)(0, 0, 18), ctypes.byref(timer))\n\
+                     assert not libc.timer_settime(timer, 0, (ctypes.c_long * 4)(0, 10**7, 0, 10**7), None)\n";
+        let thread = "threading.Thread(target=tick).start()\n";
+        for (start, may_wait) in
+            [(thread.into(), true), (format!("{timer}{thread}"), false), ("os.fork() or tick()".into(), false)]
+        {
+            p.write("tool.py", format!("{tick}{start}"));
+            p.write("out/ticks", "");
+            let mut server = p.serve(&[]);
+            let id = server.open("tool.py", rw("out"), 1);
+            assert!(may_wait || eventually(5, || p.processes().len() == 1), "{start}");
+            let ticks = p.read("out/ticks");
+            std::thread::sleep(Duration::from_millis(300));
+            assert_eq!(p.read("out/ticks"), ticks);
+            assert!(server.call(&id, 0)["value"] == 1 && server.was_warm() == may_wait && p.read("out/ticks") != ticks);
+            server.finish();
+        }
+    });
+}
+
+#[test]
+fn loading_has_its_own_timeout_and_its_failure_reaches_the_call() {
+    on_main_hosts(|p| {
+        p.write("slow.py", "while True: pass");
+        p.write("broken.py", "print('x' * 500_000)\n1 / 0");
+        let mut server = p.serve(&[]);
+        let (slow, broken) =
+            (server.open("slow.py", json!({"timeout_ms": 200}), 2), server.open("broken.py", json!({}), 2));
+        assert_eq!(p.processes().len(), 1);
+        assert_eq!(server.call(&slow, 0)["error"]["code"], "ToolHandlerTimeout");
+        assert_eq!(server.call(&broken, 0)["error"]["position"]["line"], 2);
+    });
+}
+
+#[test]
+fn a_change_takes_effect_on_the_very_next_call() {
+    on_main_hosts(|p| {
+        let tool = |version| {
+            format!("import os\nfrom lib import helper\ndef handle(code): return [{version}, helper.value, eval(code)]")
+        };
+        p.write("tool.py", tool(1));
+        p.write("lib/helper.py", "value = 1");
+        p.write("file", "old");
+        p.write("data/a", "");
+        let policy = json!({"grants": ["filesystem_read"], "sandbox": {"read_paths": ["file", "data"], "code_paths": ["lib"], "deny_paths": ["data/.env"]}});
+        let mut server = p.serve(&[]);
+        let id = server.open("tool.py", policy, 1);
+        for (change, code, expected, stays_warm) in [
+            ("true", "0", json!([1, 1, 0]), true),
+            ("touch data/b", "len(os.listdir('data'))", json!([1, 1, 2]), true),
+            ("sed 's/\\[1/[2/' tool.py > new; cat new > tool.py", "0", json!([2, 1, 0]), false),
+            ("echo -n value = 3 > lib/helper.py", "0", json!([2, 3, 0]), false),
+            ("touch lib/new.py", "os.path.exists('lib/new.py')", json!([2, 3, true]), false),
+            ("echo -n new > new; mv new file", "open('file').read()", json!([2, 3, "new"]), false),
+            ("mv data old; mkdir data", "os.listdir('data')", json!([2, 3, []]), false),
+            ("touch data/.env", "os.path.isfile('data/.env')", json!([2, 3, false]), false),
+        ] {
+            assert!(eventually(20, || waiting(p) == 1));
+            std::thread::sleep(patience(1) / 10);
+            p.sh(change).succeeded();
+            assert_eq!((server.call(&id, code)["value"].take(), server.was_warm()), (expected, stays_warm), "{change}");
+        }
+        p.sh("rm -r data; ln -s old data").succeeded();
+        assert_eq!(server.call(&id, "0")["error"]["code"], "HandlerSandboxPathInvalid");
+    });
+}

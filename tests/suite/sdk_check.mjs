@@ -1,0 +1,24 @@
+// Uses the JavaScript SDK as a program would. It must then exit by itself.
+import assert from "node:assert/strict";
+
+import { ToubaError, confine } from "touba";
+
+const tool = new URL("./tool.mjs", import.meta.url);
+const read = confine(tool, { function: "read", read: ["data"] });
+assert.deepEqual(await Promise.all([read("data/file"), read("data/file")]), ["x", "x"]);
+
+const error = await read("private").catch((error) => error);
+assert(error instanceof ToubaError && !error.message.includes("private"));
+assert.deepEqual([error.code, error.class, error.position.file, error.position.line], ["ToolHandlerProcessError", "Error", "tool.mjs", 2]);
+
+assert.equal(await confine("tool.mjs:add", { env: { N: "2" } })(1), 3);
+await assert.rejects(confine(tool, { read: ["absent"] })(), { code: "HandlerSandboxPathInvalid" });
+assert.throws(() => confine(tool, { read: "/data" }), TypeError);
+assert.throws(() => confine(tool, { denied: [".env"] }), TypeError);
+
+const spin = confine(tool, { function: "spin", timeoutMs: 600_000 });
+assert.equal(await spin(false), 1);
+await assert.rejects(spin(true, { signal: AbortSignal.timeout(300) }), { code: "ToolHandlerCancelled" });
+await spin.close();
+assert.equal(await spin(false), 1);
+console.log("passed");

@@ -1,0 +1,71 @@
+"""Uses the Python SDK as a program would. It confines functions of its own file."""
+
+import asyncio
+import inspect
+import os
+import sys
+import time
+
+import touba
+
+
+def read(name, *, upper=False):
+    text = open(name).read()
+    return text.upper() if upper else text
+
+
+async def wait(seconds):
+    await asyncio.sleep(seconds)
+    return sys.executable
+
+
+confined_read = touba.confine(read, read=["data"])
+
+
+def failure(call, kind=touba.ToubaError):
+    try:
+        call()
+    except kind as error:
+        return error
+    raise AssertionError("it did not fail")
+
+
+async def concurrently():
+    confined_wait = touba.confine(wait, timeout=600)
+    assert await asyncio.gather(confined_wait(0), confined_read.aio("data/file")) == [sys.executable, "x"]
+    try:
+        await asyncio.wait_for(confined_wait(600), 0.5)
+    except asyncio.TimeoutError:
+        return await confined_wait(0)
+    raise AssertionError("it was not cancelled")
+
+
+def server():
+    tasks = os.listdir("/proc/self/task")
+    return int("".join(open(f"/proc/self/task/{task}/children").read() for task in tasks))
+
+
+if __name__ == "__main__":
+    assert confined_read("data/file", upper=True) == "X"
+    assert inspect.signature(confined_read) == inspect.signature(read)
+    error = failure(lambda: confined_read("private"))
+    assert (error.code, error.class_) == ("ToolHandlerProcessError", "FileNotFoundError") and read("private")
+    assert error.position[:2] == ("sdk_check.py", read.__code__.co_firstlineno + 1) and "private" not in str(error)
+    assert asyncio.run(concurrently())
+    assert touba.confine("tool.mjs:add", env={"N": "2"})(1) == 3
+
+    later = touba.confine(read, read=["later"])
+    assert failure(lambda: later("later")).hint
+    os.link("private", "later")
+    assert later("later") == "y"
+    later.close()
+
+    failure(confined_read, TypeError)
+    for flawed in ({"read": "/data"}, {"denied": [".env"]}):
+        failure(lambda: touba.confine(read, **flawed), TypeError)  # noqa: B023
+    failure(lambda: touba.confine(lambda: 0), TypeError)
+
+    os.kill(server(), 9)
+    time.sleep(0.5)
+    assert confined_read("data/file") == "x"
+    print("passed")

@@ -1,0 +1,181 @@
+//! `touba serve`: the protocol, and its bounds.
+
+use serde_json::{Value, json};
+use touba_tests::{Project, eventually, on_main_hosts, project};
+
+const TOOL: &str = "import time\ndef handle(a):\n    time.sleep(a.get('sleep', 0))\n    return a['echo']";
+
+#[test]
+fn each_method_answers() {
+    on_main_hosts(|p| {
+        p.write("tool.py", TOOL);
+        let mut server = p.serve(&["--handler-diagnostics", "log"]);
+        let id = server.open("tool.py:handle", json!({}), 1);
+        assert_eq!(server.call(&id, json!({"echo": 1}))["value"], 1);
+        let failure = server.result("call", json!({"handler": "tool.py"}));
+        assert!(failure["error"]["class"] == "KeyError" && p.read("log").contains("KeyError"));
+
+        let process =
+            server.open(json!({"command": "sed", "args": [r#"s/.*/{"ok": true, "value": &}/"#]}), json!({}), 1);
+        assert!(server.call(&process, Value::Null)["value"]["arguments"].is_null() && server.was_warm());
+        assert_eq!(server.result("exec", json!({"argv": ["cat"], "stdin": "é"}))["stdout"], "é");
+        assert_eq!(server.result("probe", json!({}))["available"], true);
+
+        let flawed = json!({"handler": "tool.py", "policy": {"timeout": 1}});
+        assert_eq!(server.result("call", flawed.clone())["error"]["hint"], "Did you mean `timeout_ms`?");
+        for (params, code) in
+            [(flawed, "PolicyInvalid"), (json!({"handler": "tool.py", "reuse": "fork"}), "UnsupportedPolicy")]
+        {
+            let open = server.send("open", params);
+            assert_eq!(server.response(open)["error"]["data"]["code"], format!("HandlerSandbox{code}"));
+        }
+        for id in [&id, &process] {
+            server.result("close", json!({"id": id}));
+        }
+        assert!(eventually(1, || p.processes().len() == 1), "{:?}", p.processes());
+        let late = server.send("call", json!({"id": id}));
+        assert_eq!(server.response(late)["error"]["code"], -32602);
+        server.finish().succeeded();
+    });
+}
+
+#[test]
+fn a_malformed_line_gets_an_error_and_the_server_goes_on() {
+    let p = project();
+    let mut server = p.serve(&[]);
+    let long = vec![b' '; 33 << 20];
+    for (line, id, code) in [
+        (&b"{"[..], Value::Null, -32700),
+        (b"\xff\xfe", Value::Null, -32700),
+        (b"[]", Value::Null, -32600),
+        (&long, Value::Null, -32600),
+        (br#"{"id": "a", "method": "probe"}"#, "a".into(), -32600),
+        (br#"{"jsonrpc": "2.0", "id": {}, "method": "probe"}"#, Value::Null, -32600),
+        (br#"{"jsonrpc": "2.0", "id": 7, "method": "other"}"#, 7.into(), -32601),
+        (br#"{"jsonrpc": "2.0", "id": 7, "method": "exec", "params": [["true"]]}"#, 7.into(), -32602),
+        (
+            br#"{"jsonrpc": "2.0", "id": 7, "method": "call", "params": {"handler": "a.py", "polcy": {}}}"#,
+            7.into(),
+            -32602,
+        ),
+        (br#"{"jsonrpc": "2.0", "id": 7, "method": "call", "params": {"id": "h1", "policy": {}}}"#, 7.into(), -32602),
+    ] {
+        server.write(line);
+        let response = server.read();
+        assert_eq!((&response["id"], &response["error"]["code"]), (&id, &code.into()), "{response}");
+    }
+    // Neither an empty line nor a notification is answered.
+    server.write("\r\n{\"jsonrpc\": \"2.0\", \"method\": \"other\"}\r");
+    for argv in [json!([]), json!(["a\u{0}"])] {
+        assert_eq!(server.result("exec", json!({"argv": argv}))["error"]["code"], "HandlerSandboxExecutionFailed");
+    }
+    assert_eq!(server.result("exec", json!({"argv": ["true"]}))["ok"], true);
+    assert_eq!(server.finish().succeeded().stdout, "");
+}
+
+fn count(p: &Project, name: &str) -> usize {
+    p.processes().iter().filter(|(_, known)| known == name).count()
+}
+
+#[test]
+fn sandboxes_are_bounded_and_a_call_can_be_cancelled_in_any_state() {
+    let p = project();
+    let mut server = p.serve(&[]);
+    let sleep = json!({"argv": ["sleep", "600"], "policy": {"timeout_ms": 600_000}});
+    let at_once = server.send("exec", sleep.clone());
+    server.send("cancel", json!({"request": at_once}));
+    assert_eq!(server.response(at_once)["result"]["error"]["code"], "ToolHandlerCancelled");
+    assert_eq!(p.processes().len(), 1);
+
+    let requests: Vec<_> = (0..70).map(|_| server.send("exec", sleep.clone())).collect();
+    assert!(eventually(60, || count(&p, "sleep") == 64));
+    for request in [requests[69], requests[0]] {
+        assert_eq!(server.result("cancel", json!({"request": request}))["cancelled"], true);
+        assert_eq!(server.response(request)["result"]["error"]["code"], "ToolHandlerCancelled");
+        assert!(count(&p, "sleep") <= 64);
+    }
+    assert_eq!(server.result("cancel", json!({"request": requests[0]}))["cancelled"], false);
+    assert_eq!(server.finish().succeeded().stdout.matches("ToolHandlerCancelled").count(), 68);
+    assert_eq!(p.processes(), []);
+}
+
+#[test]
+fn a_client_that_does_not_read_is_not_read_from() {
+    let p = project();
+    let flood = r#"yes '{"jsonrpc": "2.0", "id": 1, "method": "other"}' | head -c 20000000"#;
+    // The writer finishes only if the server takes it all.
+    let run = |reader: &str| {
+        p.sh(&format!("{{ {flood} && touch {reader}-took-all; }} | touba serve | {reader} 2 > /dev/null"))
+    };
+    p.script("../bin/drain", "#!/bin/sh\ncat");
+    run("sleep");
+    assert!(!p.exists("sleep-took-all"));
+    p.sh(&format!(
+        "{{ {} && touch drained; }} | touba serve | drain > /dev/null",
+        flood.replace("20000000", "1000000")
+    ))
+    .succeeded();
+    assert!(p.exists("drained"));
+}
+
+/// `TOUBA_TEST_CALLS` makes it longer.
+#[test]
+fn mixed_concurrent_calls_each_get_their_own_answer_and_leave_nothing() {
+    let p = project();
+    p.write("tool.py", TOOL);
+    let mut server = p.serve(&[]);
+    let (patient, hasty) = (
+        server.open("tool.py", json!({"timeout_ms": 600_000}), 4),
+        server.open("tool.py", json!({"timeout_ms": 50}), 0),
+    );
+    let pid = server.process.0.id();
+    let mut batch = |first: u64| {
+        let start = |number: u64| {
+            let (id, input) = match number % 4 {
+                0 => (&patient, json!({"echo": number})),
+                1 => (&patient, json!({})),
+                2 => (&hasty, json!({"sleep": 600})),
+                _ => (&patient, json!({"sleep": 600})),
+            };
+            (number, server.send("call", json!({"id": id, "input": input})))
+        };
+        for (number, request) in (first..first + 32).map(start).collect::<Vec<_>>() {
+            if number % 4 == 3 {
+                server.result("cancel", json!({"request": request}));
+            }
+            let outcome = server.response(request)["result"].take();
+            let expected = [
+                Value::Null,
+                "ToolHandlerProcessError".into(),
+                "ToolHandlerTimeout".into(),
+                "ToolHandlerCancelled".into(),
+            ];
+            assert_eq!(outcome["error"]["code"], expected[number as usize % 4]);
+            assert!(number % 4 != 0 || outcome["value"] == number);
+        }
+    };
+    // Descriptors, mounts and processes once the pool is full again, and resident memory.
+    let measure = || {
+        let read = |file: &str| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+        let is_stopped = |(id, _): &&(i32, String)| {
+            std::fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|status| status.contains("T (stopped)"))
+        };
+        assert!(eventually(20, || p.processes().iter().filter(is_stopped).count() == 4));
+        let resident: u64 = read("statm").split(' ').nth(1).unwrap().parse().unwrap();
+        (
+            [
+                std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count(),
+                read("mountinfo").lines().count(),
+                p.processes().len(),
+            ],
+            resident * 4096,
+        )
+    };
+    batch(0);
+    let before = measure();
+    let calls = std::env::var("TOUBA_TEST_CALLS").map_or(320, |calls| calls.parse().unwrap());
+    (32..calls).step_by(32).for_each(batch);
+    let after = measure();
+    println!("{before:?} {after:?}");
+    assert!(after.0 == before.0 && after.1 < before.1 + (8 << 20));
+}
