@@ -1,4 +1,4 @@
-.PHONY: demo test test-conda test-bwrap-0.8 test-kernels lint contracts
+.PHONY: demo test test-conda test-bwrap-0.8 test-kernels bench lint contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
@@ -27,6 +27,13 @@ test-bwrap-0.8: test-build
 test-kernels: test-build
 	@scripts/install-missing.sh qemu-system-x86_64 cpio mke2fs
 	tests/kernels/run.sh
+
+# Writes docs/performance.md. It installs firejail, which is setuid, as a peer to compare with.
+bench:
+	@scripts/install-missing.sh bwrap system-python system-node npm
+	@tests/bench/install-peers.sh /var/tmp/touba-bench-peers-$$(id -u)
+	cargo build --release --locked -p touba -p touba-sandbox
+	/usr/bin/python3 tests/bench/speed.py target/release /var/tmp/touba-bench-peers-$$(id -u) docs
 
 lint:
 	@scripts/install-missing.sh system-python node npm shellcheck

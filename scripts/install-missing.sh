@@ -29,6 +29,7 @@ package_of() {
     dnf:go) echo golang ;;
     apt-get:qemu-system-x86_64) echo qemu-system-x86 ;;
     *:mke2fs) echo e2fsprogs ;;
+    *:rg) echo ripgrep ;;
     *:unshare) echo util-linux ;;
     dnf:shellcheck) echo ShellCheck ;;
     *) echo "$2" ;;
