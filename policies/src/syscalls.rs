@@ -16,10 +16,18 @@ use crate::seccomp::{Abilities, Case};
 /// Calls that libc does not name on every architecture. From 424 on, all architectures share their numbers.
 const SYS_FCHMODAT2: i64 = 452;
 const SYS_MAP_SHADOW_STACK: i64 = 453;
-#[cfg(target_arch = "x86_64")]
-const SYS_SENDFILE_AND_FADVISE: [i64; 2] = [SYS_sendfile, SYS_fadvise64];
-#[cfg(not(target_arch = "x86_64"))]
-const SYS_SENDFILE_AND_FADVISE: [i64; 2] = [71, 223];
+#[cfg(target_arch = "aarch64")]
+#[allow(non_upper_case_globals)]
+mod unnamed {
+    pub const SYS_renameat: i64 = 38;
+    pub const SYS_sendfile: i64 = 71;
+    pub const SYS_sync_file_range: i64 = 84;
+    pub const SYS_getrlimit: i64 = 163;
+    pub const SYS_setrlimit: i64 = 164;
+    pub const SYS_fadvise64: i64 = 223;
+}
+#[cfg(target_arch = "aarch64")]
+use unnamed::{SYS_fadvise64, SYS_getrlimit, SYS_renameat, SYS_sendfile, SYS_setrlimit, SYS_sync_file_range};
 
 #[rustfmt::skip]
 const ALWAYS: &[i64] = &[
@@ -27,7 +35,7 @@ const ALWAYS: &[i64] = &[
     SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_preadv2,
     SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup3, SYS_pipe2, SYS_splice, SYS_tee,
     SYS_copy_file_range, SYS_readahead, SYS_fsync, SYS_fdatasync, SYS_sync_file_range, SYS_syncfs, SYS_flock,
-    SYS_ftruncate, SYS_fallocate, SYS_getdents64,
+    SYS_ftruncate, SYS_fallocate, SYS_getdents64, SYS_sendfile, SYS_fadvise64,
     // Looking at paths. Mounts decide what there is to see.
     SYS_fstat, SYS_newfstatat, SYS_statx, SYS_statfs, SYS_fstatfs, SYS_faccessat, SYS_faccessat2, SYS_readlinkat,
     SYS_getcwd, SYS_chdir, SYS_fchdir, SYS_getxattr, SYS_lgetxattr, SYS_fgetxattr, SYS_listxattr, SYS_llistxattr,
@@ -104,7 +112,7 @@ const FORBIDDEN: &[i64] = &[
 ];
 
 pub(crate) fn allowed(abilities: Abilities) -> Vec<i64> {
-    [ALWAYS, ALWAYS_LEGACY, &SYS_SENDFILE_AND_FADVISE, if abilities.children { FORKS } else { &[] }].concat()
+    [ALWAYS, ALWAYS_LEGACY, if abilities.children { FORKS } else { &[] }].concat()
 }
 
 pub(crate) fn forbidden(abilities: Abilities) -> Vec<i64> {
