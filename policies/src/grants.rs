@@ -78,6 +78,7 @@ impl Finder {
 
     fn grant(&mut self, role: &str, path: &Path, rights: Rights) -> Result<()> {
         let route = self.find_granted(role, path)?;
+        crate::witness::content_is_irrelevant(&route.real, &route.metadata);
         let kind = route.metadata.file_type();
         if kind.is_socket() {
             return Err(invalid(role, path, "is a socket", "Grant it with --socket or `sandbox.local_sockets`."));

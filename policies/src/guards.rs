@@ -8,7 +8,7 @@ use touba_protocol::Rights;
 
 use crate::discover::Finder;
 use crate::grants::invalid;
-use crate::paths::make_directory;
+use crate::paths::{Route, make_directory};
 use crate::view::{Guard, Origin};
 use crate::{Result, text};
 
@@ -42,14 +42,7 @@ impl Finder {
     pub fn protect(&mut self, path: &Path, guard: Guard) -> Result<()> {
         let Ok(route) = self.walker.follow(path) else { return Ok(()) };
         crate::witness::content_is_irrelevant(&route.real, &route.metadata);
-        // Nothing can be mounted on a link, so one that the handler can replace cannot be protected.
-        if let Some(link) = route.links.iter().find(|link| self.is_writable(&link.path)) {
-            let flaw = format!(
-                "is reached through the link {}, which this policy lets the handler replace",
-                link.path.display()
-            );
-            return Err(invalid("file", path, flaw, format!("Use {} instead.", route.real.display())));
-        }
+        self.refuse_replaceable_links(path, &route)?;
         let rights = self.view.rights_at(&route.real);
         let is_shown = rights != Rights::NONE || self.view.beneath(&route.real).next().is_some();
         if rights.contains(Rights::WRITE) || guard == Guard::Denied && is_shown {
@@ -58,12 +51,35 @@ impl Finder {
         Ok(())
     }
 
+    /// Nothing can be mounted on a link, so one that the handler can replace cannot be protected.
+    fn refuse_replaceable_links(&self, path: &Path, route: &Route) -> Result<()> {
+        if let Some(link) = route.links.iter().find(|link| self.is_writable(&link.path)) {
+            let flaw = format!(
+                "is reached through the link {}, which this policy lets the handler replace",
+                link.path.display()
+            );
+            return Err(invalid(
+                "file",
+                path,
+                flaw,
+                format!("Use {} instead, or narrow the grant.", route.real.display()),
+            ));
+        }
+        Ok(())
+    }
+
     /// What does not exist cannot be covered, so a directory that the handler could make and fill is made first.
     pub fn protect_directory(&mut self, path: &Path, guard: Guard) -> Result<()> {
+        // Most calls show nothing near it, and a pool of those should not be thrown away when it is made.
+        let mut real = path.ancestors().filter_map(|above| above.canonicalize().ok());
+        if !path.exists() && real.all(|real| self.view.rights_at(&real) == Rights::NONE) {
+            return Ok(());
+        }
         let Some((found, nearest)) = path.ancestors().find_map(|above| Some((above, self.walker.follow(above).ok()?)))
         else {
             return Ok(());
         };
+        self.refuse_replaceable_links(path, &nearest)?;
         let missing = path.strip_prefix(found).unwrap_or(path);
         if missing.iter().next().is_some() && self.is_writable(&nearest.real) {
             let made = missing.iter().try_fold(nearest.real.clone(), |above, name| make_directory(&above, name));
@@ -81,6 +97,10 @@ impl Finder {
 
     /// Guards a path. Its ancestors in a write grant are pinned, since renaming one would carry the guard away.
     pub fn guard(&mut self, path: &Path, guard: Guard) {
+        // Removing a path on the host lifts whatever is mounted on it in a sandbox that waits.
+        if guard >= Guard::Emptied {
+            crate::witness::reading(path);
+        }
         self.view.guard(path, guard);
         for ancestor in path.ancestors().skip(1) {
             if !self.is_writable(ancestor) {

@@ -4,22 +4,25 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-use crate::view::{Node, Origin, Stamp, View};
+use touba_protocol::Rights;
+
+use crate::view::{Node, Stamp, View};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Seen {
     Nothing,
-    /// Only which file it is matters, and who may use it.
-    Identity(u64, u64, u32),
+    /// Only which file it is matters, and who may use it. An inode's number is soon reused, so this has its birth too.
+    Identity(u64, u64, u32, Option<SystemTime>),
     Version(Stamp),
 }
 
 impl Seen {
-    fn identity(stamp: &Stamp) -> Self {
-        Self::Identity(stamp.device, stamp.inode, stamp.mode)
+    fn identity(stat: &Metadata) -> Self {
+        Self::Identity(stat.dev(), stat.ino(), stat.mode(), stat.created().ok())
     }
 }
 
@@ -34,7 +37,7 @@ thread_local! {
 /// A path that was looked up. A directory was only passed through.
 pub(crate) fn passed(path: &Path, found: Option<&Metadata>) {
     let seen = found.map_or(Seen::Nothing, |stat| match stat.is_dir() {
-        true => Seen::identity(&stat.into()),
+        true => Seen::identity(stat),
         false => Seen::Version(stat.into()),
     });
     CURRENT.with_borrow_mut(|current| current.as_mut().map(|witness| *witness.0.entry(path.into()).or_insert(seen)));
@@ -58,11 +61,10 @@ pub(crate) fn reading(path: &Path) {
     });
 }
 
-/// A file that is only mounted over, such as a log that grows with every call.
+/// A file that is only written or mounted over, such as a log that grows with every call.
 pub(crate) fn content_is_irrelevant(path: &Path, stat: &Metadata) {
-    CURRENT.with_borrow_mut(|current| {
-        current.as_mut().map(|witness| witness.0.insert(path.into(), Seen::identity(&stat.into())))
-    });
+    CURRENT
+        .with_borrow_mut(|current| current.as_mut().map(|witness| witness.0.insert(path.into(), Seen::identity(stat))));
 }
 
 impl Witness {
@@ -71,17 +73,12 @@ impl Witness {
         (work(), CURRENT.take().unwrap_or_default())
     }
 
-    /// A file that the handler writes changes with every call, and is the host's own inside.
     pub(crate) fn add(&mut self, view: &View) {
         for (path, entry) in view.entries.iter() {
-            match &entry.node {
-                Node::File(stamp)
-                    if entry.origin == Some(Origin::Data) && !entry.is_code && entry.rights != crate::view::READ =>
-                {
-                    self.0.insert(path.into(), Seen::identity(stamp));
-                }
-                Node::File(stamp) => drop(self.0.insert(path.into(), Seen::Version(*stamp))),
-                _ => {}
+            if let Node::File(stamp) = &entry.node
+                && entry.rights.contains(Rights::READ)
+            {
+                self.0.insert(path.into(), Seen::Version(*stamp));
             }
         }
     }
@@ -92,10 +89,10 @@ impl Witness {
     }
 
     pub fn is_current(&self) -> bool {
-        self.0.iter().all(|(path, seen)| match (seen, fs::symlink_metadata(path).ok().as_ref().map(Stamp::from)) {
+        self.0.iter().all(|(path, seen)| match (seen, fs::symlink_metadata(path).ok()) {
             (Seen::Nothing, now) => now.is_none(),
             (Seen::Identity(..), now) => now.is_some_and(|now| Seen::identity(&now) == *seen),
-            (Seen::Version(then), now) => now == Some(*then),
+            (Seen::Version(then), now) => now.as_ref().map(Stamp::from) == Some(*then),
         })
     }
 }

@@ -291,6 +291,11 @@ fn toubas_programs_cache_and_records_cannot_be_changed_or_swapped() {
                 ("open('../home/.cache/new', 'w')", "ok"),
             ],
         );
+        p.mkdir("../elsewhere");
+        p.link("../home/linked", "../elsewhere");
+        let linked =
+            p.touba_with(("XDG_CACHE_HOME", &p.text("../home/linked")), &["call", "--rw", "../home", "attempts.py"]);
+        linked.refused("PathInvalid", &["linked", "replace"]);
         // The cache holds other calls' code, so a read grant does not show it either.
         p.touba(&["exec", "--preset", "shell", "--", "true"]).succeeded();
         p.expect_denied(&["--read", ".."], &[("os.stat('../home/.cache/touba/stage-v1')", "ENOENT")]);

@@ -22,6 +22,16 @@ async def wait(seconds):
 confined_read = touba.confine(read, read=["data"])
 
 
+def labelled(function):
+    return lambda: ["outside", function()]
+
+
+@labelled
+@touba.confine
+def decorated():
+    return 1
+
+
 def failure(call, kind=touba.ToubaError):
     try:
         call()
@@ -53,6 +63,14 @@ if __name__ == "__main__":
     assert error.position[:2] == ("sdk_check.py", read.__code__.co_firstlineno + 1) and "private" not in str(error)
     assert asyncio.run(concurrently())
     assert touba.confine("tool.mjs:add", env={"N": "2"})(1) == 3
+
+    assert decorated() == ["outside", 1]
+    with open("huge.py", "w") as source:
+        source.write("import os\ndef handle(_): os.write(62, b'[' * 10**5 + b']' * 10**5); os._exit(0)")
+    first = server()
+    assert failure(touba.confine("huge.py")).code == "ToolHandlerInvalidResponse" and server() == first
+    os.environ["TOUBA_FUNCTION"] = "[]"
+    failure(lambda: touba.confine(read)("private"))
 
     later = touba.confine(read, read=["later"])
     assert failure(lambda: later("later")).hint

@@ -58,6 +58,11 @@ fn rust() {
         assert_eq!(read.call(&json!("data/file")).unwrap(), "x");
         assert_eq!(other.join().unwrap().to_string(), "ToolHandlerProcessError Error at tool.mjs:2");
     });
+    p.write("odd.py", "def handle(is_odd): return '\\udc80' if is_odd else 'plain'");
+    let odd = touba_client::confine_with(p.command("touba", &[]), "odd.py", &json!({})).unwrap();
+    assert_eq!(odd.call(&json!(true)).unwrap_err().code, "ToolHandlerInvalidResponse");
+    assert_eq!(odd.call(&json!(false)).unwrap(), "plain");
+    drop(odd);
     assert_eq!(confine("absent").err().unwrap().code, "HandlerSandboxPathInvalid");
     drop(read);
     assert!(eventually(1, || p.processes().is_empty()));

@@ -118,6 +118,17 @@ fn a_client_that_does_not_read_is_not_read_from() {
     assert!(p.exists("drained"));
 }
 
+#[test]
+fn a_full_server_still_notices_that_its_client_has_gone() {
+    let p = project();
+    let mut server = p.serve(&[]);
+    for _ in 0..1025 {
+        server.write(r#"{"jsonrpc": "2.0", "method": "exec", "params": {"argv": ["sleep", "600"], "policy": {"timeout_ms": 600000}}}"#);
+    }
+    server.finish().succeeded();
+    assert!(eventually(5, || p.processes().is_empty()));
+}
+
 /// `TOUBA_TEST_CALLS` makes it longer.
 #[test]
 fn mixed_concurrent_calls_each_get_their_own_answer_and_leave_nothing() {

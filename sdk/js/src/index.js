@@ -5,6 +5,9 @@ import { ToubaError, serverIn } from "./server.js";
 
 export { ToubaError };
 
+/** @type {FinalizationRegistry<() => void>} */
+const dropped = new FinalizationRegistry((close) => close());
+
 /** @type {typeof import("../types/index.js").confine} */
 export function confine(file, options = {}) {
   const path = file instanceof URL ? fileURLToPath(file) : file;
@@ -43,5 +46,7 @@ export function confine(file, options = {}) {
     await last?.handle.then((handle) => last.server.request("close", handle)).catch(() => {});
   }
 
+  // `close` does not refer to `call`, which can therefore be collected.
+  dropped.register(call, close);
   return Object.assign(call, { close });
 }

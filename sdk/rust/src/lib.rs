@@ -23,7 +23,12 @@ use serde_json::{Value, json};
 
 const MAX_LINE_BYTES: usize = 32 << 20;
 
-type Waiters = HashMap<u64, mpsc::Sender<Value>>;
+type Waiters = HashMap<u64, mpsc::Sender<String>>;
+
+#[derive(Deserialize)]
+struct Addressed {
+    id: u64,
+}
 
 /// A call that was refused, or that ran and failed. It holds nothing that the function said.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -83,10 +88,11 @@ pub fn confine_with(mut touba: Command, handler: &str, policy: &Value) -> Result
     let pending = Arc::new(Mutex::new(Some(HashMap::new())));
     let mut confined = Confined { server, input, pending: pending.clone(), count: 0.into(), id: Value::Null };
     std::thread::spawn(move || {
-        for response in BufReader::new(output).lines().map_while(|line| serde_json::from_str::<Value>(&line.ok()?).ok())
-        {
-            let waiter = lock(&pending).as_mut().and_then(|pending| pending.remove(&response["id"].as_u64()?));
-            waiter.map(|waiter| waiter.send(response));
+        for line in BufReader::new(output).lines().map_while(Result::ok) {
+            // Only the id is read here, so that a result that cannot be decoded fails its own call and no other.
+            let Ok(Addressed { id }) = serde_json::from_str(&line) else { continue };
+            let waiter = lock(&pending).as_mut().and_then(|pending| pending.remove(&id));
+            waiter.map(|waiter| waiter.send(line));
         }
         lock(&pending).take();
     });
@@ -110,7 +116,9 @@ impl Confined {
         lock(&self.pending).as_mut().map(|pending| pending.insert(id, sender));
         // If the server has gone, the answer's sender has been dropped.
         lock(&self.input).as_mut().map(|input| input.write_all(line.as_bytes()));
-        let mut response: Value = answer.recv().unwrap_or_default();
+        let line = answer.recv().map_err(|_| Error::coded("ToolHandlerLost"))?;
+        let mut response: Value =
+            serde_json::from_str(&line).map_err(|_| Error::coded("ToolHandlerInvalidResponse"))?;
         response.get_mut("result").map(Value::take).ok_or_else(|| Error::from_json(&response["error"]["data"]))
     }
 }

@@ -97,7 +97,7 @@ impl Pool {
 
     async fn current_generation(&self) -> Result<Arc<Generation>> {
         let mut current = self.current.lock().await;
-        if *current.is_discarded.borrow() || !current.witness.as_ref().is_some_and(Witness::is_current) {
+        if !current.is_current() {
             current.discard().await;
             *current = Generation::new(&self.engine, &self.request).await?;
         }
@@ -122,6 +122,10 @@ impl Pool {
                 (self.engine.clone(), generation.resolved.clone(), self.options, Arc::downgrade(generation));
             let is_discarded = generation.is_discarded.subscribe();
             stock.loading.push(tokio::spawn(async move {
+                // Loading runs the handler, which must not happen under rights that are out of date.
+                if !owner.upgrade().is_some_and(|owner| owner.is_current()) {
+                    return;
+                }
                 let prepared = engine.prepare_waiting(&resolved, options, is_discarded).await;
                 let Some(owner) = owner.upgrade() else { return };
                 match prepared {
@@ -149,6 +153,10 @@ impl Generation {
             Ok(Arc::new(Self { resolved, witness, stock: Mutex::default(), is_discarded: watch::Sender::new(false) }))
         };
         spawn_blocking(resolve).await.map_err(exhausted)?
+    }
+
+    fn is_current(&self) -> bool {
+        !*self.is_discarded.borrow() && self.witness.as_ref().is_some_and(Witness::is_current)
     }
 
     fn stock(&self) -> MutexGuard<'_, Stock> {

@@ -137,7 +137,32 @@ fn a_change_takes_effect_on_the_very_next_call() {
             p.sh(change).succeeded();
             assert_eq!((server.call(&id, code)["value"].take(), server.was_warm()), (expected, stays_warm), "{change}");
         }
+        // The new directory is likely to get the old one's inode number, and has no mask on it.
+        for _ in 0..2 {
+            assert!(eventually(20, || waiting(p) == 1));
+            p.sh("rm -r data/.env; mkdir data/.env; touch data/.env/key").succeeded();
+            assert_eq!(server.call(&id, "os.listdir('data/.env')")["value"][2], json!([]));
+        }
         p.sh("rm -r data; ln -s old data").succeeded();
         assert_eq!(server.call(&id, "0")["error"]["code"], "HandlerSandboxPathInvalid");
+    });
+}
+
+#[test]
+fn a_path_that_is_denied_during_a_call_is_hidden_from_the_next_loading() {
+    on_main_hosts(|p| {
+        p.mkdir("ws");
+        p.write(
+            "tool.py",
+            "import os\nif os.path.isfile('ws/.env'): open('ws/seen', 'w')\ndef handle(name): open(name, 'w')",
+        );
+        let (mut server, mut policy) = (p.serve(&[]), rw("ws"));
+        policy["sandbox"]["deny_paths"] = json!(["ws/.env"]);
+        let id = server.open("tool.py", policy, 1);
+        assert_eq!(server.call(&id, "ws/.env")["ok"], true);
+        std::thread::sleep(patience(1) / 2);
+        assert!(server.call(&id, "ws/other")["ok"] == true && !p.exists("ws/seen"));
+        server.open("tool.py", rw("ws"), 1);
+        assert!(p.exists("ws/seen"));
     });
 }

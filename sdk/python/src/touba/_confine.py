@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
@@ -21,8 +22,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 
-#: Tells `_inside.py` which function to load, and this module that it is in the sandbox.
+#: Tells `_inside.py` which function to load.
 FUNCTION_VARIABLE = "TOUBA_FUNCTION"
+
+#: Only in the sandbox: the functions that were given to `confine`, before any decorator above it wraps them.
+confined_inside: dict[tuple[str, str], Any] | None = None
 
 
 class Confined(Generic[P, R]):
@@ -89,7 +93,13 @@ class Confined(Generic[P, R]):
             if not last or not last[0].is_alive or last[1].done() and last[1].exception():
                 server = server_in(self._directory)
                 last = self._opened = (server, server.request("open", self._params))
+                weakref.finalize(self, _close_later, *last)
             return last
+
+
+def _close_later(server: Server, opened: Future[Any]) -> None:
+    """For a function that was dropped without being closed."""
+    opened.add_done_callback(lambda _: None if opened.exception() else server.notify("close", opened.result()))
 
 
 def _value(outcome: dict[str, Any]) -> Any:
@@ -112,15 +122,18 @@ def confine(target: Any, **options: Unpack[Options]) -> Any:
     params = {"policy": policy, "pool": options.get("pool", 2)}
     if not callable(target):
         return Confined({**params, "handler": os.fspath(target)}, None)
-    if FUNCTION_VARIABLE in os.environ:
+    if confined_inside is not None:
+        confined_inside[target.__module__, target.__qualname__] = target
         return target
 
-    file = getattr(sys.modules.get(target.__module__), "__file__", None)
+    module = sys.modules.get(target.__module__)
+    # Run with -m, a module has its real name only in its spec.
+    file, name = getattr(module, "__file__", None), getattr(getattr(module, "__spec__", None), "name", "__main__")
     if not inspect.isfunction(target) or not target.__qualname__.isidentifier() or not file or not os.path.isfile(file):
         raise TypeError("confine() takes a function that is defined at the top level of a file")
     file, here = os.path.realpath(file), os.path.dirname(os.path.realpath(__file__))
     sandbox = policy["sandbox"]
     sandbox.setdefault("interpreter", sys.executable)
     sandbox["code_paths"] = [*sandbox.get("code_paths", []), file, here]
-    sandbox["env"][FUNCTION_VARIABLE] = json.dumps([file, target.__module__, target.__name__])
+    sandbox["env"][FUNCTION_VARIABLE] = json.dumps([file, name, target.__name__])
     return Confined({**params, "handler": f"{here}/_inside.py"}, target)

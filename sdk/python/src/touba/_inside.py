@@ -9,7 +9,7 @@ import os
 import sys
 from typing import Any
 
-from ._confine import FUNCTION_VARIABLE
+from . import _confine
 
 
 def load(file: str, module: str) -> Any:
@@ -27,8 +27,10 @@ def load(file: str, module: str) -> Any:
     return script
 
 
-_file, _module, _name = json.loads(os.environ[FUNCTION_VARIABLE])
-_function = getattr(load(_file, _module), _name)
+_file, _module, _name = json.loads(os.environ[_confine.FUNCTION_VARIABLE])
+_confined = _confine.confined_inside = {}
+_loaded = load(_file, _module)
+_function = _confined.get((_loaded.__name__, _name)) or getattr(_loaded, _name)
 
 
 def handle(call: dict[str, Any]) -> Any:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import queue
+import re
 import subprocess
 import threading
 from concurrent.futures import Future
@@ -54,8 +56,10 @@ class Server:
         self.is_alive = True
         self._numbers = itertools.count()
         self._pending: dict[int, Future[Any]] = {}
-        self._writing = threading.Lock()
-        threading.Thread(target=self._read, name="touba", daemon=True).start()
+        # A thread writes, so that neither Ctrl-C nor a full pipe can leave half a line or hold up an event loop.
+        self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        for work in (self._read, self._write):
+            threading.Thread(target=work, name="touba", daemon=True).start()
 
     def request(self, method: str, params: dict[str, Any]) -> Future[Any]:
         """Cancelling the future cancels the request."""
@@ -64,35 +68,35 @@ class Server:
         line = _line({"id": number, "method": method, "params": params})
         self._pending[number] = future
         future.add_done_callback(lambda _: self.notify("cancel", {"request": number}) if future.cancelled() else None)
-        self._write(line)
+        self._outbox.put(line)
         if not self.is_alive:
             self._lose_all()
         return future
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
-        self._write(_line({"method": method, "params": params}))
+        self._outbox.put(_line({"method": method, "params": params}))
 
     def abandon(self) -> None:
         """After a fork. While the child held the server's input open, the server would outlive the parent."""
         self.is_alive = False
         self._input.close()
 
-    def _write(self, line: bytes) -> None:
+    def _write(self) -> None:
         # If the server has gone, its reader fails what is pending.
-        with suppress(BrokenPipeError, ValueError), self._writing:
-            rest = memoryview(line)
-            while rest:
-                rest = rest[self._input.write(rest) :]
+        with suppress(BrokenPipeError), self._input:
+            while rest := memoryview(self._outbox.get()):
+                while rest:
+                    rest = rest[self._input.write(rest) :]
 
     def _read(self) -> None:
         try:
             with open(self._output.fileno(), "rb", closefd=False) as lines:
                 for line in lines:
-                    self._settle(json.loads(line))
+                    self._settle(_decode(line))
         finally:
             self.is_alive = False
             self._lose_all()
-            self._input.close()
+            self._outbox.put(b"")
             self._process.wait()
 
     def _settle(self, response: dict[str, Any]) -> None:
@@ -116,3 +120,12 @@ def _line(message: dict[str, Any]) -> bytes:
     if len(line) > MAX_LINE_BYTES:
         raise ToubaError({"code": "ToolHandlerPayloadTooLarge"})
     return line
+
+
+def _decode(line: bytes) -> Any:
+    """A result that Python will not decode, such as a huge integer, fails its own call and no other."""
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        number = re.match(rb'{"jsonrpc":"2.0","id":(\d+),', line)
+        return {"id": number and int(number[1]), "error": {"data": {"code": "ToolHandlerInvalidResponse"}}}

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::json;
 use serde_json::value::RawValue;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use touba_engine::{
     CallOptions, CallOutcome, Engine, Error, ExecOutcome, FailureCode, Input, Interrupts, Pool, exhausted,
 };
@@ -30,11 +30,15 @@ pub struct Methods {
     base: PathBuf,
     options: CallOptions,
     diagnostics: Option<(PathBuf, Mutex<Diagnostics>)>,
-    pools: Mutex<HashMap<String, Arc<Pool>>>,
+    pools: Mutex<HashMap<String, (Arc<Pool>, OwnedSemaphorePermit)>>,
     opened: AtomicU64,
-    running: Semaphore,
+    open: Arc<Semaphore>,
+    running: Arc<Semaphore>,
     waiting: Arc<Semaphore>,
 }
+
+/// A place among the running calls. It is kept until the answer is sent, which bounds the answers in memory too.
+pub type Turn = Option<OwnedSemaphorePermit>;
 
 type Answer = Result<String, RpcError>;
 
@@ -55,7 +59,7 @@ impl Methods {
     pub fn new(base: PathBuf, options: CallOptions, diagnostics: Option<PathBuf>) -> Result<Self, Refusal> {
         let diagnostics =
             diagnostics.map(|path| Diagnostics::open(&path).map(|file| (path, Mutex::new(file)))).transpose()?;
-        let (running, waiting) = (Semaphore::new(MAX_RUNNING), Arc::new(Semaphore::new(MAX_WAITING)));
+        let (running, waiting) = (Arc::new(Semaphore::new(MAX_RUNNING)), Arc::new(Semaphore::new(MAX_WAITING)));
         Ok(Self {
             engine: Engine::new(),
             base,
@@ -63,16 +67,25 @@ impl Methods {
             diagnostics,
             pools: Mutex::default(),
             opened: 0.into(),
+            open: Arc::new(Semaphore::new(MAX_OPEN)),
             running,
             waiting,
         })
     }
 
-    pub async fn answer(&self, method: &str, params: Option<&RawValue>, interrupts: &mut Interrupts) -> Answer {
+    pub async fn answer(
+        &self,
+        method: &str,
+        params: Option<&RawValue>,
+        interrupts: &mut Interrupts,
+        turn: &mut Turn,
+    ) -> Answer {
         let cancelled = || Err(RpcError::new(RpcError::CANCELLED, "the request was cancelled"));
         match method {
-            "call" => self.call(params::parse(params)?, interrupts).await,
-            "exec" => Ok(json(&self.exec(params::parse(params)?, interrupts).await.unwrap_or_else(ExecOutcome::from))),
+            "call" => self.call(params::parse(params)?, interrupts, turn).await,
+            "exec" => {
+                Ok(json(&self.exec(params::parse(params)?, interrupts, turn).await.unwrap_or_else(ExecOutcome::from)))
+            }
             "open" => unless_cancelled(interrupts, self.open(params::parse(params)?)).await.unwrap_or_else(cancelled),
             "close" => self.close(params::parse(params)?).await,
             "probe" => {
@@ -87,6 +100,12 @@ impl Methods {
         }
     }
 
+    /// False if the request is cancelled first.
+    async fn take_turn(&self, interrupts: &mut Interrupts, turn: &mut Turn) -> bool {
+        *turn = unless_cancelled(interrupts, self.running.clone().acquire_owned()).await.and_then(Result::ok);
+        turn.is_some()
+    }
+
     async fn open(&self, params: params::Open) -> Answer {
         let size = params.pool.unwrap_or(DEFAULT_POOL);
         if size > MAX_WAITING {
@@ -96,35 +115,34 @@ impl Methods {
             let hint = "Leave `reuse` out. Each call then gets a sandbox of its own.";
             return Err(RefusalCode::UnsupportedPolicy.because("this version of Touba has no fork mode", hint).into());
         }
-        if lock(&self.pools).len() >= MAX_OPEN {
-            return Err(RefusalCode::Unavailable
-                .because(format!("{MAX_OPEN} handlers are open"), "Close some.")
-                .into());
-        }
+        let too_many = |_| RefusalCode::Unavailable.because(format!("{MAX_OPEN} handlers are open"), "Close some.");
+        let place = self.open.clone().try_acquire_owned().map_err(too_many)?;
         let request = self.request(params.handler.target(), params.policy.as_deref())?;
         let pool = Pool::open(self.engine.clone()?, request, self.options, size, self.waiting.clone()).await?;
         let id = format!("h{}", 1 + self.opened.fetch_add(1, Ordering::Relaxed));
-        lock(&self.pools).insert(id.clone(), Arc::new(pool));
+        lock(&self.pools).insert(id.clone(), (Arc::new(pool), place));
         Ok(json(&json!({ "id": id })))
     }
 
     async fn close(&self, params: params::Close) -> Answer {
-        let pool = lock(&self.pools).remove(&params.id).ok_or_else(not_open)?;
+        let (pool, _) = lock(&self.pools).remove(&params.id).ok_or_else(not_open)?;
         pool.close().await;
         Ok("{}".into())
     }
 
     pub async fn close_all(&self) {
         let pools = std::mem::take(&mut *lock(&self.pools));
-        for pool in pools.into_values() {
+        for (pool, _) in pools.into_values() {
             pool.close().await;
         }
     }
 
-    async fn call(&self, params: params::Call, interrupts: &mut Interrupts) -> Answer {
+    async fn call(&self, params: params::Call, interrupts: &mut Interrupts, turn: &mut Turn) -> Answer {
         let input = params.input.unwrap_or_else(|| RawValue::from_string("{}".into()).expect("it is JSON"));
         let chosen = match (params.id, params.handler, params.policy) {
-            (Some(id), None, None) => Ok(lock(&self.pools).get(&id).cloned().ok_or_else(not_open)?),
+            (Some(id), None, None) => {
+                Ok(lock(&self.pools).get(&id).map(|(pool, _)| pool.clone()).ok_or_else(not_open)?)
+            }
             (None, Some(handler), policy) => Err((handler.target(), policy)),
             _ => {
                 return Err(RpcError::new(
@@ -133,10 +151,10 @@ impl Methods {
                 ));
             }
         };
-        let outcome = match (unless_cancelled(interrupts, self.running.acquire()).await, chosen) {
-            (None, _) => CallOutcome::unstarted(FailureCode::Cancelled),
-            (Some(_turn), Ok(pool)) => pool.call(&input, interrupts).await,
-            (Some(_turn), Err((target, policy))) => match self.resolve(target, policy.as_deref()).await {
+        let outcome = match (self.take_turn(interrupts, turn).await, chosen) {
+            (false, _) => CallOutcome::unstarted(FailureCode::Cancelled),
+            (true, Ok(pool)) => pool.call(&input, interrupts).await,
+            (true, Err((target, policy))) => match self.resolve(target, policy.as_deref()).await {
                 Ok((engine, resolved)) => engine.call(&resolved, &input, self.options, interrupts).await,
                 Err(refusal) => Error::Refused(refusal).into(),
             },
@@ -147,10 +165,15 @@ impl Methods {
         Ok(json(&outcome))
     }
 
-    async fn exec(&self, params: params::Exec, interrupts: &mut Interrupts) -> Result<ExecOutcome, Refusal> {
-        let Some(_turn) = unless_cancelled(interrupts, self.running.acquire()).await else {
+    async fn exec(
+        &self,
+        params: params::Exec,
+        interrupts: &mut Interrupts,
+        turn: &mut Turn,
+    ) -> Result<ExecOutcome, Refusal> {
+        if !self.take_turn(interrupts, turn).await {
             return Ok(ExecOutcome::unstarted(FailureCode::Cancelled));
-        };
+        }
         let (engine, resolved) = self.resolve(params::program(params.argv), params.policy.as_deref()).await?;
         engine.exec_captured(&resolved, Input::Bytes(params.stdin.as_bytes()), interrupts).await
     }

@@ -5,13 +5,15 @@ mod methods;
 mod params;
 
 use std::collections::HashMap;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::value::RawValue;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 use touba_engine::{CallOptions, Interrupt, exhausted};
 use touba_policies::Refusal;
 
@@ -37,6 +39,7 @@ struct Server {
     pending: Mutex<HashMap<u64, Pending>>,
     /// In bytes. Each request takes its size, and at least an equal share.
     room: Arc<Semaphore>,
+    is_full: Notify,
 }
 
 pub fn run(args: Serve) -> u8 {
@@ -62,8 +65,13 @@ async fn serve(args: Serve) -> Result<(), Refusal> {
     thread::Builder::new()
         .spawn(move || written.send(framing::write_responses(io::stdout(), receiver)))
         .map_err(exhausted)?;
-    let server =
-        Arc::new(Server { methods, responses, pending: Mutex::default(), room: Arc::new(Semaphore::new(MAX_BYTES)) });
+    let server = Arc::new(Server {
+        methods,
+        responses,
+        pending: Mutex::default(),
+        room: Arc::new(Semaphore::new(MAX_BYTES)),
+        is_full: Notify::new(),
+    });
 
     let mut signals = signals::cancelling()?;
     let take_all = async {
@@ -76,6 +84,7 @@ async fn serve(args: Serve) -> Result<(), Refusal> {
     tokio::select! {
         () = take_all => {}
         () = server.responses.closed() => {}
+        () = server.abandoned_while_full() => {}
         _ = signals.recv() => {}
     }
 
@@ -94,6 +103,21 @@ async fn serve(args: Serve) -> Result<(), Refusal> {
 }
 
 impl Server {
+    /// A full server does not read, and so would not come to the end of its input.
+    async fn abandoned_while_full(&self) {
+        loop {
+            self.is_full.notified().await;
+            // While a request waits for room, it holds all that there is.
+            while self.room.available_permits() == 0 {
+                let stdin = io::stdin();
+                if poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1) {
+                    return;
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+
     async fn take(self: &Arc<Self>, number: u64, request: Result<Message, Flaw>) {
         let message = match request {
             Ok(message) if message.method == "cancel" => {
@@ -103,6 +127,9 @@ impl Server {
             Err((id, error)) => return drop(self.responses.send(response(id.as_deref(), Err(error))).await),
         };
         let size = message.params.as_ref().map_or(0, |params| params.get().len()).max(MAX_BYTES / MAX_REQUESTS);
+        if self.room.available_permits() < size {
+            self.is_full.notify_one();
+        }
         let room = self.room.clone().acquire_many_owned(size as u32).await;
         let (interrupt, mut interrupts) = mpsc::unbounded_channel();
         let id = message.id.as_ref().and_then(|id| serde_json::from_str(id.get()).ok());
@@ -110,10 +137,12 @@ impl Server {
 
         let server = self.clone();
         tokio::spawn(async move {
-            let answer = server.methods.answer(&message.method, message.params.as_deref(), &mut interrupts).await;
+            let mut turn = None;
+            let answer =
+                server.methods.answer(&message.method, message.params.as_deref(), &mut interrupts, &mut turn).await;
             lock(&server.pending).remove(&number);
             server.reply(message.id.as_deref(), answer).await;
-            drop((server, room));
+            drop((server, turn, room));
         });
     }
 
