@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # with-bwrap.sh BWRAP COMMAND…: runs a command with a copy of that bubblewrap, where any account can reach it.
 set -euo pipefail
-place=$(mktemp -d /var/tmp/touba-bwrap-XXXXXX)
+place=$(mktemp -d /tmp/touba-bwrap-XXXXXX)
 trap 'rm -rf "$place"' EXIT
 chmod 755 "$place"
 cp "$1" "$place/bwrap"
