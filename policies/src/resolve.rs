@@ -26,6 +26,14 @@ pub struct Request {
     pub directory: Option<PathBuf>,
     /// Settings and records that the handler must not change, such as the policy's own file.
     pub protected: Vec<PathBuf>,
+    /// The handler may be started as a template, which forks a process for each call.
+    pub forks: bool,
+}
+
+impl Request {
+    pub fn new(policy: Policy, target: Target, base: PathBuf) -> Self {
+        Self { policy, target, base, directory: None, protected: Vec::new(), forks: false }
+    }
 }
 
 /// What the engine knows of this host.
@@ -114,6 +122,9 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
     }
     sandbox.presets.iter().try_for_each(|name| finder.apply_preset(name))?;
     let mut command = finder.show_target(&request.target, sandbox.interpreter.as_deref(), &directory)?;
+    if request.forks {
+        finder.show_template(&request.target, command.as_ref(), host.landlock_abi)?;
+    }
     finder.show_packages(&sandbox.packages, command.as_ref())?;
 
     finder.check_write_only(&sandbox.write_paths)?;
@@ -269,9 +280,10 @@ impl Resolved {
         self.policy.has(Grant::Network)
     }
 
-    pub fn filter(&self) -> Result<Vec<Instruction>> {
+    /// A gated filter leaves it to the launcher whether a fork may happen.
+    pub fn filter(&self, is_gated: bool) -> Result<Vec<Instruction>> {
         let children = self.policy.has(Grant::Process);
-        seccomp::compile(Abilities { children, unix_sockets: self.landlock_abi >= SOCKETS_ABI })
+        seccomp::compile(Abilities { children, unix_sockets: self.landlock_abi >= SOCKETS_ABI }, is_gated)
     }
 
     /// The host's files and trees that exist inside.

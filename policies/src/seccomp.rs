@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use libc::{BPF_ABS, BPF_JGE, BPF_JGT, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
@@ -29,7 +29,7 @@ pub(crate) struct Abilities {
     pub unix_sockets: bool,
 }
 
-pub(crate) fn compile(abilities: Abilities) -> Result<Vec<Instruction>> {
+pub(crate) fn compile(abilities: Abilities, is_gated: bool) -> Result<Vec<Instruction>> {
     let unsupported = |error: seccompiler::BackendError| {
         let message = format!("cannot build a seccomp program for {}: {error}", std::env::consts::ARCH);
         RefusalCode::UnsupportedPlatform.because(message, "Touba runs on Linux, on x86-64 and aarch64.")
@@ -51,8 +51,9 @@ pub(crate) fn compile(abilities: Abilities) -> Result<Vec<Instruction>> {
         .position(|op| *op == instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0))
         .expect("it loads the number");
     let plain = [
-        ranges(syscalls::allowed(abilities), SeccompAction::Allow),
-        ranges(syscalls::forbidden(abilities), errno(libc::EPERM)),
+        if is_gated { gate() } else { Vec::new() },
+        ranges(syscalls::allowed(abilities), SeccompAction::Allow.into()),
+        ranges(syscalls::forbidden(abilities), errno(libc::EPERM).into()),
     ];
     program.splice(after_check..after_check, plain.concat());
     Ok(program)
@@ -62,13 +63,27 @@ fn instruction(code: u32, jump_true: u8, jump_false: u8, operand: u32) -> Instru
     Instruction { code: code as u16, jump_true, jump_false, operand }
 }
 
+/// Sends each fork to the launcher's listener. Threads and namespaces are left to the rest of the program.
+fn gate() -> Vec<Instruction> {
+    /// The low half of the first argument.
+    const FLAGS: u32 = 16;
+    let clone = vec![
+        instruction(BPF_JMP | BPF_JEQ, 0, 4, libc::SYS_clone as u32),
+        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, FLAGS),
+        instruction(BPF_JMP | BPF_JSET, 1, 0, (syscalls::NAMESPACES | libc::CLONE_THREAD) as u32),
+        instruction(BPF_RET, 0, 0, libc::SECCOMP_RET_USER_NOTIF),
+        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0),
+    ];
+    [clone, ranges(syscalls::FORKS.into(), libc::SECCOMP_RET_USER_NOTIF)].concat()
+}
+
 /// Answers runs of consecutive numbers at once. seccompiler spends five instructions on each call, and the kernel
 /// took milliseconds to compile and examine a program of that length.
-fn ranges(mut calls: Vec<i64>, action: SeccompAction) -> Vec<Instruction> {
+fn ranges(mut calls: Vec<i64>, action: u32) -> Vec<Instruction> {
     calls.sort_unstable();
     let runs = calls.chunk_by(|a, b| a + 1 == *b).flat_map(|run| {
         let (first, last) = (run[0] as u32, run[run.len() - 1] as u32);
-        let answer = instruction(BPF_RET, 0, 0, action.clone().into());
+        let answer = instruction(BPF_RET, 0, 0, action);
         [instruction(BPF_JMP | BPF_JGT, 2, 0, last), instruction(BPF_JMP | BPF_JGE, 0, 1, first), answer]
     });
     runs.collect()
@@ -122,7 +137,7 @@ mod tests {
                 }
                 code if code == libc::BPF_ALU | libc::BPF_AND => value &= operand,
                 BPF_JMP => next += operand as usize,
-                code if code == BPF_JMP | libc::BPF_JEQ => next += branch(value == operand),
+                code if code == BPF_JMP | BPF_JEQ => next += branch(value == operand),
                 code if code == BPF_JMP | BPF_JGT => next += branch(value > operand),
                 code if code == BPF_JMP | BPF_JGE => next += branch(value >= operand),
                 code => panic!("instruction {code:#x}"),
@@ -133,7 +148,7 @@ mod tests {
     #[test]
     fn every_number_gets_the_answer_of_its_list() {
         let abilities = Abilities { children: false, unix_sockets: false };
-        let program = compile(abilities).unwrap();
+        let program = compile(abilities, false).unwrap();
         let (own, errno) = (program[1].operand, |number: i32| libc::SECCOMP_RET_ERRNO | number as u32);
         let tested = [syscalls::conditional(abilities), syscalls::ioctls()].concat();
         for call in (0..1024).chain(0x4000_0000..0x4000_0400) {

@@ -91,9 +91,12 @@ const ALWAYS_LEGACY: &[i64] = &[
 const ALWAYS_LEGACY: &[i64] = &[];
 
 #[cfg(target_arch = "x86_64")]
-const FORKS: &[i64] = &[SYS_fork, SYS_vfork];
+pub(crate) const FORKS: &[i64] = &[SYS_fork, SYS_vfork];
 #[cfg(not(target_arch = "x86_64"))]
-const FORKS: &[i64] = &[];
+pub(crate) const FORKS: &[i64] = &[];
+
+pub(crate) const NAMESPACES: c_int =
+    CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
 
 /// These answer EPERM, as they do for any unprivileged process.
 #[rustfmt::skip]
@@ -153,8 +156,6 @@ fn files() -> Vec<Case> {
 }
 
 fn processes(abilities: Abilities) -> Vec<Case> {
-    const NAMESPACES: c_int =
-        CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
     const IOPRIO_WHO_PROCESS: u32 = 1;
     let thread = if abilities.children { 0 } else { CLONE_THREAD };
     // The launcher's limit keeps a crash from handing the handler's memory to the host's core dump collector.

@@ -15,8 +15,11 @@ pub const RESULT_DESCRIPTOR: i32 = 62;
 pub const FAULT_DESCRIPTOR: i32 = 63;
 
 const PYTHON_RUNNER: &str = include_str!("../data/runners/runner.py");
+const PYTHON_TEMPLATE: &str = include_str!("../data/runners/template.py");
 const NODE_RUNNER: &str = include_str!("../data/runners/runner.cjs");
 const OLDEST_PYTHON: (u32, u32) = (3, 8);
+/// From here on, Landlock can keep a forked call from signalling its template.
+const SCOPES_ABI: u32 = 6;
 
 #[derive(Clone, Debug)]
 pub enum Target {
@@ -121,6 +124,21 @@ impl Finder {
         arguments.extend(options.iter().map(OsString::from));
         arguments.extend([runner.into(), entry.clone().into(), name.unwrap_or_default().into()]);
         Ok(Command { program, arguments, entry: Some(entry) })
+    }
+
+    pub fn show_template(&mut self, target: &Target, command: Option<&Command>, landlock_abi: u32) -> Result<()> {
+        let flaw = match (target, command.map(|command| &command.program.runtime)) {
+            (Target::Function { .. }, Some(Runtime::Python(_))) if landlock_abi >= SCOPES_ABI => {
+                self.view.text(&Path::new(OWN_DIRECTORY).join("runner/template.py"), PYTHON_TEMPLATE);
+                return Ok(());
+            }
+            (Target::Function { .. }, Some(Runtime::Python(_))) => {
+                format!("fork mode needs Landlock ABI {SCOPES_ABI} (Linux 6.12), and this host has {landlock_abi}")
+            }
+            _ => "fork mode is for Python functions only".into(),
+        };
+        Err(RefusalCode::UnsupportedPolicy
+            .because(flaw, "Leave `reuse` out. Each call then gets a sandbox of its own."))
     }
 
     /// Python's `site` module costs milliseconds, and has nothing to do unless packages are visible.

@@ -8,6 +8,9 @@
 //! 4. The supervisor may send [`Command::Signal`] and [`Command::Cancel`].
 //! 5. The launcher sends [`Report::Finished`], or [`Report::Refused`] if the handler never began.
 //!
+//! A template is first reported as [`Report::Waiting`] itself. Then [`Command::Fork`] and steps 3 to 5 repeat, for as
+//! long as the launcher stays.
+//!
 //! This crate is internal to Touba. Both programs must come from one release.
 
 pub mod channel;

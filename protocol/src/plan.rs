@@ -44,6 +44,9 @@ pub enum Waiter {
     Program,
     /// The launcher's child, just before it runs the program.
     Launcher,
+    /// A runner that then forks a process for each call, which stops in its turn. It finds a socket in place of the
+    /// fault pipe. If it is gated, the filter asks the launcher about every fork.
+    Template { is_gated: bool },
 }
 
 /// Bounds on the whole call. Those that a cgroup or an rlimit enforces are not sampled.

@@ -9,6 +9,8 @@ use crate::Class;
 pub enum Command {
     /// Carries the sealed plan, then the descriptors that the plan numbers.
     Launch,
+    /// Have the template fork a handler. Carries that handler's descriptors.
+    Fork,
     /// Let the waiting handler go on.
     Go,
     /// Pass this signal to the handler's process group.
@@ -26,7 +28,7 @@ pub enum Report {
     Starting,
     /// The handler has loaded and is stopped, and has no other process.
     Waiting,
-    /// The launcher is the only process left in the sandbox.
+    /// The launcher is the only process left in the sandbox, but for a stopped template.
     Finished(Summary),
 }
 

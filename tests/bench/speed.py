@@ -1,11 +1,13 @@
 """speed.py BIN PEERS DOCS: times Touba beside the bare command and other sandboxes, and writes the performance page.
 
-Runs are interleaved, so that each ratio compares like with like. Root measures as an ordinary user.
+Runs are interleaved, so that each ratio compares like with like. Root measures as the account in SUDO_USER, or
+else as `nobody`, whom firejail turns away.
 """
 
 import json
 import os
 import platform
+import pwd
 import re
 import shutil
 import statistics
@@ -17,7 +19,8 @@ from pathlib import Path
 
 BIN, PEERS, DOCS = (Path(argument).resolve() for argument in sys.argv[1:4])
 ROUNDS = 100
-AS_USER = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+ACCOUNT = pwd.getpwnam(os.environ.get("SUDO_USER", "nobody"))
+AS_USER = {"user": ACCOUNT.pw_uid, "group": ACCOUNT.pw_gid, "extra_groups": []} if os.geteuid() == 0 else {}
 PYTHON, NODE = "/usr/bin/python3", shutil.which("node", path="/usr/bin") or shutil.which("node")
 
 # The same work everywhere: as a script it parses an input and prints a result, and as a function it is called.
@@ -68,8 +71,8 @@ class Server:
         os.write(self.process.stdin.fileno(), line.encode() + b"\n")
         return json.loads(self.process.stdout.readline())["result"]
 
-    def caller(self, handler):
-        opened = self.request("open", handler=handler)
+    def caller(self, handler, **options):
+        opened = self.request("open", handler=handler, **options)
 
         def call():
             assert self.request("call", **opened, input={"a": 1})["value"] == {"sum": 2}
@@ -133,10 +136,12 @@ def measure():
     def repeated(action):
         return lambda: [action() for _ in range(50)]
 
-    rates = interleaved({"bare": repeated(runner(BARE["Python"])), "pool": repeated(server.caller("tool.py"))}, 3, 0.2)
-    ratios.append(
-        ["Python calls a second, one caller, against bare", rates["bare"][0] / rates["pool"][0], "at least 0.8"]
-    )
+    callers = {"bare": runner(BARE["Python"]), "pool": server.caller("tool.py")}
+    callers["fork"] = server.caller("tool.py", reuse="fork")
+    rates = interleaved({name: repeated(caller) for name, caller in callers.items()}, 5, 0.2)
+    for name, label, target in (("fork", "fork mode", 5), ("pool", "default mode", 0.8)):
+        measure = f"Python calls a second from one caller, {label}, against bare"
+        ratios.append([measure, rates["bare"][0] / rates[name][0], f"at least {target}"])
     peers = [
         ms
         for (name, job), ms in median.items()

@@ -13,15 +13,7 @@ impl Project {
     #[track_caller]
     pub fn expect(&self, flags: &[&str], cases: &[(&str, &str)]) {
         let input = self.prepare_attempts(cases);
-        if let Some(policy) = crate::server::policy_of(flags).filter(|_| self.host.is_warm) {
-            let mut server = self.serve(&[]);
-            let id = server.open(FILE, policy, 1);
-            let outcome = server.call(&id, serde_json::from_str::<Value>(&input).unwrap());
-            assert!(outcome["ok"] == true && server.was_warm(), "{outcome}");
-            server.finish().succeeded();
-            return compare(cases, &outcome["value"], "warm");
-        }
-        compare(cases, &self.touba(&[&["call", FILE, "--input", &input], flags].concat()).value(), "confined");
+        compare(cases, &self.call(&[&[FILE, "--input", &input], flags].concat()).value(), "confined");
     }
 
     /// Each snippet must fail as said when confined, and then, as a control, succeed when not.

@@ -1,20 +1,31 @@
 //! The harness of the black-box tests: a throwaway project, an account to run as, and a Landlock ABI.
 
 mod attempts;
+mod call;
 mod project;
 mod run;
 mod server;
 
-pub use project::{Host, Project};
+pub use project::{Host, Mode, Project};
 pub use run::{Run, Running, eventually, patience};
 pub use server::Server;
 
-/// Runs a test as each account, with this kernel's ABI and with 3, 4 and 6. Then once more, with warm calls.
+/// Runs a test as each account, with this kernel's ABI and with 3, 4 and 6. Then with warm and forked calls.
 pub fn on_every_host(test: impl Fn(&Project)) {
     let hosts =
         Host::accounts().into_iter().flat_map(|host| [None, Some(3), Some(4), Some(6)].map(|abi| Host { abi, ..host }));
-    let warm = Host { abi: Some(4), is_warm: true, ..*Host::accounts().last().unwrap() };
-    on(hosts.chain([warm]).collect(), test);
+    on(hosts.chain(pooled()).collect(), test);
+}
+
+/// The same with fewer hosts, for a slow test.
+pub fn in_every_mode(test: impl Fn(&Project)) {
+    on_main_hosts(&test);
+    on(pooled().into(), test);
+}
+
+fn pooled() -> [Host; 2] {
+    let user = *Host::accounts().last().unwrap();
+    [Host { abi: Some(4), mode: Mode::Warm, ..user }, Host { abi: Some(6), mode: Mode::Fork, ..user }]
 }
 
 /// Runs a test as the caller with this kernel's ABI, and as an ordinary user with the ABI of Ubuntu 24.04.
@@ -38,7 +49,8 @@ pub fn installed(name: &str) -> String {
 fn on(mut hosts: Vec<Host>, test: impl Fn(&Project)) {
     // A run that is there for the sake of another kernel or bubblewrap names one ABI: a number, or `kernel`.
     if let Ok(only) = std::env::var("TOUBA_TEST_ABI") {
-        hosts.iter_mut().for_each(|host| *host = Host { abi: only.parse().ok(), is_warm: false, ..*host });
+        hosts.retain(|host| host.mode == Mode::Cold);
+        hosts.iter_mut().for_each(|host| host.abi = only.parse().ok());
         hosts.dedup();
     }
     for host in hosts {

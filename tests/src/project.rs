@@ -18,8 +18,17 @@ pub struct Host {
     pub uid: u32,
     /// `TOUBA_MAX_LANDLOCK_ABI`.
     pub abi: Option<u32>,
-    /// `Project::expect` calls through a pool of `touba serve`.
-    pub is_warm: bool,
+    pub mode: Mode,
+}
+
+/// How `Project::call` and `Project::expect` get their sandbox.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Cold,
+    /// From a pool of `touba serve`.
+    Warm,
+    /// From a template, for Python. Any other handler is warm.
+    Fork,
 }
 
 impl Host {
@@ -29,7 +38,7 @@ impl Host {
         [own]
             .into_iter()
             .chain((own == 0).then_some(NOBODY))
-            .map(|uid| Self { uid, abi: None, is_warm: false })
+            .map(|uid| Self { uid, abi: None, mode: Mode::Cold })
             .collect()
     }
 }

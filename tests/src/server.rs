@@ -21,8 +21,7 @@ impl Project {
         let (mut command, log) =
             (self.command("touba", &[&["serve"], flags].concat()), tempfile::NamedTempFile::new().unwrap());
         let (file, log) = log.keep().unwrap();
-        let mut process =
-            Running::start(command.stdin(Stdio::piped()).stderr(file).env("TOUBA_LOG", "touba_engine::pool=debug"));
+        let mut process = Running::start(command.stdin(Stdio::piped()).stderr(file).env("TOUBA_LOG", "trace"));
         Server {
             lines: BufReader::new(process.0.stdout.take().unwrap()).lines(),
             process,
@@ -70,6 +69,11 @@ impl Server {
         self.result("open", json!({"handler": handler.into(), "policy": policy, "pool": pool}))["id"].take()
     }
 
+    #[track_caller]
+    pub fn open_forking(&mut self, handler: &str, policy: Value) -> Value {
+        self.result("open", json!({"handler": handler, "policy": policy, "reuse": "fork"}))["id"].take()
+    }
+
     /// Gives the outcome.
     pub fn call(&mut self, id: &Value, input: impl Into<Value>) -> Value {
         self.result("call", json!({"id": id, "input": input.into()}))
@@ -82,6 +86,10 @@ impl Server {
     /// Whether the latest call found a sandbox waiting.
     pub fn was_warm(&self) -> bool {
         self.stderr().lines().rfind(|line| line.contains("warm=")).is_some_and(|line| line.ends_with("warm=true"))
+    }
+
+    pub fn sandboxes_started(&self) -> usize {
+        self.stderr().matches("starting bubblewrap").count()
     }
 
     /// Ends the input, and waits for the server to exit.
@@ -97,31 +105,4 @@ impl Drop for Server {
         let _ = self.process.0.kill().and_then(|()| self.process.0.wait());
         let _ = std::fs::remove_file(&self.log);
     }
-}
-
-/// The policy that these flags come to, if `serve` has a way to say them all.
-pub(crate) fn policy_of(flags: &[&str]) -> Option<Value> {
-    let (mut policy, mut words) = (json!({"grants": [], "sandbox": {}}), flags.iter());
-    while let Some(flag) = words.next() {
-        let (keys, grants): (&[&str], &[&str]) = match *flag {
-            "--read" => (&["read_paths"], &["filesystem_read"]),
-            "--write" => (&["write_paths"], &["filesystem_write"]),
-            "--rw" => (&["read_paths", "write_paths"], &["filesystem_read", "filesystem_write"]),
-            "--deny" => (&["deny_paths"], &[]),
-            "--code" => (&["code_paths"], &[]),
-            "--socket" => (&["local_sockets"], &["network_local"]),
-            "--preset" => (&["presets"], &["process"]),
-            "--allow-command" => (&["allowed_commands"], &["process"]),
-            "--allow-process" => (&[], &["process"]),
-            "--allow-network" => (&[], &["network"]),
-            _ => return None,
-        };
-        let value = keys.first().and_then(|_| words.next());
-        for key in keys {
-            let list = policy["sandbox"].as_object_mut()?.entry(*key).or_insert(json!([]));
-            list.as_array_mut()?.push(json!(value));
-        }
-        policy["grants"].as_array_mut()?.extend(grants.iter().map(|grant| json!(grant)));
-    }
-    Some(policy)
 }

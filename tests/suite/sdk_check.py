@@ -1,8 +1,10 @@
 """Uses the Python SDK as a program would. It confines functions of its own file."""
 
 import asyncio
+import gc
 import inspect
 import os
+import signal
 import sys
 import time
 
@@ -50,6 +52,29 @@ async def concurrently():
     raise AssertionError("it was not cancelled")
 
 
+async def flood():
+    """Far more calls than the server takes at once, none of which would end by itself."""
+    forked = touba.confine(wait, timeout=600, reuse="fork")
+    await forked(0)
+    calls = [asyncio.ensure_future(forked(600)) for _ in range(3000)]
+    await asyncio.sleep(0.5)
+    for call in calls:
+        call.cancel()
+    return await asyncio.wait_for(asyncio.gather(*(forked(0) for _ in range(800))), 300)
+
+
+def process_id():
+    return os.getpid()
+
+
+def sandboxes():
+    return len(open(f"/proc/{server()}/task/{server()}/children").read().split())
+
+
+def comes_true(holds):
+    return any(holds() or time.sleep(0.02) for _ in range(1000))
+
+
 def server():
     tasks = os.listdir("/proc/self/task")
     return int("".join(open(f"/proc/self/task/{task}/children").read() for task in tasks))
@@ -63,6 +88,19 @@ if __name__ == "__main__":
     assert error.position[:2] == ("sdk_check.py", read.__code__.co_firstlineno + 1) and "private" not in str(error)
     assert asyncio.run(concurrently())
     assert touba.confine("tool.mjs:add", env={"N": "2"})(1) == 3
+
+    assert len(asyncio.run(flood())) == 800
+    gc.collect()
+    # Only `confined_read` is still in use.
+    assert comes_true(lambda: sandboxes() == 2)
+    forked = touba.confine(process_id, reuse="fork")
+    assert forked() < forked() and sandboxes() == 3
+    forked.close()
+
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(1)
+    failure(lambda: touba.confine("tool.mjs:spin", timeout=600, pool=0)(True), KeyboardInterrupt)
+    assert comes_true(lambda: sandboxes() == 2)
 
     assert decorated() == ["outside", 1]
     with open("huge.py", "w") as source:

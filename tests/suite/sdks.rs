@@ -32,6 +32,10 @@ fn python() {
     );
     let run = p.sh(&format!("python3 -m venv --without-pip venv && {install} && venv/bin/python sdk_check.py"));
     assert_eq!(run.succeeded().stdout, "passed\n");
+
+    p.write("app/__init__.py", "ONE = 1");
+    p.write("app/cli.py", "import touba\nfrom . import ONE\ndef one(): return ONE\nif __name__ == '__main__': print(touba.confine(one, code=['app'])())");
+    assert_eq!(p.sh("venv/bin/python -m app.cli").succeeded().stdout, "1\n");
     assert!(eventually(5, || p.processes().is_empty()));
 }
 
@@ -40,6 +44,7 @@ fn javascript() {
     let p = set_up();
     p.write("sdk_check.mjs", include_str!("sdk_check.mjs"));
     p.write("package.json", "{}");
+    p.write("sleep.py", "import os, time\ndef handle(seconds): return time.sleep(seconds) or os.getpid()");
     let run = p.sh("npm install --silent --offline --no-audit --install-links ../sdk/js && node sdk_check.mjs");
     assert_eq!(run.succeeded().stdout, "passed\n");
     assert!(eventually(5, || p.processes().is_empty()));

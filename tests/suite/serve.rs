@@ -24,7 +24,7 @@ fn each_method_answers() {
         let flawed = json!({"handler": "tool.py", "policy": {"timeout": 1}});
         assert_eq!(server.result("call", flawed.clone())["error"]["hint"], "Did you mean `timeout_ms`?");
         for (params, code) in
-            [(flawed, "PolicyInvalid"), (json!({"handler": "tool.py", "reuse": "fork"}), "UnsupportedPolicy")]
+            [(flawed, "PolicyInvalid"), (json!({"handler": {"command": "true"}, "reuse": "fork"}), "UnsupportedPolicy")]
         {
             let open = server.send("open", params);
             assert_eq!(server.response(open)["error"]["data"]["code"], format!("HandlerSandbox{code}"));
@@ -132,11 +132,20 @@ fn a_full_server_still_notices_that_its_client_has_gone() {
 /// `TOUBA_TEST_CALLS` makes it longer.
 #[test]
 fn mixed_concurrent_calls_each_get_their_own_answer_and_leave_nothing() {
+    mixed_calls("none", 4);
+    mixed_calls("fork", 8);
+}
+
+fn mixed_calls(reuse: &str, stopped_when_idle: usize) {
     let p = project();
     p.write("tool.py", TOOL);
     let mut server = p.serve(&[]);
     let (patient, hasty) = (
-        server.open("tool.py", json!({"timeout_ms": 600_000}), 4),
+        server.result(
+            "open",
+            json!({"handler": "tool.py", "policy": {"timeout_ms": 600_000}, "pool": 4, "reuse": reuse}),
+        )["id"]
+            .take(),
         server.open("tool.py", json!({"timeout_ms": 50}), 0),
     );
     let pid = server.process.0.id();
@@ -171,7 +180,7 @@ fn mixed_concurrent_calls_each_get_their_own_answer_and_leave_nothing() {
         let is_stopped = |(id, _): &&(i32, String)| {
             std::fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|status| status.contains("T (stopped)"))
         };
-        assert!(eventually(20, || p.processes().iter().filter(is_stopped).count() == 4));
+        assert!(eventually(20, || p.processes().iter().filter(is_stopped).count() == stopped_when_idle));
         let resident: u64 = read("statm").split(' ').nth(1).unwrap().parse().unwrap();
         (
             [

@@ -15,7 +15,7 @@ use nix::sys::signal::{Signal, raise};
 use nix::unistd::{chdir, execve, setsid};
 use touba_protocol::{Limits, Plan, Step, Waiter};
 
-use crate::{At, Result, require, rules, sys};
+use crate::{At, Result, gate, require, rules, sys};
 
 /// The handler's descriptors are numbered below this.
 const FIRST_SPARE_DESCRIPTOR: i32 = 64;
@@ -31,8 +31,11 @@ pub fn become_handler(plan: &Plan, descriptors: Vec<OwnedFd>, ruleset: RulesetCr
     set_limits(&plan.limits).at(Step::Limits)?;
     rules::enforce(ruleset)?;
     make_links(&plan.links);
-    place_descriptors(plan, descriptors)?;
-    sys::install_filter(&plan.filter).at(Step::Seccomp)?;
+    let placed = place_descriptors(plan, descriptors)?;
+    match placed.last().filter(|_| plan.waits == Some(Waiter::Template { is_gated: true })) {
+        Some(launcher) => gate::install(&plan.filter, launcher).at(Step::Seccomp)?,
+        None => sys::install_filter(&plan.filter).at(Step::Seccomp)?,
+    }
     if plan.waits == Some(Waiter::Launcher) {
         raise(Signal::SIGSTOP).at(Step::Execute)?;
     }
@@ -66,15 +69,14 @@ fn make_links(links: &[(CString, CString)]) {
 }
 
 /// Every other descriptor closes on exec.
-fn place_descriptors(plan: &Plan, descriptors: Vec<OwnedFd>) -> Result<()> {
-    let sources: nix::Result<Vec<_>> = descriptors.into_iter().map(move_aside).collect();
+fn place_descriptors(plan: &Plan, descriptors: Vec<OwnedFd>) -> Result<Vec<OwnedFd>> {
+    let sources: Vec<_> = descriptors.into_iter().map(move_aside).collect::<nix::Result<_>>().at(Step::Descriptors)?;
     sys::close_all_on_exec().at(Step::Descriptors)?;
-    let numbers = plan.descriptors.iter().chain(&plan.fault_descriptor);
-    for (source, &number) in sources.at(Step::Descriptors)?.iter().zip(numbers) {
+    for (source, &number) in sources.iter().zip(plan.descriptors.iter().chain(&plan.fault_descriptor)) {
         require(number < FIRST_SPARE_DESCRIPTOR, Step::Descriptors)?;
         sys::duplicate_to(source.as_fd(), number).at(Step::Descriptors)?;
     }
-    Ok(())
+    Ok(sources)
 }
 
 /// Renumbers a descriptor so that placing the handler's cannot overwrite it.

@@ -5,9 +5,12 @@
 
 mod confine;
 mod fault;
+mod gate;
 mod meter;
 mod rules;
+mod scratch;
 mod sys;
+mod template;
 mod verify;
 mod watch;
 
@@ -17,7 +20,9 @@ use std::process::ExitCode;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::unistd::{pipe2, read, write};
-use touba_protocol::{Command, MIN_LANDLOCK_ABI, Plan, Refused, Report, Step, Summary, channel, codec, seal};
+use touba_protocol::{Command, MIN_LANDLOCK_ABI, Plan, Refused, Report, Step, Summary, Waiter, channel, codec, seal};
+
+use crate::watch::Watch;
 
 const REFUSED: u8 = 125;
 
@@ -70,14 +75,15 @@ fn launch(control: &OwnedFd) -> Result<Summary> {
     let ruleset = rules::build(&plan, &descriptors)?;
 
     let child_exits = watch::listen_for_children().at(Step::Fork)?;
-    let (refusal_reader, refusal_writer) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).at(Step::Fork)?;
-    let (fault_reader, fault_writer) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).at(Step::Fork)?;
-    descriptors.extend(plan.fault_descriptor.map(|_| fault_writer));
+    let (refusal_reader, refusal_writer) = pipe().at(Step::Fork)?;
+    let is_template = matches!(plan.waits, Some(Waiter::Template { .. }));
+    let (from_runner, runners_end) = if is_template { channel::pair() } else { pipe() }.at(Step::Fork)?;
+    descriptors.extend(plan.fault_descriptor.map(|_| runners_end));
 
     // This fails if the supervisor died while bubblewrap was setting up, and then nothing runs.
     channel::send(control, &Report::Starting, &[sys::own_pidfd().at(Step::Fork)?.as_fd()]).at(Step::Receive)?;
 
-    let meter = meter::Meter::new(&plan.limits);
+    let meter = meter::Meter::new(&plan.limits, None);
     let Some(handler) = sys::fork().at(Step::Fork)? else {
         let refusal_writer = confine::move_aside(refusal_writer);
         let Err(refusal) = confine::become_handler(&plan, descriptors, ruleset);
@@ -87,15 +93,23 @@ fn launch(control: &OwnedFd) -> Result<Summary> {
     drop((descriptors, refusal_writer));
     let _pinned = rules::pin_process_files(handler);
 
-    let mut summary = watch::until_all_are_gone(&plan, handler, control, &child_exits, meter);
+    let mut watch = Watch::new(&plan, handler, control, &child_exits, meter);
+    let (ending, fault_pipe) = match is_template {
+        true => template::serve(&plan, &mut watch, control, &from_runner),
+        false => (watch.call(), Some(from_runner)),
+    };
+    watch.end_everyone(ending);
 
     // This pipe closed on exec, so only the launcher's own code can have written to it.
     let mut bytes = [0; 128];
     if let Ok(length @ 1..) = read(&refusal_reader, &mut bytes) {
         return Err(codec::decode(&bytes[..length]).unwrap_or(refused(Step::Execute)));
     }
-    summary.fault = fault::read_from(&fault_reader, &plan.inventory);
-    Ok(summary)
+    Ok(watch.summary(ending, fault_pipe))
+}
+
+fn pipe() -> nix::Result<(OwnedFd, OwnedFd)> {
+    pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)
 }
 
 fn receive_plan(control: &OwnedFd) -> Result<(Plan, Vec<OwnedFd>)> {

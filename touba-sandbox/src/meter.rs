@@ -1,12 +1,13 @@
 //! Samples what the whole call uses, for the limits that no cgroup or rlimit enforces.
 
 use std::collections::HashMap;
+use std::ffi::CStr;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::statvfs::statvfs;
-use nix::sys::time::TimeValLike;
+use nix::sys::time::{TimeVal, TimeValLike};
+use nix::unistd::Pid;
 use touba_protocol::{Ending, Limits};
 
 use crate::sys;
@@ -23,8 +24,12 @@ const TICK_MS: u64 = 10;
 
 pub struct Meter<'a> {
     limits: &'a Limits,
+    /// Its memory counts, and its time does not: that was spent before this call.
+    template: Option<Pid>,
     pub next_sample: Instant,
-    pub peak_memory_bytes: u64,
+    peak_memory_bytes: u64,
+    /// CPU time in microseconds, and largest resident size, of the processes that have been reaped.
+    reaped: (u64, u64),
     /// Each process's own time at the last sample, and the sum of all that has been seen to be added.
     cpu_seen: (HashMap<u32, u64>, u64),
     /// The host's shared memory, less this call's scratch, when the call last had no anonymous shared mapping.
@@ -39,9 +44,11 @@ struct Process {
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(limits: &'a Limits) -> Self {
+    pub fn new(limits: &'a Limits, template: Option<Pid>) -> Self {
         let mut meter = Self {
             limits,
+            template,
+            reaped: (0, 0),
             next_sample: Instant::now(),
             peak_memory_bytes: 0,
             cpu_seen: Default::default(),
@@ -53,8 +60,21 @@ impl<'a> Meter<'a> {
 
     /// Nothing that happened on the host while the handler was not running is its doing.
     pub fn resume(&mut self) {
-        self.host_shared_bytes = host_shared_bytes().saturating_sub(self.scratch_bytes());
+        self.host_shared_bytes = host_shared_bytes().saturating_sub(used_bytes(&self.limits.scratch));
         self.next_sample = Instant::now() + self.pause(self.peak_memory_bytes, 0, self.cpu_seen.1);
+    }
+
+    pub fn add_reaped(&mut self, process: Pid, usage: &libc::rusage) {
+        if Some(process) != self.template {
+            let time = TimeVal::from(usage.ru_utime) + TimeVal::from(usage.ru_stime);
+            self.reaped =
+                (self.reaped.0 + time.num_microseconds() as u64, self.reaped.1.max(usage.ru_maxrss as u64 * 1024));
+        }
+    }
+
+    /// CPU time and peak memory, once every process has been reaped.
+    pub fn usage(&self) -> (u64, u64) {
+        (self.reaped.0 / 1000, self.reaped.1.max(self.peak_memory_bytes))
     }
 
     /// Gives the limit that the call has passed, if any.
@@ -87,15 +107,8 @@ impl<'a> Meter<'a> {
         Duration::from_micros(microseconds / u64::from(self.limits.cores.max(1))).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
 
-    fn scratch_bytes(&self) -> u64 {
-        statvfs(self.limits.scratch.as_c_str()).map_or(0, |space| {
-            (space.blocks() - space.blocks_free()) * space.fragment_size()
-                + (space.files() - space.files_free()) * INODE_BYTES
-        })
-    }
-
     fn memory(&mut self, processes: &[Process]) -> u64 {
-        let scratch = self.scratch_bytes();
+        let scratch = used_bytes(&self.limits.scratch);
         let Some(limit) = self.limits.sampled_memory_bytes else {
             return scratch + processes.iter().map(Process::private_bytes).sum::<u64>();
         };
@@ -131,9 +144,9 @@ impl<'a> Meter<'a> {
 
     /// The kernel adds up the time of reaped children, unless their parent ignores SIGCHLD. The samples catch those.
     fn cpu_ms(&mut self, processes: &[Process]) -> u64 {
-        let (mut total, last) = (reaped_usage().0, std::mem::take(&mut self.cpu_seen.0));
+        let (mut total, last) = (self.reaped.0 / 1000, std::mem::take(&mut self.cpu_seen.0));
         // Parents come first, so a child that is reaped meanwhile is missed once rather than counted twice.
-        for process in processes {
+        for process in processes.iter().filter(|process| Some(Pid::from_raw(process.id as i32)) != self.template) {
             let stat = read(&format!("/proc/{}/stat", process.id));
             // The name, in brackets, may hold anything.
             let fields = stat.rsplit(')').next().unwrap_or_default().split(' ').skip(12).take(4);
@@ -194,10 +207,11 @@ fn anonymous_shared(line: &str) -> Option<(u64, u64)> {
     Some((inode.parse().ok()?, hex(offset)?.saturating_add(hex(end)? - hex(start)?)))
 }
 
-/// CPU time and largest resident size of the processes that have been reaped.
-pub fn reaped_usage() -> (u64, u64) {
-    getrusage(UsageWho::RUSAGE_CHILDREN).map_or((0, 0), |usage| {
-        ((usage.user_time() + usage.system_time()).num_milliseconds() as u64, usage.max_rss() as u64 * 1024)
+/// What a tmpfs holds.
+pub fn used_bytes(scratch: &CStr) -> u64 {
+    statvfs(scratch).map_or(0, |space| {
+        (space.blocks() - space.blocks_free()) * space.fragment_size()
+            + (space.files() - space.files_free()) * INODE_BYTES
     })
 }
 

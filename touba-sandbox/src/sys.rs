@@ -1,6 +1,8 @@
 //! The launcher's only unsafe code: system calls that have no safe wrapper.
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
+use std::mem::zeroed;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
@@ -66,16 +68,17 @@ pub fn exit_now(status: i32) -> ! {
 }
 
 /// nix's wrapper loses the status of a child that a real-time signal killed.
-pub fn wait_for_any(block: bool) -> nix::Result<Option<(Pid, Status)>> {
-    let mut raw = 0;
+pub fn wait_for_any(block: bool) -> nix::Result<Option<(Pid, Status, libc::rusage)>> {
     let flags = libc::__WALL | if block { 0 } else { libc::WNOHANG };
-    // SAFETY: `raw` outlives the call.
-    let pid = Errno::result(unsafe { libc::waitpid(-1, &mut raw, flags) })?;
+    // SAFETY: the record holds only integers.
+    let (mut raw, mut usage) = (0, unsafe { zeroed() });
+    // SAFETY: both outlive the call.
+    let pid = Errno::result(unsafe { libc::wait4(-1, &mut raw, flags, &mut usage) })?;
     let status = match libc::WIFEXITED(raw) {
         true => Status::Exited(libc::WEXITSTATUS(raw)),
         false => Status::Signalled(libc::WTERMSIG(raw)),
     };
-    Ok((pid != 0).then_some((Pid::from_raw(pid), status)))
+    Ok((pid != 0).then_some((Pid::from_raw(pid), status, usage)))
 }
 
 /// Ignored and blocked signals are inherited from the caller, and Rust installs handlers of its own.
@@ -107,9 +110,38 @@ pub fn has_capabilities() -> nix::Result<bool> {
     Ok(sets != [0; 6])
 }
 
+/// The length of the names of a file's extended attributes.
+pub fn attribute_bytes(path: &CStr) -> isize {
+    // SAFETY: the string outlives the call, and with a size of zero nothing is written.
+    unsafe { libc::llistxattr(path.as_ptr(), std::ptr::null_mut(), 0) }
+}
+
 pub fn install_filter(filter: &[Instruction]) -> nix::Result<()> {
+    seccomp(filter, 0).map(drop)
+}
+
+pub fn install_filter_with_listener(filter: &[Instruction]) -> nix::Result<OwnedFd> {
+    // SAFETY: the descriptor is new.
+    seccomp(filter, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)
+        .map(|number| unsafe { OwnedFd::from_raw_fd(number as RawFd) })
+}
+
+fn seccomp(filter: &[Instruction], flags: libc::c_ulong) -> nix::Result<i64> {
     let len = filter.len().try_into().map_err(|_| Errno::E2BIG)?;
     let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut().cast() };
     // SAFETY: `Instruction` is laid out as `sock_filter`, and the kernel only reads and copies the program.
-    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) }).map(drop)
+    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+}
+
+/// Lets the system call that waits at a listener go on, or fails it with EPERM.
+pub fn answer_notification(listener: BorrowedFd, is_allowed: bool) -> nix::Result<()> {
+    let (error, flags) =
+        if is_allowed { (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32) } else { (-libc::EPERM, 0) };
+    // SAFETY: each request takes the record that it is given, and the first holds only integers.
+    unsafe {
+        let mut request: libc::seccomp_notif = zeroed();
+        Errno::result(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut request))?;
+        let mut response = libc::seccomp_notif_resp { id: request.id, val: 0, error, flags };
+        Errno::result(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response)).map(drop)
+    }
 }

@@ -11,8 +11,9 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use touba_protocol::{Command, Ending, Plan, Report, Status, Summary, channel};
 
+use crate::gate::Gate;
 use crate::meter::{self, Meter};
-use crate::sys;
+use crate::{fault, sys};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(240);
@@ -28,35 +29,12 @@ pub fn listen_for_children() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
-pub fn until_all_are_gone(
-    plan: &Plan,
-    handler: Pid,
-    control: &OwnedFd,
-    child_exits: &SignalFd,
-    meter: Meter,
-) -> Summary {
-    let mut watch = Watch { handler, control, child_exits, meter, status: None, children_left: true };
-    let ending = watch.run(Duration::from_millis(plan.timeout_ms), plan.waits.is_some());
-    if matches!(ending, Ending::Deadline | Ending::Cancelled) {
-        watch.ask_everyone_to_end();
-    }
-    // A fork that races this signal fails, so one round reaches every process.
-    let _ = kill(EVERYONE, Signal::SIGKILL);
-    watch.reap(true);
-
-    let (cpu_ms, largest_process) = meter::reaped_usage();
-    let status = watch.status.unwrap_or(Status::Signalled(libc::SIGKILL));
-    Summary {
-        ending,
-        status,
-        fault: None,
-        cpu_ms,
-        peak_memory_bytes: largest_process.max(watch.meter.peak_memory_bytes),
-    }
-}
-
-struct Watch<'a> {
-    handler: Pid,
+pub struct Watch<'a> {
+    plan: &'a Plan,
+    pub handler: Pid,
+    /// The stopped process that forked the handler.
+    template: Option<Pid>,
+    pub gate: Option<Gate>,
     control: &'a OwnedFd,
     child_exits: &'a SignalFd,
     meter: Meter<'a>,
@@ -64,60 +42,137 @@ struct Watch<'a> {
     children_left: bool,
 }
 
-impl Watch<'_> {
-    fn run(&mut self, timeout: Duration, mut is_loading: bool) -> Ending {
-        let mut deadline = Instant::now() + timeout;
-        loop {
+impl<'a> Watch<'a> {
+    pub fn new(
+        plan: &'a Plan,
+        handler: Pid,
+        control: &'a OwnedFd,
+        child_exits: &'a SignalFd,
+        meter: Meter<'a>,
+    ) -> Self {
+        Self {
+            plan,
+            handler,
+            template: None,
+            gate: None,
+            control,
+            child_exits,
+            meter,
+            status: None,
+            children_left: true,
+        }
+    }
+
+    /// Begins anew with another handler.
+    pub fn follow(&mut self, handler: Pid, template: Option<Pid>) {
+        (self.handler, self.template, self.status) = (handler, template, None);
+        self.meter = Meter::new(&self.plan.limits, Some(template.unwrap_or(handler)));
+    }
+
+    /// Follows the handler, through its wait if it has one, to its end or to a limit.
+    pub fn call(&mut self) -> Ending {
+        let waited = if self.plan.waits.is_some() { self.wait_for_input() } else { Ok(()) };
+        waited.and_then(|()| self.run(false)).err().unwrap_or(Ending::Discarded)
+    }
+
+    pub fn end_everyone(&mut self, ending: Ending) {
+        if matches!(ending, Ending::Deadline | Ending::Cancelled) {
+            self.ask_everyone_to_end();
+        }
+        // A fork that races this signal fails, so one round reaches every process.
+        let _ = kill(EVERYONE, Signal::SIGKILL);
+        self.reap(true);
+    }
+
+    pub fn summary(&self, ending: Ending, fault_pipe: Option<OwnedFd>) -> Summary {
+        let (cpu_ms, peak_memory_bytes) = self.meter.usage();
+        let fault = fault_pipe.and_then(|pipe| fault::read_from(&pipe, &self.plan.inventory));
+        Summary {
+            ending,
+            status: self.status.unwrap_or(Status::Signalled(libc::SIGKILL)),
+            fault,
+            cpu_ms,
+            peak_memory_bytes,
+        }
+    }
+
+    /// Whether the call still has a process. None can slip through the listing: each descends from a child of the
+    /// launcher, which stays listed until it is reaped.
+    pub fn has_leftovers(&self) -> bool {
+        let is_another = |template: Pid| meter::processes().any(|id| id != template.as_raw() as u32);
+        self.template.map_or(self.children_left, is_another)
+    }
+
+    pub fn until_stopped(&mut self) -> Result<(), Ending> {
+        self.run(true)
+    }
+
+    fn run(&mut self, is_to_stop: bool) -> Result<(), Ending> {
+        let deadline = Instant::now() + Duration::from_millis(self.plan.timeout_ms);
+        let has_stopped = |handler| matches!(news(handler, WaitPidFlag::WSTOPPED), Ok(WaitStatus::Stopped(..)));
+        while !(is_to_stop && has_stopped(self.handler)) {
             let commanded = self.sleep(deadline, true);
+            if self.template.is_some_and(has_stirred) {
+                return Err(Ending::Discarded);
+            }
             if self.status.is_some() {
                 // What the handler left running is still there to be counted.
-                return self.children_left.then(|| self.meter.sample()).flatten().unwrap_or(Ending::Handler);
+                return Err(self.has_leftovers().then(|| self.meter.sample()).flatten().unwrap_or(Ending::Handler));
             }
-            if let Some(passed) = self.sample_if_due() {
-                return passed;
-            }
+            self.sample_if_due().map_or(Ok(()), Err)?;
             if Instant::now() >= deadline {
-                return Ending::Deadline;
+                return Err(Ending::Deadline);
             }
-            if is_loading && self.has_changed(WaitPidFlag::WSTOPPED) {
-                if !self.wait_for_input() {
-                    return Ending::Discarded;
-                }
-                (is_loading, deadline) = (false, Instant::now() + timeout);
-            } else if commanded {
+            if commanded {
                 // A closed socket means that the supervisor has died, and ends the call like any surprise.
                 let Ok((Command::Signal(number), _)) = channel::receive(self.control) else {
-                    return Ending::Cancelled;
+                    return Err(Ending::Cancelled);
                 };
                 // Until the child has made its session there is no such group.
                 let _ = Signal::try_from(number)
                     .and_then(|signal| killpg(self.handler, signal).or_else(|_| kill(self.handler, signal)));
             }
         }
+        Ok(())
+    }
+
+    fn wait_for_input(&mut self) -> Result<(), Ending> {
+        self.until_stopped()?;
+        self.report_waiting()?;
+        let (Command::Go, _) = self.next_command()? else { return Err(Ending::Discarded) };
+        self.meter.resume();
+        kill(self.handler, Signal::SIGCONT).map_err(|_| Ending::Discarded)
     }
 
     /// A stopped process can have itself continued, by a timer. Its parent hears of that, and of nobody else's.
-    /// So only a handler that is alone may wait, and any news of it ends the sandbox.
-    fn wait_for_input(&mut self) -> bool {
-        let _ = self.child_exits.read_signal();
-        let is_fit = meter::processes().eq([self.handler.as_raw() as u32]) && self.meter.sample().is_none();
-        if !is_fit || self.has_changed(WaitPidFlag::WSTOPPED | WaitPidFlag::WCONTINUED) {
-            return false;
-        }
-        let mut sources = [self.child_exits.as_fd(), self.control.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let is_wanted = channel::send(self.control, &Report::Waiting, &[]).is_ok()
-            && ppoll(&mut sources, None, None).is_ok()
-            && sources[0].any() == Some(false)
-            && matches!(channel::receive(self.control), Ok((Command::Go, _)));
-        self.meter.resume();
-        is_wanted && kill(self.handler, Signal::SIGCONT).is_ok()
+    /// So only the launcher's own children may wait, and any news of one ends the sandbox.
+    pub fn report_waiting(&mut self) -> Result<(), Ending> {
+        let is_alone = meter::processes().count() == self.stopped().count();
+        let is_fit = is_alone && self.meter.sample().is_none() && !self.stopped().any(has_stirred);
+        (is_fit && channel::send(self.control, &Report::Waiting, &[]).is_ok()).then_some(()).ok_or(Ending::Discarded)
     }
 
-    fn has_changed(&self, how: WaitPidFlag) -> bool {
-        waitid(Id::Pid(self.handler), how | WaitPidFlag::WNOHANG).is_ok_and(|status| status != WaitStatus::StillAlive)
+    /// For while every process is stopped.
+    pub fn next_command(&self) -> Result<(Command, Vec<OwnedFd>), Ending> {
+        let mut sources = [self.child_exits.as_fd(), self.control.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        loop {
+            let _ = self.child_exits.read_signal();
+            if self.stopped().any(has_stirred) {
+                return Err(Ending::Discarded);
+            } else if sources[1].any() != Some(false) {
+                return channel::receive(self.control).map_err(|_| Ending::Discarded);
+            }
+            ppoll(&mut sources, None, None).map_err(|_| Ending::Discarded)?;
+        }
+    }
+
+    fn stopped(&self) -> impl Iterator<Item = Pid> {
+        self.template.into_iter().chain([self.handler])
     }
 
     fn ask_everyone_to_end(&mut self) {
+        // Being stopped, it would sit out the grace.
+        let _ = self.template.map(|template| kill(template, Signal::SIGKILL));
         let _ = kill(EVERYONE, Signal::SIGTERM);
         let end = Instant::now() + GRACE;
         while self.children_left && Instant::now() < end && self.sample_if_due().is_none() {
@@ -129,14 +184,20 @@ impl Watch<'_> {
         if Instant::now() < self.meter.next_sample { None } else { self.meter.sample() }
     }
 
-    /// Waits for a child's exit, the next sample, the given instant or, if wanted, a command. Says whether one is waiting.
+    /// Waits for a child's news, a fork, the next sample, the given instant or, if wanted, a command. Says whether a
+    /// command is waiting.
     fn sleep(&mut self, until: Instant, wake_on_command: bool) -> bool {
-        let mut sources = [self.child_exits.as_fd(), self.control.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let exits = self.child_exits.as_fd();
+        let control = if wake_on_command { self.control.as_fd() } else { exits };
+        let gate = self.gate.as_ref().map_or(exits, |gate| gate.listener.as_fd());
+        let mut sources = [exits, control, gate].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let timeout = until.min(self.meter.next_sample).saturating_duration_since(Instant::now());
-        let _ = ppoll(&mut sources[..1 + usize::from(wake_on_command)], Some(timeout.into()), None);
+        let _ = ppoll(&mut sources, Some(timeout.into()), None);
+        let (commanded, forks) = (sources[1].any().unwrap_or(true), sources[2].all() == Some(true));
+        self.gate.iter_mut().filter(|_| forks).for_each(Gate::answer);
         let _ = self.child_exits.read_signal();
         self.reap(false);
-        sources[1].any().unwrap_or(true)
+        commanded
     }
 
     fn reap(&mut self, until_none_is_left: bool) {
@@ -144,8 +205,11 @@ impl Watch<'_> {
         let stop = Instant::now() + Duration::from_millis(5);
         loop {
             match sys::wait_for_any(until_none_is_left) {
-                Ok(Some((pid, status))) if pid == self.handler && self.status.is_none() => self.status = Some(status),
-                Ok(Some(_)) | Err(Errno::EINTR) => {}
+                Ok(Some((pid, status, usage))) => {
+                    self.meter.add_reaped(pid, &usage);
+                    self.status = self.status.or((pid == self.handler).then_some(status));
+                }
+                Err(Errno::EINTR) => {}
                 Ok(None) => return,
                 Err(_) => return self.children_left = false,
             }
@@ -155,4 +219,14 @@ impl Watch<'_> {
             }
         }
     }
+}
+
+fn news(child: Pid, of: WaitPidFlag) -> nix::Result<WaitStatus> {
+    waitid(Id::Pid(child), of | WaitPidFlag::WNOHANG)
+}
+
+/// Whether a child that was stopped has done anything since.
+fn has_stirred(child: Pid) -> bool {
+    news(child, WaitPidFlag::WSTOPPED | WaitPidFlag::WCONTINUED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)
+        != Ok(WaitStatus::StillAlive)
 }

@@ -1,4 +1,4 @@
-"""Calls one Python function inside the sandbox: runner.py FILE FUNCTION [wait].
+"""Calls one Python function inside the sandbox: runner.py FILE FUNCTION [wait|fork].
 
 This is as untrusted as the function itself. It imports only what is built in, because importing
 json or importlib would take longer than starting the interpreter.
@@ -7,6 +7,7 @@ json or importlib would take longer than starting the interpreter.
 import _frozen_importlib as bootstrap  # type: ignore[import-not-found,unused-ignore]
 import _frozen_importlib_external as external  # type: ignore[import-not-found,unused-ignore]
 import _io
+import _weakref
 import builtins
 import gc
 import posix
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 INPUT, RESULT, FAULT = 61, 62, 63
 SIGSTOP = 19
+
+#: The files that were open when the function had loaded, where the collector no longer lists them.
+frozen_files: "list[Any]" = []
 
 
 class Json:
@@ -99,6 +103,10 @@ def load(file: str) -> "Any":
         # A file called select.py must not stand in for the module that asyncio imports.
         name = "__handler__"
         sys.path.append(sys.path.pop(0))
+    return import_file(name, file)
+
+
+def import_file(name: str, file: str) -> "Any":
     spec: Any = external.spec_from_file_location(name, file)
     module = sys.modules[name] = bootstrap.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -117,11 +125,24 @@ def complete(value: "Any") -> "Any":
 
 
 def warm_up(function: "Any") -> None:
-    """Imports now what the call would import."""
+    """Does now what the call would have to do: its imports, and a walk over all that loading has made."""
     decode(encode([]).decode())
     is_coroutine = 0x80
     if getattr(getattr(function, "__code__", None), "co_flags", 0) & is_coroutine:
         __import__("asyncio")
+    frozen_files.extend(map(_weakref.ref, flush_files()))
+    gc.freeze()
+
+
+def flush_files() -> "list[Any]":
+    known = [*gc.get_objects(), *(file() for file in frozen_files), sys.stdout, sys.stderr]
+    files = [file for file in known if issubclass(type(file), _io._IOBase)]
+    for file in files:
+        try:
+            file.flush()
+        except Exception:
+            continue
+    return files
 
 
 def column_of(frame: "Any") -> int:
@@ -165,17 +186,12 @@ def leave(status: int) -> "NoReturn":
     try:
         if "atexit" in sys.modules:
             sys.modules["atexit"]._run_exitfuncs()
-        for file in [*gc.get_objects(), sys.stdout, sys.stderr]:
-            if issubclass(type(file), _io._IOBase):
-                try:
-                    file.flush()
-                except Exception:
-                    continue
+        flush_files()
     finally:
         posix._exit(status)
 
 
-def main(file: str, name: str, waits: bool) -> None:
+def main(file: str, name: str, mode: str = "") -> None:
     gc.freeze()
     process = posix.getpid()
     for descriptor in (INPUT, RESULT, FAULT):
@@ -189,8 +205,11 @@ def main(file: str, name: str, waits: bool) -> None:
         if not callable(function):
             send(FAULT, b"FunctionNotFound\0")
             leave(1)
-        if waits:
+        if mode:
             warm_up(function)
+            if mode == "fork":
+                import_file("__template__", __file__.replace("runner.py", "template.py")).fork_for_each_call()
+                process = posix.getpid()
             posix.kill(process, SIGSTOP)
         with open(INPUT, "rb") as source:
             argument = decode(source.read().decode())
@@ -211,4 +230,4 @@ def main(file: str, name: str, waits: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2] or "handle", len(sys.argv) > 3)
+    main(sys.argv[1], sys.argv[2] or "handle", *sys.argv[3:])

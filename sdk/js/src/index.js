@@ -13,7 +13,8 @@ export function confine(file, options = {}) {
   const path = file instanceof URL ? fileURLToPath(file) : file;
   const policy = policyOf(options);
   if (/\.[cm]?js(:\w+)?$/.test(path)) policy.sandbox.interpreter ??= process.execPath;
-  const params = { handler: options.function ? `${path}:${options.function}` : path, policy, pool: options.pool };
+  const handler = options.function ? `${path}:${options.function}` : path;
+  const params = { handler, policy, pool: options.pool, reuse: options.reuse };
   const directory = process.cwd();
 
   /** @type {{ server: import("./server.js").Server, handle: Promise<{ id: string }> } | undefined} */

@@ -11,7 +11,7 @@ const LISTS = {
   presets: [["presets"], ["process"]],
   allowCommands: [["allowed_commands"], ["process"]],
 };
-const KNOWN = [...Object.keys(LISTS), "function", "allowProcess", "allowNetwork", "env", "timeoutMs", "policy", "pool"];
+const KNOWN = [...Object.keys(LISTS), "function", "allowProcess", "allowNetwork", "env", "timeoutMs", "policy", "pool", "reuse"];
 
 /** @param {Record<string, any>} options */
 export function policyOf(options) {

@@ -3,6 +3,8 @@ import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 
 const MAX_LINE_BYTES = 32 * 2 ** 20;
+// A full server reads nothing, not even a cancellation. So requests are held back at three quarters of its room.
+const [ROOM_BYTES, LEAST_BYTES] = [96 * 2 ** 20, 128 * 2 ** 10];
 
 export class ToubaError extends Error {
   /** @param {{ code: string, class?: string, position?: { file: string, line: number }, message?: string, hint?: string }} error */
@@ -27,11 +29,21 @@ export function serverIn(directory) {
   return server;
 }
 
+/** @param {object} message */
+function lineOf(message) {
+  const line = Buffer.from(JSON.stringify({ jsonrpc: "2.0", ...message }) + "\n");
+  if (line.length > MAX_LINE_BYTES) throw new ToubaError({ code: "ToolHandlerPayloadTooLarge" });
+  return line;
+}
+
 export class Server {
   isAlive = true;
   #count = 0;
-  /** @type {Map<number, { resolve(result: any): void, reject(error: Error): void }>} */
+  /** @type {Map<number, { resolve(result: any): void, reject(error: Error): void, cost: number }>} */
   #pending = new Map();
+  /** @type {Map<number, Buffer>} */
+  #held = new Map();
+  #room = ROOM_BYTES;
   #child;
 
   /** @param {string} cwd */
@@ -58,12 +70,17 @@ export class Server {
     signal?.throwIfAborted();
     if (!this.isAlive) throw new ToubaError({ code: "ToolHandlerLost" });
     const id = this.#count++;
-    const cancel = () => this.#write({ method: "cancel", params: { request: id } });
-    this.#write({ id, method, params });
+    const line = lineOf({ id, method, params });
+    const cancel = () => {
+      if (this.#held.has(id)) this.#settle({ id, error: { data: { code: "ToolHandlerCancelled" } } });
+      else this.#child.stdin.write(lineOf({ method: "cancel", params: { request: id } }));
+    };
     signal?.addEventListener("abort", cancel);
     try {
       return await new Promise((resolve, reject) => {
-        this.#pending.set(id, { resolve, reject });
+        this.#pending.set(id, { resolve, reject, cost: 0 });
+        this.#held.set(id, line);
+        this.#admit();
         this.#holdProcessOpen();
       });
     } finally {
@@ -71,17 +88,23 @@ export class Server {
     }
   }
 
-  /** @param {object} message */
-  #write(message) {
-    const line = JSON.stringify({ jsonrpc: "2.0", ...message }) + "\n";
-    if (Buffer.byteLength(line) > MAX_LINE_BYTES) throw new ToubaError({ code: "ToolHandlerPayloadTooLarge" });
-    this.#child.stdin.write(line);
+  #admit() {
+    for (const [id, line] of this.#held) {
+      const [waiter, cost] = [this.#pending.get(id), Math.max(line.length, LEAST_BYTES)];
+      if (!waiter || !this.isAlive || cost > this.#room) return;
+      this.#held.delete(id);
+      this.#room -= waiter.cost = cost;
+      this.#child.stdin.write(line);
+    }
   }
 
   /** @param {{ id: number, result?: unknown, error?: { message?: string, data?: any } }} response */
   #settle({ id, result, error }) {
     const waiter = this.#pending.get(id);
     this.#pending.delete(id);
+    this.#held.delete(id);
+    this.#room += waiter?.cost ?? 0;
+    this.#admit();
     this.#holdProcessOpen();
     if (!error) waiter?.resolve(result);
     else waiter?.reject(error.data ? new ToubaError(error.data) : new TypeError(error.message));

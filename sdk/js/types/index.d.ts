@@ -18,6 +18,8 @@ export interface Options {
   policy?: { grants?: string[]; sandbox?: Record<string, unknown>; [key: string]: unknown };
   /** How many sandboxes to keep waiting. */
   pool?: number;
+  /** With "fork", each call is a fork of one loaded process. For Python only. */
+  reuse?: "none" | "fork";
 }
 
 /** A function that runs in a fresh sandbox on every call. It rejects with a `ToubaError`. */

@@ -106,7 +106,11 @@ impl PolicyArgs {
             _ => return Err(RefusalCode::PolicyInvalid.because("--policy is given twice", "Merge the files into one.")),
         };
         self.add_to(&mut policy)?;
-        Ok(Request { policy, target, base, directory: self.cwd.clone(), protected: self.policy.clone() })
+        Ok(Request {
+            directory: self.cwd.clone(),
+            protected: self.policy.clone(),
+            ..Request::new(policy, target, base)
+        })
     }
 
     fn add_to(&self, policy: &mut Policy) -> Result<(), Refusal> {

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use touba_policies::{INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Resolved};
 use touba_protocol::{Ending, Summary};
 
+use crate::plan::Start;
 use crate::relay::Relays;
 use crate::sandbox::{Descriptors, Sandbox};
 use crate::stage::hex;
@@ -35,7 +36,6 @@ type Answer = std::result::Result<Box<RawValue>, Failure>;
 pub(crate) struct Prepared {
     sandbox: Sandbox,
     ends: Ends,
-    relays: Option<Relays>,
 }
 
 impl Engine {
@@ -52,14 +52,14 @@ impl Engine {
     /// Calls in a sandbox that waits, or else in a new one.
     pub(crate) async fn call_in(
         &self,
-        waiting: Option<Prepared>,
+        waiting: Option<&mut Prepared>,
         resolved: &Arc<Resolved>,
         input: &RawValue,
         options: CallOptions,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
         let began = Instant::now();
-        if input.get().len() as u64 > resolved.bounds.payload_bytes {
+        if is_too_large(input, resolved) {
             return CallOutcome::unstarted(FailureCode::PayloadTooLarge);
         }
         let exchange = async {
@@ -70,7 +70,7 @@ impl Engine {
             };
             let prepared = match waiting {
                 Some(prepared) => prepared,
-                None => self.prepare(resolved, options, false).await?,
+                None => &mut self.prepare(resolved, options, Start::AtOnce).await?,
             };
             prepared.exchange(self, request.as_bytes(), answer_limit(resolved), interrupts).await
         };
@@ -85,40 +85,36 @@ impl Engine {
         }
     }
 
-    async fn prepare(&self, resolved: &Arc<Resolved>, options: CallOptions, waits: bool) -> Result<Prepared> {
-        let mut relays = options.show_stderr.then(Relays::new).transpose().map_err(exhausted)?;
-        let (descriptors, ends) = connect(resolved, relays.as_mut()).map_err(exhausted)?;
-        Ok(Prepared { sandbox: self.launch(resolved, descriptors, waits).await?, ends, relays })
-    }
-
-    /// `None` if the handler did not load, or cannot wait. A sandbox that is started for a call will say why.
-    pub(crate) async fn prepare_waiting(
+    pub(crate) async fn prepare(
         &self,
         resolved: &Arc<Resolved>,
         options: CallOptions,
-        mut is_unwanted: watch::Receiver<bool>,
-    ) -> Option<Prepared> {
-        let mut prepared = self.prepare(resolved, options, true).await.ok()?;
-        let (loaded, is_loaded) = watch::channel(false);
-        let load = async {
-            let is_waiting = tokio::select! {
-                is_waiting = prepared.sandbox.has_loaded() => is_waiting,
-                _ = is_unwanted.wait_for(|is_unwanted| *is_unwanted) => false,
-            };
-            loaded.send_replace(true);
-            is_waiting
-        };
-        match tokio::join!(load, prepared.ends.discard_chatter(is_loaded)) {
-            (true, ()) => Some(prepared),
-            (false, ()) => {
-                prepared.discard().await;
-                None
-            }
-        }
+        start: Start,
+    ) -> Result<Prepared> {
+        let (descriptors, ends) = connect(resolved, options).map_err(exhausted)?;
+        Ok(Prepared { sandbox: self.launch(resolved, descriptors, start).await?, ends })
     }
 }
 
+pub(crate) fn is_too_large(input: &RawValue, resolved: &Resolved) -> bool {
+    input.get().len() as u64 > resolved.bounds.payload_bytes
+}
+
 impl Prepared {
+    /// False if the handler did not load, or cannot wait. A sandbox that is started for a call will say why.
+    pub async fn has_loaded(&mut self) -> bool {
+        let (loaded, is_loaded) = watch::channel(false);
+        let load = async { (self.sandbox.has_loaded().await, loaded.send_replace(true)).0 };
+        tokio::join!(load, self.ends.discard_chatter(is_loaded)).0
+    }
+
+    /// Gets a template ready for another call, with pipes that no earlier one has had.
+    pub async fn has_forked(&mut self, engine: &Engine, resolved: &Resolved, options: CallOptions) -> bool {
+        let Ok((descriptors, ends)) = connect(resolved, options) else { return false };
+        self.ends = ends;
+        self.sandbox.fork(engine, descriptors).await && self.has_loaded().await
+    }
+
     pub fn is_waiting(&self) -> bool {
         self.sandbox.is_waiting()
     }
@@ -129,13 +125,13 @@ impl Prepared {
 
     /// Gives what the handler answered, up to one byte more than `limit`.
     async fn exchange(
-        self,
+        &mut self,
         engine: &Engine,
         request: &[u8],
         limit: usize,
         interrupts: &mut Interrupts,
     ) -> Result<(Vec<u8>, Option<Summary>)> {
-        let Self { sandbox, mut ends, relays } = self;
+        let Self { sandbox, ends } = self;
         let (gone, is_gone) = watch::channel(false);
         let (too_large, mut is_too_large) = watch::channel(false);
         let (forward, mut forwarded) = tokio::sync::mpsc::unbounded_channel();
@@ -166,7 +162,7 @@ impl Prepared {
             }
         });
         let (summary, (), ()) = tokio::join!(run, collect, ends.discard_chatter(is_gone.clone()));
-        if let Some(relays) = relays {
+        if let Some(relays) = ends.relays.take() {
             let _ = tokio::task::spawn_blocking(|| relays.finish()).await;
         }
         Ok((output, summary?))
@@ -179,6 +175,7 @@ struct Ends {
     answer_pipe: pipe::Receiver,
     /// What the handler prints, unless it is being shown.
     chatter: Option<pipe::Receiver>,
+    relays: Option<Relays>,
 }
 
 impl Ends {
@@ -189,10 +186,11 @@ impl Ends {
     }
 }
 
-fn connect(resolved: &Resolved, relays: Option<&mut Relays>) -> io::Result<(Descriptors, Ends)> {
+fn connect(resolved: &Resolved, options: CallOptions) -> io::Result<(Descriptors, Ends)> {
+    let mut relays = options.show_stderr.then(Relays::new).transpose()?;
     let (request, request_pipe) = io::pipe()?;
     let (answer_pipe, answer) = capture::output_pipe()?;
-    let (chatter, printed): (_, OwnedFd) = match relays {
+    let (chatter, printed): (_, OwnedFd) = match &mut relays {
         Some(relays) => {
             let (reader, writer) = io::pipe()?;
             relays.output(reader.into(), io::stderr(), resolved.policy.sandbox.limits.max_output_bytes)?;
@@ -207,7 +205,8 @@ fn connect(resolved: &Resolved, relays: Option<&mut Relays>) -> io::Result<(Desc
         }
         false => vec![(0, request.into()), (1, answer), (2, printed)],
     };
-    let ends = Ends { request_pipe: Some(pipe::Sender::from_owned_fd(request_pipe.into())?), answer_pipe, chatter };
+    let ends =
+        Ends { request_pipe: Some(pipe::Sender::from_owned_fd(request_pipe.into())?), answer_pipe, chatter, relays };
     Ok((Descriptors { numbered, terminal: false }, ends))
 }
 

@@ -4,11 +4,28 @@ use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{SysconfVar, getuid, sysconf};
-use touba_policies::{FAULT_DESCRIPTOR, Resolved};
+use touba_policies::{Bounds, FAULT_DESCRIPTOR, Grant, Resolved};
 use touba_protocol::{Limits, MountCheck, Plan, Rule, Waiter};
 
 use crate::bubblewrap::c_string;
 use crate::{Result, exhausted};
+
+/// When a sandbox's handler gets to work.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Start {
+    AtOnce,
+    /// It loads, and waits for one input.
+    Waiting,
+    /// It loads, and forks a process for each input.
+    Forking,
+}
+
+impl Start {
+    /// A template is not one of a call's tasks.
+    pub fn bounds(self, resolved: &Resolved) -> Bounds {
+        Bounds { tasks: resolved.bounds.tasks + u64::from(self == Self::Forking), ..resolved.bounds }
+    }
+}
 
 pub(crate) fn plan(
     resolved: &Resolved,
@@ -16,28 +33,29 @@ pub(crate) fn plan(
     descriptors: Vec<i32>,
     terminal: bool,
     has_cgroup: bool,
-    waits: bool,
+    start: Start,
 ) -> Result<Plan> {
     let own_network = || std::fs::metadata("/proc/thread-self/ns/net").map(|stat| stat.ino()).map_err(exhausted);
     let mut environment = resolved.environment.clone();
     if terminal {
         environment.entry("TERM".into()).or_insert("xterm-256color".into());
     }
-    let waits = waits.then_some(if resolved.is_function { Waiter::Program } else { Waiter::Launcher });
+    let is_gated = start == Start::Forking && !resolved.policy.has(Grant::Process);
+    let (waits, runners_mode) = match start {
+        Start::AtOnce => (None, None),
+        Start::Waiting if resolved.is_function => (Some(Waiter::Program), Some(c"wait")),
+        Start::Waiting => (Some(Waiter::Launcher), None),
+        Start::Forking => (Some(Waiter::Template { is_gated }), Some(c"fork")),
+    };
     let assignment = |(name, value): (String, OsString)| c_string([name.into(), value].join("=".as_ref()));
     Ok(Plan {
         landlock_abi: resolved.landlock_abi,
         foreign_network: if resolved.shares_network() { None } else { Some(own_network()?) },
         mounts,
         rules: resolved.rules.iter().map(|(path, rights)| Rule { path: c_string(path), rights: *rights }).collect(),
-        filter: resolved.filter()?,
+        filter: resolved.filter(is_gated)?,
         program: resolved.program.as_ref().map(c_string),
-        arguments: resolved
-            .arguments
-            .iter()
-            .map(c_string)
-            .chain((waits == Some(Waiter::Program)).then(|| c"wait".into()))
-            .collect(),
+        arguments: resolved.arguments.iter().map(c_string).chain(runners_mode.map(Into::into)).collect(),
         waits,
         environment: environment.into_iter().map(assignment).collect(),
         directory: c_string(&resolved.directory),
@@ -47,12 +65,11 @@ pub(crate) fn plan(
         inventory: resolved.inventory().filter(|_| resolved.is_function).map(c_string).collect(),
         links: resolved.links.iter().map(|(path, target)| (c_string(path), c_string(target))).collect(),
         timeout_ms: resolved.bounds.timeout.as_millis() as u64,
-        limits: limits(resolved, has_cgroup),
+        limits: limits(resolved, start.bounds(resolved), has_cgroup),
     })
 }
 
-fn limits(resolved: &Resolved, has_cgroup: bool) -> Limits {
-    let bounds = &resolved.bounds;
+fn limits(resolved: &Resolved, bounds: Bounds, has_cgroup: bool) -> Limits {
     Limits {
         sampled_memory_bytes: (!has_cgroup).then_some(bounds.memory_bytes),
         sampled_tasks: (!has_cgroup && is_exempt_from_task_rlimit()).then_some(bounds.tasks),

@@ -2,19 +2,22 @@
 //!
 //! Each has loaded the handler and is stopped. It takes one input and ends, exactly as one that is started for its
 //! call, which is what a call gets whenever none is waiting.
+//!
+//! In fork mode each is a template. It comes back after its call, and further calls wait for it.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::value::RawValue;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::spawn_blocking;
 use touba_policies::{Request, Resolved, Witness};
 
-use crate::call::Prepared;
-use crate::{CallOptions, CallOutcome, Engine, Error, Interrupts, Result, exhausted};
+use crate::call::{Prepared, is_too_large};
+use crate::plan::Start;
+use crate::{CallOptions, CallOutcome, Engine, Error, FailureCode, Interrupts, Result, exhausted};
 
 /// Longer than a tick of most file systems' clocks.
 const SETTLING: Duration = Duration::from_millis(25);
@@ -30,7 +33,9 @@ pub struct Pool {
     room: Arc<Semaphore>,
     is_closed: AtomicBool,
     /// Locked while the request is resolved again, so that concurrent calls do it once.
-    current: tokio::sync::Mutex<Arc<Generation>>,
+    current: Mutex<Arc<Generation>>,
+    /// Held by the call that has waited longest for a template.
+    queue: Mutex<()>,
 }
 
 /// The sandboxes of one resolution. All are thrown away when anything that it saw has changed.
@@ -38,17 +43,22 @@ struct Generation {
     resolved: Arc<Resolved>,
     /// `None` if a file was changing too fast to vouch for.
     witness: Option<Witness>,
-    stock: Mutex<Stock>,
+    stock: watch::Sender<Stock>,
     /// Ends the sandboxes that are loading, as dropping it does.
     is_discarded: watch::Sender<bool>,
 }
 
 #[derive(Default)]
 struct Stock {
-    waiting: VecDeque<(Prepared, OwnedSemaphorePermit)>,
-    loading: Vec<JoinHandle<()>>,
+    waiting: VecDeque<Spare>,
+    loading: usize,
+    /// Templates that are in a call.
+    lent: usize,
     failed_at: Option<Instant>,
 }
+
+/// With its share of the room.
+type Spare = (Prepared, OwnedSemaphorePermit);
 
 impl Pool {
     /// Returns once its sandboxes are waiting, or have failed to load. A call then reports that failure.
@@ -67,7 +77,8 @@ impl Pool {
             size,
             room,
             is_closed: false.into(),
-            current: tokio::sync::Mutex::new(generation.clone()),
+            current: Mutex::new(generation.clone()),
+            queue: Mutex::default(),
         };
         pool.refill(&generation);
         generation.until_loaded().await;
@@ -75,18 +86,50 @@ impl Pool {
     }
 
     pub async fn call(&self, input: &RawValue, interrupts: &mut Interrupts) -> CallOutcome {
-        let generation = match self.current_generation().await {
-            Ok(generation) => generation,
-            Err(refusal) => return Error::Refused(refusal).into(),
+        let (generation, spare) = tokio::select! {
+            biased;
+            Some(_) = interrupts.recv() => return CallOutcome::unstarted(FailureCode::Cancelled),
+            taken = self.take(input) => match taken {
+                Ok(taken) => taken,
+                Err(refusal) => return Error::Refused(refusal).into(),
+            },
         };
-        let waiting =
-            std::iter::from_fn(|| generation.stock().waiting.pop_front()).find(|(prepared, _)| prepared.is_waiting());
-        let prepared = waiting.map(|(prepared, _room)| prepared);
+        let (mut prepared, room) = spare.unzip();
+        let room = room.filter(|_| self.request.forks);
         tracing::debug!(warm = prepared.is_some(), "calling");
-        let outcome = self.engine.call_in(prepared, &generation.resolved, input, self.options, interrupts).await;
+        let outcome =
+            self.engine.call_in(prepared.as_mut(), &generation.resolved, input, self.options, interrupts).await;
         // Afterwards, so that starting the next sandbox takes no time from this call.
+        if let Some((template, room)) = prepared.zip(room) {
+            generation.stock.send_modify(|stock| stock.lent -= 1);
+            self.load(&generation, Some(template), room);
+        }
         self.refill(&generation);
         outcome
+    }
+
+    /// A sandbox that waits, if there is one or, in fork mode, if one is to come.
+    async fn take(&self, input: &RawValue) -> Result<(Arc<Generation>, Option<Spare>)> {
+        let _first_in_line = self.queue.lock().await;
+        loop {
+            let (generation, mut spare) = (self.current_generation().await?, None);
+            if is_too_large(input, &generation.resolved) {
+                return Ok((generation, None));
+            }
+            generation.stock.send_modify(|stock| {
+                spare = std::iter::from_fn(|| stock.waiting.pop_front()).find(|(prepared, _)| prepared.is_waiting());
+                stock.lent += usize::from(spare.is_some() && self.request.forks);
+            });
+            if spare.is_some() || !self.request.forks {
+                return Ok((generation, spare));
+            }
+            self.refill(&generation);
+            let is_over = |stock: &Stock| !stock.waiting.is_empty() || stock.loading + stock.lent == 0;
+            let _ = generation.stock.subscribe().wait_for(is_over).await;
+            if generation.stock.borrow().waiting.is_empty() {
+                return Ok((self.current_generation().await?, None));
+            }
+        }
     }
 
     /// Ends the sandboxes that wait. Calls that are running go on.
@@ -105,34 +148,84 @@ impl Pool {
     }
 
     fn refill(&self, generation: &Arc<Generation>) {
-        let mut stock = generation.stock();
-        stock.loading.retain(|task| !task.is_finished());
+        let stock = generation.stock.borrow();
         let is_resting = stock.failed_at.is_some_and(|then| then.elapsed() < RETRY_AFTER);
-        if self.is_closed.load(Ordering::Relaxed)
-            || *generation.is_discarded.borrow()
-            || is_resting
-            || generation.witness.is_none()
-        {
-            return;
+        let missing = stock.waiting.len() + stock.loading + stock.lent..self.size;
+        drop(stock);
+        if !self.is_closed.load(Ordering::Relaxed) && !is_resting && generation.witness.is_some() {
+            let rooms = missing.map_while(|_| self.room.clone().try_acquire_owned().ok());
+            rooms.for_each(|room| self.load(generation, None, room));
         }
-        for _ in stock.waiting.len() + stock.loading.len()..self.size {
-            let Ok(room) = self.room.clone().try_acquire_owned() else { return };
-            // The task does not keep its generation alive, so a replaced one takes its sandboxes with it.
-            let (engine, resolved, options, owner) =
-                (self.engine.clone(), generation.resolved.clone(), self.options, Arc::downgrade(generation));
-            let is_discarded = generation.is_discarded.subscribe();
-            stock.loading.push(tokio::spawn(async move {
-                // Loading runs the handler, which must not happen under rights that are out of date.
-                if !owner.upgrade().is_some_and(|owner| owner.is_current()) {
-                    return;
+    }
+
+    /// Makes one sandbox wait: this template if it can go on, or else a new one.
+    fn load(&self, generation: &Arc<Generation>, template: Option<Prepared>, room: OwnedSemaphorePermit) {
+        let loader = Loader {
+            engine: self.engine.clone(),
+            resolved: generation.resolved.clone(),
+            options: self.options,
+            forks: self.request.forks,
+            owner: Arc::downgrade(generation),
+            is_discarded: generation.is_discarded.subscribe(),
+        };
+        generation.stock.send_modify(|stock| stock.loading += 1);
+        tokio::spawn(async move {
+            let mut prepared = template;
+            let has_loaded = loader.load(&mut prepared).await;
+            if let Some(unfit) = prepared.take_if(|_| has_loaded != Some(true)) {
+                unfit.discard().await;
+            }
+            let Some(owner) = loader.owner.upgrade() else { return };
+            owner.stock.send_modify(|stock| {
+                stock.loading -= 1;
+                stock.waiting.extend(prepared.map(|prepared| (prepared, room)));
+                if has_loaded == Some(false) {
+                    tracing::warn!("the handler cannot be made to wait, so each call starts its own sandbox");
+                    stock.failed_at = Some(Instant::now());
                 }
-                let prepared = engine.prepare_waiting(&resolved, options, is_discarded).await;
-                let Some(owner) = owner.upgrade() else { return };
-                match prepared {
-                    Some(prepared) => owner.stock().waiting.push_back((prepared, room)),
-                    None => owner.stock().failed_at = Some(Instant::now()),
-                }
-            }));
+            });
+        });
+    }
+}
+
+struct Loader {
+    engine: Engine,
+    resolved: Arc<Resolved>,
+    options: CallOptions,
+    forks: bool,
+    /// Loading does not keep its generation alive, so one that is dropped takes its sandboxes with it.
+    owner: Weak<Generation>,
+    is_discarded: watch::Receiver<bool>,
+}
+
+impl Loader {
+    /// Says whether the sandbox that it leaves in `place` is waiting, unless none is wanted any more.
+    async fn load(&self, place: &mut Option<Prepared>) -> Option<bool> {
+        // Loading runs the handler, which must not happen under rights that are out of date.
+        let check = || self.owner.upgrade().filter(|owner| owner.is_current()).map(drop);
+        if let Some(template) = place {
+            check()?;
+            if self.while_wanted(template.has_forked(&self.engine, &self.resolved, self.options)).await? {
+                return Some(true);
+            }
+            place.take()?.discard().await;
+        }
+        check()?;
+        let start = if self.forks { Start::Forking } else { Start::Waiting };
+        let Ok(new) = self.engine.prepare(&self.resolved, self.options, start).await else { return Some(false) };
+        let new = place.insert(new);
+        self.while_wanted(async {
+            new.has_loaded().await && (!self.forks || new.has_forked(&self.engine, &self.resolved, self.options).await)
+        })
+        .await
+    }
+
+    async fn while_wanted(&self, work: impl Future<Output = bool>) -> Option<bool> {
+        let mut is_discarded = self.is_discarded.clone();
+        tokio::select! {
+            biased;
+            _ = is_discarded.wait_for(|is_discarded| *is_discarded) => None,
+            is_done = work => Some(is_done),
         }
     }
 }
@@ -150,7 +243,7 @@ impl Generation {
                 (_, None) => (std::thread::sleep(SETTLING), attempt()?).1,
                 settled => settled,
             };
-            Ok(Arc::new(Self { resolved, witness, stock: Mutex::default(), is_discarded: watch::Sender::new(false) }))
+            Ok(Arc::new(Self { resolved, witness, stock: Default::default(), is_discarded: watch::Sender::new(false) }))
         };
         spawn_blocking(resolve).await.map_err(exhausted)?
     }
@@ -159,23 +252,17 @@ impl Generation {
         !*self.is_discarded.borrow() && self.witness.as_ref().is_some_and(Witness::is_current)
     }
 
-    fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.stock.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-    }
-
     async fn discard(&self) {
         self.is_discarded.send_replace(true);
         self.until_loaded().await;
-        let waiting = std::mem::take(&mut self.stock().waiting);
+        let mut waiting = VecDeque::new();
+        self.stock.send_modify(|stock| waiting = std::mem::take(&mut stock.waiting));
         for (prepared, _room) in waiting {
             prepared.discard().await;
         }
     }
 
     async fn until_loaded(&self) {
-        let loading = std::mem::take(&mut self.stock().loading);
-        for task in loading {
-            let _ = task.await;
-        }
+        let _ = self.stock.subscribe().wait_for(|stock| stock.loading == 0).await;
     }
 }

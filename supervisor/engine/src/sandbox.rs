@@ -15,10 +15,11 @@ use tokio::process::Child;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 use touba_policies::{RefusalCode, Resolved};
-use touba_protocol::{Command, Ending, Plan, Report, Status, Summary, channel, codec, seal};
+use touba_protocol::{Command, Ending, Plan, Report, Status, Summary, Waiter, channel, codec, seal};
 
 use crate::bubblewrap::Setup;
 use crate::cgroup::Cgroup;
+use crate::plan::Start;
 use crate::stage::Lease;
 use crate::swap::Claims;
 use crate::{Engine, Result, exhausted, plan, remedy, sys};
@@ -51,7 +52,7 @@ pub(crate) struct Sandbox {
     /// The launcher's pidfd. It is readable once the whole pid namespace is empty.
     launcher: Option<AsyncFd<OwnedFd>>,
     /// Or why the handler was not started.
-    plan: Result<Plan>,
+    plan: Result<Arc<Plan>>,
     cgroup: Option<Cgroup>,
     claims: Claims,
     _leases: Vec<Lease>,
@@ -75,15 +76,14 @@ impl Engine {
         descriptors: Descriptors,
         interrupts: &mut Interrupts,
     ) -> Result<Option<Summary>> {
-        self.launch(resolved, descriptors, false).await?.finish(self, interrupts).await
+        self.launch(resolved, descriptors, Start::AtOnce).await?.finish(self, interrupts).await
     }
 
-    /// Starts a handler. One that `waits` stops once it has loaded.
     pub(crate) async fn launch(
         &self,
         resolved: &Arc<Resolved>,
         descriptors: Descriptors,
-        waits: bool,
+        start: Start,
     ) -> Result<Sandbox> {
         let mut setup = Setup::new(self, resolved).await?;
         let mut claims = Claims::new(&setup.mounts);
@@ -93,7 +93,7 @@ impl Engine {
         let (control, inner) = channel::pair().map_err(exhausted)?;
         fcntl(&control, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(exhausted)?;
         let control = sys::watch_readable(control).map_err(exhausted)?;
-        let cgroup = self.cgroups.as_ref().map(|parent| Cgroup::create(parent, &resolved.bounds)).transpose();
+        let cgroup = self.cgroups.as_ref().map(|parent| Cgroup::create(parent, &start.bounds(resolved))).transpose();
         // Sampling keeps the same limits, so a cgroup that cannot be made need not stop the call.
         let cgroup = cgroup.inspect_err(|error| tracing::warn!("cannot make a cgroup: {error}")).ok().flatten();
         let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose().map_err(exhausted)?;
@@ -101,19 +101,12 @@ impl Engine {
 
         // bubblewrap takes milliseconds to start, in which the plan is made.
         let (numbers, files): (Vec<_>, Vec<_>) = descriptors.numbered.into_iter().unzip();
-        let plan = plan::plan(resolved, setup.checks, numbers, descriptors.terminal, cgroup.is_some(), waits);
-        let mut sandbox = Sandbox {
-            control,
-            bwrap,
-            launcher: None,
-            plan: Ok(Plan::default()),
-            cgroup,
-            claims,
-            _leases: setup.leases,
-        };
+        let plan = plan::plan(resolved, setup.checks, numbers, descriptors.terminal, cgroup.is_some(), start);
+        let mut sandbox =
+            Sandbox { control, bwrap, launcher: None, plan: Ok(Arc::default()), cgroup, claims, _leases: setup.leases };
         sandbox.plan = match plan {
-            Ok(plan) => sandbox.start(self, &plan, files).await.map(|()| plan),
-            unmade => unmade,
+            Ok(plan) => sandbox.start(self, &plan, files).await.map(|()| plan.into()),
+            Err(refusal) => Err(refusal),
         };
         sandbox.claims.mounting_is_done();
         tracing::debug!("handler starting");
@@ -137,6 +130,12 @@ impl Sandbox {
         is_waiting
     }
 
+    /// Has a template that is stopped fork a handler, which then has to load.
+    pub async fn fork(&mut self, engine: &Engine, descriptors: Descriptors) -> bool {
+        let files: Vec<_> = descriptors.numbered.iter().map(|(_, file)| file.as_fd()).collect();
+        self.claims.take(engine).await.is_ok() && channel::send(self.control.get_ref(), &Command::Fork, &files).is_ok()
+    }
+
     /// A launcher that waits says nothing more.
     pub fn is_waiting(&self) -> bool {
         matches!(channel::receive::<Report>(self.control.get_ref()), Err(channel::Error::System(Errno::EAGAIN)))
@@ -147,10 +146,10 @@ impl Sandbox {
     }
 
     /// Runs the handler to its end. `None` means that the sandbox died without a report.
-    /// Whatever this returns, no process of the sandbox exists any more.
-    pub async fn finish(mut self, engine: &Engine, interrupts: &mut Interrupts) -> Result<Option<Summary>> {
+    /// Whatever this returns, no process of the sandbox exists any more, but for a launcher and its stopped template.
+    pub async fn finish(&mut self, engine: &Engine, interrupts: &mut Interrupts) -> Result<Option<Summary>> {
         let result = async {
-            let plan = std::mem::replace(&mut self.plan, Ok(Plan::default()))?;
+            let plan = self.plan.clone()?;
             if plan.waits.is_some() {
                 self.claims.take(engine).await?;
                 // If the launcher has gone, watching will show it.
@@ -159,7 +158,13 @@ impl Sandbox {
             self.watch(&plan, interrupts).await
         }
         .await;
-        self.destroy(matches!(result, Ok(Some(_)))).await;
+        let is_template = self.plan.as_ref().is_ok_and(|plan| matches!(plan.waits, Some(Waiter::Template { .. })));
+        if is_template && matches!(result, Ok(Some(Summary { ending: Ending::Handler, status: Status::Exited(_), .. })))
+        {
+            self.claims.release();
+            return result;
+        }
+        self.destroy(!is_template && matches!(result, Ok(Some(_)))).await;
         tracing::debug!("sandbox gone");
         // The kernel kills the whole cgroup, so the launcher cannot report this.
         match self.cgroup.as_ref().and_then(Cgroup::usage_if_killed) {
@@ -251,8 +256,8 @@ impl Sandbox {
         }
     }
 
-    async fn destroy(&mut self, has_reported: bool) {
-        if !has_reported {
+    async fn destroy(&mut self, is_leaving: bool) {
+        if !is_leaving {
             self.kill();
         }
         if let Some(launcher) = &self.launcher {

@@ -1,17 +1,18 @@
 use std::time::Instant;
 
-use touba_tests::{on_every_host, patience};
+use touba_tests::{Mode, on_every_host, patience};
 
 #[test]
 fn the_deadline_ends_even_a_handler_that_resists() {
     on_every_host(|p| {
         p.write("stubborn.py", "import signal, time\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\ndef handle(seconds): time.sleep(seconds)");
         let began = Instant::now();
-        let run = p.touba(&["call", "--timeout", "400ms", "stubborn.py", "--input", "600"]);
+        let run = p.call(&["--timeout", "400ms", "stubborn.py", "--input", "600"]);
         run.failure("Timeout");
-        assert!(run.status == 124 && run.stderr.contains("--timeout") && began.elapsed() < patience(20), "{run:?}");
+        assert!(p.host.mode != Mode::Cold || run.status == 124 && run.stderr.contains("--timeout"), "{run:?}");
+        assert!(began.elapsed() < patience(20));
         assert!(run.json()["duration_ms"].as_u64().unwrap() >= 400);
-        p.touba(&["call", "--timeout", "2d", "stubborn.py", "--input", "0.5"]).succeeded();
+        p.call(&["--timeout", "2d", "stubborn.py", "--input", "0.5"]).succeeded();
 
         p.write("never_loads.mjs", "while (true);");
         p.touba(&["call", "--timeout", "300ms", "never_loads.mjs"]).failure("Timeout");
@@ -55,7 +56,7 @@ fn captured_output_keeps_its_head_and_tail() {
 fn input_and_result_are_bounded() {
     on_every_host(|p| {
         p.write("sized.py", "def handle(size): return 'x' * int(size)");
-        let call = |input| p.touba(&["call", "--max-payload", "100", "sized.py", "--input", input]);
+        let call = |input| p.call(&["--max-payload", "100", "sized.py", "--input", input]);
         assert_eq!(call("98").value().as_str().unwrap().len(), 98);
         call("99").failure("OutputTooLarge");
         let padded = |length: usize| format!("\"{:0>length$}\"", 1);
@@ -63,6 +64,6 @@ fn input_and_result_are_bounded() {
         assert_eq!(call(&fits).value(), "x");
         call(&too_long).failure("PayloadTooLarge");
         p.touba(&["call", "sized.py", "--input", "@/dev/zero"]).failure("PayloadTooLarge");
-        p.touba(&["call", "--", "yes"]).failure("OutputTooLarge");
+        p.call(&["--", "yes"]).failure("OutputTooLarge");
     });
 }

@@ -2,13 +2,13 @@
 //!
 //! Each hog is finite, and is also run under a limit that it fits in.
 
-use touba_tests::{Project, Run, on_every_host, on_main_hosts};
+use touba_tests::{Mode, Project, Run, in_every_mode, on_every_host, on_main_hosts};
 
 const HOGS: &str = include_str!("hogs.py");
 
 fn hog(p: &Project, kind: &str, flags: &[&str]) -> Run {
     p.write("hogs.py", HOGS);
-    p.touba(&[&["call", "--allow-process", "--timeout", "10m", &format!("hogs.py:{kind}")], flags].concat())
+    p.call(&[&["--allow-process", "--timeout", "10m", &format!("hogs.py:{kind}")], flags].concat())
 }
 
 /// What `touba probe` says enforces a limit.
@@ -20,7 +20,7 @@ fn mechanism(p: &Project, check: &str) -> String {
 
 #[test]
 fn a_memory_hog_of_each_kind_is_stopped() {
-    on_main_hosts(|p| {
+    in_every_mode(|p| {
         for kind in [
             "heap",
             "children",
@@ -35,7 +35,7 @@ fn a_memory_hog_of_each_kind_is_stopped() {
             println!("{kind}");
             let outcome = hog(p, kind, &["--max-memory", "48MiB", "--input", "20"]);
             outcome.failure("MemoryExceeded");
-            assert!(outcome.stderr.contains("--max-memory") && p.processes().is_empty());
+            assert!((p.host.mode != Mode::Cold || outcome.stderr.contains("--max-memory")) && p.processes().is_empty());
             hog(p, kind, &["--input", "0"]).succeeded();
         }
     });
@@ -45,16 +45,16 @@ fn a_memory_hog_of_each_kind_is_stopped() {
 fn the_memory_limit_holds_on_every_host_and_for_node() {
     on_every_host(|p| {
         p.write("hog.mjs", "export default (wait) => new Promise((done) => setTimeout(done, wait, Buffer.alloc(200e6, 1)))\n.then(() => 1)");
-        p.touba(&["call", "--max-memory", "100MiB", "--timeout", "10m", "hog.mjs", "--input", "60000"])
+        p.call(&["--max-memory", "100MiB", "--timeout", "10m", "hog.mjs", "--input", "60000"])
             .failure("MemoryExceeded");
-        let outcome = p.touba(&["call", "--timeout", "10m", "hog.mjs", "--input", "0"]).succeeded().json();
+        let outcome = p.call(&["--timeout", "10m", "hog.mjs", "--input", "0"]).succeeded().json();
         assert!(outcome["usage"]["peak_memory_bytes"].as_u64().unwrap() > 200_000_000);
     });
 }
 
 #[test]
 fn memory_that_processes_share_counts_once() {
-    on_main_hosts(|p| {
+    in_every_mode(|p| {
         hog(p, "forks_share", &["--max-memory", "160MiB"]).succeeded();
     });
 }
@@ -95,7 +95,7 @@ fn a_fork_loop_is_stopped_for_root_too() {
 
 #[test]
 fn cpu_time_is_that_of_the_whole_call() {
-    on_main_hosts(|p| {
+    in_every_mode(|p| {
         let seconds = touba_tests::patience(1).as_secs_f64();
         let (limit, long) = (format!("{}s", seconds / 2.0), (seconds * 60.0).to_string());
         for kind in ["spinner", "spinning_children", "unreaped_children"] {

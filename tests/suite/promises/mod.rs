@@ -2,6 +2,7 @@
 
 mod bounded;
 mod confined_or_not_run;
+mod forked;
 mod limits;
 mod no_payload;
 mod nothing_by_default;

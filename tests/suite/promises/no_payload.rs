@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use touba_tests::{Project, on_every_host};
+use touba_tests::{Mode, Project, on_every_host};
 
 const SECRET: &str = "Sesame4711";
 
@@ -38,8 +38,11 @@ export default ({ secret, way }) => {
 /// Gives the error, having checked that nothing that Touba wrote holds the secret.
 fn fail(p: &Project, handler: &[&str], way: &str, code: &str) -> Value {
     p.write("input.json", json!({"secret": SECRET, "way": way}).to_string());
-    let flags = ["call", "--input", "@input.json", "--handler-diagnostics", "diagnostics"];
-    let run = p.touba_with(("TOUBA_LOG", "trace"), &[&flags, handler].concat());
+    let flags = [&["--input", "@input.json", "--handler-diagnostics", "diagnostics"], handler].concat();
+    let run = match p.host.mode {
+        Mode::Cold => p.touba_with(("TOUBA_LOG", "trace"), &[&["call"], &flags[..]].concat()),
+        _ => p.call(&flags),
+    };
     let diagnostics = p.read("diagnostics");
     assert!(run.stderr.contains("starting bubblewrap"), "the log is on");
     for text in [&run.stdout, &run.stderr, &diagnostics] {
@@ -68,7 +71,7 @@ fn a_python_failure_says_only_its_class_and_position() {
         assert_eq!(summary(&error("line")), json!(["ZeroDivisionError", null, false]));
         assert_eq!(summary(&error("channel")), json!(["OSError", 2, false]));
         assert_eq!(p.read("diagnostics").lines().count(), 5);
-        assert!(p.touba(&["call", "--input", "@input.json", "--show-stderr", "leak.py"]).stderr.contains(SECRET));
+        assert!(p.call(&["--input", "@input.json", "--show-stderr", "leak.py"]).stderr.contains(SECRET));
     });
 }
 
@@ -82,7 +85,7 @@ fn a_javascript_failure_says_only_its_class_and_position() {
         for way in ["frame", "line", "string"] {
             assert_eq!(error(way), json!(["Error", null, false]));
         }
-        assert!(p.touba(&["call", "--input", "@input.json", "--show-stderr", "leak.mjs"]).stderr.contains(SECRET));
+        assert!(p.call(&["--input", "@input.json", "--show-stderr", "leak.mjs"]).stderr.contains(SECRET));
     });
 }
 

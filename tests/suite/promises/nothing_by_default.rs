@@ -186,7 +186,7 @@ fn host_processes_are_out_of_sight_and_reach() {
         p.expect_denied(&["--allow-process"], &[(&signal, "ESRCH"), (&look, "ENOENT")]);
         // The whole process group is the handler's own, so bubblewrap survives to see the call end.
         p.write("group.py", "import os\ndef handle(_): os.kill(0, 9)");
-        assert_eq!(p.touba(&["call", "group.py"]).failure("ProcessError")["class"], "SIGKILL");
+        assert_eq!(p.call(&["group.py"]).failure("ProcessError")["class"], "SIGKILL");
         sleeper.kill().unwrap();
         sleeper.wait().unwrap();
     });

@@ -37,7 +37,8 @@ fn a_running_call_is_invisible_unless_a_path_is_shared() {
         let looks = PLACES.map(|place| format!("os.stat({place} + '/left')"));
         let mut cases = looks.each_ref().map(|look| (look.as_str(), "ENOENT")).to_vec();
         cases.extend([
-            ("[n for n in os.listdir('/proc') if n.isdigit() and int(n) not in (1, os.getpid(), os.getppid())]", "=[]"),
+            // The launcher, and its first child: the handler or its template.
+            ("[n for n in os.listdir('/proc') if n.isdigit() and int(n) not in (1, 2, os.getpid())]", "=[]"),
             ("socket.create_connection(('127.0.0.1', 4711))", "ECONNREFUSED"),
             ("os.stat('shared/ready')", "ok"),
             ("open('shared/done', 'w').close()", "ok"),

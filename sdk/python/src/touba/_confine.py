@@ -119,7 +119,7 @@ def confine(target: Any, **options: Unpack[Options]) -> Any:
     result travel as JSON. Nothing starts until the first call.
     """
     policy = policy_of(options)
-    params = {"policy": policy, "pool": options.get("pool", 2)}
+    params = {"policy": policy, "pool": options.get("pool"), "reuse": options.get("reuse", "none")}
     if not callable(target):
         return Confined({**params, "handler": os.fspath(target)}, None)
     if confined_inside is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 Paths = Sequence[str | os.PathLike[str]]
 
@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     policy: Mapping[str, Any]
     #: How many sandboxes to keep waiting.
     pool: int
+    #: With "fork", each call is a fork of one loaded Python process.
+    reuse: Literal["none", "fork"]
 
 
 LISTS = {

@@ -9,11 +9,13 @@ import queue
 import re
 import subprocess
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
 from ._errors import ToubaError
+from ._window import Window
 
 MAX_LINE_BYTES = 32 * 2**20
 
@@ -57,7 +59,8 @@ class Server:
         self._numbers = itertools.count()
         self._pending: dict[int, Future[Any]] = {}
         # A thread writes, so that neither Ctrl-C nor a full pipe can leave half a line or hold up an event loop.
-        self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[Callable[[], bytes] | None] = queue.SimpleQueue()
+        self._window = Window()
         for work in (self._read, self._write):
             threading.Thread(target=work, name="touba", daemon=True).start()
 
@@ -67,24 +70,31 @@ class Server:
         future: Future[Any] = Future()
         line = _line({"id": number, "method": method, "params": params})
         self._pending[number] = future
-        future.add_done_callback(lambda _: self.notify("cancel", {"request": number}) if future.cancelled() else None)
-        self._outbox.put(line)
+        future.add_done_callback(lambda _: self._outbox.put(lambda: self._cancel(number)) if future.cancelled() else None)
+        self._outbox.put(lambda: self._window.add(number, line))
         if not self.is_alive:
             self._lose_all()
         return future
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
-        self._outbox.put(_line({"method": method, "params": params}))
+        self._outbox.put(lambda: _line({"method": method, "params": params}))
 
     def abandon(self) -> None:
         """After a fork. While the child held the server's input open, the server would outlive the parent."""
         self.is_alive = False
         self._input.close()
 
+    def _cancel(self, number: int) -> bytes:
+        if self._window.withdraw(number):
+            self._pending.pop(number, None)
+            return b""
+        return _line({"method": "cancel", "params": {"request": number}})
+
     def _write(self) -> None:
         # If the server has gone, its reader fails what is pending.
         with suppress(BrokenPipeError), self._input:
-            while rest := memoryview(self._outbox.get()):
+            while step := self._outbox.get():
+                rest = memoryview(step())
                 while rest:
                     rest = rest[self._input.write(rest) :]
 
@@ -96,11 +106,13 @@ class Server:
         finally:
             self.is_alive = False
             self._lose_all()
-            self._outbox.put(b"")
+            self._outbox.put(None)
             self._process.wait()
 
     def _settle(self, response: dict[str, Any]) -> None:
-        future = self._pending.pop(response["id"], None)
+        number = response["id"]
+        self._outbox.put(lambda: self._window.release(number))
+        future = self._pending.pop(number, None)
         if not future or not future.set_running_or_notify_cancel():
             return
         if "result" in response:

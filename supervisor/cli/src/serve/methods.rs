@@ -23,6 +23,7 @@ const MAX_RUNNING: usize = 64;
 const MAX_WAITING: usize = 64;
 const MAX_OPEN: usize = 1024;
 const DEFAULT_POOL: usize = 2;
+const DEFAULT_TEMPLATES: usize = 1;
 
 pub struct Methods {
     /// A host that cannot confine still answers, with the reason.
@@ -107,17 +108,15 @@ impl Methods {
     }
 
     async fn open(&self, params: params::Open) -> Answer {
-        let size = params.pool.unwrap_or(DEFAULT_POOL);
-        if size > MAX_WAITING {
-            return Err(RpcError::new(RpcError::INVALID_PARAMS, format!("`pool` may be {MAX_WAITING} at most")));
-        }
-        if params.reuse == Reuse::Fork {
-            let hint = "Leave `reuse` out. Each call then gets a sandbox of its own.";
-            return Err(RefusalCode::UnsupportedPolicy.because("this version of Touba has no fork mode", hint).into());
+        let forks = params.reuse == Reuse::Fork;
+        let size = params.pool.unwrap_or(if forks { DEFAULT_TEMPLATES } else { DEFAULT_POOL });
+        if !(usize::from(forks)..=MAX_WAITING).contains(&size) {
+            let flaw = format!("`pool` may be {MAX_WAITING} at most, and in fork mode must be 1 at least");
+            return Err(RpcError::new(RpcError::INVALID_PARAMS, flaw));
         }
         let too_many = |_| RefusalCode::Unavailable.because(format!("{MAX_OPEN} handlers are open"), "Close some.");
         let place = self.open.clone().try_acquire_owned().map_err(too_many)?;
-        let request = self.request(params.handler.target(), params.policy.as_deref())?;
+        let request = Request { forks, ..self.request(params.handler.target(), params.policy.as_deref())? };
         let pool = Pool::open(self.engine.clone()?, request, self.options, size, self.waiting.clone()).await?;
         let id = format!("h{}", 1 + self.opened.fetch_add(1, Ordering::Relaxed));
         lock(&self.pools).insert(id.clone(), (Arc::new(pool), place));

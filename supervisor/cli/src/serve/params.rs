@@ -105,5 +105,5 @@ pub fn request(
     protected: &[PathBuf],
 ) -> Result<Request, Refusal> {
     let policy = policy.map_or_else(|| Ok(Policy::default()), |policy| Policy::parse(policy.get()))?;
-    Ok(Request { policy, target, base: base.into(), directory: None, protected: protected.into() })
+    Ok(Request { protected: protected.into(), ..Request::new(policy, target, base.into()) })
 }

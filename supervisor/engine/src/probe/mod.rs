@@ -202,7 +202,7 @@ impl Stage {
         let touba = std::env::current_exe().map_err(crate::exhausted)?;
         let target =
             Target::Program([touba.as_path(), Path::new(AGENT_COMMAND), Path::new(task)].map(OsString::from).into());
-        let request = Request { policy, target, base: self.scene.root.clone(), directory: None, protected: Vec::new() };
+        let request = Request::new(policy, target, self.scene.root.clone());
         engine
             .exec_captured(
                 &engine.resolve(&request)?,

@@ -1,0 +1,73 @@
+"""Fork mode: turns a runner that has loaded its function into the source of one process for each call.
+
+This is as untrusted as the function. The launcher decides when it may run and how often it may fork.
+"""
+
+import _socket
+import _thread
+import ctypes
+import posix
+
+LAUNCHER = 63
+#: Where a call's descriptors go, in the order in which the launcher sends them.
+PLACES = (0, 1, 2, 61, 62, 63)
+SIGSTOP = 19
+CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
+REFER, SIGNALS_AND_ABSTRACT_SOCKETS, PATH_BENEATH = 1 << 13, 3, 1
+
+syscall = ctypes.CDLL(None).syscall
+
+
+def landlock(call: int, *arguments: object) -> int:
+    result: int = syscall(*(ctypes.c_long(part) if isinstance(part, int) else part for part in (call, *arguments)))
+    if result < 0:
+        raise OSError("a forked call cannot be given a Landlock domain of its own")
+    return result
+
+
+def make_ruleset() -> int:
+    """It denies no file. A process that enters it can no longer signal, trace or look into its template."""
+    ruleset = landlock(CREATE_RULESET, (ctypes.c_uint64 * 3)(REFER, 0, SIGNALS_AND_ABSTRACT_SOCKETS), 24, 0)
+    # Every ruleset denies moves between directories, unless it allows them.
+    root = posix.open("/", posix.O_PATH)
+    landlock(ADD_RULE, ruleset, PATH_BENEATH, (ctypes.c_uint64 * 2)(REFER, root), 0)
+    posix.close(root)
+    return ruleset
+
+
+def check_fitness() -> None:
+    if _thread._count():
+        raise RuntimeError("this handler is not forked: it has threads, which a fork would lose")
+    with open("/proc/self/maps", "rb") as maps:
+        if any(line.split()[1][1::2] == b"ws" for line in maps):
+            raise RuntimeError("this handler is not forked: it has shared memory, which every call could write")
+
+
+def fork_for_each_call() -> None:
+    """Returns only in a new process, which has the descriptors of one call."""
+    check_fitness()
+    template, ruleset, launcher = posix.getpid(), make_ruleset(), _socket.socket(fileno=LAUNCHER)
+    launcher.setblocking(True)
+    space = _socket.CMSG_SPACE(4 * len(PLACES))
+    while True:
+        posix.kill(template, SIGSTOP)
+        between = posix.fork()
+        if not between:
+            break
+        try:
+            posix.waitpid(between, 0)
+        except ChildProcessError:
+            # The handler ignores SIGCHLD, so the kernel has reaped it.
+            continue
+    # As an orphan it becomes the launcher's child, whose every stop and start the launcher hears of.
+    if posix.fork():
+        posix._exit(0)
+    posix.setsid()
+    landlock(RESTRICT_SELF, ruleset, 0)
+    posix.close(ruleset)
+    [(_, _, numbers)] = launcher.recvmsg(256, space)[1]
+    launcher.detach()
+    for index, number in enumerate(memoryview(numbers).cast("i")):
+        if number != PLACES[index]:
+            posix.dup2(number, PLACES[index], inheritable=index < 3)
+            posix.close(number)

@@ -1,0 +1,93 @@
+//! Makes a call that is written as a command line in whichever mode the host asks for.
+
+use serde_json::{Value, json};
+
+use crate::{Mode, Project, Run};
+
+impl Project {
+    /// Takes the arguments of `touba call`. Through `serve`, the handler must load and then find its sandbox waiting.
+    #[track_caller]
+    pub fn call(&self, arguments: &[&str]) -> Run {
+        // `serve` has no way to say these two.
+        if self.host.mode == Mode::Cold || arguments.contains(&"--policy") || arguments.contains(&"--cwd") {
+            return self.touba(&[&["call"], arguments].concat());
+        }
+        let (mut open, input, flags) = self.translate(arguments);
+        if self.host.mode == Mode::Fork && open["handler"].as_str().is_some_and(|name| name.contains(".py")) {
+            open["reuse"] = "fork".into();
+        }
+        let mut server = self.serve(&flags);
+        let id = server.result("open", open)["id"].take();
+        let outcome = server.call(&id, input);
+        assert!(server.was_warm() || outcome["error"]["code"] == "ToolHandlerPayloadTooLarge", "{outcome}");
+        let stderr = server.finish().succeeded().stderr;
+        Run { status: (outcome["ok"] != true).into(), stdout: format!("{outcome}\n"), stderr }
+    }
+
+    /// The params of `open`, the input, and the flags of `serve`.
+    fn translate<'a>(&self, arguments: &[&'a str]) -> (Value, Value, Vec<&'a str>) {
+        let (mut policy, mut words) = (json!({"grants": [], "sandbox": {}}), arguments.iter().copied());
+        let (mut handler, mut input, mut flags) = (Value::Null, json!({}), Vec::new());
+        while let Some(word) = words.next() {
+            let mut value = || words.next().unwrap();
+            match word {
+                "--" => handler = json!({"command": value(), "args": words.by_ref().collect::<Vec<_>>()}),
+                "--input" => input = self.json_argument(value()),
+                "--show-stderr" => flags.push(word),
+                "--handler-diagnostics" => flags.extend([word, value()]),
+                "--timeout" => policy["timeout_ms"] = amount(value()),
+                "--max-payload" => policy["max_payload_bytes"] = amount(value()),
+                "--max-cpu" => policy["sandbox"]["limits"]["max_cpu_ms"] = amount(value()),
+                "--max-tasks" => policy["sandbox"]["limits"]["max_tasks"] = amount(value()),
+                "--max-memory" | "--max-file" | "--max-temp" => {
+                    policy["sandbox"]["limits"][format!("max_{}_bytes", &word[6..])] = amount(value())
+                }
+                "--interpreter" => policy["sandbox"]["interpreter"] = value().into(),
+                "--env" => {
+                    let (name, text) = value().split_once('=').unwrap();
+                    policy["sandbox"]["env"][name] = text.into();
+                }
+                _ if word.starts_with("--") => add_list(&mut policy, word, value),
+                _ => handler = word.into(),
+            }
+        }
+        (json!({"handler": handler, "policy": policy, "pool": 1}), input, flags)
+    }
+
+    fn json_argument(&self, word: &str) -> Value {
+        serde_json::from_str(&word.strip_prefix('@').map_or(word.into(), |file| self.read(file))).unwrap()
+    }
+}
+
+fn add_list<'a>(policy: &mut Value, flag: &str, value: impl FnOnce() -> &'a str) {
+    let (keys, grants): (&[&str], &[&str]) = match flag {
+        "--read" => (&["read_paths"], &["filesystem_read"]),
+        "--write" => (&["write_paths"], &["filesystem_write"]),
+        "--rw" => (&["read_paths", "write_paths"], &["filesystem_read", "filesystem_write"]),
+        "--deny" => (&["deny_paths"], &[]),
+        "--code" => (&["code_paths"], &[]),
+        "--package" => (&["packages"], &[]),
+        "--socket" => (&["local_sockets"], &["network_local"]),
+        "--preset" => (&["presets"], &["process"]),
+        "--allow-command" => (&["allowed_commands"], &["process"]),
+        "--allow-process" => (&[], &["process"]),
+        "--allow-network" => (&[], &["network"]),
+        _ => panic!("teach the harness to say {flag} as a policy"),
+    };
+    let push = |list: &mut Value, item: &str| {
+        *list = list.as_array().into_iter().flatten().cloned().chain([item.into()]).collect();
+    };
+    if !keys.is_empty() {
+        let value = value();
+        keys.iter().for_each(|key| push(&mut policy["sandbox"][key], value));
+    }
+    grants.iter().for_each(|grant| push(&mut policy["grants"], grant));
+}
+
+/// Milliseconds, bytes or a count.
+fn amount(text: &str) -> Value {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let units = [("", 1), ("ms", 1), ("s", 1000), ("m", 60_000), ("d", 86_400_000), ("MiB", 1 << 20)];
+    let (_, size) = units.into_iter().find(|(name, _)| *name == unit).unwrap();
+    ((number.parse::<f64>().unwrap() * f64::from(size)) as u64).into()
+}

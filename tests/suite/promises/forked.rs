@@ -1,0 +1,183 @@
+//! What is particular to fork mode. The other promises run in it through `Project::call`.
+
+use serde_json::{Value, json};
+use touba_tests::{Host, Project, Server, eventually, patience};
+
+const ATTEMPTS: &str = "attempts.py";
+
+fn on_hosts_that_fork(test: impl Fn(&Project, &mut Server)) {
+    let accounts = Host::accounts();
+    for host in [accounts[0], Host { abi: Some(6), ..accounts[accounts.len() - 1] }] {
+        println!("on {host:?}");
+        let p = Project::new(host);
+        p.prepare_attempts(&[]);
+        let mut server = p.serve(&[]);
+        test(&p, &mut server);
+        server.finish().succeeded();
+        assert_eq!(p.processes(), []);
+    }
+}
+
+fn attempt(server: &mut Server, id: &Value, snippet: &str) -> Value {
+    let mut outcome = server.call(id, [snippet]);
+    assert!(server.was_warm() && outcome["ok"] == true, "{snippet}: {outcome}");
+    outcome["value"][0].take()
+}
+
+#[test]
+fn a_call_leaves_nothing_for_the_next() {
+    // How to leave it, how to look for it, and whether the template is good for another call.
+    let cases = [
+        ("setattr(sys, 'left', 1)", "hasattr(sys, 'left')", true),
+        ("os.environ.update(LEFT='1')", "'LEFT' in os.environ", true),
+        ("os.chdir('/')", "os.getcwd() == '/'", true),
+        ("os.dup2(0, 40)", "os.path.exists('/dev/fd/40')", true),
+        ("open('/tmp/left', 'w')", "os.path.exists('/tmp/left')", true),
+        ("open('/dev/shm/left', 'w')", "os.listdir('/dev/shm') != []", true),
+        ("os.makedirs(home + '/a/b'); os.symlink('/', home + '/a/b/c')", "os.listdir(home) != []", true),
+        ("os.utime(home, (1, 2))", "os.stat(home).st_mtime == 2", true),
+        ("os.makedirs('/tmp/a/b'); os.chmod('/tmp/a', 0)", "os.path.exists('/tmp/a')", false),
+        ("os.chmod(home, 0o711)", "os.stat(home).st_mode & 0o777 == 0o711", false),
+        ("os.setxattr('/tmp', 'user.left', b'1')", "'user.left' in os.listxattr('/tmp')", false),
+        ("os.rename(home, '/tmp/left'); os.symlink('/tmp/left', home)", "os.path.islink(home)", false),
+        ("os.fork() or (os.setsid(), time.sleep(60))", "sum(map(str.isdigit, os.listdir('/proc'))) > 3", false),
+    ];
+    on_hosts_that_fork(|_, server| {
+        let id = server.open_forking(ATTEMPTS, json!({"grants": ["process"]}));
+        for (leave, look, is_kept) in cases {
+            let started = server.sandboxes_started();
+            let home = "home = os.environ['HOME']";
+            assert_eq!(attempt(server, &id, &format!("{home}; {leave}; {look}")), "=True", "{leave}");
+            assert_eq!(attempt(server, &id, &format!("{home}; {look}")), "=False", "{leave}");
+            assert_eq!(server.sandboxes_started(), started + usize::from(!is_kept), "{leave}");
+        }
+    });
+}
+
+#[test]
+fn a_file_that_loading_wrote_is_the_same_for_every_call() {
+    on_hosts_that_fork(|p, server| {
+        p.write(
+            "tool.py",
+            "open('/tmp/cache', 'w').write('old')\ndef handle(new):\n    file = open('/tmp/cache', 'r+')\n    \
+             old = file.read(); file.seek(0); file.write(new)\n    return old",
+        );
+        let id = server.open_forking("tool.py", json!({}));
+        for (new, started) in [("", 1), ("new", 1), ("", 2)] {
+            assert_eq!((server.call(&id, new)["value"].take(), server.sandboxes_started()), ("old".into(), started));
+        }
+    });
+}
+
+#[test]
+fn a_call_cannot_reach_its_template() {
+    on_hosts_that_fork(|_, server| {
+        let id = server.open_forking(ATTEMPTS, json!({"grants": ["process"]}));
+        for (reach, denial) in [
+            ("os.kill(target, signal.SIGCONT)", "EPERM"),
+            ("open(f'/proc/{target}/mem', 'rb').close()", "EACCES"),
+            ("os.readlink(f'/proc/{target}/fd/63')", "EACCES"),
+        ] {
+            assert_eq!(attempt(server, &id, &format!("target = 2; {reach}")), denial);
+            assert!(attempt(server, &id, &format!("target = os.getpid(); {reach}")).as_str().unwrap().starts_with('='));
+        }
+        assert_eq!(server.sandboxes_started(), 1);
+    });
+}
+
+#[test]
+fn only_the_launcher_decides_when_a_template_forks() {
+    on_hosts_that_fork(|p, server| {
+        p.write(
+            "tool.py",
+            "import os\ndef forks():\n    try: return bool(os.waitpid(os.fork() or os._exit(0), 0))\n    \
+             except PermissionError: return False\nloading = forks()\ndef handle(_): return [loading, forks()]",
+        );
+        for (grants, expected) in [(json!([]), false), (json!(["process"]), true)] {
+            let id = server.open_forking("tool.py", json!({"grants": grants}));
+            for _ in 0..2 {
+                assert!(server.call(&id, 0)["value"] == json!([expected, expected]) && server.was_warm());
+            }
+        }
+    });
+}
+
+#[test]
+fn a_handler_that_a_fork_would_betray_gets_a_sandbox_for_each_call() {
+    on_hosts_that_fork(|p, server| {
+        for (loading, is_forked) in [
+            ("shared = [0]", true),
+            ("import mmap; shared = mmap.mmap(-1, 1)", false),
+            ("import threading, time; shared = [0]; threading.Thread(target=time.sleep, args=[60]).start()", false),
+            ("import os; shared = [0]; os.mkfifo('/tmp/fifo')", false),
+        ] {
+            p.write("tool.py", format!("{loading}\ndef handle(_):\n    shared[0] += 1\n    return shared[0]"));
+            let id = server.open_forking("tool.py", json!({}));
+            for _ in 0..2 {
+                assert!(server.call(&id, 0)["value"] == 1 && server.was_warm() == is_forked, "{loading}");
+            }
+        }
+    });
+}
+
+#[test]
+fn each_call_has_its_own_clock_limits_and_failure() {
+    on_hosts_that_fork(|p, server| {
+        p.write("tool.py", "import random, time\ndef handle(code):\n    return eval(code)");
+        let second = patience(1).as_millis() as u64;
+        let policy = json!({"timeout_ms": 2 * second, "sandbox": {"limits": {"max_cpu_ms": second / 2}}});
+        let id = server.open_forking("tool.py", policy);
+        let spin = |ms: u64| format!("any(time.process_time() * 1000 > {ms} for _ in range(10**9))");
+        let usage =
+            |outcome: Value, key: &str| outcome["usage"][key].as_u64().filter(|_| outcome["ok"] == true).unwrap();
+        for _ in 0..3 {
+            assert!((second / 5..second / 2).contains(&usage(server.call(&id, spin(second / 4)), "cpu_ms")));
+        }
+        assert!(usage(server.call(&id, "len(b'x' * 10**8)"), "peak_memory_bytes") > 100_000_000);
+        assert!(usage(server.call(&id, "0"), "peak_memory_bytes") < 50_000_000);
+        assert_eq!(server.call(&id, "1 / 0")["error"]["position"]["line"], 3);
+        assert_eq!(server.call(&id, "__import__('os')._exit(3)")["error"], json!({"code": "ToolHandlerNonZeroExit"}));
+        assert_ne!(server.call(&id, "random.random()")["value"], server.call(&id, "random.random()")["value"]);
+        assert_eq!(server.sandboxes_started(), 1);
+        for (code, ending) in [(spin(60 * second), "CpuExceeded"), ("time.sleep(600)".into(), "Timeout")] {
+            assert_eq!(server.call(&id, code)["error"]["code"], format!("ToolHandler{ending}"));
+            assert!(server.call(&id, "1")["value"] == 1 && server.was_warm());
+        }
+    });
+}
+
+#[test]
+fn calls_wait_in_order_can_be_cancelled_and_see_an_edit() {
+    on_hosts_that_fork(|p, server| {
+        p.mkdir("out");
+        let tool = "import time\nlog = open('out/log', 'a')\nlog.write('<')\n\
+                    def handle(n):\n    log.write(str(n))\n    if n == 0: log.flush(); time.sleep(600)\n    return 'old'";
+        p.write("tool.py", tool);
+        let policy =
+            json!({"grants": ["filesystem_write"], "timeout_ms": 600_000, "sandbox": {"write_paths": ["out"]}});
+        let id = server.open_forking("tool.py", policy);
+        let requests: Vec<_> = (0..6).map(|n| server.send("call", json!({"id": id, "input": n}))).collect();
+        assert!(eventually(20, || p.read("out/log") == "<0"));
+        for cancelled in [requests[3], requests[0]] {
+            server.send("cancel", json!({"request": cancelled}));
+            assert_eq!(server.response(cancelled)["result"]["error"]["code"], "ToolHandlerCancelled");
+        }
+        assert_eq!(server.response(requests[5])["result"]["value"], "old");
+        assert_eq!(p.read("out/log"), "<0<1245");
+
+        p.write("tool.py", tool.replace("old", "new"));
+        assert!(server.call(&id, 1)["value"] == "new" && server.was_warm());
+    });
+}
+
+#[test]
+fn it_is_refused_where_it_cannot_be_kept_apart() {
+    for (abi, file, flaw) in [(5, "tool.py", "ABI 6"), (6, "tool.mjs", "Python")] {
+        let p = Project::new(Host { abi: Some(abi), ..Host::accounts()[0] });
+        p.write(file, "");
+        let mut server = p.serve(&[]);
+        let open = server.send("open", json!({"handler": file, "reuse": "fork"}));
+        let refusal = server.response(open)["error"]["data"].take();
+        assert!(refusal["code"] == "HandlerSandboxUnsupportedPolicy" && refusal.to_string().contains(flaw));
+    }
+}
