@@ -23,6 +23,17 @@ pub(crate) enum Test {
 /// A call, with tests that must all hold. A call that is listed twice is allowed if either entry holds.
 pub(crate) type Case = (i64, Vec<Test>);
 
+/// A call that is allowed if one argument, an `int`, is among some values, and otherwise fails with an errno.
+pub(crate) struct Choice {
+    pub call: i64,
+    pub argument: u32,
+    pub values: Vec<u32>,
+    pub otherwise: i32,
+}
+
+/// Where the low half of the first argument lies in what the program reads.
+const ARGUMENTS: u32 = 16;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Abilities {
     pub children: bool,
@@ -35,17 +46,14 @@ pub(crate) fn compile(abilities: Abilities, is_gated: bool) -> Result<Vec<Instru
         RefusalCode::UnsupportedPlatform.because(message, "Touba runs on Linux, on x86-64 and aarch64.")
     };
     let errno = |number: i32| SeccompAction::Errno(number as u32);
-    let mut program = BpfProgram::new();
-    for (cases, otherwise) in [(syscalls::ioctls(), libc::ENOTTY), (syscalls::conditional(abilities), libc::EPERM)] {
-        // A seccompiler program has one errno, and ends with the answer for calls that it does not list. Without
-        // that last instruction it falls through to the next.
-        program.extend(section(cases, SeccompAction::Allow, errno(otherwise)).map_err(unsupported)?);
-        program.pop();
-    }
+    let mut program =
+        section(syscalls::conditional(abilities), SeccompAction::Allow, errno(libc::EPERM)).map_err(unsupported)?;
+    // A seccompiler program has one errno, and ends with the answer for calls that it does not list.
+    program.pop();
     let mut program: Vec<_> = program.iter().map(|op| instruction(op.code.into(), op.jt, op.jf, op.k)).collect();
     program.push(instruction(BPF_RET, 0, 0, errno(libc::ENOSYS).into()));
 
-    // The plain calls go right after its check of the architecture, which ends by loading the call's number.
+    // The other calls go right after its check of the architecture, which ends by loading the call's number.
     let after_check = 1 + program
         .iter()
         .position(|op| *op == instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0))
@@ -54,6 +62,8 @@ pub(crate) fn compile(abilities: Abilities, is_gated: bool) -> Result<Vec<Instru
         if is_gated { gate() } else { Vec::new() },
         ranges(syscalls::allowed(abilities), SeccompAction::Allow.into()),
         ranges(syscalls::forbidden(abilities), errno(libc::EPERM).into()),
+        choose(&syscalls::ioctls()),
+        choose(&syscalls::process_options()),
     ];
     program.splice(after_check..after_check, plain.concat());
     Ok(program)
@@ -65,11 +75,9 @@ fn instruction(code: u32, jump_true: u8, jump_false: u8, operand: u32) -> Instru
 
 /// Sends each fork to the launcher's listener. Threads and namespaces are left to the rest of the program.
 fn gate() -> Vec<Instruction> {
-    /// The low half of the first argument.
-    const FLAGS: u32 = 16;
     let clone = vec![
         instruction(BPF_JMP | BPF_JEQ, 0, 4, libc::SYS_clone as u32),
-        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, FLAGS),
+        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, ARGUMENTS),
         instruction(BPF_JMP | BPF_JSET, 1, 0, (syscalls::NAMESPACES | libc::CLONE_THREAD) as u32),
         instruction(BPF_RET, 0, 0, libc::SECCOMP_RET_USER_NOTIF),
         instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0),
@@ -87,6 +95,21 @@ fn ranges(mut calls: Vec<i64>, action: u32) -> Vec<Instruction> {
         [instruction(BPF_JMP | BPF_JGT, 2, 0, last), instruction(BPF_JMP | BPF_JGE, 0, 1, first), answer]
     });
     runs.collect()
+}
+
+/// One instruction for each value, for the same reason.
+fn choose(choice: &Choice) -> Vec<Instruction> {
+    let count = u8::try_from(choice.values.len() + 3).expect("a jump can pass the list") - 3;
+    let head = [
+        instruction(BPF_JMP | BPF_JEQ, 0, count + 3, choice.call as u32),
+        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, ARGUMENTS + 8 * choice.argument),
+    ];
+    let tests = (1..=count)
+        .rev()
+        .zip(&choice.values)
+        .map(|(to_allow, value)| instruction(BPF_JMP | BPF_JEQ, to_allow, 0, *value));
+    let answers = [libc::SECCOMP_RET_ERRNO | choice.otherwise as u32, libc::SECCOMP_RET_ALLOW];
+    head.into_iter().chain(tests).chain(answers.map(|answer| instruction(BPF_RET, 0, 0, answer))).collect()
 }
 
 fn section(
@@ -123,8 +146,8 @@ mod tests {
 
     use super::*;
 
-    /// Runs the program as the kernel would, for a call whose arguments are all ones.
-    fn answer(program: &[Instruction], architecture: u32, call: u32) -> u32 {
+    /// Runs the program as the kernel would, for a call whose arguments are all the same.
+    fn answer(program: &[Instruction], architecture: u32, call: u32, argument: u32) -> u32 {
         let (mut next, mut value) = (0, 0);
         loop {
             let Instruction { code, jump_true, jump_false, operand } = program[next];
@@ -133,7 +156,7 @@ mod tests {
             match u32::from(code) {
                 BPF_RET => return operand,
                 code if code == BPF_LD | BPF_ABS => {
-                    value = [call, architecture].get(operand as usize / 4).copied().unwrap_or(u32::MAX)
+                    value = [call, architecture].get(operand as usize / 4).copied().unwrap_or(argument)
                 }
                 code if code == libc::BPF_ALU | libc::BPF_AND => value &= operand,
                 BPF_JMP => next += operand as usize,
@@ -145,21 +168,38 @@ mod tests {
         }
     }
 
+    fn tested(abilities: Abilities) -> BTreeSet<i64> {
+        let chosen = [syscalls::ioctls().call, syscalls::process_options().call];
+        syscalls::conditional(abilities).iter().map(|(call, _)| *call).chain(chosen).collect()
+    }
+
+    #[test]
+    fn a_choice_allows_its_values_and_not_their_neighbours() {
+        let program = compile(Abilities { children: false, unix_sockets: false }, false).unwrap();
+        for choice in [syscalls::ioctls(), syscalls::process_options()] {
+            for value in choice.values.iter().flat_map(|value| [value - 1, *value, value + 1]) {
+                let denied = libc::SECCOMP_RET_ERRNO | choice.otherwise as u32;
+                let expected = if choice.values.contains(&value) { libc::SECCOMP_RET_ALLOW } else { denied };
+                assert_eq!(answer(&program, program[1].operand, choice.call as u32, value), expected);
+            }
+        }
+    }
+
     #[test]
     fn every_number_gets_the_answer_of_its_list() {
         let abilities = Abilities { children: false, unix_sockets: false };
         let program = compile(abilities, false).unwrap();
         let (own, errno) = (program[1].operand, |number: i32| libc::SECCOMP_RET_ERRNO | number as u32);
-        let tested = [syscalls::conditional(abilities), syscalls::ioctls()].concat();
+        let tested = tested(abilities);
         for call in (0..1024).chain(0x4000_0000..0x4000_0400) {
-            let given = answer(&program, own, call as u32);
+            let given = answer(&program, own, call as u32, u32::MAX);
             match () {
                 () if syscalls::allowed(abilities).contains(&call) => assert_eq!(given, libc::SECCOMP_RET_ALLOW),
                 () if syscalls::forbidden(abilities).contains(&call) => assert_eq!(given, errno(libc::EPERM)),
-                () if tested.iter().any(|(known, _)| *known == call) => assert_ne!(given, errno(libc::ENOSYS)),
+                () if tested.contains(&call) => assert_ne!(given, errno(libc::ENOSYS)),
                 () => assert_eq!(given, errno(libc::ENOSYS), "call {call}"),
             }
-            assert_eq!(answer(&program, own ^ 1, call as u32), libc::SECCOMP_RET_KILL_PROCESS);
+            assert_eq!(answer(&program, own ^ 1, call as u32, 0), libc::SECCOMP_RET_KILL_PROCESS);
         }
     }
 
@@ -168,12 +208,11 @@ mod tests {
     fn no_call_is_in_two_sections() {
         for (children, unix_sockets) in [(false, false), (false, true), (true, false), (true, true)] {
             let abilities = Abilities { children, unix_sockets };
-            let tested = [syscalls::conditional(abilities), syscalls::ioctls()].concat();
-            let mut seen: BTreeSet<i64> = tested.iter().map(|(call, _)| *call).collect();
+            let mut seen = tested(abilities);
             for call in [syscalls::allowed(abilities), syscalls::forbidden(abilities)].concat() {
                 assert!(seen.insert(call), "call {call} is listed twice for {abilities:?}");
             }
-            assert!(tested.iter().all(|(_, tests)| !tests.is_empty()));
+            assert!(syscalls::conditional(abilities).iter().all(|(_, tests)| !tests.is_empty()));
         }
     }
 }

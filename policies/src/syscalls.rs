@@ -11,7 +11,7 @@
 use libc::*;
 
 use crate::seccomp::Test::{Is, IsNot, IsNull, Masked};
-use crate::seccomp::{Abilities, Case};
+use crate::seccomp::{Abilities, Case, Choice};
 
 /// Calls that libc does not name on every architecture. From 424 on, all architectures share their numbers.
 const SYS_FCHMODAT2: i64 = 452;
@@ -175,7 +175,10 @@ fn processes(abilities: Abilities) -> Vec<Case> {
     ];
     let scheduling = [SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr];
     cases.extend(scheduling.map(|call| (call, vec![Is(0, 0)])));
+    cases
+}
 
+pub(crate) fn process_options() -> Choice {
     const PR_GET_AUXV: c_int = 0x4155_5856;
     /// Vector lengths and pointer tags on aarch64.
     const PR_PROCESSOR: [c_int; 6] = [50, 51, 55, 56, 63, 64];
@@ -186,8 +189,8 @@ fn processes(abilities: Abilities) -> Vec<Case> {
         PR_GET_CHILD_SUBREAPER, PR_SET_TIMERSLACK, PR_GET_TIMERSLACK, PR_SET_THP_DISABLE, PR_GET_THP_DISABLE,
         PR_GET_AUXV,
     ];
-    cases.extend(options.iter().chain(&PR_PROCESSOR).map(|option| (SYS_prctl, vec![Is(0, *option as u32)])));
-    cases
+    let values = options.iter().chain(&PR_PROCESSOR).map(|option| *option as u32).collect();
+    Choice { call: SYS_prctl, argument: 0, values, otherwise: EPERM }
 }
 
 fn sockets(abilities: Abilities) -> Vec<Case> {
@@ -219,7 +222,7 @@ fn sockets(abilities: Abilities) -> Vec<Case> {
 }
 
 /// Any other request answers ENOTTY. That covers `TIOCSTI`, and the flags and versions of files.
-pub(crate) fn ioctls() -> Vec<Case> {
+pub(crate) fn ioctls() -> Choice {
     #[rustfmt::skip]
     let requests = [
         // Any descriptor.
@@ -230,5 +233,5 @@ pub(crate) fn ioctls() -> Vec<Case> {
         // Names and numbers of network interfaces.
         SIOCGIFINDEX as _, SIOCGIFNAME as _,
     ];
-    requests.map(|request| (SYS_ioctl, vec![Is(1, request as u32)])).into()
+    Choice { call: SYS_ioctl, argument: 1, values: requests.map(|request| request as u32).into(), otherwise: ENOTTY }
 }

@@ -99,7 +99,7 @@ def cold():
         "bare": [],
         "bubblewrap": bwrap.split(),
         "sandlock": [str(PEERS / "bin/sandlock"), "run", *(f"-r{path}" for path in ("/usr", "/etc", here)), "--"],
-        "firejail": ["firejail", "--quiet", "--noprofile", "--net=none", "--seccomp"],
+        "firejail": ["firejail", "--quiet", "--noprofile", "--keep-var-tmp", "--net=none", "--seccomp"],
         "sandbox-runtime": [str(PEERS / "node_modules/.bin/srt"), "--settings", "srt.json"],
     }
     actions, missing = {}, []

@@ -14,6 +14,7 @@ mod template;
 mod verify;
 mod watch;
 
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 
@@ -81,7 +82,7 @@ fn launch(control: &OwnedFd) -> Result<Summary> {
     descriptors.extend(plan.fault_descriptor.map(|_| runners_end));
 
     // This fails if the supervisor died while bubblewrap was setting up, and then nothing runs.
-    channel::send(control, &Report::Starting, &[sys::own_pidfd().at(Step::Fork)?.as_fd()]).at(Step::Receive)?;
+    announce(control, &plan).at(Step::Receive)?;
 
     let meter = meter::Meter::new(&plan.limits, None);
     let Some(handler) = sys::fork().at(Step::Fork)? else {
@@ -106,6 +107,14 @@ fn launch(control: &OwnedFd) -> Result<Summary> {
         return Err(codec::decode(&bytes[..length]).unwrap_or(refused(Step::Execute)));
     }
     Ok(watch.summary(ending, fault_pipe))
+}
+
+/// Whoever lets go of a mount namespace last waits while it is taken apart. For a pool that is the
+/// supervisor, once it has answered.
+fn announce(control: &OwnedFd, plan: &Plan) -> nix::Result<()> {
+    let (pidfd, mounts) =
+        (sys::own_pidfd()?, plan.waits.and_then(|_| File::open("/proc/self/ns/mnt").ok()).map(OwnedFd::from));
+    channel::send(control, &Report::Starting, &mounts.iter().chain([&pidfd]).map(AsFd::as_fd).collect::<Vec<_>>())
 }
 
 fn pipe() -> nix::Result<(OwnedFd, OwnedFd)> {

@@ -86,14 +86,10 @@ impl<'a> Watch<'a> {
 
     pub fn summary(&self, ending: Ending, fault_pipe: Option<OwnedFd>) -> Summary {
         let (cpu_ms, peak_memory_bytes) = self.meter.usage();
-        let fault = fault_pipe.and_then(|pipe| fault::read_from(&pipe, &self.plan.inventory));
-        Summary {
-            ending,
-            status: self.status.unwrap_or(Status::Signalled(libc::SIGKILL)),
-            fault,
-            cpu_ms,
-            peak_memory_bytes,
-        }
+        let status = self.status.unwrap_or(Status::Signalled(libc::SIGKILL));
+        let (status, fault) =
+            fault_pipe.map_or((status, None), |pipe| fault::read_from(&pipe, status, &self.plan.inventory));
+        Summary { ending, status, fault, cpu_ms, peak_memory_bytes }
     }
 
     /// Whether the call still has a process. None can slip through the listing: each descends from a child of the

@@ -6,6 +6,8 @@ const fs = require("fs");
 const { fileURLToPath, pathToFileURL } = require("url");
 
 const [INPUT, RESULT, FAULT] = [61, 62, 63];
+// Tells the launcher to take the SIGKILL that follows for a status of 0.
+const RETURNED = "\0";
 const CLASSES = [AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
 const [file, name, waits] = process.argv.splice(1, 4, process.argv[2]).slice(1);
 
@@ -100,7 +102,11 @@ async function main() {
     fs.writeSync(FAULT, "FunctionNotFound\0");
     process.exit(1);
   }
-  if (waits) process.kill(process.pid, "SIGSTOP");
+  if (waits) {
+    // Node compiles its own functions when they are first used, which had better not be during the call.
+    fs.writeFileSync(RESULT, encode(JSON.parse(fs.readFileSync("/dev/null", "utf8") + "{}")).slice(0, 0));
+    process.kill(process.pid, "SIGSTOP");
+  }
   const value = await handler(JSON.parse(fs.readFileSync(INPUT, "utf8")));
   try {
     fs.writeFileSync(RESULT, encode(value));
@@ -108,6 +114,19 @@ async function main() {
     // An exit with no result is an invalid response.
     console.error(error.message);
   }
+  leave();
+}
+
+// An orderly exit waits a millisecond for Node's threads. This runs the listeners for it, and skips the rest.
+function leave() {
+  const exit = process.reallyExit;
+  process.reallyExit = (status) => {
+    if (status === 0) {
+      fs.writeSync(FAULT, RETURNED);
+      process.kill(process.pid, "SIGKILL");
+    }
+    exit(status);
+  };
   process.exit(0);
 }
 

@@ -66,7 +66,9 @@ fn attempt_call(args: &Call, target: Target) -> Result<Option<(CallOutcome, Boun
     let outcome = match input {
         Some(input) => {
             let options = CallOptions { show_stderr: args.show_stderr };
-            block_on(engine.call(&resolved, &input, options, &mut signals::cancelling()?))?
+            block_on(async {
+                Ok::<_, Refusal>(engine.call(&resolved, &input, options, &mut signals::cancelling()?).await)
+            })??
         }
         None => CallOutcome::unstarted(FailureCode::PayloadTooLarge),
     };
@@ -78,7 +80,9 @@ pub fn exec(args: Exec) -> u8 {
     let output = if args.output == Format::Json { Output::Captured } else { Output::Streamed };
     let attempt = || -> Result<_, Refusal> {
         let (engine, resolved) = resolve(&args.policy.request(Target::Program(args.program.clone()))?)?;
-        Ok((block_on(engine.exec(&resolved, output, &mut signals::forwarding()?))?, Some(resolved.bounds)))
+        block_on(async {
+            Ok((engine.exec(&resolved, output, &mut signals::forwarding()?).await, Some(resolved.bounds)))
+        })?
     };
     let (outcome, bounds) = attempt().unwrap_or_else(|refusal| (refusal.into(), None));
     let status = exec_status(&outcome);

@@ -3,25 +3,25 @@
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::{self, Seek, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::Arc;
 
 use nix::fcntl::OFlag;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::fstat;
-use nix::unistd::geteuid;
-use tokio::process::{Child, Command};
+use nix::unistd::{Pid, geteuid};
+use tokio::net::unix::pipe;
 use tokio::task::spawn_blocking;
 use touba_policies::paths::{open_exactly, open_regular};
 use touba_policies::{Mount, Refusal, RefusalCode, Resolved, text};
 use touba_protocol::{Identity, MountCheck};
 
+use crate::process::Process;
 use crate::stage::{self, Lease};
-use crate::{Engine, Result, exhausted, remedy, sys};
+use crate::{Engine, Result, capture, exhausted, remedy, sys};
 
 /// Each bind makes the next one slower: 500 take about half a second, and 2,900 take fifteen.
 const MAX_BINDS: usize = 500;
@@ -48,6 +48,13 @@ pub(crate) struct Setup {
     options: Vec<u8>,
     inherited: Vec<OwnedFd>,
     guards_devices: bool,
+}
+
+pub(crate) struct Bubblewrap {
+    pub process: Process,
+    /// It leads this process group.
+    pub id: Pid,
+    pub stderr: pipe::Receiver,
 }
 
 impl Setup {
@@ -156,24 +163,35 @@ impl Setup {
     }
 
     /// The options travel in a file and the launcher as a descriptor, so no command line shows a path of the policy.
-    pub fn spawn(&mut self, engine: &Engine, control: OwnedFd, cgroup: Option<OwnedFd>) -> Result<Child> {
+    pub fn spawn(&mut self, engine: &Engine, control: OwnedFd, cgroup: Option<OwnedFd>) -> Result<Bubblewrap> {
         let options = memory_file(&self.options).map_err(exhausted)?;
         let launcher =
             File::options().read(true).custom_flags(libc::O_PATH).open(&engine.launcher).map_err(exhausted)?;
-        let mut command = Command::new(&engine.bwrap);
-        command.args(["--args", &options.as_raw_fd().to_string(), &format!("/proc/self/fd/{}", launcher.as_raw_fd())]);
-        command.args(["--control", &control.as_raw_fd().to_string()]);
-        command.env_clear().current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let number = |file: &dyn AsRawFd| file.as_raw_fd().to_string();
+        let words = [
+            "--args",
+            &number(&options),
+            &format!("/proc/self/fd/{}", number(&launcher)),
+            "--control",
+            &number(&control),
+        ];
+        let arguments: Vec<_> = [c_string(&engine.bwrap)].into_iter().chain(words.map(c_string)).collect();
+        let null = File::options().read(true).write(true).open("/dev/null").map_err(exhausted)?;
+        let (stderr, errors) = capture::output_pipe().map_err(exhausted)?;
 
         let mut inherited = std::mem::take(&mut self.inherited);
         inherited.extend([options.into(), launcher.into(), control]);
-        sys::detach_before_exec(
-            &mut command,
-            inherited.iter().map(AsRawFd::as_raw_fd).collect(),
+        let stdio = [null.as_fd(), null.as_fd(), errors.as_fd()];
+        let spawn = sys::Spawn {
+            arguments: &arguments,
+            stdio,
+            inherited: &inherited,
             cgroup,
-            self.guards_devices,
-        );
-        command.spawn().map_err(|error| match error.raw_os_error() {
+            guards_devices: self.guards_devices,
+        };
+        let started =
+            spawn.start().and_then(|(id, pidfd)| Ok(Bubblewrap { process: Process::new(pidfd)?, id, stderr }));
+        started.map_err(|error| match error.raw_os_error() {
             Some(libc::EPERM | libc::ENOSPC) if self.guards_devices => remedy::no_user_namespaces(false),
             Some(libc::EAGAIN | libc::EMFILE | libc::ENFILE | libc::ENOMEM) => exhausted(error),
             _ => {

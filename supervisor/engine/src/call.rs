@@ -163,7 +163,7 @@ impl Prepared {
         });
         let (summary, (), ()) = tokio::join!(run, collect, ends.discard_chatter(is_gone.clone()));
         if let Some(relays) = ends.relays.take() {
-            let _ = tokio::task::spawn_blocking(|| relays.finish()).await;
+            relays.finish().await;
         }
         Ok((output, summary?))
     }
@@ -205,9 +205,10 @@ fn connect(resolved: &Resolved, options: CallOptions) -> io::Result<(Descriptors
         }
         false => vec![(0, request.into()), (1, answer), (2, printed)],
     };
+    let copies = relays.as_mut().map(|relays| std::mem::take(&mut relays.copies)).unwrap_or_default();
     let ends =
         Ends { request_pipe: Some(pipe::Sender::from_owned_fd(request_pipe.into())?), answer_pipe, chatter, relays };
-    Ok((Descriptors { numbered, terminal: false }, ends))
+    Ok((Descriptors { numbered, terminal: false, copies }, ends))
 }
 
 fn answer_limit(resolved: &Resolved) -> usize {

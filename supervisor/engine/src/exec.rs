@@ -1,6 +1,7 @@
 //! Runs a command whose output is the point.
 
 use std::io::{self, IsTerminal, stderr, stdout};
+use std::mem::take;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Instant;
@@ -45,7 +46,7 @@ impl Engine {
         interrupts: &mut Interrupts,
     ) -> Result<ExecOutcome> {
         let began = Instant::now();
-        let relays = Relays::new().map_err(exhausted)?;
+        let mut relays = Relays::new().map_err(exhausted)?;
         let (input, feed) = io::pipe().map_err(exhausted)?;
         let feed = match given {
             Input::Supervisors => relays.input(feed.into()).map(|()| capture::feed(None, &[])),
@@ -56,8 +57,11 @@ impl Engine {
         let feed = feed.map_err(exhausted)?;
         let ((out, out_end), (err, err_end)) =
             (capture::output_pipe().map_err(exhausted)?, capture::output_pipe().map_err(exhausted)?);
-        let descriptors =
-            Descriptors { numbered: vec![(0, input.into()), (1, out_end), (2, err_end)], terminal: false };
+        let descriptors = Descriptors {
+            numbered: vec![(0, input.into()), (1, out_end), (2, err_end)],
+            terminal: false,
+            copies: take(&mut relays.copies),
+        };
 
         let (gone, is_gone) = watch::channel(false);
         let limit = resolved.bounds.output_bytes;
@@ -97,12 +101,11 @@ impl Engine {
         let outcome = summary.map(|summary| outcome(summary, began));
 
         // A reader that has stopped reading must not make the supervisor deaf to signals.
-        let (delivered, mut deliveries) = tokio::sync::oneshot::channel();
-        std::thread::Builder::new().spawn(move || delivered.send(relays.finish())).map_err(exhausted)?;
+        let mut deliveries = std::pin::pin!(relays.finish());
         let deliveries = loop {
             tokio::select! {
                 biased;
-                deliveries = &mut deliveries => break deliveries.unwrap_or_default(),
+                deliveries = &mut deliveries => break deliveries,
                 Some(interrupt) = interrupts.recv() => if !matches!(interrupt, Interrupt::Signal(libc::SIGWINCH)) {
                     break Vec::new();
                 },
@@ -136,7 +139,11 @@ fn connect(relays: &mut Relays, limit: Option<u64>) -> io::Result<(Descriptors, 
         relays.output(reader.into(), stderr(), limit)?;
         errors.into()
     };
-    Ok((Descriptors { numbered: vec![(0, input), (1, output), (2, errors)], terminal: terminal.is_some() }, terminal))
+    let copies = take(&mut relays.copies);
+    Ok((
+        Descriptors { numbered: vec![(0, input), (1, output), (2, errors)], terminal: terminal.is_some(), copies },
+        terminal,
+    ))
 }
 
 fn outcome(summary: Option<Summary>, began: Instant) -> ExecOutcome {

@@ -14,6 +14,7 @@ mod plan;
 mod pool;
 mod position;
 pub mod probe;
+mod process;
 mod relay;
 mod remedy;
 mod sandbox;

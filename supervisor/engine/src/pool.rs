@@ -99,10 +99,12 @@ impl Pool {
         tracing::debug!(warm = prepared.is_some(), "calling");
         let outcome =
             self.engine.call_in(prepared.as_mut(), &generation.resolved, input, self.options, interrupts).await;
-        // Afterwards, so that starting the next sandbox takes no time from this call.
-        if let Some((template, room)) = prepared.zip(room) {
+        // In tasks, so that neither clearing away this sandbox nor starting the next delays the answer.
+        if let Some(room) = room {
             generation.stock.send_modify(|stock| stock.lent -= 1);
-            self.load(&generation, Some(template), room);
+            self.load(&generation, prepared, room);
+        } else if let Some(spent) = prepared {
+            tokio::spawn(async move { spawn_blocking(|| drop(spent)).await });
         }
         self.refill(&generation);
         outcome

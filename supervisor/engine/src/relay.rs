@@ -5,11 +5,12 @@
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{read, write};
+use tokio::sync::oneshot;
 
 use crate::capture::{CHUNK_BYTES, Ends, MAX_PIPE_BYTES};
 
@@ -18,7 +19,18 @@ pub(crate) struct Relays {
     /// Closed to tell the threads that the sandbox is gone.
     running: PipeWriter,
     is_gone: PipeReader,
-    outputs: Vec<JoinHandle<Delivery>>,
+    outputs: Vec<oneshot::Receiver<Delivery>>,
+    pub copies: Copies,
+}
+
+/// Those that have not been started. Making their threads can wait until bubblewrap is at work.
+#[derive(Default)]
+pub(crate) struct Copies(Vec<Box<dyn FnOnce() + Send + Sync>>);
+
+impl Copies {
+    pub fn start(self) -> io::Result<()> {
+        self.0.into_iter().try_for_each(|copy| thread::Builder::new().stack_size(128 << 10).spawn(copy).map(drop))
+    }
 }
 
 /// What became of one stream.
@@ -32,13 +44,13 @@ pub(crate) struct Delivery {
 impl Relays {
     pub fn new() -> io::Result<Self> {
         let (is_gone, running) = io::pipe()?;
-        Ok(Self { running, is_gone, outputs: Vec::new() })
+        Ok(Self { running, is_gone, outputs: Vec::new(), copies: Copies::default() })
     }
 
     /// The thread is not waited for: the caller's input may never end.
-    pub fn input(&self, to: OwnedFd) -> io::Result<()> {
+    pub fn input(&mut self, to: OwnedFd) -> io::Result<()> {
         let is_gone = self.is_gone.try_clone()?;
-        spawn(move || {
+        self.copies.0.push(Box::new(move || {
             let (stdin, mut buffer) = (io::stdin(), vec![0; CHUNK_BYTES]);
             // A shell's background job would be stopped for reading its terminal.
             let _ = nix::sys::signal::SigSet::from(nix::sys::signal::SIGTTIN).thread_block();
@@ -49,34 +61,41 @@ impl Relays {
                     _ => break,
                 }
             }
-        })
-        .map(drop)
+        }));
+        Ok(())
     }
 
     /// If `to` takes no more, `from` is closed, and the handler learns of it as it would unconfined.
-    pub fn output(&mut self, from: OwnedFd, to: impl AsFd + Send + 'static, limit: Option<u64>) -> io::Result<()> {
+    pub fn output(
+        &mut self,
+        from: OwnedFd,
+        to: impl AsFd + Send + Sync + 'static,
+        limit: Option<u64>,
+    ) -> io::Result<()> {
         let is_gone = self.is_gone.try_clone()?;
-        self.outputs.push(spawn(move || {
+        let (delivered, delivery) = oneshot::channel();
+        self.outputs.push(delivery);
+        self.copies.0.push(Box::new(move || {
             let mut ends = limit.map(Ends::new);
             let copied = copy(from, &is_gone, |bytes| {
                 write_all(to.as_fd(), ends.as_mut().map_or(bytes, |ends| ends.push(bytes)))
             });
             let (rest, is_cut) = ends.map(Ends::finish).unwrap_or_default();
             let error = copied.and_then(|()| write_all(to.as_fd(), &rest)).err();
-            Delivery { is_cut, error: error.filter(|errno| *errno != Errno::EPIPE) }
-        })?);
+            let _ = delivered.send(Delivery { is_cut, error: error.filter(|errno| *errno != Errno::EPIPE) });
+        }));
         Ok(())
     }
 
     /// Call this once the sandbox is gone. It waits until the caller has taken all that was written.
-    pub fn finish(self) -> Vec<Delivery> {
+    pub async fn finish(self) -> Vec<Delivery> {
         drop(self.running);
-        self.outputs.into_iter().map(|thread| thread.join().unwrap_or_default()).collect()
+        let mut deliveries = Vec::new();
+        for delivery in self.outputs {
+            deliveries.push(delivery.await.unwrap_or_default());
+        }
+        deliveries
     }
-}
-
-fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> io::Result<JoinHandle<T>> {
-    thread::Builder::new().stack_size(128 << 10).spawn(work)
 }
 
 fn copy(from: OwnedFd, is_gone: &PipeReader, mut sink: impl FnMut(&[u8]) -> nix::Result<()>) -> nix::Result<()> {

@@ -7,19 +7,20 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncReadExt, Interest};
-use tokio::process::Child;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 use touba_policies::{RefusalCode, Resolved};
 use touba_protocol::{Command, Ending, Plan, Report, Status, Summary, Waiter, channel, codec, seal};
 
-use crate::bubblewrap::Setup;
+use crate::bubblewrap::{Bubblewrap, Setup};
 use crate::cgroup::Cgroup;
 use crate::plan::Start;
+use crate::process::Process;
+use crate::relay::Copies;
 use crate::stage::Lease;
 use crate::swap::Claims;
 use crate::{Engine, Result, exhausted, plan, remedy, sys};
@@ -39,29 +40,35 @@ pub enum Interrupt {
 pub type Interrupts = mpsc::UnboundedReceiver<Interrupt>;
 
 /// What the handler is started with. The supervisor made each of these, so none leads to a file of the caller's.
+#[derive(Default)]
 pub(crate) struct Descriptors {
     /// With the numbers that they get inside.
     pub numbered: Vec<(i32, OwnedFd)>,
     pub terminal: bool,
+    /// What serves their other ends.
+    pub copies: Copies,
 }
 
 /// Dropping this closes the socket, on which the launcher ends everything.
 pub(crate) struct Sandbox {
     control: AsyncFd<OwnedFd>,
-    bwrap: Child,
-    /// The launcher's pidfd. It is readable once the whole pid namespace is empty.
-    launcher: Option<AsyncFd<OwnedFd>>,
+    bwrap: Bubblewrap,
+    /// It is gone once the whole pid namespace is empty.
+    launcher: Option<Process>,
+    /// Its mount namespace, which takes half a millisecond to let go of.
+    mounts: Option<OwnedFd>,
     /// Or why the handler was not started.
     plan: Result<Arc<Plan>>,
     cgroup: Option<Cgroup>,
     claims: Claims,
+    is_destroyed: bool,
     _leases: Vec<Lease>,
 }
 
 impl Engine {
     /// Builds the sandbox and applies all of its confinement, but runs nothing in it.
     pub async fn rehearse(&self, resolved: &Resolved) -> Result<()> {
-        let descriptors = Descriptors { numbered: Vec::new(), terminal: false };
+        let descriptors = Descriptors::default();
         match self.run(&Arc::new(resolved.without_program()), descriptors, &mut mpsc::unbounded_channel().1).await? {
             Some(Summary { ending: Ending::Handler, status: Status::Exited(0), .. }) => Ok(()),
             _ => {
@@ -99,11 +106,23 @@ impl Engine {
         let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose().map_err(exhausted)?;
         let bwrap = setup.spawn(self, inner, entrance)?;
 
-        // bubblewrap takes milliseconds to start, in which the plan is made.
+        // bubblewrap takes milliseconds to start, in which the threads and the plan are made.
         let (numbers, files): (Vec<_>, Vec<_>) = descriptors.numbered.into_iter().unzip();
-        let plan = plan::plan(resolved, setup.checks, numbers, descriptors.terminal, cgroup.is_some(), start);
-        let mut sandbox =
-            Sandbox { control, bwrap, launcher: None, plan: Ok(Arc::default()), cgroup, claims, _leases: setup.leases };
+        let plan =
+            descriptors.copies.start().map_err(exhausted).and_then(|()| {
+                plan::plan(resolved, setup.checks, numbers, descriptors.terminal, cgroup.is_some(), start)
+            });
+        let mut sandbox = Sandbox {
+            control,
+            bwrap,
+            launcher: None,
+            mounts: None,
+            plan: Ok(Arc::default()),
+            cgroup,
+            claims,
+            is_destroyed: false,
+            _leases: setup.leases,
+        };
         sandbox.plan = match plan {
             Ok(plan) => sandbox.start(self, &plan, files).await.map(|()| plan.into()),
             Err(refusal) => Err(refusal),
@@ -126,6 +145,11 @@ impl Sandbox {
         let is_waiting = matches!(report, Ok(Ok((Report::Waiting, _))));
         if is_waiting {
             self.claims.release();
+            // All that is left for bubblewrap to do is to reap the launcher and exit, which would delay the answer.
+            if self.launcher.is_some() && set_child_subreaper(true).is_ok() {
+                self.bwrap.process.kill();
+                self.bwrap.process.until_gone().await;
+            }
         }
         is_waiting
     }
@@ -133,7 +157,9 @@ impl Sandbox {
     /// Has a template that is stopped fork a handler, which then has to load.
     pub async fn fork(&mut self, engine: &Engine, descriptors: Descriptors) -> bool {
         let files: Vec<_> = descriptors.numbered.iter().map(|(_, file)| file.as_fd()).collect();
-        self.claims.take(engine).await.is_ok() && channel::send(self.control.get_ref(), &Command::Fork, &files).is_ok()
+        descriptors.copies.start().is_ok()
+            && self.claims.take(engine).await.is_ok()
+            && channel::send(self.control.get_ref(), &Command::Fork, &files).is_ok()
     }
 
     /// A launcher that waits says nothing more.
@@ -189,7 +215,8 @@ impl Sandbox {
         };
         match report {
             Ok((Report::Starting, mut attached)) => {
-                self.launcher = attached.pop().and_then(|pidfd| sys::watch_readable(pidfd).ok());
+                self.launcher = attached.pop().and_then(|pidfd| Process::new(pidfd).ok());
+                self.mounts = attached.pop();
                 Ok(())
             }
             Ok((Report::Refused(refused), _)) => Err(remedy::launcher_refused(refused, plan)),
@@ -241,31 +268,31 @@ impl Sandbox {
     /// What bubblewrap wrote before it gave up.
     async fn complaint(&mut self) -> String {
         let mut bytes = Vec::new();
-        if let Some(stderr) = self.bwrap.stderr.take() {
-            let _ = timeout(LAUNCHER_SLACK, stderr.take(4096).read_to_end(&mut bytes)).await;
-        }
+        let _ = timeout(LAUNCHER_SLACK, (&mut self.bwrap.stderr).take(4096).read_to_end(&mut bytes)).await;
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// bubblewrap leads a process group that holds the launcher too. It has not been reaped, so the id is its own.
     fn kill(&self) {
-        match (&self.launcher, self.bwrap.id()) {
-            (Some(launcher), _) => sys::kill(launcher.as_fd()),
-            (None, Some(id)) => drop(killpg(Pid::from_raw(id as i32), Signal::SIGKILL)),
-            (None, None) => {}
+        match &self.launcher {
+            Some(launcher) => launcher.kill(),
+            // The group holds the launcher too. bubblewrap has not been reaped, so the id is its own.
+            None => drop(killpg(self.bwrap.id, Signal::SIGKILL)),
         }
     }
 
     async fn destroy(&mut self, is_leaving: bool) {
-        if !is_leaving {
+        if std::mem::replace(&mut self.is_destroyed, true) {
+            return;
+        } else if !is_leaving {
             self.kill();
         }
         if let Some(launcher) = &self.launcher {
-            let _ = launcher.readable().await;
+            launcher.until_gone().await;
         }
         // It exits by itself once it has reaped the launcher, unless somebody has stopped it.
-        if timeout(LAUNCHER_SLACK, self.bwrap.wait()).await.is_err() {
-            let _ = self.bwrap.kill().await;
+        if timeout(LAUNCHER_SLACK, self.bwrap.process.until_gone()).await.is_err() {
+            self.bwrap.process.kill();
+            self.bwrap.process.until_gone().await;
         }
     }
 }

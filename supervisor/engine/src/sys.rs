@@ -1,44 +1,88 @@
 //! The engine's only unsafe code.
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::stat::Mode;
-use nix::unistd::{getegid, geteuid, setsid, write};
+use nix::sys::wait::waitpid;
+use nix::unistd::{Pid, chdir, getegid, geteuid, setsid, write};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::process::Command;
 
-/// Makes bubblewrap start in a session of its own, with no terminal and no descriptor but stdio and `inherited`.
+/// How bubblewrap is started: in a session of its own, with no terminal, no environment and no descriptor but these.
 /// Ctrl-C then reaches only the supervisor, which decides what to pass on.
-pub(crate) fn detach_before_exec(
-    command: &mut Command,
-    inherited: Vec<RawFd>,
-    cgroup: Option<OwnedFd>,
-    guard_devices: bool,
-) {
-    let maps = [format!("{0} {0} 1", geteuid()), format!("{0} {0} 1", getegid())];
-    let prepare = move || {
+pub(crate) struct Spawn<'a> {
+    pub arguments: &'a [CString],
+    pub stdio: [BorrowedFd<'a>; 3],
+    pub inherited: &'a [OwnedFd],
+    pub cgroup: Option<OwnedFd>,
+    pub guards_devices: bool,
+}
+
+impl Spawn<'_> {
+    /// Gives the child's id and pidfd. The standard library would `fork` for this, which copies the supervisor's
+    /// page tables and costs a millisecond. Here the child borrows its memory, as in `posix_spawn`.
+    pub fn start(&self) -> io::Result<(Pid, OwnedFd)> {
+        extern "C" fn enter(work: *mut libc::c_void) -> i32 {
+            // SAFETY: this is the pointer that is passed below, whose owner is suspended until the child execs or ends.
+            unsafe { (*work.cast::<&mut dyn FnMut()>())() };
+            1
+        }
+        let maps = [format!("{0} {0} 1", geteuid()), format!("{0} {0} 1", getegid())];
+        let arguments: Vec<_> = self.arguments.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
+        let (mut failure, mut pidfd, mut stack) = (None, -1, Vec::<u128>::with_capacity(4096));
+        let mut work: &mut dyn FnMut() = &mut || failure = self.become_child(&maps, &arguments).err();
+
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        // SAFETY: the child has a stack of its own, and only makes system calls: it allocates nothing and takes no
+        // lock. No signal handler runs in it.
+        let child = Errno::result(unsafe {
+            let top = stack.as_mut_ptr().add(stack.capacity());
+            libc::clone(enter, top.cast(), flags, (&raw mut work).cast(), &raw mut pidfd)
+        });
+        mask.thread_set_mask()?;
+        // SAFETY: a `clone` that succeeded has stored a new descriptor.
+        let (child, pidfd) = (Pid::from_raw(child?), unsafe { OwnedFd::from_raw_fd(pidfd) });
+        match failure {
+            Some(errno) => (waitpid(child, None), Err(errno.into())).1,
+            None => Ok((child, pidfd)),
+        }
+    }
+
+    fn become_child(&self, maps: &[String; 2], arguments: &[*const libc::c_char]) -> nix::Result<()> {
         setsid()?;
-        cgroup.iter().try_for_each(|entrance| write(entrance, b"0").map(drop))?;
+        self.cgroup.iter().try_for_each(|entrance| write(entrance, b"0").map(drop))?;
         // If the host runs out of memory between two samples, the kernel should choose the call.
         let _ = write_file(c"/proc/self/oom_score_adj", "1000");
-        // SAFETY: these two only change the flags of descriptors.
-        unsafe {
-            Errno::result(libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC))?;
-            inherited.iter().try_for_each(|number| Errno::result(libc::fcntl(*number, libc::F_SETFD, 0)).map(drop))?;
+        if self.guards_devices {
+            make_devices_read_only(maps)?;
         }
-        if guard_devices { make_devices_read_only(&maps).map_err(io::Error::from) } else { Ok(()) }
-    };
-    // SAFETY: between fork and exec, `prepare` only makes system calls. It allocates nothing and takes no lock.
-    unsafe { command.pre_exec(prepare) };
+        chdir(c"/")?;
+        // SAFETY: the child has its own descriptors and signal actions. Both lists end with a null pointer.
+        unsafe {
+            for (number, file) in (0..).zip(self.stdio) {
+                Errno::result(libc::dup2(file.as_raw_fd(), number))?;
+            }
+            Errno::result(libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC))?;
+            for file in self.inherited {
+                Errno::result(libc::fcntl(file.as_raw_fd(), libc::F_SETFD, 0))?;
+            }
+            for signal in Signal::iterator() {
+                libc::signal(signal as i32, libc::SIG_DFL);
+            }
+            SigSet::empty().thread_set_mask()?;
+            Errno::result(libc::execve(arguments[0], arguments.as_ptr(), [std::ptr::null()].as_ptr())).map(drop)
+        }
+    }
 }
 
 /// Root owns the device nodes, and could chmod the host's through their binds. bubblewrap cannot make a bind that is

@@ -70,7 +70,9 @@ class Server:
         future: Future[Any] = Future()
         line = _line({"id": number, "method": method, "params": params})
         self._pending[number] = future
-        future.add_done_callback(lambda _: self._outbox.put(lambda: self._cancel(number)) if future.cancelled() else None)
+        future.add_done_callback(
+            lambda _: self._outbox.put(lambda: self._cancel(number)) if future.cancelled() else None
+        )
         self._outbox.put(lambda: self._window.add(number, line))
         if not self.is_alive:
             self._lose_all()
