@@ -160,6 +160,9 @@ fn action_for(entry: &Entry, ground: Ground) -> Option<Action> {
     let writable = entry.rights.contains(Rights::WRITE) && entry.guard < Guard::ReadOnly;
     match (ground, &entry.node, entry.guard) {
         (_, Node::Absent | Node::Directory, Guard::Emptied) => Some(Action::Empty),
+        (Ground::Protected | Ground::Host { .. }, Node::File(_), _) if entry.is_locked => {
+            Some(Action::Bind { writable: false })
+        }
         (Ground::Protected, ..) => None,
         (Ground::Host { writable: true }, _, Guard::Pinned) => Some(Action::Bind { writable: true }),
         (Ground::Host { writable: true }, _, Guard::ReadOnly) => Some(Action::Bind { writable: false }),

@@ -6,13 +6,16 @@
 //! This crate is internal to Touba.
 #![forbid(unsafe_code)]
 
+mod binding;
 mod code;
 mod deny;
 mod discover;
+pub mod document;
 mod file;
 mod grants;
 mod guards;
 mod layout;
+mod locked;
 mod packages;
 mod path_map;
 pub mod paths;
@@ -30,11 +33,13 @@ pub mod text;
 mod view;
 mod witness;
 
+pub use binding::{Binding, Handler, HandlerKind};
 pub use layout::{MAX_STAGED_FILE_BYTES, Mount, Staged};
+pub use locked::Pins;
 pub use policy::{Grant, Limits, Policy, Sandbox};
-pub use refusal::{Refusal, RefusalCode};
-pub use resolve::{Bounds, HostFacts, Request, Resolved, resolve, resolve_witnessed};
-pub use target::{FAULT_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Target};
+pub use refusal::{Refusal, RefusalCode, nearest};
+pub use resolve::{Bounds, HostFacts, Request, Resolved, Role, resolve, resolve_witnessed};
+pub use target::{CALLS_DESCRIPTOR, FAULT_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Target};
 pub use view::{Origin, Shown, Stamp};
 pub use witness::Witness;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Refusal, RefusalCode};
+use crate::{Handler, Refusal, RefusalCode};
 
 pub const MAX_PATHS: usize = 100_000;
 const MAX_TIMEOUT_MS: u64 = 366 * 24 * 60 * 60 * 1000;
@@ -38,14 +38,16 @@ pub struct Policy {
     configuration: Option<serde_json::Value>,
     /// Accepted for the runtimes that define it. It has no effect here.
     effect_contract: Option<serde_json::Value>,
-
-    // Known, so that they are refused as unenforced and not as misspelt.
-    #[schemars(skip)]
+    /// Names of the supervisor's variables, never values. The handler gets variables of those names.
     pub secrets: Vec<String>,
+
+    // Only a manifest's binding may have these.
     #[schemars(skip)]
-    requires_approval: bool,
+    pub(crate) handler: Option<Handler>,
     #[schemars(skip)]
-    expose: Option<Vec<String>>,
+    pub(crate) requires_approval: bool,
+    #[schemars(skip)]
+    pub(crate) expose: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
@@ -61,7 +63,7 @@ pub enum Grant {
     Network,
     /// Needed by `sandbox.local_sockets`.
     NetworkLocal,
-    /// Gives nothing by itself.
+    /// Needed by `secrets`.
     SecretRead,
 }
 
@@ -69,8 +71,8 @@ pub enum Grant {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
-    /// `call` and `exec` always confine, whatever this says.
-    required: Option<bool>,
+    /// `call` and `exec` always confine, whatever this says. A manifest's binding without it is trusted host code.
+    pub(crate) required: Option<bool>,
     /// The only profile is "default".
     #[schemars(extend("const" = "default"))]
     profile: Option<String>,
@@ -129,7 +131,7 @@ pub struct Limits {
 }
 
 /// A refusal, with the dotted key that caused it.
-pub(crate) type Flaw = (&'static str, Refusal);
+pub type Flaw = (&'static str, Refusal);
 
 impl Policy {
     pub fn has(&self, grant: Grant) -> bool {
@@ -166,10 +168,19 @@ impl Policy {
 
     fn check_enforced(&self) -> Result<(), Flaw> {
         let sandbox = &self.sandbox;
+        if self.handler.is_some() {
+            return Err(("handler", holds_a_handler()));
+        }
+        for (key, is_set) in [("requires_approval", self.requires_approval), ("expose", self.expose.is_some())] {
+            if is_set {
+                let message = format!("`{key}` is enforced only in a run");
+                return Err((
+                    key,
+                    RefusalCode::UnsupportedPolicy.because(message, "Use `touba run`, with a manifest."),
+                ));
+            }
+        }
         let unenforced = [
-            ("secrets", !self.secrets.is_empty()),
-            ("requires_approval", self.requires_approval),
-            ("expose", self.expose.is_some()),
             ("sandbox.network_hosts", sandbox.network_hosts.is_some()),
             ("sandbox.secret_hosts", !sandbox.secret_hosts.is_empty()),
         ];
@@ -246,6 +257,7 @@ impl Policy {
             ("sandbox.state_dir", sandbox.state_dir.is_some(), Grant::FilesystemRead),
             ("sandbox.state_dir", sandbox.state_dir.is_some(), Grant::FilesystemWrite),
             ("sandbox.local_sockets", !sandbox.local_sockets.is_empty(), Grant::NetworkLocal),
+            ("secrets", !self.secrets.is_empty(), Grant::SecretRead),
         ];
         match needs.into_iter().find(|(_, is_used, grant)| *is_used && !self.has(*grant)) {
             None => Ok(()),
@@ -258,6 +270,16 @@ impl Policy {
     }
 
     fn check_environment(&self) -> Result<(), Flaw> {
+        let is_name = |name: &String| {
+            let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            is_word && name.starts_with(|first: char| !first.is_ascii_digit())
+        };
+        // The text is not repeated: it may be a value.
+        if !self.secrets.iter().all(is_name) {
+            let message = "`secrets` holds something that is not the name of a variable";
+            let hint = "List names alone, in letters, digits and `_`. Touba takes each value from its own environment.";
+            return Err(("secrets", RefusalCode::EnvironmentInvalid.because(message, hint)));
+        }
         for (name, value) in &self.sandbox.env {
             if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
                 let message = format!("`sandbox.env` cannot set the variable {name:?}");
@@ -267,6 +289,11 @@ impl Policy {
         }
         Ok(())
     }
+}
+
+pub(crate) fn holds_a_handler() -> Refusal {
+    let hint = "A policy holds no handler. Remove it, and name the handler on the command line.";
+    RefusalCode::PolicyInvalid.because("unknown key `handler`", hint)
 }
 
 pub(crate) fn too_many_paths() -> Refusal {

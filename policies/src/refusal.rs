@@ -67,7 +67,7 @@ impl fmt::Display for Refusal {
 impl std::error::Error for Refusal {}
 
 /// The candidate that `word` is most likely a misspelling of.
-pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
     let likeness = |candidate: &str| strsim::jaro_winkler(&word, candidate) + strsim::sorensen_dice(&word, candidate);
     candidates.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))

@@ -13,8 +13,8 @@ use crate::layout::{self, Mount};
 use crate::scratch::Scratch;
 use crate::seccomp::{self, Abilities};
 use crate::target::Command;
-use crate::view::{Guard, Node, READ, Shown, View};
-use crate::{Grant, Policy, Refusal, Result, Target, Witness, preset, rules};
+use crate::view::{Guard, Node, READ, Shown, Stamp, View};
+use crate::{Grant, Pins, Policy, Refusal, Result, Target, Witness, preset, rules};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -26,13 +26,34 @@ pub struct Request {
     pub directory: Option<PathBuf>,
     /// Settings and records that the handler must not change, such as the policy's own file.
     pub protected: Vec<PathBuf>,
-    /// The handler may be started as a template, which forks a process for each call.
-    pub forks: bool,
+    /// Records and keys that it must not see.
+    pub hidden: Vec<PathBuf>,
+    pub role: Role,
+    /// The project whose lock covers the handler's code. Nothing starts until [`Resolved::pins`] has every file.
+    pub locked_in: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Plain,
+    /// It may be started as a template, which forks a process for each call.
+    Template,
+    /// A run's entry, which is given a way to call the run's bindings.
+    Entry,
 }
 
 impl Request {
     pub fn new(policy: Policy, target: Target, base: PathBuf) -> Self {
-        Self { policy, target, base, directory: None, protected: Vec::new(), forks: false }
+        Self {
+            policy,
+            target,
+            base,
+            directory: None,
+            protected: Vec::new(),
+            hidden: Vec::new(),
+            role: Role::Plain,
+            locked_in: None,
+        }
     }
 }
 
@@ -80,6 +101,9 @@ pub struct Resolved {
     pub links: Vec<(PathBuf, PathBuf)>,
     /// What a reviewer should know and might not expect.
     pub notes: Vec<String>,
+    /// The handler's own file, or its script.
+    pub entry: Option<PathBuf>,
+    pub pins: Pins,
     view: View,
     scratch: Scratch,
 }
@@ -122,8 +146,10 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
     }
     sandbox.presets.iter().try_for_each(|name| finder.apply_preset(name))?;
     let mut command = finder.show_target(&request.target, sandbox.interpreter.as_deref(), &directory)?;
-    if request.forks {
-        finder.show_template(&request.target, command.as_ref(), host.landlock_abi)?;
+    match (request.role, &mut command) {
+        (Role::Template, command) => finder.show_template(&request.target, command.as_ref(), host.landlock_abi)?,
+        (Role::Entry, Some(command)) => finder.show_entry_support(command),
+        _ => {}
     }
     finder.show_packages(&sandbox.packages, command.as_ref())?;
 
@@ -134,6 +160,10 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
     let code = command.iter().flat_map(|command| command.entry.iter().chain([&command.program.real]));
     finder
         .deny(&sandbox.deny_paths, &code.chain([&directory]).chain(&state).map(PathBuf::as_path).collect::<Vec<_>>())?;
+
+    if let Some(project) = &request.locked_in {
+        finder.lock_code(project, command.as_ref(), &request.protected);
+    }
 
     if finder.has_git {
         finder.configure_git();
@@ -153,6 +183,8 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
         is_function,
         name: command.as_ref().map(Command::name).unwrap_or_default(),
         program: command.as_ref().map(|command| command.program.path.clone()),
+        entry: command.as_ref().and_then(|command| command.entry.clone()),
+        pins: Pins::default(),
         arguments: command.map(|command| command.arguments).unwrap_or_default(),
         environment: environment(&finder, home, &scratch, &directory, &policy),
         links: finder.home_links.into_iter().map(|link| (home.join(link.path), link.target)).collect(),
@@ -192,6 +224,7 @@ fn protect_touba(finder: &mut Finder, request: &Request, host: &HostFacts) -> Re
     for file in files {
         finder.protect(&request.base.join(file), Guard::ReadOnly)?;
     }
+    request.hidden.iter().try_for_each(|path| finder.protect(path, Guard::Denied))?;
     let settings = preset::settings_directories();
     let places = host.caches.iter().map(|cache| (cache, Guard::Denied));
     for (place, guard) in places.chain(settings.iter().map(|directory| (directory, Guard::ReadOnly))) {
@@ -294,6 +327,44 @@ impl Resolved {
     /// The user's own code, which is all that a position may point into.
     pub fn inventory(&self) -> impl Iterator<Item = &Path> {
         self.view.code()
+    }
+
+    /// What a lock must cover: each file, and each link with its target.
+    pub fn locked(&self) -> impl Iterator<Item = (&Path, Option<&Path>)> {
+        self.view.entries.iter().filter(|(_, entry)| entry.is_locked).map(|(path, entry)| match &entry.node {
+            Node::Link(target) => (path, Some(target.as_path())),
+            _ => (path, None),
+        })
+    }
+
+    /// What a locked file was when the policy was resolved.
+    pub fn locked_stamp(&self, path: &Path) -> Option<Stamp> {
+        let entry = self.view.entries.get(path).filter(|entry| entry.is_locked)?;
+        if let Node::File(stamp) = entry.node { Some(stamp) } else { None }
+    }
+
+    /// Takes over what an earlier resolution verified. False if the code is not the same set of files any more.
+    pub fn inherit_pins(&mut self, verified: &Self) -> bool {
+        let is_alike = self.locked().eq(verified.locked()) && self.entry == verified.entry;
+        for (path, entry) in verified.view.entries.iter().filter(|(_, entry)| is_alike && entry.is_locked) {
+            self.view.entries.get_or_default(path.into()).node = entry.node.clone();
+        }
+        self.pins = verified.pins.clone();
+        is_alike
+    }
+
+    /// Whether the handler could change or make a file at this real path.
+    pub fn may_write(&self, path: &Path) -> bool {
+        let is_guarded = |above| self.view.entries.get(above).is_some_and(|entry| entry.guard == Guard::Denied);
+        self.view.rights_at(path).contains(Rights::WRITE) && !path.ancestors().skip(1).any(is_guarded)
+    }
+
+    /// The text of a file that Touba provides, such as a runner.
+    pub fn provided(&self, path: &Path) -> Option<&[u8]> {
+        self.view
+            .entries
+            .get(path)
+            .and_then(|entry| if let Node::Text(text) = &entry.node { Some(&text[..]) } else { None })
     }
 
     /// Paths that stay read-only inside a write grant.

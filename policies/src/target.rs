@@ -13,10 +13,14 @@ use crate::{RefusalCode, Result};
 pub const INPUT_DESCRIPTOR: i32 = 61;
 pub const RESULT_DESCRIPTOR: i32 = 62;
 pub const FAULT_DESCRIPTOR: i32 = 63;
+/// A socket, on which a run's entry makes its calls.
+pub const CALLS_DESCRIPTOR: i32 = 60;
 
 const PYTHON_RUNNER: &str = include_str!("../data/runners/runner.py");
 const PYTHON_TEMPLATE: &str = include_str!("../data/runners/template.py");
 const NODE_RUNNER: &str = include_str!("../data/runners/runner.cjs");
+const PYTHON_ENTRY: &str = include_str!("../data/runners/entry.py");
+const NODE_ENTRY: &str = include_str!("../data/runners/entry.cjs");
 const OLDEST_PYTHON: (u32, u32) = (3, 8);
 /// From here on, Landlock can keep a forked call from signalling its template.
 const SCOPES_ABI: u32 = 6;
@@ -139,6 +143,17 @@ impl Finder {
         };
         Err(RefusalCode::UnsupportedPolicy
             .because(flaw, "Leave `reuse` out. Each call then gets a sandbox of its own."))
+    }
+
+    pub fn show_entry_support(&mut self, function: &mut Command) {
+        let (name, source) = match function.program.runtime {
+            Runtime::Node => ("runner/entry.cjs", NODE_ENTRY),
+            _ => ("runner/entry.py", PYTHON_ENTRY),
+        };
+        self.view.text(&Path::new(OWN_DIRECTORY).join(name), source);
+        function.arguments.push("entry".into());
+        // The order of a set of strings would otherwise change when the run is resumed.
+        self.environment.insert("PYTHONHASHSEED".into(), "0".into());
     }
 
     /// Python's `site` module costs milliseconds, and has nothing to do unless packages are visible.

@@ -88,6 +88,8 @@ pub(crate) struct Entry {
     pub guard: Guard,
     /// In the code inventory, even if a grant names it too.
     pub is_code: bool,
+    /// Covered by a lock. Such a file is never the host's own, even inside a granted tree.
+    pub is_locked: bool,
 }
 
 /// One line of `touba policy show`.

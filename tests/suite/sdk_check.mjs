@@ -19,11 +19,20 @@ assert.throws(() => confine(tool, { denied: [".env"] }), TypeError);
 const spin = confine(tool, { function: "spin", timeoutMs: 600_000 });
 assert.equal(await spin(false), 1);
 await assert.rejects(spin(true, { signal: AbortSignal.timeout(300) }), { code: "ToolHandlerCancelled" });
+const [echo, shared] = [confine("tool.mjs:echo"), { text: "a\u2028b" }];
+const echoes = [0, 1].map((n) => echo(Object.assign(shared, { n })));
+await echo.close();
+assert.deepEqual(await Promise.all(echoes), [0, 1].map((n) => ({ ...shared, n })));
+await assert.rejects(echo(NaN), TypeError);
+const loading = confine("never_loads.py", { timeoutMs: 600_000 });
+await assert.rejects(loading({}, { signal: AbortSignal.timeout(300) }), { code: "ToolHandlerCancelled" });
+await loading.close();
+
 // Far more calls than the server takes at once, none of which would end by itself.
 const forked = confine("sleep.py", { reuse: "fork", timeoutMs: 600_000 });
 assert((await forked(0)) < (await forked(0)));
 const flood = await Promise.allSettled(Array.from({ length: 3000 }, () => forked(600, { signal: AbortSignal.timeout(500) })));
-assert(flood.every(({ reason }) => reason.code === "ToolHandlerCancelled" || reason.name === "TimeoutError"));
+assert(flood.every(({ reason }) => reason.code === "ToolHandlerCancelled"));
 assert.equal(new Set(await Promise.all(Array.from({ length: 800 }, () => forked(0)))).size, 800);
 await spin.close();
 assert.equal(await spin(false), 1);

@@ -63,6 +63,14 @@ async def flood():
     return await asyncio.wait_for(asyncio.gather(*(forked(0) for _ in range(800))), 300)
 
 
+async def closed_early():
+    echo = touba.confine("tool.mjs:echo")
+    call = asyncio.ensure_future(echo.aio(1))
+    await asyncio.sleep(0)
+    echo.close()
+    return await call
+
+
 def process_id():
     return os.getpid()
 
@@ -98,8 +106,11 @@ if __name__ == "__main__":
     forked.close()
 
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.alarm(1)
-    failure(lambda: touba.confine("tool.mjs:spin", timeout=600, pool=0)(True), KeyboardInterrupt)
+    for endless in (touba.confine("tool.mjs:spin", timeout=600, pool=0), touba.confine("never_loads.py", timeout=600)):
+        signal.alarm(1)
+        failure(lambda: endless(True), KeyboardInterrupt)  # noqa: B023
+        assert comes_true(lambda: sandboxes() == 2)
+    assert asyncio.run(closed_early()) == 1
     assert comes_true(lambda: sandboxes() == 2)
 
     assert decorated() == ["outside", 1]

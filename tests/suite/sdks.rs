@@ -10,10 +10,12 @@ fn set_up() -> Project {
     let p = project();
     p.write("data/file", "x");
     p.write("private", "y");
+    p.write("never_loads.py", "import time; time.sleep(600)");
     p.write(
         "tool.mjs",
         "import fs from 'node:fs';\nexport const read = (name) => fs.readFileSync(name, 'utf8');\n\
-         export const add = (n) => n + Number(process.env.N);\nexport const spin = (on) => { while (on); return 1 };",
+         export const add = (n) => n + Number(process.env.N);\nexport const spin = (on) => { while (on); return 1 };\n\
+         export const echo = (input) => input;",
     );
     // The checkout may be out of an ordinary user's reach.
     let sdk = Path::new(env!("CARGO_MANIFEST_DIR")).join("../sdk");

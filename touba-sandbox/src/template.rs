@@ -1,7 +1,7 @@
 //! Fork mode: one loaded process, which is stopped except while it forks the handler of the next call.
 //!
-//! The template is used again only after a call that ended by itself, left no process, and whose scratch files could
-//! be cleared. After any other, the sandbox ends as it does for a single call.
+//! The template is used again only after a call that ended by itself, left no process, sent nothing over its own
+//! loopback, and whose scratch files could be cleared. After any other, the sandbox ends as it does for a single call.
 
 use std::convert::Infallible;
 use std::os::fd::{AsFd, OwnedFd};
@@ -38,6 +38,9 @@ fn each_call(
     }
     watch.until_stopped()?;
     let scratch = Snapshot::take(&plan.limits.scratch).ok_or(Ending::Discarded)?;
+    // A closed connection keeps its port for a minute, for the next call to find. These counters show any packet.
+    let traffic = || plan.foreign_network.map(|_| std::fs::read("/proc/net/dev").ok());
+    let traffic_at_first = traffic();
     watch.report_waiting()?;
     loop {
         let (Command::Fork, descriptors) = watch.next_command()? else { return Err(Ending::Discarded) };
@@ -51,7 +54,8 @@ fn each_call(
         }
         let summary = watch.summary(ending, fault_pipe.take());
         watch.follow(template, None);
-        if channel::send(control, &Report::Finished(summary), &[]).is_err() || scratch.restore().is_none() {
+        channel::send(control, &Report::Finished(summary), &[]).map_err(|_| Ending::Discarded)?;
+        if traffic_at_first == Some(None) || traffic() != traffic_at_first || scratch.restore().is_none() {
             return Err(Ending::Discarded);
         }
     }

@@ -1,4 +1,4 @@
-// Calls one JavaScript function inside the sandbox: runner.cjs FILE FUNCTION [wait].
+// Calls one JavaScript function inside the sandbox: runner.cjs FILE FUNCTION [wait|entry].
 // This is as untrusted as the function itself.
 "use strict";
 
@@ -9,7 +9,7 @@ const [INPUT, RESULT, FAULT] = [61, 62, 63];
 // Tells the launcher to take the SIGKILL that follows for a status of 0.
 const RETURNED = "\0";
 const CLASSES = [AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
-const [file, name, waits] = process.argv.splice(1, 4, process.argv[2]).slice(1);
+const [file, name, mode] = process.argv.splice(1, 4, process.argv[2]).slice(1);
 
 // The user's frame may lie below many of a library's.
 Error.stackTraceLimit = 50;
@@ -97,12 +97,13 @@ function encode(value) {
 }
 
 async function main() {
-  const handler = pick(await load());
+  let handler = pick(await load());
   if (!handler) {
     fs.writeSync(FAULT, "FunctionNotFound\0");
     process.exit(1);
   }
-  if (waits) {
+  if (mode === "entry") handler = require("./entry.cjs").givenARun(handler);
+  if (mode === "wait") {
     // Node compiles its own functions when they are first used, which had better not be during the call.
     fs.writeFileSync(RESULT, encode(JSON.parse(fs.readFileSync("/dev/null", "utf8") + "{}")).slice(0, 0));
     process.kill(process.pid, "SIGSTOP");
@@ -121,7 +122,7 @@ async function main() {
 function leave() {
   const exit = process.reallyExit;
   process.reallyExit = (status) => {
-    if (status === 0) {
+    if (status === 0 && fs.fstatSync(FAULT).isFIFO()) {
       fs.writeSync(FAULT, RETURNED);
       process.kill(process.pid, "SIGKILL");
     }

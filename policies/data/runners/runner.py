@@ -1,4 +1,4 @@
-"""Calls one Python function inside the sandbox: runner.py FILE FUNCTION [wait|fork].
+"""Calls one Python function inside the sandbox: runner.py FILE FUNCTION [wait|fork|entry].
 
 This is as untrusted as the function itself. It imports only what is built in, because importing
 json or importlib would take longer than starting the interpreter.
@@ -113,6 +113,10 @@ def import_file(name: str, file: str) -> "Any":
     return module
 
 
+def import_part(name: str) -> "Any":
+    return import_file(f"__{name}__", __file__.replace("runner.py", f"{name}.py"))
+
+
 def complete(value: "Any") -> "Any":
     if not hasattr(type(value), "__await__"):
         return value
@@ -205,10 +209,12 @@ def main(file: str, name: str, mode: str = "") -> None:
         if not callable(function):
             send(FAULT, b"FunctionNotFound\0")
             leave(1)
-        if mode:
+        if mode == "entry":
+            function = import_part("entry").given_a_run(function)
+        elif mode:
             warm_up(function)
             if mode == "fork":
-                import_file("__template__", __file__.replace("runner.py", "template.py")).fork_for_each_call()
+                import_part("template").fork_for_each_call()
                 process = posix.getpid()
             posix.kill(process, SIGSTOP)
         with open(INPUT, "rb") as source:

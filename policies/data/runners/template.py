@@ -5,8 +5,10 @@ This is as untrusted as the function. The launcher decides when it may run and h
 
 import _socket
 import _thread
+import atexit
 import ctypes
 import posix
+import sys
 
 LAUNCHER = 63
 #: Where a call's descriptors go, in the order in which the launcher sends them.
@@ -43,9 +45,22 @@ def check_fitness() -> None:
             raise RuntimeError("this handler is not forked: it has shared memory, which every call could write")
 
 
+def drop_exit_hooks() -> None:
+    """Run by each call, they would take away what loading made for all, such as a temporary directory."""
+    atexit._clear()
+    if "logging" in sys.modules:
+        atexit.register(sys.modules["logging"].shutdown)
+    if "weakref" in sys.modules:
+        finalize = sys.modules["weakref"].finalize
+        for finalizer in list(finalize._registry):
+            finalizer.atexit = False
+        finalize._registered_with_atexit = False
+
+
 def fork_for_each_call() -> None:
     """Returns only in a new process, which has the descriptors of one call."""
     check_fitness()
+    drop_exit_hooks()
     template, ruleset, launcher = posix.getpid(), make_ruleset(), _socket.socket(fileno=LAUNCHER)
     launcher.setblocking(True)
     space = _socket.CMSG_SPACE(4 * len(PLACES))

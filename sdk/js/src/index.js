@@ -1,5 +1,6 @@
 import { fileURLToPath } from "node:url";
 
+import { Opening } from "./opening.js";
 import { policyOf } from "./policy.js";
 import { ToubaError, serverIn } from "./server.js";
 
@@ -7,6 +8,19 @@ export { ToubaError };
 
 /** @type {FinalizationRegistry<() => void>} */
 const dropped = new FinalizationRegistry((close) => close());
+
+/**
+ * The caller may change its object as soon as the call has returned a promise.
+ * @param {unknown} input
+ */
+function snapshot(input) {
+  const text = JSON.stringify(input, (_, part) => {
+    if (typeof part === "number" && !Number.isFinite(part)) throw new TypeError(`the input holds ${part}, which is not JSON`);
+    return part;
+  });
+  if (text === undefined) throw new TypeError(`the input is a ${typeof input}, which is not JSON`);
+  return JSON.parse(text);
+}
 
 /** @type {typeof import("../types/index.js").confine} */
 export function confine(file, options = {}) {
@@ -17,34 +31,24 @@ export function confine(file, options = {}) {
   const params = { handler, policy, pool: options.pool, reuse: options.reuse };
   const directory = process.cwd();
 
-  /** @type {{ server: import("./server.js").Server, handle: Promise<{ id: string }> } | undefined} */
+  /** @type {Opening | undefined} */
   let opened;
 
-  // It opens again after a refusal, whose cause may be gone, and after the server has died.
-  function open() {
-    if (opened?.server.isAlive) return opened;
-    const server = serverIn(directory);
-    const attempt = { server, handle: server.request("open", params) };
-    attempt.handle.catch(() => (opened = opened === attempt ? undefined : opened));
-    return (opened = attempt);
-  }
-
   /**
-   * @param {unknown} [input]
+   * @param {unknown} [given]
    * @param {{ signal?: AbortSignal }} [options]
    */
-  async function call(input = {}, { signal } = {}) {
-    const { server, handle } = open();
-    const outcome = await server.request("call", { ...(await handle), input }, signal);
+  async function call(given = {}, { signal } = {}) {
+    const input = snapshot(given);
+    // It opens again after a refusal, whose cause may be gone, and after the server has died.
+    if (!opened?.isUsable) opened = new Opening(serverIn(directory), params);
+    const outcome = await opened.call(input, signal);
     if (!outcome.ok) throw new ToubaError(outcome.error);
     return outcome.value;
   }
 
   async function close() {
-    const last = opened;
-    opened = undefined;
-    // What failed to open, or died with its server, needs no closing.
-    await last?.handle.then((handle) => last.server.request("close", handle)).catch(() => {});
+    await opened?.close();
   }
 
   // `close` does not refer to `call`, which can therefore be collected.

@@ -1,6 +1,5 @@
 // A connection to `touba serve`. The server ends, with all its sandboxes, when this process does.
 import { spawn } from "node:child_process";
-import { createInterface } from "node:readline";
 
 const MAX_LINE_BYTES = 32 * 2 ** 20;
 // A full server reads nothing, not even a cancellation. So requests are held back at three quarters of its room.
@@ -16,6 +15,14 @@ export class ToubaError extends Error {
     this.class = error.class;
     this.position = error.position;
     this.hint = error.hint;
+  }
+
+  /**
+   * A run makes the errors of its entry's calls without this module.
+   * @param {unknown} value
+   */
+  static [Symbol.hasInstance](value) {
+    return value instanceof Error && value.name === "ToubaError";
   }
 }
 
@@ -57,7 +64,14 @@ export class Server {
     this.#child.on("close", () => this.#end({ code: "ToolHandlerLost" }));
     // Its end is reported above.
     this.#child.stdin.on("error", () => {});
-    createInterface({ input: this.#child.stdout }).on("line", (line) => this.#settle(JSON.parse(line)));
+    // `readline` would also split at U+2028, which JSON may hold.
+    let begun = "";
+    this.#child.stdout.setEncoding("utf8").on("data", (text) => {
+      const lines = text.split("\n");
+      lines[0] = begun + lines[0];
+      begun = lines.pop();
+      for (const line of lines) this.#settle(JSON.parse(line));
+    });
   }
 
   /**
@@ -67,7 +81,7 @@ export class Server {
    * @returns {Promise<any>}
    */
   async request(method, params, signal) {
-    signal?.throwIfAborted();
+    if (signal?.aborted) throw new ToubaError({ code: "ToolHandlerCancelled" });
     if (!this.isAlive) throw new ToubaError({ code: "ToolHandlerLost" });
     const id = this.#count++;
     const line = lineOf({ id, method, params });

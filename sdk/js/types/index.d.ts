@@ -39,5 +39,13 @@ export class ToubaError extends Error {
   readonly hint?: string;
 }
 
+/** What a run's entry is given. */
+export interface Run<Input = unknown> {
+  /** Under the hardened profile, a reference. */
+  readonly input: Input;
+  /** Calls a binding. It rejects with a `ToubaError`. */
+  call<Result = unknown>(ref: string, input?: unknown): Promise<Result>;
+}
+
 /** Confines a function in a JavaScript or Python file. Nothing starts until the first call. */
 export function confine<Input = unknown, Result = unknown>(file: string | URL, options?: Options): Confined<Input, Result>;

@@ -55,6 +55,9 @@ pub struct PolicyArgs {
     /// Set a variable for the handler
     #[arg(long, value_name = "NAME=VALUE")]
     env: Vec<String>,
+    /// Give the handler one of Touba's own variables, and redact its value from results and output
+    #[arg(long, value_name = "NAME")]
+    secret: Vec<String>,
     /// The handler's working directory. It grants nothing
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
@@ -83,11 +86,9 @@ pub struct PolicyArgs {
     #[arg(long, value_name = "SIZE", value_parser = units::bytes)]
     max_temp: Option<u64>,
 
-    // Known, so that they are refused as unenforced.
+    // Known, so that it is refused as unenforced.
     #[arg(long, hide = true)]
     allow_host: Vec<String>,
-    #[arg(long, hide = true)]
-    secret: Vec<String>,
 }
 
 pub fn working_directory() -> Result<PathBuf, Refusal> {
@@ -121,11 +122,18 @@ impl PolicyArgs {
             (Grant::Process, self.allow_process || !self.preset.is_empty() || !self.allow_command.is_empty()),
             (Grant::Network, self.allow_network || !self.allow_host.is_empty()),
             (Grant::NetworkLocal, !self.socket.is_empty()),
+            (Grant::SecretRead, !self.secret.is_empty()),
         ];
         implied.into_iter().filter(|(_, is_implied)| *is_implied).for_each(|(grant, _)| policy.grant(grant));
 
         policy.timeout_ms = self.timeout.or(policy.timeout_ms);
         policy.max_payload_bytes = self.max_payload.or(policy.max_payload_bytes);
+        if self.secret.iter().any(|secret| secret.contains('@')) {
+            let message = "this version of Touba does not enforce `secret_hosts`";
+            return Err(
+                RefusalCode::UnsupportedPolicy.because(message, "Without @HOST, the handler gets the value itself.")
+            );
+        }
         policy.secrets.extend_from_slice(&self.secret);
 
         let sandbox = &mut policy.sandbox;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use touba_engine::{CallOptions, CallOutcome, Engine, Error, ExecOutcome, Failure, FailureCode, Output};
+use touba_engine::{CallOptions, CallOutcome, Engine, Error, ExecOutcome, Failure, FailureCode, Output, Part};
 use touba_policies::{Bounds, Refusal, Request, Resolved, Target};
 
 use crate::args::{Call, Exec, Format};
@@ -67,7 +67,9 @@ fn attempt_call(args: &Call, target: Target) -> Result<Option<(CallOutcome, Boun
         Some(input) => {
             let options = CallOptions { show_stderr: args.show_stderr };
             block_on(async {
-                Ok::<_, Refusal>(engine.call(&resolved, &input, options, &mut signals::cancelling()?).await)
+                Ok::<_, Refusal>(
+                    engine.call(&resolved, &input, options, Part::Alone, &mut signals::cancelling()?).await,
+                )
             })??
         }
         None => CallOutcome::unstarted(FailureCode::PayloadTooLarge),

@@ -6,7 +6,7 @@ use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::fcntl::OFlag;
@@ -16,7 +16,7 @@ use nix::unistd::{Pid, geteuid};
 use tokio::net::unix::pipe;
 use tokio::task::spawn_blocking;
 use touba_policies::paths::{open_exactly, open_regular};
-use touba_policies::{Mount, Refusal, RefusalCode, Resolved, text};
+use touba_policies::{Mount, Pins, Refusal, RefusalCode, Resolved, Staged, text};
 use touba_protocol::{Identity, MountCheck};
 
 use crate::process::Process;
@@ -50,6 +50,18 @@ pub(crate) struct Setup {
     guards_devices: bool,
 }
 
+/// The staged copies of a handler's files, which stay in the cache while this lives.
+pub struct Kept {
+    _leases: Vec<Lease>,
+}
+
+impl Engine {
+    /// Stages now what a launch would. Locked files are checked against their pins as they are copied.
+    pub fn keep(&self, resolved: &Resolved) -> Result<Kept> {
+        Ok(Kept { _leases: Setup::staging_if_possible(self, resolved, resolved.mounts(true))?.leases })
+    }
+}
+
 pub(crate) struct Bubblewrap {
     pub process: Process,
     /// It leads this process group.
@@ -61,7 +73,7 @@ impl Setup {
     /// Staging can take seconds, so it gets a thread of its own.
     pub async fn new(engine: &Engine, resolved: &Arc<Resolved>) -> Result<Self> {
         let mounts = resolved.mounts(true);
-        if !mounts.iter().any(|mount| matches!(mount, Mount::Stage { .. })) {
+        if resolved.pins.is_empty() && !mounts.iter().any(|mount| matches!(mount, Mount::Stage { .. })) {
             return Self::staging_if_possible(engine, resolved, mounts);
         }
         let (engine, resolved) = (engine.clone(), resolved.clone());
@@ -70,6 +82,11 @@ impl Setup {
 
     fn staging_if_possible(engine: &Engine, resolved: &Resolved, mounts: Vec<Mount>) -> Result<Self> {
         match Self::with(engine, resolved, mounts) {
+            Err(stage::Error::Cache(error)) if !resolved.pins.is_empty() => {
+                let message =
+                    format!("cannot keep verified copies of the code in Touba's cache: {}", text::cause(&error));
+                Err(RefusalCode::Unavailable.because(message, "Free some space, or set XDG_CACHE_HOME."))
+            }
             Err(stage::Error::Cache(error)) => {
                 tracing::warn!("cannot stage files, so each is mounted by itself: {error}");
                 Self::with(engine, resolved, resolved.mounts(false)).map_err(|fault| {
@@ -89,17 +106,59 @@ impl Setup {
         if !resolved.shares_network() {
             setup.push(["--unshare-net".as_ref()]);
         }
-        mounts.iter().try_for_each(|mount| setup.add(engine, mount))?;
+        let verified = setup.stage_loose_locked_files(engine, resolved, &mounts)?;
+        let source = |path: &Path| match verified.as_ref().filter(|_| resolved.locked_stamp(path).is_some()) {
+            Some(tree) => tree.join(path.strip_prefix("/").unwrap_or(path)),
+            None => path.to_owned(),
+        };
+        mounts.iter().try_for_each(|mount| setup.add(engine, &resolved.pins, mount, &source))?;
         Ok(Self { mounts, ..setup })
     }
 
-    fn add(&mut self, engine: &Engine, mount: &Mount) -> std::result::Result<(), stage::Error> {
+    /// Gives the tree that has their copies. The other locked files are part of a stage already.
+    fn stage_loose_locked_files(
+        &mut self,
+        engine: &Engine,
+        resolved: &Resolved,
+        mounts: &[Mount],
+    ) -> std::result::Result<Option<PathBuf>, stage::Error> {
+        if let Some((path, _)) =
+            resolved.locked().find(|(path, link)| link.is_none() && !resolved.pins.contains_key(*path))
+        {
+            return Err(stage::changed(path).into());
+        }
+        let mut files = Vec::new();
+        for mount in mounts {
+            let (Mount::Bind { path, .. } | Mount::Copy { path }) = mount else { continue };
+            let Some(stamp) = resolved.locked_stamp(path) else { continue };
+            // bubblewrap would make a missing mount point, on the host.
+            if matches!(mount, Mount::Bind { nested: true, .. }) {
+                open_exactly(path, OFlag::O_PATH).map_err(|error| unusable(path, &error))?;
+            }
+            files.push((path.clone(), Staged::File(stamp)));
+        }
+        if files.is_empty() {
+            return Ok(None);
+        }
+        let lease = stage::stage(&engine.caches, Path::new("/"), &files, &resolved.pins)?;
+        let tree = lease.tree.clone();
+        self.leases.push(lease);
+        Ok(Some(tree))
+    }
+
+    fn add(
+        &mut self,
+        engine: &Engine,
+        pins: &Pins,
+        mount: &Mount,
+        source: &dyn Fn(&Path) -> PathBuf,
+    ) -> std::result::Result<(), stage::Error> {
         let word = OsStr::new;
         match mount {
-            Mount::Bind { path, writable, .. } => self.bind(path, path, *writable)?,
-            Mount::Copy { path } if self.inherited.len() >= MAX_COPIES => self.bind(path, path, false)?,
+            Mount::Bind { path, writable, .. } => self.bind(&source(path), path, *writable)?,
+            Mount::Copy { path } if self.inherited.len() >= MAX_COPIES => self.bind(&source(path), path, false)?,
             Mount::Copy { path } => {
-                let file = open_regular(path).map_err(|error| unusable(path, &error))?;
+                let file = open_regular(&source(path)).map_err(|error| unusable(path, &error))?;
                 let is_program = file.metadata().map_err(exhausted)?.mode() & 0o111 != 0;
                 self.copy(file, path, is_program);
             }
@@ -107,7 +166,7 @@ impl Setup {
             Mount::Link { path, target } => self.push([word("--symlink"), target.as_ref(), path.as_ref()]),
             Mount::Directory { path } => self.push([word("--dir"), path.as_ref()]),
             Mount::Stage { path, content, .. } => {
-                let lease = stage::stage(&engine.caches, path, content)?;
+                let lease = stage::stage(&engine.caches, path, content, pins)?;
                 self.bind(&lease.tree, path, false)?;
                 self.leases.push(lease);
             }

@@ -3,14 +3,14 @@
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
-use touba_policies::{INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Resolved};
+use touba_policies::{CALLS_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Resolved};
 use touba_protocol::{Ending, Summary};
 
 use crate::plan::Start;
@@ -18,16 +18,29 @@ use crate::relay::Relays;
 use crate::sandbox::{Descriptors, Sandbox};
 use crate::stage::hex;
 use crate::{
-    CallOutcome, Engine, Error, Failure, FailureCode, Interrupts, Result, Usage, capture, exhausted, position,
+    CallOutcome, Engine, Error, Failure, FailureCode, Interrupts, Redactor, Result, Usage, capture, exhausted, position,
 };
 
 /// What a process handler's answer may take beyond its value.
 const ENVELOPE_BYTES: usize = 4096;
+/// How long what a cancelled handler printed may wait to be read.
+const LAST_WORDS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CallOptions {
     /// Copy what the handler prints to the supervisor's stderr. It may hold the handler's data.
     pub show_stderr: bool,
+}
+
+/// What a call is to a run.
+pub enum Part<'a> {
+    Alone,
+    Step {
+        reference: &'a str,
+        id: &'a str,
+    },
+    /// With the socket on which it makes its calls.
+    Entry(OwnedFd),
 }
 
 type Answer = std::result::Result<Box<RawValue>, Failure>;
@@ -44,9 +57,10 @@ impl Engine {
         resolved: &Arc<Resolved>,
         input: &RawValue,
         options: CallOptions,
+        part: Part<'_>,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
-        self.call_in(None, resolved, input, options, interrupts).await
+        self.call_in(None, resolved, input, options, part, interrupts).await
     }
 
     /// Calls in a sandbox that waits, or else in a new one.
@@ -56,6 +70,7 @@ impl Engine {
         resolved: &Arc<Resolved>,
         input: &RawValue,
         options: CallOptions,
+        part: Part<'_>,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
         let began = Instant::now();
@@ -63,26 +78,14 @@ impl Engine {
             return CallOutcome::unstarted(FailureCode::PayloadTooLarge);
         }
         let exchange = async {
-            let request = if resolved.is_function {
-                input.get().into()
-            } else {
-                process_request(resolved, input).map_err(exhausted)?
-            };
+            let request = request(resolved, input, &part).map_err(exhausted)?;
             let prepared = match waiting {
                 Some(prepared) => prepared,
-                None => &mut self.prepare(resolved, options, Start::AtOnce).await?,
+                None => &mut self.prepare(resolved, options, Start::AtOnce, part).await?,
             };
             prepared.exchange(self, request.as_bytes(), answer_limit(resolved), interrupts).await
         };
-        let (answer, summary) = match exchange.await {
-            Ok((output, summary)) => (judge(resolved, &output, summary.as_ref()), summary),
-            Err(refusal) => return Error::Refused(refusal).into(),
-        };
-        let (duration_ms, usage) = (Some(began.elapsed().as_millis() as u64), Some(Usage::of(summary.as_ref())));
-        match answer {
-            Ok(value) => CallOutcome { ok: true, value: Some(value), error: None, duration_ms, usage },
-            Err(failure) => CallOutcome { duration_ms, usage, ..Error::Failed(failure).into() },
-        }
+        outcome(resolved, exchange.await, began)
     }
 
     pub(crate) async fn prepare(
@@ -90,9 +93,32 @@ impl Engine {
         resolved: &Arc<Resolved>,
         options: CallOptions,
         start: Start,
+        part: Part<'_>,
     ) -> Result<Prepared> {
-        let (descriptors, ends) = connect(resolved, options).map_err(exhausted)?;
+        let (mut descriptors, ends) = connect(resolved, options)?;
+        match part {
+            Part::Alone => {}
+            Part::Step { id, .. } => descriptors.call_id = Some(id.into()),
+            Part::Entry(socket) => descriptors.numbered.push((CALLS_DESCRIPTOR, socket)),
+        }
         Ok(Prepared { sandbox: self.launch(resolved, descriptors, start).await?, ends })
+    }
+}
+
+pub(crate) fn outcome(
+    resolved: &Resolved,
+    exchanged: Result<(Vec<u8>, Option<Summary>)>,
+    began: Instant,
+) -> CallOutcome {
+    let (redactor, (output, summary)) =
+        match Redactor::of(&resolved.policy.secrets).and_then(|redactor| Ok((redactor, exchanged?))) {
+            Ok(both) => both,
+            Err(refusal) => return Error::Refused(refusal).into(),
+        };
+    let (duration_ms, usage) = (Some(began.elapsed().as_millis() as u64), Some(Usage::of(summary.as_ref())));
+    match judge(resolved, &output, summary.as_ref(), &redactor) {
+        Ok(value) => CallOutcome { ok: true, value: Some(value), error: None, duration_ms, usage },
+        Err(failure) => CallOutcome { duration_ms, usage, ..Error::Failed(failure).into() },
     }
 }
 
@@ -163,7 +189,13 @@ impl Prepared {
         });
         let (summary, (), ()) = tokio::join!(run, collect, ends.discard_chatter(is_gone.clone()));
         if let Some(relays) = ends.relays.take() {
-            relays.finish().await;
+            // A reader that has stopped reading must not make the supervisor deaf.
+            let was_cancelled = matches!(summary, Ok(Some(Summary { ending: Ending::Cancelled, .. })));
+            tokio::select! {
+                _ = relays.finish() => {}
+                Some(_) = interrupts.recv() => {}
+                () = tokio::time::sleep(LAST_WORDS), if was_cancelled => {}
+            }
         }
         Ok((output, summary?))
     }
@@ -186,8 +218,13 @@ impl Ends {
     }
 }
 
-fn connect(resolved: &Resolved, options: CallOptions) -> io::Result<(Descriptors, Ends)> {
-    let mut relays = options.show_stderr.then(Relays::new).transpose()?;
+fn connect(resolved: &Resolved, options: CallOptions) -> Result<(Descriptors, Ends)> {
+    let redactor = Redactor::of(&resolved.policy.secrets)?;
+    let relays = options.show_stderr.then(|| Relays::new(redactor)).transpose();
+    relays.and_then(|relays| make_pipes(resolved, relays)).map_err(exhausted)
+}
+
+fn make_pipes(resolved: &Resolved, mut relays: Option<Relays>) -> io::Result<(Descriptors, Ends)> {
     let (request, request_pipe) = io::pipe()?;
     let (answer_pipe, answer) = capture::output_pipe()?;
     let (chatter, printed): (_, OwnedFd) = match &mut relays {
@@ -208,21 +245,28 @@ fn connect(resolved: &Resolved, options: CallOptions) -> io::Result<(Descriptors
     let copies = relays.as_mut().map(|relays| std::mem::take(&mut relays.copies)).unwrap_or_default();
     let ends =
         Ends { request_pipe: Some(pipe::Sender::from_owned_fd(request_pipe.into())?), answer_pipe, chatter, relays };
-    Ok((Descriptors { numbered, terminal: false, copies }, ends))
+    Ok((Descriptors { numbered, copies, ..Descriptors::default() }, ends))
 }
 
-fn answer_limit(resolved: &Resolved) -> usize {
+pub(crate) fn answer_limit(resolved: &Resolved) -> usize {
     resolved.bounds.payload_bytes as usize + if resolved.is_function { 0 } else { ENVELOPE_BYTES }
 }
 
-/// One line of `touba-tool-handler-v1`.
-fn process_request(resolved: &Resolved, input: &RawValue) -> io::Result<String> {
-    let mut random = [0; 16];
-    std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
+/// A function's input as it is, or one line of `touba-tool-handler-v1`.
+pub(crate) fn request(resolved: &Resolved, input: &RawValue, part: &Part) -> io::Result<String> {
+    let (reference, id) = match part {
+        _ if resolved.is_function => return Ok(input.get().into()),
+        Part::Step { reference, id } => (reference.to_string(), id.to_string()),
+        _ => {
+            let mut random = [0; 16];
+            std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
+            (format!("tool:touba.call/{}", resolved.name), hex(&random))
+        }
+    };
     let rest = json!({
         "protocol": "touba-tool-handler-v1",
-        "tool_ref": format!("tool:touba.call/{}", resolved.name),
-        "call_id": hex(&random),
+        "tool_ref": reference,
+        "call_id": id,
         "grants": resolved.policy.grants,
         "secret_handles": resolved.policy.secrets,
         "limits": {
@@ -238,7 +282,7 @@ fn one_line(value: &RawValue) -> String {
     value.get().replace(['\n', '\r'], " ")
 }
 
-fn judge(resolved: &Resolved, output: &[u8], summary: Option<&Summary>) -> Answer {
+fn judge(resolved: &Resolved, output: &[u8], summary: Option<&Summary>, redactor: &Redactor) -> Answer {
     if output.len() > answer_limit(resolved) {
         return Err(FailureCode::OutputTooLarge.into());
     }
@@ -262,7 +306,7 @@ fn judge(resolved: &Resolved, output: &[u8], summary: Option<&Summary>) -> Answe
     if value.get().len() as u64 > resolved.bounds.payload_bytes {
         return Err(FailureCode::OutputTooLarge.into());
     }
-    RawValue::from_string(one_line(value)).map_err(|_| FailureCode::InvalidResponse.into())
+    RawValue::from_string(redactor.json(&one_line(value))).map_err(|_| FailureCode::InvalidResponse.into())
 }
 
 fn open_envelope<'a>(answer: &'a RawValue, known_codes: &[String]) -> std::result::Result<&'a RawValue, Failure> {

@@ -9,6 +9,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
+use crate::Redactor;
+
 /// What a pipe can hold, unless an administrator raised `fs.pipe-max-size`.
 pub(crate) const MAX_PIPE_BYTES: usize = 1 << 20;
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
@@ -107,9 +109,16 @@ impl Ends {
 }
 
 /// Captures a stream as text, and says whether it was cut.
-pub(crate) async fn text(pipe: pipe::Receiver, is_gone: watch::Receiver<bool>, limit: u64) -> (String, bool) {
+pub(crate) async fn text(
+    pipe: pipe::Receiver,
+    is_gone: watch::Receiver<bool>,
+    limit: u64,
+    mut redactor: Redactor,
+) -> (String, bool) {
     let (mut ends, mut bytes) = (Ends::new(limit), Vec::new());
-    drain(&pipe, is_gone, |chunk| bytes.extend(ends.push(chunk))).await;
+    let mut keep = |chunk: &[u8]| bytes.extend(ends.push(&redactor.next(chunk)));
+    drain(&pipe, is_gone, &mut keep).await;
+    keep(&[]);
     let (rest, is_cut) = ends.finish();
     bytes.extend(rest);
     (String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()), is_cut)

@@ -15,7 +15,7 @@ use touba_protocol::{Identity, Status, Summary};
 use crate::relay::Relays;
 use crate::sandbox::Descriptors;
 use crate::terminal::Terminal;
-use crate::{Engine, Error, ExecOutcome, Failure, Interrupt, Interrupts, Result, Usage, capture, exhausted};
+use crate::{Engine, Error, ExecOutcome, Failure, Interrupt, Interrupts, Redactor, Result, Usage, capture, exhausted};
 
 /// Where a command's output goes. Either way its input is the supervisor's.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +46,8 @@ impl Engine {
         interrupts: &mut Interrupts,
     ) -> Result<ExecOutcome> {
         let began = Instant::now();
-        let mut relays = Relays::new().map_err(exhausted)?;
+        let redactor = Redactor::of(&resolved.policy.secrets)?;
+        let mut relays = Relays::new(Redactor::default()).map_err(exhausted)?;
         let (input, feed) = io::pipe().map_err(exhausted)?;
         let feed = match given {
             Input::Supervisors => relays.input(feed.into()).map(|()| capture::feed(None, &[])),
@@ -59,8 +60,8 @@ impl Engine {
             (capture::output_pipe().map_err(exhausted)?, capture::output_pipe().map_err(exhausted)?);
         let descriptors = Descriptors {
             numbered: vec![(0, input.into()), (1, out_end), (2, err_end)],
-            terminal: false,
             copies: take(&mut relays.copies),
+            ..Descriptors::default()
         };
 
         let (gone, is_gone) = watch::channel(false);
@@ -73,14 +74,17 @@ impl Engine {
             gone.send_replace(true);
             summary
         };
-        let (summary, (stdout, stdout_truncated), (stderr, stderr_truncated)) =
-            tokio::join!(run, capture::text(out, is_gone.clone(), limit), capture::text(err, is_gone, limit),);
+        let (summary, (stdout, stdout_truncated), (stderr, stderr_truncated)) = tokio::join!(
+            run,
+            capture::text(out, is_gone.clone(), limit, redactor.clone()),
+            capture::text(err, is_gone, limit, redactor),
+        );
         Ok(ExecOutcome { stdout, stderr, stdout_truncated, stderr_truncated, ..outcome(summary?, began) })
     }
 
     async fn exec_streamed(&self, resolved: &Arc<Resolved>, interrupts: &mut Interrupts) -> Result<ExecOutcome> {
         let began = Instant::now();
-        let mut relays = Relays::new().map_err(exhausted)?;
+        let mut relays = Relays::new(Redactor::of(&resolved.policy.secrets)?).map_err(exhausted)?;
         let (descriptors, terminal) =
             connect(&mut relays, resolved.policy.sandbox.limits.max_output_bytes).map_err(exhausted)?;
 
@@ -141,7 +145,12 @@ fn connect(relays: &mut Relays, limit: Option<u64>) -> io::Result<(Descriptors, 
     };
     let copies = take(&mut relays.copies);
     Ok((
-        Descriptors { numbered: vec![(0, input), (1, output), (2, errors)], terminal: terminal.is_some(), copies },
+        Descriptors {
+            numbered: vec![(0, input), (1, output), (2, errors)],
+            terminal: terminal.is_some(),
+            copies,
+            call_id: None,
+        },
         terminal,
     ))
 }

@@ -62,7 +62,7 @@ impl Engine {
     }
 
     /// Asking costs a process, so a call asks only when the answer matters.
-    pub(crate) fn bwrap_version(&self) -> Option<[u32; 3]> {
+    pub fn bwrap_version(&self) -> Option<[u32; 3]> {
         *self.bwrap_version.get_or_init(|| version_of(&self.bwrap))
     }
 }

@@ -18,18 +18,23 @@ mod process;
 mod relay;
 mod remedy;
 mod sandbox;
+mod secrets;
 mod stage;
 mod swap;
 mod sys;
 mod terminal;
+mod trusted;
 
-pub use call::CallOptions;
+pub use bubblewrap::Kept;
+pub use call::{CallOptions, Part};
 pub use exec::{Input, Output};
 pub use host::Engine;
 pub use outcome::{CallOutcome, Error, ExecOutcome, Failure, FailureCode, Position, Usage};
 pub use pool::Pool;
 pub use sandbox::{Interrupt, Interrupts};
+pub use secrets::Redactor;
 pub use sys::is_ignored;
+pub use trusted::call_trusted;
 
 type Result<T> = std::result::Result<T, touba_policies::Refusal>;
 

@@ -8,7 +8,9 @@ use touba_policies::{Bounds, FAULT_DESCRIPTOR, Grant, Resolved};
 use touba_protocol::{Limits, MountCheck, Plan, Rule, Waiter};
 
 use crate::bubblewrap::c_string;
-use crate::{Result, exhausted};
+use crate::{Result, exhausted, secrets};
+
+pub(crate) const CALL_ID_VARIABLE: &str = "TOUBA_CALL_ID";
 
 /// When a sandbox's handler gets to work.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,11 +34,14 @@ pub(crate) fn plan(
     mounts: Vec<MountCheck>,
     descriptors: Vec<i32>,
     terminal: bool,
+    call_id: Option<&str>,
     has_cgroup: bool,
     start: Start,
 ) -> Result<Plan> {
     let own_network = || std::fs::metadata("/proc/thread-self/ns/net").map(|stat| stat.ino()).map_err(exhausted);
     let mut environment = resolved.environment.clone();
+    environment.extend(secrets::read(&resolved.policy.secrets)?);
+    environment.extend(call_id.map(|id| (CALL_ID_VARIABLE.into(), id.into())));
     if terminal {
         environment.entry("TERM".into()).or_insert("xterm-256color".into());
     }

@@ -13,11 +13,11 @@ use std::time::{Duration, Instant, SystemTime};
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::spawn_blocking;
-use touba_policies::{Request, Resolved, Witness};
+use touba_policies::{Request, Resolved, Role, Witness};
 
 use crate::call::{Prepared, is_too_large};
 use crate::plan::Start;
-use crate::{CallOptions, CallOutcome, Engine, Error, FailureCode, Interrupts, Result, exhausted};
+use crate::{CallOptions, CallOutcome, Engine, Error, FailureCode, Interrupts, Part, Result, exhausted};
 
 /// Longer than a tick of most file systems' clocks.
 const SETTLING: Duration = Duration::from_millis(25);
@@ -36,6 +36,7 @@ pub struct Pool {
     current: Mutex<Arc<Generation>>,
     /// Held by the call that has waited longest for a template.
     queue: Mutex<()>,
+    templates: Arc<Semaphore>,
 }
 
 /// The sandboxes of one resolution. All are thrown away when anything that it saw has changed.
@@ -79,10 +80,16 @@ impl Pool {
             is_closed: false.into(),
             current: Mutex::new(generation.clone()),
             queue: Mutex::default(),
+            templates: Arc::new(Semaphore::new(size)),
         };
         pool.refill(&generation);
         generation.until_loaded().await;
         Ok(pool)
+    }
+
+    /// In fork mode, waits until a template is free. A caller does this before it takes anything that others need.
+    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        if self.forks() { self.templates.clone().acquire_owned().await.ok() } else { None }
     }
 
     pub async fn call(&self, input: &RawValue, interrupts: &mut Interrupts) -> CallOutcome {
@@ -95,10 +102,12 @@ impl Pool {
             },
         };
         let (mut prepared, room) = spare.unzip();
-        let room = room.filter(|_| self.request.forks);
+        let room = room.filter(|_| self.forks());
         tracing::debug!(warm = prepared.is_some(), "calling");
-        let outcome =
-            self.engine.call_in(prepared.as_mut(), &generation.resolved, input, self.options, interrupts).await;
+        let outcome = self
+            .engine
+            .call_in(prepared.as_mut(), &generation.resolved, input, self.options, Part::Alone, interrupts)
+            .await;
         // In tasks, so that neither clearing away this sandbox nor starting the next delays the answer.
         if let Some(room) = room {
             generation.stock.send_modify(|stock| stock.lent -= 1);
@@ -120,15 +129,16 @@ impl Pool {
             }
             generation.stock.send_modify(|stock| {
                 spare = std::iter::from_fn(|| stock.waiting.pop_front()).find(|(prepared, _)| prepared.is_waiting());
-                stock.lent += usize::from(spare.is_some() && self.request.forks);
+                stock.lent += usize::from(spare.is_some() && self.forks());
             });
-            if spare.is_some() || !self.request.forks {
+            if spare.is_some() || !self.forks() {
                 return Ok((generation, spare));
             }
             self.refill(&generation);
             let is_over = |stock: &Stock| !stock.waiting.is_empty() || stock.loading + stock.lent == 0;
             let _ = generation.stock.subscribe().wait_for(is_over).await;
             if generation.stock.borrow().waiting.is_empty() {
+                tracing::warn!("this call is not forked: its handler is unfit, or too many sandboxes are waiting");
                 return Ok((self.current_generation().await?, None));
             }
         }
@@ -138,6 +148,10 @@ impl Pool {
     pub async fn close(&self) {
         self.is_closed.store(true, Ordering::Relaxed);
         self.current.lock().await.discard().await;
+    }
+
+    fn forks(&self) -> bool {
+        self.request.role == Role::Template
     }
 
     async fn current_generation(&self) -> Result<Arc<Generation>> {
@@ -166,7 +180,7 @@ impl Pool {
             engine: self.engine.clone(),
             resolved: generation.resolved.clone(),
             options: self.options,
-            forks: self.request.forks,
+            forks: self.forks(),
             owner: Arc::downgrade(generation),
             is_discarded: generation.is_discarded.subscribe(),
         };
@@ -210,11 +224,14 @@ impl Loader {
             if self.while_wanted(template.has_forked(&self.engine, &self.resolved, self.options)).await? {
                 return Some(true);
             }
+            tracing::warn!("a template is replaced, because its last call could not be cleared away");
             place.take()?.discard().await;
         }
         check()?;
         let start = if self.forks { Start::Forking } else { Start::Waiting };
-        let Ok(new) = self.engine.prepare(&self.resolved, self.options, start).await else { return Some(false) };
+        let Ok(new) = self.engine.prepare(&self.resolved, self.options, start, Part::Alone).await else {
+            return Some(false);
+        };
         let new = place.insert(new);
         self.while_wanted(async {
             new.has_loaded().await && (!self.forks || new.has_forked(&self.engine, &self.resolved, self.options).await)

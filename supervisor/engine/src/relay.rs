@@ -12,6 +12,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{read, write};
 use tokio::sync::oneshot;
 
+use crate::Redactor;
 use crate::capture::{CHUNK_BYTES, Ends, MAX_PIPE_BYTES};
 
 /// The copies of one call.
@@ -20,6 +21,7 @@ pub(crate) struct Relays {
     running: PipeWriter,
     is_gone: PipeReader,
     outputs: Vec<oneshot::Receiver<Delivery>>,
+    redactor: Redactor,
     pub copies: Copies,
 }
 
@@ -42,9 +44,9 @@ pub(crate) struct Delivery {
 }
 
 impl Relays {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(redactor: Redactor) -> io::Result<Self> {
         let (is_gone, running) = io::pipe()?;
-        Ok(Self { running, is_gone, outputs: Vec::new(), copies: Copies::default() })
+        Ok(Self { running, is_gone, outputs: Vec::new(), redactor, copies: Copies::default() })
     }
 
     /// The thread is not waited for: the caller's input may never end.
@@ -75,11 +77,14 @@ impl Relays {
         let is_gone = self.is_gone.try_clone()?;
         let (delivered, delivery) = oneshot::channel();
         self.outputs.push(delivery);
+        let mut redactor = self.redactor.clone();
         self.copies.0.push(Box::new(move || {
             let mut ends = limit.map(Ends::new);
-            let copied = copy(from, &is_gone, |bytes| {
-                write_all(to.as_fd(), ends.as_mut().map_or(bytes, |ends| ends.push(bytes)))
-            });
+            let mut pass_on = |bytes: &[u8]| {
+                let bytes = redactor.next(bytes);
+                write_all(to.as_fd(), ends.as_mut().map_or(&bytes, |ends| ends.push(&bytes)))
+            };
+            let copied = copy(from, &is_gone, &mut pass_on).and_then(|()| pass_on(&[]));
             let (rest, is_cut) = ends.map(Ends::finish).unwrap_or_default();
             let error = copied.and_then(|()| write_all(to.as_fd(), &rest)).err();
             let _ = delivered.send(Delivery { is_cut, error: error.filter(|errno| *errno != Errno::EPIPE) });

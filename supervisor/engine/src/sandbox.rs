@@ -47,6 +47,8 @@ pub(crate) struct Descriptors {
     pub terminal: bool,
     /// What serves their other ends.
     pub copies: Copies,
+    /// In a run, for the handler's environment.
+    pub call_id: Option<String>,
 }
 
 /// Dropping this closes the socket, on which the launcher ends everything.
@@ -108,10 +110,17 @@ impl Engine {
 
         // bubblewrap takes milliseconds to start, in which the threads and the plan are made.
         let (numbers, files): (Vec<_>, Vec<_>) = descriptors.numbered.into_iter().unzip();
-        let plan =
-            descriptors.copies.start().map_err(exhausted).and_then(|()| {
-                plan::plan(resolved, setup.checks, numbers, descriptors.terminal, cgroup.is_some(), start)
-            });
+        let plan = descriptors.copies.start().map_err(exhausted).and_then(|()| {
+            plan::plan(
+                resolved,
+                setup.checks,
+                numbers,
+                descriptors.terminal,
+                descriptors.call_id.as_deref(),
+                cgroup.is_some(),
+                start,
+            )
+        });
         let mut sandbox = Sandbox {
             control,
             bwrap,

@@ -8,6 +8,9 @@
 //!
 //! Every call looks at every source, so a changed file has another fingerprint, and at every copy, so a damaged
 //! tree is made again. A tree in use holds a shared lock, and removing one takes an exclusive lock.
+//!
+//! A locked file enters the fingerprint by its SHA-256, and is checked against that as it is copied. So its tree is
+//! still found when the source has changed since it was verified.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -23,7 +26,7 @@ use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fstatat};
 use sha2::{Digest, Sha256};
 use touba_policies::paths::open_regular;
-use touba_policies::{MAX_STAGED_FILE_BYTES, Refusal, RefusalCode, Staged, Stamp};
+use touba_policies::{MAX_STAGED_FILE_BYTES, Pins, Refusal, RefusalCode, Staged, Stamp};
 
 use crate::bubblewrap::unusable;
 use crate::{cache, exhausted};
@@ -68,16 +71,21 @@ pub(crate) struct Lease {
 /// Each entry has its real path, and its path beneath the tree's root.
 type Content<'a> = [(&'a Path, &'a Path, &'a Staged)];
 
-pub(crate) fn stage(caches: &[PathBuf], root: &Path, content: &[(PathBuf, Staged)]) -> Result<Lease, Error> {
+pub(crate) fn stage(
+    caches: &[PathBuf],
+    root: &Path,
+    content: &[(PathBuf, Staged)],
+    pins: &Pins,
+) -> Result<Lease, Error> {
     let store = cache::open_first(caches)?.join("stage-v1");
     let (trees, index) = (store.join("trees"), store.join("index"));
-    let skipped = root.as_os_str().len() + 1;
+    let skipped = root.join("").as_os_str().len();
     let content = content.iter().map(|(path, staged)| {
         (path.as_path(), Path::new(OsStr::from_bytes(&path.as_os_str().as_bytes()[skipped..])), staged)
     });
     let content: Vec<_> = content.collect();
 
-    let link = index.join(fingerprint(&content));
+    let link = index.join(fingerprint(&content, pins));
     if let Some(lease) = fs::read_link(&link).ok().and_then(|digest| reuse(&trees.join(digest), &content)) {
         return Ok(lease);
     }
@@ -90,7 +98,7 @@ pub(crate) fn stage(caches: &[PathBuf], root: &Path, content: &[(PathBuf, Staged
     tracing::debug!(files = content.len(), "staging");
     [&trees, &index].into_iter().try_for_each(fs::create_dir_all)?;
     let (mut draft, lock) = draft_in(&trees)?;
-    let (digest, is_settled) = fill(draft.path(), &content)?;
+    let (digest, is_settled) = fill(draft.path(), &content, pins)?;
     let home = trees.join(&digest);
     let lease = reuse(&home, &content).unwrap_or_else(|| {
         // If a damaged tree of this name is still in use, the draft serves this call under its own name.
@@ -166,7 +174,7 @@ fn is_untouched(home: &Path, content: &Content) -> Option<bool> {
 }
 
 /// Gives the digest, and whether the sources' stamps can be trusted to stand for it.
-fn fill(draft: &Path, content: &Content) -> Result<(String, bool), Error> {
+fn fill(draft: &Path, content: &Content, pins: &Pins) -> Result<(String, bool), Error> {
     let (tree, began) = (draft.join("tree"), SystemTime::now());
     let (mut digest, mut size, mut is_settled) = (Sha256::new(), 0, true);
     let (mut buffer, mut made) = (vec![0; 128 << 10], PathBuf::new());
@@ -178,8 +186,12 @@ fn fill(draft: &Path, content: &Content) -> Result<(String, bool), Error> {
         }
         match staged {
             Staged::File(stamp) => {
-                let (hash, copied) = copy(source, &path, &mut buffer)?;
-                is_settled &= copied == *stamp && stamp.is_settled(began);
+                let (hash, copied) = copy(source, stamp, &path, &mut buffer)?;
+                match pins.get(*source) {
+                    Some(pin) if *pin != hash[..] => return Err(changed(source).into()),
+                    Some(_) => {}
+                    None => is_settled &= copied == *stamp && stamp.is_settled(began),
+                }
                 size += copied.size.next_multiple_of(4096);
                 describe(
                     &mut digest,
@@ -200,9 +212,9 @@ fn fill(draft: &Path, content: &Content) -> Result<(String, bool), Error> {
 }
 
 /// Keeps the modification time, by which Python knows that its compiled files are current.
-fn copy(source: &Path, path: &Path, buffer: &mut [u8]) -> Result<(Vec<u8>, Stamp), Error> {
+fn copy(source: &Path, stamp: &Stamp, path: &Path, buffer: &mut [u8]) -> Result<(Vec<u8>, Stamp), Error> {
     let unreadable = |error| Error::Refused(unusable(source, &error));
-    let mut input = open_regular(source).map_err(unreadable)?.take(MAX_STAGED_FILE_BYTES + 1);
+    let mut input = open_regular(source).map_err(unreadable)?.take(MAX_STAGED_FILE_BYTES.max(stamp.size) + 1);
     let (mut output, mut hash) = (File::create_new(path)?, Sha256::new());
     while let length @ 1.. = input.read(buffer).map_err(unreadable)? {
         hash.update(&buffer[..length]);
@@ -217,9 +229,21 @@ fn copy(source: &Path, path: &Path, buffer: &mut [u8]) -> Result<(Vec<u8>, Stamp
     Ok((hash.finalize().to_vec(), Stamp::from(&stat)))
 }
 
-fn fingerprint(content: &Content) -> String {
+pub(crate) fn changed(source: &Path) -> Refusal {
+    let message = format!("{} is not the file that was verified", source.display());
+    RefusalCode::PathInvalid.because(message, "Run `touba prepare --mode check`.")
+}
+
+fn fingerprint(content: &Content, pins: &Pins) -> String {
     let mut digest = Sha256::new();
-    content.iter().for_each(|(_, name, staged)| describe_staged(&mut digest, name, staged));
+    for (source, name, staged) in content {
+        match (staged, pins.get(*source)) {
+            (Staged::File(stamp), Some(pin)) => {
+                describe(&mut digest, name, b'p', &[&pin[..], &[u8::from(stamp.mode & 0o111 != 0)]].concat())
+            }
+            _ => describe_staged(&mut digest, name, staged),
+        }
+    }
     hex(&digest.finalize())
 }
 

@@ -85,6 +85,27 @@ impl Spawn<'_> {
     }
 }
 
+/// Gives a command these descriptors, under these numbers.
+pub(crate) fn pass_as(command: &mut tokio::process::Command, files: Vec<(i32, OwnedFd)>) -> io::Result<()> {
+    let lowest = files.iter().map(|(number, _)| number + 1).max().unwrap_or(0);
+    let mut moved = Vec::new();
+    for (number, file) in files {
+        // SAFETY: the descriptor is new. Above all the numbers, placing one cannot overwrite another.
+        moved.push((number, unsafe {
+            OwnedFd::from_raw_fd(nix::fcntl::fcntl(file, nix::fcntl::F_DUPFD_CLOEXEC(lowest))?)
+        }));
+    }
+    // SAFETY: between fork and exec this only makes system calls.
+    unsafe {
+        command.pre_exec(move || {
+            moved
+                .iter()
+                .try_for_each(|(number, file)| Ok(Errno::result(libc::dup2(file.as_raw_fd(), *number)).map(drop)?))
+        })
+    };
+    Ok(())
+}
+
 /// Root owns the device nodes, and could chmod the host's through their binds. bubblewrap cannot make a bind that is
 /// read-only and still a working device, but it keeps the flags of the source. So the source is made read-only, in
 /// a mount namespace that only bubblewrap is in. The launcher checks the result.

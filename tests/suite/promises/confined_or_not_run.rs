@@ -56,7 +56,7 @@ fn what_is_not_enforced_is_refused() {
         set_up(p);
         for (key, policy) in [
             ("network_hosts", r#"{"grants": ["network"], "sandbox": {"network_hosts": []}}"#),
-            ("secrets", r#"{"grants": ["secret_read"], "secrets": ["KEY"]}"#),
+            ("secret_hosts", r#"{"sandbox": {"secret_hosts": {"KEY": ["localhost"]}}}"#),
             ("requires_approval", r#"{"requires_approval": true}"#),
             ("profile", r#"{"sandbox": {"profile": "strict"}}"#),
         ] {

@@ -40,6 +40,11 @@ fn a_call_leaves_nothing_for_the_next() {
         ("os.chmod(home, 0o711)", "os.stat(home).st_mode & 0o777 == 0o711", false),
         ("os.setxattr('/tmp', 'user.left', b'1')", "'user.left' in os.listxattr('/tmp')", false),
         ("os.rename(home, '/tmp/left'); os.symlink('/tmp/left', home)", "os.path.islink(home)", false),
+        (
+            "a = socket.create_server(('127.0.0.1', 4711)); b = socket.create_connection(('127.0.0.1', 4711)); a.accept()[0].close()",
+            "':1267 ' in open('/proc/net/tcp').read()",
+            false,
+        ),
         ("os.fork() or (os.setsid(), time.sleep(60))", "sum(map(str.isdigit, os.listdir('/proc'))) > 3", false),
     ];
     on_hosts_that_fork(|_, server| {
@@ -66,6 +71,32 @@ fn a_file_that_loading_wrote_is_the_same_for_every_call() {
         for (new, started) in [("", 1), ("new", 1), ("", 2)] {
             assert_eq!((server.call(&id, new)["value"].take(), server.sandboxes_started()), ("old".into(), started));
         }
+    });
+}
+
+#[test]
+fn a_call_runs_its_own_exit_hooks_and_not_its_templates() {
+    on_hosts_that_fork(|p, server| {
+        p.mkdir("out");
+        p.write(
+            "tool.py",
+            "import os, tempfile\nkept = [tempfile.TemporaryDirectory(dir='out')]\n\
+             def handle(_):\n    kept.append(tempfile.TemporaryDirectory(dir='out'))\n    return len(os.listdir('out'))",
+        );
+        let policy = json!({"grants": ["filesystem_read", "filesystem_write"], "sandbox": {"read_paths": ["out"], "write_paths": ["out"]}});
+        let id = server.open_forking("tool.py", policy);
+        for _ in 0..2 {
+            assert!(server.call(&id, 0)["value"] == 2 && p.listing("out").len() == 1);
+        }
+    });
+}
+
+#[test]
+fn a_queue_for_one_template_holds_up_no_other_request() {
+    on_hosts_that_fork(|_, server| {
+        let id = server.open_forking(ATTEMPTS, json!({"timeout_ms": 600_000}));
+        (0..70).for_each(|_| _ = server.send("call", json!({"id": id, "input": ["time.sleep(600)"]})));
+        assert_eq!(server.result("exec", json!({"argv": ["true"]}))["ok"], true);
     });
 }
 

@@ -2,5 +2,6 @@
 
 from ._confine import Confined, confine
 from ._errors import Position, ToubaError
+from ._run import Run
 
-__all__ = ["Confined", "Position", "ToubaError", "confine"]
+__all__ = ["Confined", "Position", "Run", "ToubaError", "confine"]

@@ -7,13 +7,14 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from ._errors import ToubaError
+from ._opening import Opening
 from ._policy import Options, policy_of
-from ._server import Server, server_in
+from ._server import server_in
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -39,7 +40,7 @@ class Confined(Generic[P, R]):
         self._signature = function and inspect.signature(function)
         self._is_async = inspect.iscoroutinefunction(function)
         self._directory = os.getcwd()
-        self._opened: tuple[Server, Future[Any]] | None = None
+        self._opened: Opening | None = None
         self._lock = threading.Lock()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -47,8 +48,8 @@ class Confined(Generic[P, R]):
         if self._is_async:
             return cast(R, self._call_async(args, kwargs))
         argument = self._input(args, kwargs)
-        server, opened = self._open()
-        future = server.request("call", {**opened.result(), "input": argument})
+        with self._open() as opened:
+            future = opened.server.request("call", {**opened.handle.result(), "input": argument})
         try:
             return cast(R, _value(future.result()))
         finally:
@@ -63,20 +64,25 @@ class Confined(Generic[P, R]):
         return await self._call_async(args, kwargs)
 
     def close(self) -> None:
-        """Ends the sandboxes that wait. A later call starts new ones."""
+        """Ends the sandboxes that wait. Calls that have been made go on, and a later one starts new sandboxes."""
         with self._lock:
             opened, self._opened = self._opened, None
-        if opened and opened[0].is_alive and not opened[1].exception():
-            opened[0].request("close", opened[1].result()).exception()
+            if not opened or not opened.is_usable:
+                return
+            opened.is_wanted = False
+            if opened.waiters:
+                return
+        opened.server.request("close", opened.handle.result()).exception()
 
     async def _call_async(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         import asyncio
 
         argument = self._input(args, kwargs)
-        server, opened = self._open()
-        # Other calls wait for the same opening, so cancelling this one must not cancel that.
-        handle = await asyncio.shield(asyncio.wrap_future(opened))
-        return _value(await asyncio.wrap_future(server.request("call", {**handle, "input": argument})))
+        with self._open() as opened:
+            # Other calls wait for the same opening, so cancelling this one must not cancel that.
+            handle = await asyncio.shield(asyncio.wrap_future(opened.handle))
+            future = opened.server.request("call", {**handle, "input": argument})
+        return _value(await asyncio.wrap_future(future))
 
     def _input(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._signature:
@@ -86,20 +92,20 @@ class Confined(Generic[P, R]):
             raise TypeError("a handler takes one input")
         return args[0] if args else {}
 
-    def _open(self) -> tuple[Server, Future[Any]]:
+    @contextmanager
+    def _open(self) -> Iterator[Opening]:
         """Opens again after a refusal, whose cause may be gone, and after the server has died."""
         with self._lock:
-            last = self._opened
-            if not last or not last[0].is_alive or last[1].done() and last[1].exception():
-                server = server_in(self._directory)
-                last = self._opened = (server, server.request("open", self._params))
-                weakref.finalize(self, _close_later, *last)
-            return last
-
-
-def _close_later(server: Server, opened: Future[Any]) -> None:
-    """For a function that was dropped without being closed."""
-    opened.add_done_callback(lambda _: None if opened.exception() else server.notify("close", opened.result()))
+            opened = self._opened
+            if not opened or not opened.is_usable:
+                opened = self._opened = Opening(server_in(self._directory), self._params)
+                weakref.finalize(self, opened.end)
+            opened.waiters += 1
+        try:
+            yield opened
+        finally:
+            with self._lock:
+                opened.leave()
 
 
 def _value(outcome: dict[str, Any]) -> Any:

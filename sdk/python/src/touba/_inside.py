@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 import json
 import os
 import sys
@@ -31,6 +32,9 @@ _file, _module, _name = json.loads(os.environ[_confine.FUNCTION_VARIABLE])
 _confined = _confine.confined_inside = {}
 _loaded = load(_file, _module)
 _function = _confined.get((_loaded.__name__, _name)) or getattr(_loaded, _name)
+if inspect.iscoroutinefunction(_function):
+    # Now, and not during each call.
+    importlib.import_module("asyncio")
 
 
 def handle(call: dict[str, Any]) -> Any:

@@ -78,6 +78,11 @@ class Server:
             self._lose_all()
         return future
 
+    def interrupt(self, future: Future[Any]) -> None:
+        """Asks the server to cancel a request, whose future still gets the answer."""
+        for number in [number for number, known in list(self._pending.items()) if known is future]:
+            self.notify("cancel", {"request": number})
+
     def notify(self, method: str, params: dict[str, Any]) -> None:
         self._outbox.put(lambda: _line({"method": method, "params": params}))
 

@@ -9,9 +9,9 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use touba_engine::{
-    CallOptions, CallOutcome, Engine, Error, ExecOutcome, FailureCode, Input, Interrupts, Pool, exhausted,
+    CallOptions, CallOutcome, Engine, Error, ExecOutcome, FailureCode, Input, Interrupts, Part, Pool, exhausted,
 };
-use touba_policies::{Refusal, RefusalCode, Request, Resolved, Target};
+use touba_policies::{Refusal, RefusalCode, Request, Resolved, Role, Target};
 
 use super::framing::{RpcError, json};
 use super::params::{self, Reuse};
@@ -116,7 +116,10 @@ impl Methods {
         }
         let too_many = |_| RefusalCode::Unavailable.because(format!("{MAX_OPEN} handlers are open"), "Close some.");
         let place = self.open.clone().try_acquire_owned().map_err(too_many)?;
-        let request = Request { forks, ..self.request(params.handler.target(), params.policy.as_deref())? };
+        let request = Request {
+            role: if forks { Role::Template } else { Role::Plain },
+            ..self.request(params.handler.target(), params.policy.as_deref())?
+        };
         let pool = Pool::open(self.engine.clone()?, request, self.options, size, self.waiting.clone()).await?;
         let id = format!("h{}", 1 + self.opened.fetch_add(1, Ordering::Relaxed));
         lock(&self.pools).insert(id.clone(), (Arc::new(pool), place));
@@ -150,11 +153,15 @@ impl Methods {
                 ));
             }
         };
-        let outcome = match (self.take_turn(interrupts, turn).await, chosen) {
+        let template = match &chosen {
+            Ok(pool) => unless_cancelled(interrupts, pool.turn()).await,
+            Err(_) => Some(None),
+        };
+        let outcome = match (template.is_some() && self.take_turn(interrupts, turn).await, chosen) {
             (false, _) => CallOutcome::unstarted(FailureCode::Cancelled),
             (true, Ok(pool)) => pool.call(&input, interrupts).await,
             (true, Err((target, policy))) => match self.resolve(target, policy.as_deref()).await {
-                Ok((engine, resolved)) => engine.call(&resolved, &input, self.options, interrupts).await,
+                Ok((engine, resolved)) => engine.call(&resolved, &input, self.options, Part::Alone, interrupts).await,
                 Err(refusal) => Error::Refused(refusal).into(),
             },
         };

@@ -1,0 +1,13 @@
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+
+class Run(Protocol):
+    """What a run's entry is given."""
+
+    #: Under the hardened profile, a reference.
+    input: Any
+
+    def call(self, ref: str, input: Any = ...) -> Any:
+        """Calls a binding. Gives its result or, inside an event loop, an awaitable. Raises ToubaError."""
