@@ -7,7 +7,7 @@ demo:
 
 .PHONY: test-build
 test-build:
-	@scripts/install-missing.sh bwrap system-python system-node npm cc git go unshare
+	@scripts/install-missing.sh bwrap system-python system-node npm cc git go unshare openssl
 	@tests/install-packages.sh
 	cargo build --workspace --locked
 
@@ -22,7 +22,7 @@ test-conda: test-build
 # These two take their packages from Debian 12.
 test-bwrap-0.8: test-build
 	tests/kernels/unpack.sh bubblewrap 0.8 target/bwrap-0.8
-	TOUBA_TEST_ABI=4 tests/kernels/with-bwrap.sh target/bwrap-0.8/usr/bin/bwrap cargo test --workspace --locked --test suite
+	TOUBA_TEST_ABI=4 tests/kernels/with-bwrap.sh target/bwrap-0.8/usr/bin/bwrap cargo test --workspace --locked --test suite -- --skip runs::crashes --skip runs::approval --skip runs::journal --skip runs::budgets --skip runs::admission --skip mixed_concurrent
 
 test-kernels: test-build
 	@scripts/install-missing.sh qemu-system-x86_64 cpio mke2fs
@@ -34,6 +34,7 @@ bench:
 	@tests/bench/install-peers.sh /var/tmp/touba-bench-peers-$$(id -u)
 	cargo build --release --locked -p touba -p touba-sandbox
 	/usr/bin/python3 tests/bench/speed.py target/release /var/tmp/touba-bench-peers-$$(id -u) docs
+	/usr/bin/python3 tests/bench/runs.py target/release
 
 lint:
 	@scripts/install-missing.sh system-python node npm shellcheck

@@ -13,7 +13,7 @@ use crate::layout::{self, Mount};
 use crate::scratch::Scratch;
 use crate::seccomp::{self, Abilities};
 use crate::target::Command;
-use crate::view::{Guard, Node, READ, Shown, Stamp, View};
+use crate::view::{Entry, Guard, Node, Origin, READ, Shown, Stamp, View};
 use crate::{Grant, Pins, Policy, Refusal, Result, Target, Witness, preset, rules};
 
 #[derive(Clone, Debug)]
@@ -334,6 +334,19 @@ impl Resolved {
         self.view.entries.iter().filter(|(_, entry)| entry.is_locked).map(|(path, entry)| match &entry.node {
             Node::Link(target) => (path, Some(target.as_path())),
             _ => (path, None),
+        })
+    }
+
+    /// A readable grant with locked code in it. A file that came to lie beside that code could be imported in its place.
+    pub fn grant_around_locked_code(&self) -> Option<&Path> {
+        let is_readable_grant = |entry: &Entry| {
+            matches!(entry.node, Node::Tree)
+                && entry.origin == Some(Origin::Data)
+                && entry.rights.contains(Rights::READ)
+        };
+        let mut grants = self.view.entries.iter().filter(|(_, entry)| is_readable_grant(entry)).map(|(path, _)| path);
+        grants.find(|grant| {
+            self.view.beneath(grant).any(|(_, entry)| entry.is_locked && matches!(entry.node, Node::File(_)))
         })
     }
 

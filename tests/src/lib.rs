@@ -4,10 +4,12 @@ mod attempts;
 mod call;
 mod project;
 mod run;
+mod runs;
 mod server;
 
 pub use project::{Host, Mode, Project};
 pub use run::{Run, Running, eventually, patience};
+pub use runs::{CHECKPOINT, on_run_hosts, run_project};
 pub use server::Server;
 
 /// Runs a test as each account, with this kernel's ABI and with 3, 4 and 6. Then with warm and forked calls.
@@ -30,8 +32,12 @@ fn pooled() -> [Host; 2] {
 
 /// Runs a test as the caller with this kernel's ABI, and as an ordinary user with the ABI of Ubuntu 24.04.
 pub fn on_main_hosts(test: impl Fn(&Project)) {
+    on(main_hosts(), test);
+}
+
+fn main_hosts() -> Vec<Host> {
     let accounts = Host::accounts();
-    on(vec![accounts[0], Host { abi: Some(4), ..accounts[accounts.len() - 1] }], test);
+    vec![accounts[0], Host { abi: Some(4), ..accounts[accounts.len() - 1] }]
 }
 
 /// For what depends on neither the account nor the kernel.

@@ -12,6 +12,7 @@ mod presets;
 mod probe;
 mod process_handlers;
 mod promises;
+mod runs;
 mod schemas;
 mod sdks;
 mod serve;

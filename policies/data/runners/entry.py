@@ -8,14 +8,18 @@ import json
 import os
 import sys
 import threading
-from collections import namedtuple
+from collections import deque, namedtuple
 from concurrent.futures import Future
+from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable  # noqa: UP035
+    from typing import Any, Callable
 
 CALLS = 60
+#: How long an answer waits for an event loop that is never idle.
+MAX_TURNS = 100
 
 Position = namedtuple("Position", "file line column", defaults=[None])
 
@@ -33,7 +37,8 @@ class Run:
     def __init__(self, given: Any) -> None:
         self.input = given
         self._numbers = itertools.count()
-        self._pending: dict[int, Future[Any]] = {}
+        self._pending: dict[int, Any] = {}
+        self._answered: WeakKeyDictionary[Any, deque[tuple[Any, dict[str, Any]]]] = WeakKeyDictionary()
         self._writing = threading.Lock()
         os.set_inheritable(CALLS, False)
         threading.Thread(target=self._read, daemon=True).start()
@@ -41,11 +46,10 @@ class Run:
     def call(self, ref: str, input: Any = ...) -> Any:
         """Gives the result or, inside an event loop, an awaitable."""
         number = next(self._numbers)
-        future: Future[Any] = Future()
-        self._pending[number] = future
+        loop = sys.modules["asyncio"]._get_running_loop() if "asyncio" in sys.modules else None
+        future = self._pending[number] = loop.create_future() if loop else Future()
         self._send({"call": {"id": number, "ref": str(ref), "input": {} if input is ... else input}})
-        asyncio = sys.modules.get("asyncio")
-        return asyncio.wrap_future(future) if asyncio and asyncio._get_running_loop() else future.result()
+        return future if loop else future.result()
 
     def _send(self, message: dict[str, Any]) -> None:
         rest = memoryview(json.dumps(message, allow_nan=False, separators=(",", ":")).encode() + b"\n")
@@ -57,21 +61,45 @@ class Run:
         try:
             with open(CALLS, "rb", closefd=False) as lines:
                 for line in lines:
-                    self._settle(json.loads(line))
+                    self._pass_on(json.loads(line))
         finally:
             # No further call could be answered.
             os._exit(1)
 
-    def _settle(self, answer: dict[str, Any]) -> None:
+    def _pass_on(self, answer: dict[str, Any]) -> None:
         future = self._pending.pop(answer["id"])
-        if not future.set_running_or_notify_cancel():
-            return
-        if "error" in answer:
-            error = getattr(sys.modules.get("touba"), "ToubaError", ToubaError)(answer["error"])
-            error._call = answer["id"]
-            future.set_exception(error)
+        if isinstance(future, Future):
+            settle(future, answer)
         else:
-            future.set_result(answer["value"])
+            # Its loop may have ended.
+            with suppress(RuntimeError):
+                future.get_loop().call_soon_threadsafe(self._queue, future, answer)
+
+    def _queue(self, future: Any, answer: dict[str, Any]) -> None:
+        answered = self._answered.setdefault(future.get_loop(), deque())
+        answered.append((future, answer))
+        if len(answered) == 1:
+            self._settle_when_idle(future.get_loop(), MAX_TURNS)
+
+    def _settle_when_idle(self, loop: Any, turns: int) -> None:
+        """Recorded answers come all at once. The entry must finish with each before the next, as it first did."""
+        if turns and getattr(loop, "_ready", None):
+            loop.call_soon(self._settle_when_idle, loop, turns - 1)
+            return
+        settle(*self._answered[loop].popleft())
+        if self._answered[loop]:
+            loop.call_soon(self._settle_when_idle, loop, MAX_TURNS)
+
+
+def settle(future: Any, answer: dict[str, Any]) -> None:
+    if future.cancelled():
+        return
+    if "error" in answer:
+        error: Any = getattr(sys.modules.get("touba"), "ToubaError", ToubaError)(answer["error"])
+        error._call = answer["id"]
+        future.set_exception(error)
+    else:
+        future.set_result(answer["value"])
 
 
 def given_a_run(entry: Callable[[Run], Any]) -> Callable[[Any], Any]:

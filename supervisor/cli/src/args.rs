@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use touba_policies::Target;
 
 use crate::policy_args::PolicyArgs;
+use crate::runs::args as runs;
 
 /// Runs the tools of AI agents confined, with no root.
 #[derive(Parser)]
@@ -37,6 +38,26 @@ pub enum Command {
     /// Show or check the rights that a call or command would get
     #[command(subcommand)]
     Policy(PolicyCommand),
+    /// Write a small project that works as it is: an orders review with a step that needs approval
+    Init(runs::Init),
+    /// Work out a project's manifest, lock and run plans
+    Prepare(runs::Prepare),
+    /// Admit a prepared project, and run its entry
+    Run(runs::Run),
+    /// Show the call that a run waits at, and allow it
+    Approve(runs::Decide),
+    /// Show the call that a run waits at, and refuse it
+    Reject(runs::Decide),
+    /// Settle a call that began and has no recorded end
+    Resolve(runs::Resolve),
+    /// Show, verify, replay or purge the record of a run
+    #[command(subcommand)]
+    Journal(runs::Journal),
+    /// Print a JSON Schema, or the hardened profile
+    Contract {
+        /// Such as hardened-profile, policy or manifest
+        name: String,
+    },
     /// Print Touba's version
     Version {
         /// The same as --output json
@@ -101,6 +122,11 @@ pub struct Exec {
 
 #[derive(Args)]
 pub struct Serve {
+    /// Admit a run, and let the client call its bindings and nothing else
+    #[arg(long, value_name = "FILE")]
+    pub run_plan: Option<PathBuf>,
+    #[command(flatten)]
+    pub sitting: runs::Sitting,
     /// Append each failure's code, class and position to this file, as a line of JSON
     #[arg(long, value_name = "FILE")]
     pub handler_diagnostics: Option<PathBuf>,

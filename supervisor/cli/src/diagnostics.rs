@@ -32,10 +32,10 @@ impl Diagnostics {
     }
 
     /// One write, so that the lines of concurrent calls do not mix.
-    pub fn record(&mut self, outcome: &CallOutcome) {
+    pub fn record(&self, outcome: &CallOutcome) {
         let Some(Error::Failed(failure)) = &outcome.error else { return };
         let line = serde_json::to_string(&Failure { reported: None, ..failure.clone() }).unwrap_or_default() + "\n";
-        if let Err(error) = self.0.write_all(line.as_bytes()) {
+        if let Err(error) = (&self.0).write_all(line.as_bytes()) {
             crate::print::note(&format!("cannot write the diagnostics file: {}", text::cause(&error)));
         }
     }

@@ -1,4 +1,4 @@
-//! The `--input` flag.
+//! The flags that take JSON, such as `--input`.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -14,7 +14,7 @@ pub enum Error {
     Unusable(String),
 }
 
-pub fn read(argument: Option<&OsStr>, limit: u64) -> Result<Box<RawValue>, Error> {
+pub fn read(flag: &str, argument: Option<&OsStr>, limit: u64) -> Result<Box<RawValue>, Error> {
     // Room for UTF-16, a byte-order mark and a last line break. The engine checks the exact size.
     let most = limit.min(1 << 30) * 2 + 8;
     let bounded = |source: &mut dyn Read| {
@@ -26,7 +26,7 @@ pub fn read(argument: Option<&OsStr>, limit: u64) -> Result<Box<RawValue>, Error
         [b'@', path @ ..] => {
             (String::from_utf8_lossy(path), File::open(OsStr::from_bytes(path)).and_then(|mut file| bounded(&mut file)))
         }
-        json => ("--input".into(), Ok(json.to_vec())),
+        json => (flag.into(), Ok(json.to_vec())),
     };
     if bytes.as_ref().is_ok_and(|bytes| bytes.len() as u64 > most) {
         return Err(Error::TooLarge);
@@ -35,7 +35,7 @@ pub fn read(argument: Option<&OsStr>, limit: u64) -> Result<Box<RawValue>, Error
     let json = bytes.and_then(text::decode).map_err(unreadable)?;
     serde_json::from_str(&json).map_err(|error| {
         Error::Unusable(format!(
-            r#"{name} is not valid JSON: {error}. In a shell, quote it: --input '{{"key": "value"}}'"#
+            r#"{name} is not valid JSON: {error}. In a shell, quote it: {flag} '{{"key": "value"}}'"#
         ))
     })
 }

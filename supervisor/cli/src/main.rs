@@ -1,12 +1,14 @@
 //! The `touba` command.
 
 mod args;
+mod contracts;
 mod diagnostics;
 mod input;
 mod policy_args;
 mod print;
 mod probe;
 mod run;
+mod runs;
 mod serve;
 mod show;
 mod signals;
@@ -26,6 +28,7 @@ mod status {
     pub const DONE: u8 = 0;
     pub const FAILED: u8 = 1;
     pub const USAGE: u8 = 2;
+    pub const PENDING: u8 = 75;
     pub const TIMED_OUT: u8 = 124;
     pub const REFUSED: u8 = 125;
     pub const NOT_FOUND: u8 = 127;
@@ -50,6 +53,14 @@ fn main() -> ExitCode {
         Command::Serve(serve) => serve::run(serve),
         Command::Probe { output } => probe::run(output),
         Command::Policy(command) => show::run(command),
+        Command::Init(init) => runs::project::init(init),
+        Command::Prepare(prepare) => runs::project::prepare(prepare),
+        Command::Run(run) => runs::run(run),
+        Command::Approve(decide) => runs::decide::decide(decide, true),
+        Command::Reject(decide) => runs::decide::decide(decide, false),
+        Command::Resolve(resolve) => runs::decide::resolve(resolve),
+        Command::Journal(command) => runs::journal::run(command),
+        Command::Contract { name } => contracts::run(&name),
         Command::Version { json, output } => version(json || output == Format::Json),
         Command::ProbeAgent { task } => print::result(&touba_engine::probe::agent(&task), status::DONE),
     })

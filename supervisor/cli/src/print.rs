@@ -31,6 +31,24 @@ pub fn note(message: &str) {
 }
 
 pub fn refusal(refusal: &Refusal) {
-    note(&refusal.to_string());
-    let _ = writeln!(io::stderr(), "  hint: {}", text::printable(&refusal.hint));
+    hinted(&refusal.to_string(), &refusal.hint);
+}
+
+pub fn hinted(message: &str, hint: &str) {
+    note(message);
+    let _ = writeln!(io::stderr(), "  hint: {}", text::printable(hint));
+}
+
+/// JSON for a terminal. It stays JSON, and hides nothing: what cannot be seen or steers the display is escaped.
+pub fn visible_json(json: &str) -> String {
+    let mut visible = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c {
+            '\t' => visible.push(' '),
+            '"' | '\'' | '\\' => visible.push(c),
+            _ if c.escape_debug().len() == 1 => visible.push(c),
+            _ => visible.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+        }
+    }
+    visible
 }

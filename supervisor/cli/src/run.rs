@@ -51,7 +51,7 @@ pub fn call(args: Call) -> u8 {
 /// `None` after a usage error.
 fn attempt_call(args: &Call, target: Target) -> Result<Option<(CallOutcome, Bounds)>, Refusal> {
     let mut request = args.policy.request(target)?;
-    let input = match input::read(args.input.as_deref(), Bounds::of(&request.policy).payload_bytes) {
+    let input = match input::read("--input", args.input.as_deref(), Bounds::of(&request.policy).payload_bytes) {
         Ok(input) => Some(input),
         Err(input::Error::TooLarge) => None,
         Err(input::Error::Unusable(message)) => {
@@ -59,7 +59,7 @@ fn attempt_call(args: &Call, target: Target) -> Result<Option<(CallOutcome, Boun
             return Ok(None);
         }
     };
-    let mut diagnostics = args.handler_diagnostics.as_deref().map(Diagnostics::open).transpose()?;
+    let diagnostics = args.handler_diagnostics.as_deref().map(Diagnostics::open).transpose()?;
     request.protected.extend(args.handler_diagnostics.clone());
     let (engine, resolved) = resolve(&request)?;
 
@@ -74,7 +74,7 @@ fn attempt_call(args: &Call, target: Target) -> Result<Option<(CallOutcome, Boun
         }
         None => CallOutcome::unstarted(FailureCode::PayloadTooLarge),
     };
-    diagnostics.iter_mut().for_each(|diagnostics| diagnostics.record(&outcome));
+    diagnostics.iter().for_each(|diagnostics| diagnostics.record(&outcome));
     Ok(Some((outcome, resolved.bounds)))
 }
 

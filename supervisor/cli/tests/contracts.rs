@@ -27,10 +27,17 @@ fn forbid_null(schema: &mut schemars::Schema) {
 #[test]
 fn the_schemas_are_current() {
     let printed = || SchemaSettings::draft2020_12().for_serialize();
-    check::<touba_policies::Policy>(
-        "policy",
-        SchemaSettings::draft2020_12().with_transform(RecursiveTransform(forbid_null)),
-    );
+    let written = || SchemaSettings::draft2020_12().with_transform(RecursiveTransform(forbid_null));
+    check::<touba_policies::Policy>("policy", written());
+    check::<touba_runs::ProjectFile>("project", written());
+    check::<touba_runs::Manifest>("manifest", written());
+    check::<touba_runs::Profile>("hardened-profile", written());
+    check::<touba_runs::Lock>("lock", printed());
+    check::<touba_runs::Plan>("run-plan", printed());
+    check::<touba_runs::Checkpoint>("checkpoint", printed());
+    check::<touba_runs::Prepared>("prepare", printed());
+    check::<touba_runs::Report>("run", printed());
+    check::<touba_records::Record>("journal", printed());
     check::<touba_engine::CallOutcome>("outcome", printed());
     check::<touba_engine::ExecOutcome>("exec-outcome", printed());
     check::<touba_engine::probe::Report>("probe", printed());

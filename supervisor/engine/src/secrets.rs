@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use serde::de::{Deserializer, Visitor};
+use serde_json::value::RawValue;
 use touba_policies::RefusalCode;
 
 use crate::Result;
@@ -79,6 +80,13 @@ impl Redactor {
         let mut stream = Self { values: self.values.clone(), ..Self::default() };
         let clean = [stream.next(bytes), stream.next(&[])].concat();
         (clean != bytes).then(|| String::from_utf8_lossy(&clean).into_owned())
+    }
+
+    pub fn value(&self, value: &RawValue) -> Box<RawValue> {
+        match self.values.is_empty() {
+            true => value.to_owned(),
+            false => RawValue::from_string(self.json(value.get())).expect("it is still JSON"),
+        }
     }
 
     /// Redacts the strings, keys and numbers of valid JSON, however they are escaped. All else keeps its spelling.

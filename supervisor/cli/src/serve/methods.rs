@@ -30,7 +30,7 @@ pub struct Methods {
     engine: Result<Engine, Refusal>,
     base: PathBuf,
     options: CallOptions,
-    diagnostics: Option<(PathBuf, Mutex<Diagnostics>)>,
+    diagnostics: Option<(PathBuf, Diagnostics)>,
     pools: Mutex<HashMap<String, (Arc<Pool>, OwnedSemaphorePermit)>>,
     opened: AtomicU64,
     open: Arc<Semaphore>,
@@ -58,8 +58,7 @@ async fn unless_cancelled<T>(interrupts: &mut Interrupts, work: impl Future<Outp
 
 impl Methods {
     pub fn new(base: PathBuf, options: CallOptions, diagnostics: Option<PathBuf>) -> Result<Self, Refusal> {
-        let diagnostics =
-            diagnostics.map(|path| Diagnostics::open(&path).map(|file| (path, Mutex::new(file)))).transpose()?;
+        let diagnostics = diagnostics.map(|path| Diagnostics::open(&path).map(|file| (path, file))).transpose()?;
         let (running, waiting) = (Arc::new(Semaphore::new(MAX_RUNNING)), Arc::new(Semaphore::new(MAX_WAITING)));
         Ok(Self {
             engine: Engine::new(),
@@ -140,7 +139,7 @@ impl Methods {
     }
 
     async fn call(&self, params: params::Call, interrupts: &mut Interrupts, turn: &mut Turn) -> Answer {
-        let input = params.input.unwrap_or_else(|| RawValue::from_string("{}".into()).expect("it is JSON"));
+        let input = params.input.unwrap_or_else(params::empty_input);
         let chosen = match (params.id, params.handler, params.policy) {
             (Some(id), None, None) => {
                 Ok(lock(&self.pools).get(&id).map(|(pool, _)| pool.clone()).ok_or_else(not_open)?)
@@ -166,7 +165,7 @@ impl Methods {
             },
         };
         if let Some((_, diagnostics)) = &self.diagnostics {
-            lock(diagnostics).record(&outcome);
+            diagnostics.record(&outcome);
         }
         Ok(json(&outcome))
     }

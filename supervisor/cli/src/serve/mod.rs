@@ -3,6 +3,7 @@
 mod framing;
 mod methods;
 mod params;
+mod planned;
 
 use std::collections::HashMap;
 use std::os::fd::AsFd;
@@ -16,11 +17,14 @@ use serde_json::value::RawValue;
 use tokio::sync::{Notify, Semaphore, mpsc};
 use touba_engine::{CallOptions, Interrupt, exhausted};
 use touba_policies::Refusal;
+use touba_records::Code;
+use touba_runs::{Caller, Report};
 
 use self::framing::{Flaw, MAX_LINE_BYTES, Message, RpcError, response};
 use self::methods::{Methods, lock};
+use self::planned::Planned;
 use crate::args::Serve;
-use crate::{block_on, policy_args, print, signals, status};
+use crate::{block_on, policy_args, print, runs, signals, status};
 
 /// Past either bound on the requests that are not yet answered, the server reads no more.
 const MAX_REQUESTS: usize = 1024;
@@ -32,8 +36,13 @@ const FAREWELL: Duration = Duration::from_secs(5);
 /// A request's id, and the way to cancel it.
 type Pending = (Option<serde_json::Value>, mpsc::UnboundedSender<Interrupt>);
 
+enum Service {
+    Open(Box<Methods>),
+    Planned(Box<Planned>),
+}
+
 struct Server {
-    methods: Methods,
+    service: Service,
     responses: mpsc::Sender<String>,
     /// The requests that are not yet answered, by a number of the server's own.
     pending: Mutex<HashMap<u64, Pending>>,
@@ -47,8 +56,8 @@ pub fn run(args: Serve) -> u8 {
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(8192)), hard);
     }
-    match block_on(serve(args)) {
-        Ok(Ok(())) => status::DONE,
+    match block_on(start(args)) {
+        Ok(Ok(status)) => status,
         Ok(Err(refusal)) | Err(refusal) => {
             print::refusal(&refusal);
             status::REFUSED
@@ -56,9 +65,36 @@ pub fn run(args: Serve) -> u8 {
     }
 }
 
-async fn serve(args: Serve) -> Result<(), Refusal> {
-    let options = CallOptions { show_stderr: args.show_stderr };
-    let methods = Methods::new(policy_args::working_directory()?, options, args.handler_diagnostics)?;
+async fn start(args: Serve) -> Result<u8, Refusal> {
+    let Some(plan) = &args.run_plan else {
+        let options = CallOptions { show_stderr: args.show_stderr };
+        return serve(Service::Open(
+            Methods::new(policy_args::working_directory()?, options, args.handler_diagnostics)?.into(),
+        ))
+        .await;
+    };
+    if args.sitting.input.as_ref().is_some_and(|input| input == "-") {
+        print::note("stdin carries the requests. Give --input as JSON or as @FILE.");
+        return Ok(status::USAGE);
+    }
+    let input = match args.sitting.read_input() {
+        Ok(input) => input,
+        Err(status) => return Ok(status),
+    };
+    let options =
+        args.sitting.options(plan, input, args.show_stderr, args.handler_diagnostics.as_deref(), Caller::Runtime);
+    let started = match options {
+        Ok(options) => touba_runs::start(options).await,
+        Err(problem) => Err(Report::refused(problem).into()),
+    };
+    match started {
+        Ok(run) => serve(Service::Planned(Planned::new(run).into())).await,
+        Err(report) => Ok((runs::explain(&report), runs::exit_status(&report)).1),
+    }
+}
+
+/// Gives the exit status.
+async fn serve(service: Service) -> Result<u8, Refusal> {
     let ((sender, mut requests), (responses, receiver)) = (mpsc::channel(1), mpsc::channel(1));
     let (written, all_written) = tokio::sync::oneshot::channel();
     thread::Builder::new().spawn(move || framing::read_requests(io::stdin().lock(), &sender)).map_err(exhausted)?;
@@ -66,7 +102,7 @@ async fn serve(args: Serve) -> Result<(), Refusal> {
         .spawn(move || written.send(framing::write_responses(io::stdout(), receiver)))
         .map_err(exhausted)?;
     let server = Arc::new(Server {
-        methods,
+        service,
         responses,
         pending: Mutex::default(),
         room: Arc::new(Semaphore::new(MAX_BYTES)),
@@ -88,18 +124,32 @@ async fn serve(args: Serve) -> Result<(), Refusal> {
         _ = signals.recv() => {}
     }
 
+    let status = match &server.service {
+        Service::Open(_) => status::DONE,
+        Service::Planned(planned) => {
+            match planned.leave().await {
+                // A client may simply leave between two calls.
+                report if report.reason == Some(Code::RunInterrupted.to_string()) && report.waiting.is_empty() => {
+                    status::DONE
+                }
+                report => (runs::explain(report), runs::exit_status(report)).1,
+            }
+        }
+    };
     for (_, interrupt) in lock(&server.pending).values() {
         let _ = interrupt.send(Interrupt::Cancel);
     }
     let farewell = async move {
         let _ = server.room.acquire_many(MAX_BYTES as u32).await;
-        server.methods.close_all().await;
+        if let Service::Open(methods) = &server.service {
+            methods.close_all().await;
+        }
         drop(server);
         let _ = all_written.await;
     };
     // Whatever is left then ends as it does when the supervisor is killed.
     let _ = tokio::time::timeout(FAREWELL, farewell).await;
-    Ok(())
+    Ok(status)
 }
 
 impl Server {
@@ -138,8 +188,11 @@ impl Server {
         let server = self.clone();
         tokio::spawn(async move {
             let mut turn = None;
-            let answer =
-                server.methods.answer(&message.method, message.params.as_deref(), &mut interrupts, &mut turn).await;
+            let (method, params) = (&message.method, message.params.as_deref());
+            let answer = match &server.service {
+                Service::Open(methods) => methods.answer(method, params, &mut interrupts, &mut turn).await,
+                Service::Planned(planned) => planned.answer(method, params, &mut interrupts).await,
+            };
             lock(&server.pending).remove(&number);
             server.reply(message.id.as_deref(), answer).await;
             drop((server, turn, room));

@@ -47,6 +47,25 @@ pub struct Call {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct PlannedCall {
+    #[serde(rename = "ref")]
+    pub reference: String,
+    #[serde(default, deserialize_with = "even_null")]
+    pub input: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Finish {
+    pub value: Option<Box<RawValue>>,
+}
+
+pub fn empty_input() -> Box<RawValue> {
+    RawValue::from_string("{}".into()).expect("it is JSON")
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Exec {
     pub argv: Vec<String>,
     pub policy: Option<Box<RawValue>>,

@@ -1,0 +1,135 @@
+//! The arguments of the commands for runs. The comments here are their help.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand, ValueEnum};
+
+use crate::args::Format;
+
+#[derive(Args)]
+pub struct Output {
+    #[arg(long = "output", value_enum, value_name = "FORMAT", default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// It is made if need be. No file in it is replaced
+    #[arg(default_value = ".")]
+    pub directory: PathBuf,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Mode {
+    /// Show the inventory and what would change
+    Plan,
+    /// Write the manifest, the lock and the run plans
+    Write,
+    /// Name what has drifted, and exit with 1 if anything has
+    Check,
+}
+
+#[derive(Args)]
+pub struct Prepare {
+    #[arg(long, value_enum, default_value = "plan")]
+    pub mode: Mode,
+    /// One of the project's run profiles [default: all]
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// Changes to merge into the manifest's `bindings` and `run_limits`
+    #[arg(long, value_name = "JSON|@FILE|-")]
+    pub host_decisions_json: Option<OsString>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+/// What `run` and `serve --run-plan` both take.
+#[derive(Args)]
+#[group(requires = "run_plan", multiple = true)]
+pub struct Sitting {
+    /// Where to stop for a call that needs approval
+    #[arg(long, value_name = "FILE")]
+    pub human_checkpoint_out: Option<PathBuf>,
+    /// The run's input: JSON, @FILE, or - for stdin [default: {}]
+    #[arg(long, value_name = "JSON|@FILE|-", allow_hyphen_values = true)]
+    pub input: Option<OsString>,
+    /// Go on with a run [default: the checkpoint's, else the latest]
+    #[arg(long, value_name = "RUN_ID", num_args = 0..=1)]
+    pub resume: Option<Option<String>>,
+    /// Sign the journal with this Ed25519 key, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub signing_key: Option<PathBuf>,
+    /// Run bindings without `sandbox.required` as trusted host code. The hardened profile refuses this
+    #[arg(long)]
+    pub allow_unconfined: bool,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// From `touba prepare`, such as .touba/build/hardened/touba.run-plan.json
+    #[arg(long, value_name = "FILE")]
+    pub run_plan: PathBuf,
+    #[command(flatten)]
+    pub sitting: Sitting,
+    /// Append each failure's code, class and position to this file, as a line of JSON
+    #[arg(long, value_name = "FILE")]
+    pub handler_diagnostics: Option<PathBuf>,
+    /// Show what handlers print, with their tracebacks. The hardened profile refuses this
+    #[arg(long)]
+    pub show_stderr: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Decide {
+    pub checkpoint: PathBuf,
+    /// Do not ask
+    #[arg(long)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Resolve {
+    #[command(flatten)]
+    pub run: Named,
+    /// It had its effect, and this is its result
+    #[arg(long, value_name = "JSON|@FILE|-", allow_hyphen_values = true, required_unless_present = "retry")]
+    pub done: Option<OsString>,
+    /// Make it again, under the same call id
+    #[arg(long, conflicts_with = "done")]
+    pub retry: bool,
+    /// Which call, if several are unsettled [default: the oldest]
+    #[arg(long, value_name = "CALL_ID")]
+    pub call: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Named {
+    pub run_id: String,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Subcommand)]
+pub enum Journal {
+    /// Print the records
+    Show(Named),
+    /// Check that no record was edited, moved or cut off
+    Verify {
+        #[command(flatten)]
+        run: Named,
+        /// Also check that it was not rewritten, against this Ed25519 key in PEM
+        #[arg(long, value_name = "FILE")]
+        public_key: Option<PathBuf>,
+    },
+    /// Run the entry against the recorded results, with no effect, and report any divergence
+    Replay(Named),
+    /// Remove the stored inputs and results. The journal stays
+    Purge(Named),
+}

@@ -1,0 +1,199 @@
+//! The hash chain: appending to it, and checking it in one pass.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event::VERSION;
+use crate::{Code, Event, Problem, PublicKey, Record, Result, SigningKey, sha256};
+
+const HEAD_VERSION: &str = "touba-journal-head-v1";
+/// A head is rewritten in place. At this fixed size it lies in one sector, and so is never half written.
+const HEAD_BYTES: usize = 160;
+const MAX_LINE_BYTES: u64 = 1 << 20;
+
+/// It is written after its record, so after a crash the journal may be longer, but never shorter.
+#[derive(Serialize, Deserialize)]
+struct Head {
+    head_version: String,
+    records: u64,
+    sha256: String,
+}
+
+/// The result of `touba journal verify`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct Verified {
+    pub records: u64,
+    /// The SHA-256 of the last line.
+    pub head: String,
+    /// With a public key: how many records at the end no signature covers yet. They are people's decisions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsigned_records: Option<u64>,
+    /// Up to the last line break. What follows was cut short by a crash, before its effect.
+    #[serde(skip)]
+    bytes: u64,
+}
+
+pub(crate) struct Paths {
+    pub run_id: String,
+    pub journal: PathBuf,
+    pub head: PathBuf,
+}
+
+fn invalid(path: &Path, flaw: impl AsRef<str>) -> Problem {
+    let hint = "Do not trust this record. Restore it from a copy, if you have one.";
+    Code::RunJournalInvalid.because(format!("{}{}", path.display(), flaw.as_ref()), hint)
+}
+
+fn too_new(path: &Path) -> Problem {
+    let message = format!("{} has a version that this Touba does not know", path.display());
+    Code::RunJournalInvalid.because(message, "Use the Touba that wrote it, or a later one.")
+}
+
+fn read_head(path: &Path) -> Result<Head> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(4096).read_to_end(&mut bytes));
+    read.map_err(|error| invalid(path, format!(" cannot be read: {}", touba_policies::text::cause(&error))))?;
+    let head: Head = serde_json::from_slice(&bytes).map_err(|_| invalid(path, " is not a journal's head"))?;
+    if head.head_version == HEAD_VERSION { Ok(head) } else { Err(too_new(path)) }
+}
+
+/// Checks every link, in flat memory. `visit` says whether a record makes sense.
+pub(crate) fn read(paths: &Paths, key: Option<&PublicKey>, mut visit: impl FnMut(Record) -> bool) -> Result<Verified> {
+    // First, so that a run that is still going cannot move the head past what is read.
+    let head = read_head(&paths.head)?;
+    let unreadable = |error| Problem::storage("read", &paths.journal, &error);
+    let mut lines = BufReader::new(File::open(&paths.journal).map_err(unreadable)?);
+    let (mut found, mut line, mut last_signed) = (Verified::default(), Vec::new(), None);
+    let mut unsigned = 0;
+    loop {
+        line.clear();
+        lines.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(unreadable)?;
+        let flawed = |flaw: &str| invalid(&paths.journal, format!(":{}: {flaw}", found.records + 1));
+        let Some(text) = line.strip_suffix(b"\n") else {
+            break if line.len() as u64 == MAX_LINE_BYTES {
+                return Err(flawed("the line is too long"));
+            };
+        };
+        let record: Record = serde_json::from_slice(text).map_err(|_| flawed("this is not a record"))?;
+        match &record.event {
+            Event::RunStarted(start) if start.journal_version != VERSION => return Err(too_new(&paths.journal)),
+            Event::RunStarted(start) if start.run_id != paths.run_id => return Err(flawed("this is another run's")),
+            _ if record.seq != found.records => return Err(flawed("a record is missing or out of order")),
+            _ if record.prev != found.head => return Err(flawed("the line before this one was changed")),
+            _ => {}
+        }
+        let hash = sha256(text);
+        if found.records + 1 == head.records && hash != head.sha256 {
+            return Err(flawed("this record is not the one that the head names"));
+        }
+        match &record.signature {
+            _ if key.is_none() => {}
+            Some(signature) => (last_signed, unsigned) = (Some((text.to_vec(), signature.clone())), 0),
+            None if record.event.is_a_persons() => unsigned += 1,
+            None => return Err(flawed("this record is not signed")),
+        }
+        if !visit(record) {
+            return Err(flawed("this record cannot follow those before it"));
+        }
+        found = Verified { records: found.records + 1, head: hash, bytes: found.bytes + line.len() as u64, ..found };
+    }
+    if found.records < head.records.max(1) {
+        return Err(invalid(&paths.journal, format!(" was cut: it has {} of {} records", found.records, head.records)));
+    }
+    // Through the chain, the last signature covers every line before it.
+    let is_signed_by = |key: &PublicKey| {
+        let (line, signature) = last_signed?;
+        let unsigned = line.strip_suffix(signature_suffix(&signature).as_bytes())?;
+        key.has_signed(&[unsigned, b"}"].concat(), &signature).then_some(())
+    };
+    match key.map(is_signed_by) {
+        Some(None) => Err(invalid(&paths.journal, " was rewritten, or was not signed with this key")),
+        signed => Ok(Verified { unsigned_records: signed.map(|_| unsigned), ..found }),
+    }
+}
+
+fn signature_suffix(signature: &str) -> String {
+    format!(",\"signature\":\"{signature}\"}}")
+}
+
+/// Holds the lock that keeps every other writer out.
+pub(crate) struct Writer {
+    path: PathBuf,
+    journal: File,
+    head: File,
+    pub key: Option<SigningKey>,
+    pub end: Verified,
+    /// After a failed sync nobody knows what is on the disk, so nothing more is written.
+    failure: Option<Problem>,
+}
+
+impl Writer {
+    pub fn lock(paths: &Paths, is_new: bool, key: Option<SigningKey>) -> Result<Self> {
+        let open = |path| {
+            let file = File::options().write(true).create_new(is_new).open(path);
+            file.map_err(|error| Problem::storage("write", path, &error))
+        };
+        let journal = open(&paths.journal)?;
+        journal.try_lock().map_err(|error| match error {
+            std::fs::TryLockError::WouldBlock => Code::RunBusy
+                .because(format!("the run {} is in use", paths.run_id), "Wait for the other command to end."),
+            std::fs::TryLockError::Error(error) => Problem::storage("lock", &paths.journal, &error),
+        })?;
+        let head = if is_new { open(&paths.head) } else { read_head(&paths.head).and_then(|_| open(&paths.head)) }?;
+        Ok(Self { path: paths.journal.clone(), journal, head, key, end: Verified::default(), failure: None })
+    }
+
+    pub fn moved_to(&mut self, path: &Path) {
+        self.path = path.into();
+    }
+
+    /// The records are on the disk when this returns.
+    pub fn append(&mut self, events: &[Event], active_ms: u64) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let (mut end, mut lines) = (self.end.clone(), String::new());
+        for event in events {
+            let at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+            let record =
+                Record { seq: end.records, prev: end.head, at, active_ms, event: event.clone(), signature: None };
+            let mut line = serde_json::to_string(&record).expect("records have string keys");
+            if let Some(key) = &self.key {
+                let signature = key.sign(line.as_bytes());
+                line.replace_range(line.len() - 1.., &signature_suffix(&signature));
+            }
+            (end.records, end.head) = (end.records + 1, sha256(line.as_bytes()));
+            lines = lines + &line + "\n";
+        }
+        end.bytes += lines.len() as u64;
+        match self.write(&lines, &end) {
+            Ok(()) => self.end = end,
+            Err(error) => self.failure = Some(Problem::storage("write", &self.path, &error)),
+        }
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn write(&self, lines: &str, end: &Verified) -> io::Result<()> {
+        if self.journal.metadata()?.len() != self.end.bytes {
+            self.journal.set_len(self.end.bytes)?;
+        }
+        self.journal.write_all_at(lines.as_bytes(), self.end.bytes)?;
+        self.journal.sync_data()?;
+        let head = Head { head_version: HEAD_VERSION.into(), records: end.records, sha256: end.head.clone() };
+        self.head.write_all_at(format!("{:1$}\n", serde_json::to_string(&head)?, HEAD_BYTES - 1).as_bytes(), 0)
+    }
+
+    pub fn sync_head(&self) -> io::Result<()> {
+        self.head.sync_all()
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let _ = self.sync_head();
+    }
+}

@@ -1,0 +1,41 @@
+//! What is kept of a run: a journal that holds no payload, and the values beside it.
+//!
+//! ```text
+//! .touba/runs/RUN_ID/journal.jsonl   a record a line, each with the SHA-256 of the line before
+//! .touba/runs/RUN_ID/values/         inputs and results, and the salt of their digests
+//! .touba/heads/RUN_ID.json           the number of records, and the SHA-256 of the last
+//! ```
+//!
+//! This crate is internal to Touba.
+#![forbid(unsafe_code)]
+
+pub mod durable;
+mod event;
+mod history;
+mod journal;
+mod keys;
+mod problem;
+mod store;
+mod values;
+
+pub use event::{CallError, Event, Outcome, Person, Record, Start, Status};
+pub use history::{History, Stage, Step};
+pub use journal::Verified;
+pub use keys::{PublicKey, SigningKey};
+pub use problem::{Code, Problem};
+pub use store::{OpenRun, Store};
+pub use values::Values;
+
+pub type Result<T> = std::result::Result<T, Problem>;
+
+/// Bytes that nobody can guess, in hexadecimal.
+pub fn random_hex<const N: usize>() -> String {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("every kernel that has Landlock has getrandom");
+    hex::encode(bytes)
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    use sha2::Digest;
+    hex::encode(sha2::Sha256::digest(bytes))
+}

@@ -1,0 +1,92 @@
+//! A run's inputs and results, each in a file that is named by its salted digest.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use crate::durable::{Draft, PRIVATE};
+use crate::{Code, Problem, Result, random_hex};
+
+const VERSION: &str = "touba-value-v1";
+const SALT: &str = "salt";
+
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    value_version: &'a str,
+    #[serde(borrow)]
+    value: &'a RawValue,
+}
+
+#[derive(Clone)]
+pub struct Values {
+    directory: PathBuf,
+    salt: Box<RawValue>,
+}
+
+impl Values {
+    pub(crate) fn create(directory: PathBuf) -> Result<Self> {
+        DirBuilder::new()
+            .mode(0o700)
+            .create(&directory)
+            .map_err(|error| Problem::storage("create", &directory, &error))?;
+        let values =
+            Self { directory, salt: serde_json::value::to_raw_value(&random_hex::<32>()).expect("it is a string") };
+        values.write(SALT, &values.salt).map(|()| values)
+    }
+
+    pub(crate) fn open(directory: PathBuf) -> Result<Self> {
+        read(&directory, SALT).map(|salt| Self { directory, salt })
+    }
+
+    /// Nobody can compute or guess this without the salt, which is purged with the values.
+    pub fn digest(&self, parts: &[&str]) -> String {
+        let mut digest = Sha256::new_with_prefix(self.salt.get());
+        for part in parts {
+            digest.update((part.len() as u64).to_le_bytes());
+            digest.update(part);
+        }
+        hex::encode(digest.finalize())
+    }
+
+    pub fn digest_of(&self, value: &RawValue) -> String {
+        self.digest(&["value", value.get()])
+    }
+
+    /// Gives its digest. It is on the disk when this returns.
+    pub fn put(&self, value: &RawValue) -> Result<String> {
+        let digest = self.digest_of(value);
+        self.write(&digest, value).map(|()| digest)
+    }
+
+    pub fn get(&self, digest: &str) -> Result<Box<RawValue>> {
+        let is_digest = digest.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let value = is_digest.then(|| read(&self.directory, digest)).transpose()?;
+        value.filter(|value| self.digest_of(value) == digest).ok_or_else(|| changed(&self.directory.join(digest)))
+    }
+
+    fn write(&self, name: &str, value: &RawValue) -> Result<()> {
+        let bytes = serde_json::to_vec(&Stored { value_version: VERSION, value }).expect("it has string keys");
+        Draft::new(&self.directory.join(format!("{name}.json")), &bytes, PRIVATE)?.replace()
+    }
+}
+
+fn read(directory: &Path, name: &str) -> Result<Box<RawValue>> {
+    let path = directory.join(format!("{name}.json"));
+    let bytes = fs::read(&path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Code::RunValuesPurged
+            .because("this run's stored values have been removed", "Only its journal is left, to show and to verify."),
+        _ => Problem::storage("read", &path, &error),
+    })?;
+    let stored = serde_json::from_slice::<Stored>(&bytes).ok().filter(|stored| stored.value_version == VERSION);
+    stored.map(|stored| stored.value.to_owned()).ok_or_else(|| changed(&path))
+}
+
+fn changed(path: &Path) -> Problem {
+    let message = format!("the stored value {} is not the one that the journal names", path.display());
+    Code::RunJournalInvalid.because(message, "Do not trust this record. Restore it from a copy, if you have one.")
+}

@@ -1,0 +1,107 @@
+//! What a run may use.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use touba_records::{Code, Problem};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Budget {
+    #[serde(rename = "max_run_ms")]
+    Time,
+    #[serde(rename = "max_steps")]
+    Steps,
+    #[serde(rename = "max_tool_calls")]
+    ToolCalls,
+    #[serde(rename = "max_agent_invocations")]
+    AgentInvocations,
+    #[serde(rename = "max_provider_calls")]
+    ProviderCalls,
+}
+
+pub(crate) type Budgets = BTreeMap<Budget, u64>;
+
+/// Exact in any JSON reader.
+pub(crate) const MAX_BUDGET: u64 = 1 << 53;
+
+impl Budget {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Time, Self::Steps, Self::ToolCalls, Self::AgentInvocations, Self::ProviderCalls];
+
+    /// The budget of a binding's kind.
+    pub(crate) fn of(reference: &str) -> Option<Self> {
+        match reference.split_once(':')?.0 {
+            "tool" => Some(Self::ToolCalls),
+            "agent" => Some(Self::AgentInvocations),
+            "provider" => Some(Self::ProviderCalls),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Time => "max_run_ms",
+            Self::Steps => "max_steps",
+            Self::ToolCalls => "max_tool_calls",
+            Self::AgentInvocations => "max_agent_invocations",
+            Self::ProviderCalls => "max_provider_calls",
+        }
+    }
+
+    pub(crate) fn exceeded(self, limit: u64) -> Problem {
+        let code = match self {
+            Self::Time => Code::RunTimeBudgetExceeded,
+            Self::Steps => Code::StepBudgetExceeded,
+            Self::ToolCalls => Code::ToolCallBudgetExceeded,
+            Self::AgentInvocations => Code::AgentInvocationBudgetExceeded,
+            Self::ProviderCalls => Code::AgentDecisionProviderBudgetExceeded,
+        };
+        let hint =
+            "Raise it in the source's `limits run` block, and in the manifest's `run_limits` if it is there too.";
+        code.because(format!("the run has used all of `{}`, which is {limit}", self.name()), hint)
+    }
+}
+
+/// What a run has been charged, in all its sittings.
+#[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
+pub struct Usage {
+    /// Time spent waiting for a person is not in this.
+    pub run_ms: u64,
+    pub steps: u64,
+    pub tool_calls: u64,
+    pub agent_invocations: u64,
+    pub provider_calls: u64,
+}
+
+impl Usage {
+    fn of_kind(&mut self, budget: Budget) -> &mut u64 {
+        match budget {
+            Budget::Time => &mut self.run_ms,
+            Budget::Steps => &mut self.steps,
+            Budget::ToolCalls => &mut self.tool_calls,
+            Budget::AgentInvocations => &mut self.agent_invocations,
+            Budget::ProviderCalls => &mut self.provider_calls,
+        }
+    }
+
+    pub(crate) fn of(history: &touba_records::History) -> Self {
+        let mut usage = Self { run_ms: history.active_ms, ..Self::default() };
+        history.steps.iter().for_each(|step| usage.charge(&step.reference));
+        usage
+    }
+
+    /// Whether there is room for one more call of this binding.
+    pub(crate) fn check(mut self, reference: &str, budgets: &Budgets) -> Result<(), Problem> {
+        for budget in [Budget::Time, Budget::Steps].into_iter().chain(Budget::of(reference)) {
+            if let Some(limit) = budgets.get(&budget).filter(|limit| *self.of_kind(budget) >= **limit) {
+                return Err(budget.exceeded(*limit));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn charge(&mut self, reference: &str) {
+        [Budget::Steps].into_iter().chain(Budget::of(reference)).for_each(|budget| *self.of_kind(budget) += 1);
+    }
+}

@@ -1,0 +1,49 @@
+//! Matches the calls of an entry that runs again with those on record.
+//!
+//! Concurrent calls arrive in any order, so a call is known by its binding and input, not by its place. Their answers
+//! are given in the order in which they first came, since an entry's next step can depend on that.
+
+use std::collections::{HashMap, VecDeque};
+
+use touba_records::History;
+
+pub(crate) struct CatchUp {
+    /// By request. Equal requests take their steps in order.
+    unclaimed: HashMap<String, VecDeque<usize>>,
+    unanswered: VecDeque<usize>,
+}
+
+impl CatchUp {
+    pub fn with(history: &History) -> Self {
+        let mut unclaimed: HashMap<_, VecDeque<_>> = HashMap::new();
+        history
+            .steps
+            .iter()
+            .enumerate()
+            .for_each(|(number, step)| unclaimed.entry(step.request.clone()).or_default().push_back(number));
+        Self { unclaimed, unanswered: history.ended.iter().copied().collect() }
+    }
+
+    pub fn claim(&mut self, request: &str) -> Option<usize> {
+        let steps = self.unclaimed.get_mut(request)?;
+        let step = steps.pop_front();
+        if steps.is_empty() {
+            self.unclaimed.remove(request);
+        }
+        step
+    }
+
+    /// Whether it is this step's turn, which it then has had.
+    pub fn answer(&mut self, step: usize) -> bool {
+        self.unanswered.pop_front_if(|next| *next == step).is_some()
+    }
+
+    /// Until then there is no new effect: the entry has not shown that it is the same as before.
+    pub fn is_complete(&self) -> bool {
+        self.unclaimed.is_empty() && self.unanswered.is_empty()
+    }
+
+    pub fn first_missing(&self) -> Option<usize> {
+        self.unclaimed.values().flatten().copied().min()
+    }
+}

@@ -1,0 +1,133 @@
+//! How a sitting of a run ends: what is recorded, and what is reported.
+
+use serde_json::value::RawValue;
+use touba_engine::FailureCode;
+use touba_records::{CallError, Code, Event, Outcome, Problem, Stage, Status};
+
+use crate::budget::{Budget, Usage};
+use crate::json::one_line;
+use crate::opaque::Flaw;
+use crate::report::Waiting;
+use crate::run::{Ledger, MAX_EFFECTS, State};
+use crate::{Answer, Report, Run};
+
+/// Of the values that its references stand for.
+const MAX_FINAL_BYTES: u64 = 32 << 20;
+
+impl Run {
+    /// Waits for the calls that are running. `result` counts only if nothing has halted the run.
+    pub async fn finish(&self, result: Answer) -> Report {
+        let _all = self.effects.acquire_many(MAX_EFFECTS).await;
+        let mut state = self.state();
+        if let Some(outcome) = self.outcome(&mut state, result) {
+            let status = if matches!(outcome, Outcome::Value(_)) { Status::Completed } else { Status::Failed };
+            self.close(&mut state, Event::RunFinished { status, outcome: Some(outcome) });
+        } else if let Some(problem) = state.halt.clone() {
+            let is_spent = Budget::ALL.iter().any(|budget| budget.exceeded(0).code == problem.code);
+            let outcome = Some(Outcome::Error(CallError::coded(&problem.code)));
+            let event = if is_spent {
+                Event::RunFinished { status: Status::Failed, outcome }
+            } else {
+                Event::RunStopped { reason: problem.code }
+            };
+            self.close(&mut state, event);
+        }
+        let report = self.report(&state);
+        self.halt(&mut state, Code::RunInterrupted.because("the run is over", "Start another."));
+        report
+    }
+
+    /// For a project that has no entry.
+    pub(crate) fn finish_unstarted(&self) -> Report {
+        let mut state = self.state();
+        self.close(&mut state, Event::RunFinished { status: Status::Admitted, outcome: None });
+        self.report(&state)
+    }
+
+    fn close(&self, state: &mut State, event: Event) {
+        let is_diverged =
+            matches!(&event, Event::RunStopped { reason } if *reason == Code::RunReplayDiverged.to_string());
+        match &mut state.ledger {
+            Ledger::Open(run) if run.history.end.is_some() => {}
+            // The time went into waiting for calls that never came.
+            Ledger::Open(run) if is_diverged => drop(run.note(event)),
+            _ => drop(self.record(state, &[event])),
+        }
+    }
+
+    /// `None` if the run has been halted, or is by this.
+    pub(crate) fn outcome(&self, state: &mut State, result: Answer) -> Option<Outcome> {
+        let stop = |state: &mut State, problem: Problem| (self.halt(state, problem), None).1;
+        // The host failed, and not the entry, which can therefore be run again.
+        let is_hosts =
+            |error: &CallError| error.code.starts_with("HandlerSandbox") || error.code == FailureCode::Lost.to_string();
+        match result {
+            _ if state.halt.is_some() => None,
+            Err(error) if is_hosts(&error) && error.position.is_none() => stop(
+                state,
+                Problem {
+                    code: error.code,
+                    message: "the entry could not be run to its end".into(),
+                    hint: "Go on with --resume.".into(),
+                },
+            ),
+            _ if !state.catch_up.is_complete() => stop(state, state.diverged("ended too soon")),
+            Err(error) => Some(Outcome::Error(error)),
+            Ok(value) => match self.resolve(state, &one_line(&value), MAX_FINAL_BYTES) {
+                Err(Flaw::Call(error)) => Some(Outcome::Error(error)),
+                Err(Flaw::Storage(problem)) => stop(state, problem),
+                Ok(value) => self.keep(state, &value).map_or_else(|problem| stop(state, problem), Some),
+            },
+        }
+    }
+
+    fn keep(&self, state: &State, value: &RawValue) -> Result<Outcome, Problem> {
+        match state.ledger {
+            Ledger::Open(_) => self.values.put(value).map(Outcome::Value),
+            Ledger::Fixed(_) => Ok(Outcome::Value(self.values.digest_of(value))),
+        }
+    }
+
+    pub(crate) fn report(&self, state: &State) -> Report {
+        let history = state.history();
+        let mut report = Report {
+            run_id: Some(history.start.run_id.clone()),
+            usage: Usage { run_ms: history.active_ms, ..state.usage },
+            unconfined: history.start.unconfined.clone(),
+            notes: state.notes.clone(),
+            journal_head: if let Ledger::Open(run) = &state.ledger { Some(run.head().into()) } else { None },
+            ..Report::new(Status::Failed, self.sitting.admission.clone())
+        };
+        report.notes.extend(
+            history.start.unconfined.iter().map(|name| format!("{name} runs unconfined, as trusted host code.")),
+        );
+        let waits = |stage: &Stage| matches!(stage, Stage::Asked(_) | Stage::Started) && history.end.is_none();
+        let waiting =
+            |step| Waiting { call_id: history.call_id(step), reference: history.steps[step].reference.clone() };
+        report.waiting = history.steps_that(waits).map(waiting).collect();
+
+        match (&history.end, &state.halt) {
+            (Some((status, Some(Outcome::Value(digest)))), _) => match self.values.get(digest) {
+                Ok(value) => Report { status: *status, value: Some(value), ..report },
+                Err(problem) => report.because(problem),
+            },
+            (Some((_, Some(Outcome::Error(error)))), halt) => {
+                match halt.as_ref().filter(|problem| problem.code == error.code) {
+                    Some(problem) => report.because(problem.clone()),
+                    None => Report { reason: Some(error.code.clone()), error: Some(error.clone()), ..report },
+                }
+            }
+            (Some((status, None)), _) => {
+                report.notes.push(
+                    "The project has no entry. No handler ran, so this run qualified no handler's isolation.".into(),
+                );
+                Report { status: *status, ..report }
+            }
+            (None, Some(problem)) if problem.is(Code::ApprovalRequired) => {
+                Report { status: Status::PendingApproval, ..report }.because(problem.clone())
+            }
+            (None, Some(problem)) => report.because(problem.clone()),
+            (None, None) => report,
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Runs: a project is prepared into a lock and a plan, admitted, and carried out within its budgets and on the record.
+//!
+//! This crate is internal to Touba.
+#![forbid(unsafe_code)]
+
+mod admission;
+mod approval;
+mod budget;
+mod catch_up;
+mod channel;
+mod code;
+mod decisions;
+mod ending;
+mod files;
+mod json;
+mod lock;
+mod opaque;
+mod plan;
+mod prepare;
+mod profile;
+mod project;
+mod replay;
+mod report;
+mod run;
+mod sdk;
+mod source;
+mod start;
+mod template;
+
+pub use approval::{Checkpoint, Pending, settle};
+pub use lock::Lock;
+pub use plan::Plan;
+pub use prepare::{Change, Mode, Prepared, prepare};
+pub use profile::Profile;
+pub use project::{Manifest, ProjectFile};
+pub use replay::{Replayed, replay};
+pub use report::Report;
+pub use run::{Answer, Run};
+pub use start::{Caller, Observer, Options, Resume, start};
+pub use template::{PROFILE, init};
+use touba_records::Result;

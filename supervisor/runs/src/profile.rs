@@ -1,0 +1,127 @@
+//! The hardened profile: the controls that a run must prove before it begins.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use touba_records::Code;
+
+use crate::Result;
+use crate::budget::Budget;
+use crate::files::{Files, Text};
+
+const VERSION: &str = "touba-hardened-execution-profile-v1";
+pub(crate) const MECHANISM: &str = "bubblewrap-seccomp-landlock";
+
+/// Keys that this Touba does not know. A control that is not understood cannot be kept.
+type Unknown = BTreeMap<String, Value>;
+
+/// The controls that a run must prove before it begins.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Profile {
+    /// For editors. Touba does not read it.
+    #[serde(rename = "$schema")]
+    _schema: Option<String>,
+    #[schemars(extend("const" = VERSION))]
+    schema_version: String,
+    pub(crate) controls: Controls,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown: Unknown,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct Controls {
+    pub sandbox: Sandbox,
+    require_supply_chain_lock: bool,
+    require_redaction: bool,
+    require_durable_checkpoints: bool,
+    /// `opaque_refs`.
+    pub provider_content_mode: Option<String>,
+    /// `handles_only`.
+    pub secrets_policy: Option<String>,
+    /// All but `max_provider_calls` must be listed.
+    pub require_budgets: Vec<Budget>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown: Unknown,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct Sandbox {
+    required: bool,
+    /// A dotted version for each mechanism. Those of other platforms are passed over.
+    pub minimum_versions: BTreeMap<String, String>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown: Unknown,
+}
+
+impl Profile {
+    pub(crate) fn load(files: &mut Files, name: &str) -> Result<Self> {
+        let text = files.text(name).map_err(|problem| problem.recoded(Code::HardenedProfileInvalid))?;
+        let profile: Self =
+            text.parse("hardened-profile").map_err(|problem| problem.recoded(Code::HardenedProfileInvalid))?;
+        profile.check(&text).map(|()| profile)
+    }
+
+    fn check(&self, text: &Text) -> Result<()> {
+        let flaw = |code: Code, key: &str, flaw: &str, hint: &str| {
+            Err(text.at(key.split('.'), code.because(format!("`{key:.80}` {flaw}"), hint)))
+        };
+        let Controls { sandbox, .. } = &self.controls;
+        if !sandbox.minimum_versions.values().all(|version| dotted(version).is_some()) {
+            let key = "controls.sandbox.minimum_versions";
+            return flaw(
+                Code::HardenedProfileInvalid,
+                key,
+                "holds something that is no version",
+                r#"Write "1" or "0.8.0"."#,
+            );
+        }
+        let places =
+            [("", &self.unknown), ("controls.", &self.controls.unknown), ("controls.sandbox.", &sandbox.unknown)];
+        if let Some(key) =
+            places.iter().find_map(|(place, unknown)| unknown.keys().next().map(|key| format!("{place}{key}")))
+        {
+            let hint = "Touba cannot enforce it. Compare the file with `touba contract hardened-profile`.";
+            return flaw(Code::HardenedProfileExtensionUnknown, &key, "is unknown", hint);
+        }
+        if self.schema_version != VERSION {
+            return flaw(
+                Code::HardenedProfileVersionUnsupported,
+                "schema_version",
+                "is not supported",
+                &format!("This Touba reads {VERSION}."),
+            );
+        }
+        let controls = &self.controls;
+        let required = [
+            ("sandbox.required", sandbox.required),
+            ("require_supply_chain_lock", controls.require_supply_chain_lock),
+            ("require_redaction", controls.require_redaction),
+            ("require_durable_checkpoints", controls.require_durable_checkpoints),
+            ("provider_content_mode", controls.provider_content_mode.is_some()),
+            ("secrets_policy", controls.secrets_policy.is_some()),
+            ("require_budgets", Budget::ALL[..4].iter().all(|budget| controls.require_budgets.contains(budget))),
+            ("sandbox.minimum_versions", !sandbox.minimum_versions.is_empty()),
+        ];
+        required.into_iter().find(|(_, is_set)| !is_set).map_or(Ok(()), |(key, _)| {
+            let hint = "No control can be turned off. Restore it from `touba contract hardened-profile`.";
+            flaw(Code::HardenedControlRequired, &format!("controls.{key}"), "is missing or weakened", hint)
+        })
+    }
+}
+
+/// Without its trailing zeros, so that 1.0 is 1.
+pub(crate) fn dotted(version: &str) -> Option<Vec<u32>> {
+    let mut parts: Vec<u32> = version.split('.').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+    while parts.pop_if(|part| *part == 0).is_some() {}
+    Some(parts)
+}

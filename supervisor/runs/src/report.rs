@@ -1,0 +1,83 @@
+//! What `touba run` prints. The comments here become the descriptions in `contracts/run.schema.json`.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use touba_records::{CallError, Problem, Status};
+
+use crate::budget::Usage;
+
+/// The result of `touba run`.
+#[derive(Serialize, JsonSchema)]
+pub struct Report {
+    pub status: Status,
+    /// Null if the run was refused before it had a record.
+    pub run_id: Option<String>,
+    /// A code. Null when the run completed or was only admitted.
+    pub reason: Option<String>,
+    /// What the entry returned, with its references resolved.
+    pub value: Option<Box<RawValue>>,
+    pub usage: Usage,
+    /// In the order checked, up to the first that failed.
+    pub admission: Vec<Check>,
+    /// What went wrong, where the cause lies in the project, the host or the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+    /// How the entry failed, or the call whose failure it did not catch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<CallError>,
+    /// The calls that wait for a person: to approve, or to settle.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<Waiting>,
+    /// The bindings that are run as trusted host code.
+    pub unconfined: Vec<String>,
+    pub notes: Vec<String>,
+    /// The SHA-256 of the journal's last line. Kept elsewhere, it shows a journal that was rolled back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub journal_head: Option<String>,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Check {
+    pub check: &'static str,
+    pub ok: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Waiting {
+    pub call_id: String,
+    #[serde(rename = "ref")]
+    pub reference: String,
+}
+
+impl Report {
+    pub(crate) fn new(status: Status, admission: Vec<Check>) -> Self {
+        Self {
+            status,
+            run_id: None,
+            reason: None,
+            value: None,
+            usage: Usage::default(),
+            admission,
+            message: None,
+            hint: None,
+            error: None,
+            waiting: Vec::new(),
+            unconfined: Vec::new(),
+            notes: Vec::new(),
+            journal_head: None,
+        }
+    }
+
+    pub fn refused(problem: Problem) -> Self {
+        Self::new(Status::Refused, Vec::new()).because(problem)
+    }
+
+    pub(crate) fn because(self, problem: Problem) -> Self {
+        Self { reason: Some(problem.code), message: Some(problem.message), hint: Some(problem.hint), ..self }
+    }
+}

@@ -1,0 +1,429 @@
+//! A run that has been admitted. Every call goes through here, whoever makes it.
+//!
+//! A call is charged and recorded under one lock and with no `await` between, which makes the budgets exact and puts
+//! the answers in the order of the journal.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::value::RawValue;
+use tokio::sync::{Semaphore, mpsc, watch};
+use touba_engine::{CallOptions, CallOutcome, Error, FailureCode, Interrupt, Interrupts, Part, call_trusted};
+use touba_policies::Resolved;
+use touba_records::{CallError, Code, Event, History, OpenRun, Outcome, Problem, Stage, Values};
+
+use crate::Checkpoint;
+use crate::admission::Admitted;
+use crate::budget::{Budget, Usage};
+use crate::catch_up::CatchUp;
+use crate::json::one_line;
+use crate::opaque::{self, Flaw, References};
+use crate::project::{ENTRY, of};
+use crate::report::Check;
+
+/// Further calls wait, and are charged when their turn comes.
+pub(crate) const MAX_EFFECTS: u32 = 16;
+const MAX_NOTES: usize = 20;
+
+pub type Answer = Result<Box<RawValue>, CallError>;
+
+pub struct Run {
+    pub(crate) admitted: Admitted,
+    pub(crate) sitting: Sitting,
+    pub(crate) values: Values,
+    began: Instant,
+    /// In earlier sittings.
+    pub(crate) spent_ms: u64,
+    state: Mutex<State>,
+    /// Marks each step of catching up, and a halt.
+    progress: watch::Sender<()>,
+    /// Ends the calls that are running. After any other halt they finish, and are recorded.
+    is_aborted: watch::Sender<bool>,
+    pub(crate) effects: Semaphore,
+}
+
+/// What this process was asked for.
+#[derive(Default)]
+pub(crate) struct Sitting {
+    pub root: PathBuf,
+    pub checkpoint: PathBuf,
+    pub options: CallOptions,
+    pub observer: Option<crate::Observer>,
+    pub admission: Vec<Check>,
+}
+
+pub(crate) enum Ledger {
+    Open(Box<OpenRun>),
+    /// For a replay, which has no effect and records nothing.
+    Fixed(Box<History>),
+}
+
+pub(crate) struct State {
+    pub ledger: Ledger,
+    pub usage: Usage,
+    pub catch_up: CatchUp,
+    /// Calls that are held up by the catching up.
+    held: usize,
+    pub references: References,
+    /// Why no further call begins.
+    pub halt: Option<Problem>,
+    pub notes: Vec<String>,
+}
+
+impl State {
+    pub fn history(&self) -> &History {
+        match &self.ledger {
+            Ledger::Open(run) => &run.history,
+            Ledger::Fixed(history) => history,
+        }
+    }
+
+    fn check_halt(&self) -> Result<(), CallError> {
+        self.halt.as_ref().map_or(Ok(()), |problem| Err(CallError::coded(&problem.code)))
+    }
+
+    pub fn diverged(&self, how: &str) -> Problem {
+        let missing = self
+            .catch_up
+            .first_missing()
+            .map(|step| format!("did not repeat call {step}, of {}", self.history().steps[step].reference));
+        let hint =
+            "An entry must make the same calls, given the same results. Keep clocks and random numbers in tools.";
+        Code::RunReplayDiverged.because(format!("the entry {}", missing.as_deref().unwrap_or(how)), hint)
+    }
+}
+
+/// What is to happen with a call that has been recorded.
+enum Next {
+    Effect(Box<RawValue>),
+    Answer(Outcome),
+}
+
+impl Run {
+    pub(crate) fn new(admitted: Admitted, sitting: Sitting, ledger: Ledger, values: Values) -> Arc<Self> {
+        let (history, is_replay) = match &ledger {
+            Ledger::Open(run) => (&run.history, false),
+            Ledger::Fixed(history) => (&**history, true),
+        };
+        let (usage, catch_up) = (Usage::of(history), CatchUp::with(history));
+        let state = State {
+            ledger,
+            usage,
+            catch_up,
+            held: 0,
+            references: References::default(),
+            halt: None,
+            notes: Vec::new(),
+        };
+        let run = Arc::new(Self {
+            admitted,
+            sitting,
+            values,
+            began: Instant::now(),
+            spent_ms: usage.run_ms,
+            state: Mutex::new(state),
+            progress: watch::Sender::new(()),
+            is_aborted: watch::Sender::new(false),
+            effects: Semaphore::new(MAX_EFFECTS as usize),
+        });
+        if let Some(&limit) = run.admitted.project.budgets.get(&Budget::Time) {
+            let left = Duration::from_millis(limit.saturating_sub(if is_replay { 0 } else { usage.run_ms }));
+            let run = Arc::downgrade(&run);
+            tokio::spawn(async move {
+                tokio::time::sleep(left).await;
+                let Some(run) = run.upgrade() else { return };
+                let mut state = run.state();
+                let problem = if state.held > 0 { state.diverged("") } else { Budget::Time.exceeded(limit) };
+                run.halt(&mut state, problem);
+                run.is_aborted.send_replace(true);
+            });
+        }
+        run
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn active_ms(&self) -> u64 {
+        self.spent_ms + self.began.elapsed().as_millis() as u64
+    }
+
+    pub fn id(&self) -> String {
+        self.state().history().start.run_id.clone()
+    }
+
+    /// The run's input, as its entry may see it.
+    pub fn input(&self) -> Answer {
+        let mut state = self.state();
+        let input = Outcome::Value(state.history().start.input.clone());
+        let expose = self.admitted.project.bindings.get(ENTRY).map_or(&[][..], |(entry, _)| &entry.expose);
+        self.hand_over(&mut state, "input", Some(expose), input)
+    }
+
+    /// Stops the run at once. An effect that this cuts short is left without a recorded end.
+    pub fn interrupt(&self) {
+        self.halt(&mut self.state(), Code::RunInterrupted.because("the run was interrupted", "Go on with --resume."));
+        self.is_aborted.send_replace(true);
+    }
+
+    /// The first reason stands, unless the record itself has failed.
+    pub(crate) fn halt(&self, state: &mut State, problem: Problem) -> CallError {
+        let error = CallError::coded(&problem.code);
+        if state.halt.is_none() || problem.is(Code::RunStorageFailed) {
+            state.halt = Some(problem);
+        }
+        self.progress.send_replace(());
+        error
+    }
+
+    pub(crate) async fn until_halted(&self) {
+        let mut progress = self.progress.subscribe();
+        while self.state().halt.is_none() {
+            let _ = progress.changed().await;
+        }
+    }
+
+    pub async fn call(&self, reference: &str, input: &RawValue, interrupts: &mut Interrupts) -> Answer {
+        let known = self.admitted.project.bindings.get(reference).filter(|_| reference != ENTRY);
+        let (binding, _) = known.ok_or_else(|| CallError::coded(Code::RunBindingUnknown))?;
+        let is_provider = Budget::of(reference) == Some(Budget::ProviderCalls);
+        let answer = |step: usize, outcome, state: &mut State| {
+            self.hand_over(state, &step.to_string(), (!is_provider).then_some(&binding.expose), outcome)
+        };
+        let input = one_line(input);
+        let request = self.values.digest(&["request", reference, input.get()]);
+
+        let claimed = self.state().catch_up.claim(&request);
+        self.progress.send_if_modified(|()| claimed.is_some());
+        let recorded = claimed.map(|step| (step, self.state().history().steps[step].stage.clone()));
+        if let Some((step, Stage::Done(outcome))) = recorded {
+            self.wait_for_the_record(|catch_up| catch_up.answer(step)).await?;
+            self.progress.send_replace(());
+            return answer(step, outcome, &mut self.state());
+        }
+        self.wait_for_the_record(|catch_up| catch_up.is_complete()).await?;
+
+        let _turn = tokio::select! {
+            biased;
+            Some(_) = interrupts.recv() => return Err(CallError::coded(FailureCode::Cancelled)),
+            turn = self.effects.acquire() => turn,
+        };
+        let (step, next) = self.begin(&mut self.state(), claimed, reference, request, &input)?;
+        let outcome = match next {
+            Next::Answer(outcome) => outcome,
+            Next::Effect(input) => {
+                let outcome = self.effect(step, reference, &input, interrupts).await;
+                self.end(&mut self.state(), step, reference, outcome)?
+            }
+        };
+        answer(step, outcome, &mut self.state())
+    }
+
+    /// A call that the entry never repeats cannot be told from one that is slow to come. But the entry once got this
+    /// far within the time that the run has had.
+    async fn wait_for_the_record(&self, mut holds: impl FnMut(&mut CatchUp) -> bool) -> Result<(), CallError> {
+        let (mut progress, patience) = (self.progress.subscribe(), Duration::from_millis(self.spent_ms + 1000));
+        loop {
+            {
+                let mut state = self.state();
+                state.check_halt()?;
+                if holds(&mut state.catch_up) {
+                    return Ok(());
+                }
+                state.held += 1;
+            }
+            let is_stuck = tokio::time::timeout(patience, progress.changed()).await.is_err();
+            let mut state = self.state();
+            state.held -= 1;
+            if is_stuck {
+                let problem = state.diverged("waits for an answer out of order");
+                self.halt(&mut state, problem);
+            }
+        }
+    }
+
+    /// Charges the call, and records what is to come of it.
+    fn begin(
+        &self,
+        state: &mut State,
+        claimed: Option<usize>,
+        reference: &str,
+        request: String,
+        input: &RawValue,
+    ) -> Result<(usize, Next), CallError> {
+        state.check_halt()?;
+        if let Ledger::Fixed(history) = &state.ledger {
+            let problem = crate::replay::past_the_record(history, state, reference);
+            return Err(self.halt(state, problem));
+        }
+        let (step, mut events) = (claimed.unwrap_or(state.history().steps.len()), Vec::new());
+        if claimed.is_none() {
+            let usage = Usage { run_ms: self.active_ms(), ..state.usage };
+            usage.check(reference, &self.admitted.project.budgets).map_err(|problem| self.halt(state, problem))?;
+            events.push(Event::CallCharged { step, reference: reference.into(), request });
+        }
+
+        let limit = self.admitted.code[reference].1.bounds.payload_bytes;
+        let resolved = match Budget::of(reference) {
+            Some(Budget::ProviderCalls) => Ok(self.redacted(input)),
+            _ => self.resolve(state, input, limit),
+        };
+        let too_large = || Flaw::Call(CallError::coded(FailureCode::PayloadTooLarge));
+        let approved = claimed.and_then(|step| state.history().steps[step].approved.clone());
+        let next = match resolved
+            .and_then(|input| if input.get().len() as u64 > limit { Err(too_large()) } else { Ok(input) })
+        {
+            Err(Flaw::Storage(problem)) => return Err(self.halt(state, problem)),
+            Err(Flaw::Call(error)) => {
+                events.push(Event::CallFinished { step, outcome: Outcome::Error(error.clone()) });
+                Some(Next::Answer(Outcome::Error(error)))
+            }
+            Ok(input)
+                if self.admitted.project.bindings[reference].0.requires_approval
+                    && approved != Some(self.values.digest_of(&input)) =>
+            {
+                let call = self.values.put(&input).map_err(|problem| self.halt(state, problem))?;
+                events.push(Event::ApprovalRequested { step, call });
+                None
+            }
+            Ok(input) => {
+                events.push(Event::CallStarted { step });
+                Some(Next::Effect(input))
+            }
+        };
+        self.record(state, &events)?;
+        if claimed.is_none() {
+            state.usage.charge(reference);
+        }
+        next.map(|next| (step, next)).ok_or_else(|| self.ask_a_person(state))
+    }
+
+    /// Halts at the call that waits, once its checkpoint is on the disk.
+    pub(crate) fn ask_a_person(&self, state: &mut State) -> CallError {
+        let Sitting { root, checkpoint: path, .. } = &self.sitting;
+        let unwritten = Checkpoint::of(state.history(), root, path)
+            .filter(|wanted| Checkpoint::load(path).ok().as_ref() != Some(wanted));
+        let problem = match unwritten.map_or(Ok(()), |checkpoint| checkpoint.write(path)) {
+            Ok(()) => {
+                let path = path.strip_prefix(std::env::current_dir().unwrap_or_default()).unwrap_or(path);
+                let hint =
+                    format!("Run `touba approve {}` or `touba reject`, then run again with --resume.", path.display());
+                Code::ApprovalRequired.because("a call waits for a person's decision", hint)
+            }
+            Err(problem) => problem,
+        };
+        self.halt(state, problem)
+    }
+
+    async fn effect(&self, step: usize, reference: &str, input: &RawValue, interrupts: &mut Interrupts) -> CallOutcome {
+        let (id, (cancel, mut cancels)) = (self.state().history().call_id(step), mpsc::unbounded_channel());
+        let (part, Admitted { engine, project, .. }) = (Part::Step { reference, id: &id }, &self.admitted);
+        let (binding, _) = &project.bindings[reference];
+        let call = async {
+            match self.current_view(reference).await {
+                Ok(resolved) if binding.is_confined() => {
+                    engine.call(&resolved, input, self.sitting.options, part, &mut cancels).await
+                }
+                Ok(resolved) => {
+                    let secrets = project.bindings.values().flat_map(|(other, _)| &other.policy.secrets);
+                    let withheld: Vec<_> = secrets.filter(|name| !binding.policy.secrets.contains(name)).collect();
+                    call_trusted(&resolved, input, part, &withheld, &mut cancels).await
+                }
+                Err(refusal) => Error::Refused(refusal).into(),
+            }
+        };
+        let pass_on_the_end = async {
+            let mut is_aborted = self.is_aborted.subscribe();
+            tokio::select! {
+                Some(_) = interrupts.recv() => {}
+                _ = is_aborted.wait_for(|is_aborted| *is_aborted) => {}
+            }
+            let _ = cancel.send(Interrupt::Cancel);
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = call => outcome,
+            never = pass_on_the_end => never,
+        }
+    }
+
+    /// A denied path may have appeared since admission, and must be hidden like any other.
+    async fn current_view(&self, reference: &str) -> Result<Arc<Resolved>, touba_policies::Refusal> {
+        let ((request, verified), engine) = (self.admitted.code[reference].clone(), self.admitted.engine.clone());
+        if request.policy.sandbox.deny_paths.is_empty() {
+            return Ok(verified);
+        }
+        let resolve = move || {
+            let mut resolved = Arc::unwrap_or_clone(engine.resolve(&request)?);
+            let hint = "Run `touba prepare --mode check`.";
+            let changed = || {
+                touba_policies::RefusalCode::PathInvalid.because("code files have come or gone since admission", hint)
+            };
+            resolved.inherit_pins(&verified).then(|| resolved.into()).ok_or_else(changed)
+        };
+        tokio::task::spawn_blocking(resolve).await.map_err(touba_engine::exhausted)?
+    }
+
+    fn end(&self, state: &mut State, step: usize, reference: &str, outcome: CallOutcome) -> Result<Outcome, CallError> {
+        let outcome = match self.answer_of(state, reference, outcome) {
+            Ok(value) => {
+                Outcome::Value(self.values.put(&self.redacted(&value)).map_err(|problem| self.halt(state, problem))?)
+            }
+            // Nobody knows how far it got.
+            Err(error) if *self.is_aborted.borrow() && error.code == FailureCode::Cancelled.to_string() => {
+                return Err(state.check_halt().err().unwrap_or(error));
+            }
+            Err(error) => Outcome::Error(error),
+        };
+        self.record(state, &[Event::CallFinished { step, outcome: outcome.clone() }]).map(|()| outcome)
+    }
+
+    /// The words of a refusal are for the operator, and not for the entry or the journal.
+    pub(crate) fn answer_of(&self, state: &mut State, name: &str, outcome: CallOutcome) -> Answer {
+        // An entry that a halt has ended did not fail.
+        self.sitting
+            .observer
+            .iter()
+            .filter(|_| name != ENTRY || state.halt.is_none())
+            .for_each(|observer| observer(&outcome));
+        if let Some(Error::Refused(refusal)) = &outcome.error
+            && state.notes.len() < MAX_NOTES
+        {
+            state.notes.push(format!("{} {}", of(name, refusal.clone()), refusal.hint));
+        }
+        let error =
+            || serde_json::to_value(&outcome.error).and_then(serde_json::from_value).expect("every error has a code");
+        outcome.value.clone().ok_or_else(error)
+    }
+
+    /// Without `expose`, the value is given in clear.
+    fn hand_over(&self, state: &mut State, source: &str, expose: Option<&[String]>, outcome: Outcome) -> Answer {
+        let digest = match outcome {
+            Outcome::Value(digest) => digest,
+            Outcome::Error(error) => return Err(error),
+        };
+        let value = self.redacted(&self.values.get(&digest).map_err(|problem| self.halt(state, problem))?);
+        Ok(match expose.filter(|_| self.admitted.is_hardened) {
+            Some(expose) => opaque::wrap(&state.references.give(&self.values, source, &digest), &value, expose),
+            None => value,
+        })
+    }
+
+    pub(crate) fn resolve(&self, state: &State, value: &RawValue, limit: u64) -> Result<Box<RawValue>, Flaw> {
+        match self.admitted.is_hardened {
+            true => state.references.resolve(value, &self.values, limit).map(|value| self.redacted(&value)),
+            false => Ok(self.redacted(value)),
+        }
+    }
+
+    fn redacted(&self, value: &RawValue) -> Box<RawValue> {
+        self.admitted.redactor.value(value)
+    }
+
+    pub(crate) fn record(&self, state: &mut State, events: &[Event]) -> Result<(), CallError> {
+        let Ledger::Open(run) = &mut state.ledger else { return Ok(()) };
+        run.record(events, self.active_ms()).map_err(|problem| self.halt(state, problem))
+    }
+}

@@ -1,0 +1,86 @@
+//! The guide's commands, and the samples of every stored format.
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use touba_tests::{CHECKPOINT, Host, Project, run_project};
+
+#[test]
+fn the_guides_commands_work() {
+    let blocks = include_str!("../../../docs/guide.md").split("```sh\n").skip(1);
+    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
+    for host in Host::accounts() {
+        let p = Project::beneath(host, "/var/tmp");
+        let run = p.sh(&format!("set -e; touba() {{ command touba \"$@\" || [ $? = 75 ]; }}\n{script}")).succeeded();
+        for words in [
+            "pending approval",
+            r#"Input: {"order":"A-1001","cents":3450}"#,
+            r#""refunded":3450"#,
+            "All are signed",
+            "same 4 calls",
+        ] {
+            assert!(run.stdout.contains(words), "{words}: {run:#?}");
+        }
+        assert_eq!(p.read("orders/out/refunds.jsonl").lines().count(), 1);
+        assert_eq!(
+            p.read("orders/touba.hardened-profile.json"),
+            include_str!("../../../contracts/hardened/profile.json")
+        );
+
+        p.write("orders/agent.py", "mine");
+        p.touba(&["init", "orders", "--output", "json"]).problem("ProjectInvalid", &["exists"]);
+        assert_eq!(p.read("orders/agent.py"), "mine");
+    }
+}
+
+/// A signed run that waits for approval, as the first release left it. Never write it again: add another beside it.
+#[test]
+fn what_the_first_release_stored_still_opens() {
+    let p = Project::beneath(*Host::accounts().last().unwrap(), "/var/tmp");
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/run-v1/.");
+    assert!(Command::new("cp").arg("-r").args([&sample, &p.dir]).status().unwrap().success());
+    p.listing(".").iter().for_each(|path| p.own(path));
+    p.write("../key", "07".repeat(32));
+
+    p.touba(&["prepare", "--mode", "check"]).succeeded();
+    assert_eq!(p.journal("verify", &["--public-key", "public.hex"]).succeeded().json()["records"], 7);
+    assert_eq!(
+        p.touba(&["approve", CHECKPOINT, "--yes", "--output", "json"]).succeeded().json()["input"],
+        json!({"was": {"n": 1}})
+    );
+    assert_eq!(
+        p.run("hardened", &["--resume", "--signing-key", "../key"]).completed(),
+        json!({"was": {"was": {"n": 1}}})
+    );
+    p.journal("replay", &[]).succeeded();
+}
+
+#[test]
+fn what_is_written_and_printed_agrees_with_the_contracts() {
+    let p = run_project();
+    let check = |name: &str, value: Value| {
+        let schema = serde_json::from_str(&p.touba(&["contract", name]).succeeded().stdout).unwrap();
+        assert!(jsonschema::is_valid(&schema, &value) && !jsonschema::is_valid(&schema, &json!({})), "{name}: {value}");
+    };
+    p.write_entry("code(do, {'code': '1 / 0'}); risky(do(1))");
+    let decision = r#"{"bindings": {"tool:t/Do": {"expose": ["/a"]}}, "run_limits": {"max_steps": 9}}"#;
+    check(
+        "prepare",
+        p.touba(&["prepare", "--mode", "write", "--output", "json", "--host-decisions-json", decision]).json(),
+    );
+    check("run", p.run("hardened", &[]).ended("pending_approval", "ApprovalRequired"));
+    for (name, file) in [
+        ("project", "touba.project.json"),
+        ("manifest", "touba.manifest.json"),
+        ("hardened-profile.schema", "touba.hardened-profile.json"),
+        ("lock", "touba.lock.json"),
+        ("run-plan", ".touba/build/hardened/touba.run-plan.json"),
+        ("checkpoint", CHECKPOINT),
+    ] {
+        check(name, p.json(file));
+    }
+    p.touba(&["reject", CHECKPOINT, "--yes"]).succeeded();
+    check("run", p.run("hardened", &["--resume"]).ended("failed", "ApprovalRejected"));
+    p.read(&p.journal_path()).lines().for_each(|line| check("journal", serde_json::from_str(line).unwrap()));
+}
