@@ -19,10 +19,14 @@ test-conda: test-build
 	@tests/install-packages.sh conda
 	cargo test --workspace --locked --test suite -- --ignored conda
 
+# Slow tests of what the supervisor does with outcomes, on which bubblewrap's version has no bearing.
+ABOVE_THE_SANDBOX = runs::crashes runs::approval runs::journal runs::budgets runs::admission mixed_concurrent sdks::
+
 # These two take their packages from Debian 12.
 test-bwrap-0.8: test-build
 	tests/kernels/unpack.sh bubblewrap 0.8 target/bwrap-0.8
-	TOUBA_TEST_ABI=4 tests/kernels/with-bwrap.sh target/bwrap-0.8/usr/bin/bwrap cargo test --workspace --locked --test suite -- --skip runs::crashes --skip runs::approval --skip runs::journal --skip runs::budgets --skip runs::admission --skip mixed_concurrent
+	TOUBA_TEST_ABI=4 tests/kernels/with-bwrap.sh target/bwrap-0.8/usr/bin/bwrap \
+		cargo test --workspace --locked --test suite -- $(addprefix --skip ,$(ABOVE_THE_SANDBOX))
 
 test-kernels: test-build
 	@scripts/install-missing.sh qemu-system-x86_64 cpio mke2fs

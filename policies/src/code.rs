@@ -104,8 +104,12 @@ impl Finder {
     }
 }
 
+pub(crate) fn has_source_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| SOURCE_EXTENSIONS.iter().any(|known| extension == *known))
+}
+
 fn is_script(path: &Path) -> bool {
     let mut start = [0; 2];
-    path.extension().is_some_and(|extension| SOURCE_EXTENSIONS.iter().any(|known| extension == *known))
+    has_source_extension(path)
         || open_regular(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
 }

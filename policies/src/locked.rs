@@ -5,10 +5,16 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use touba_protocol::Rights;
+
+use crate::Resolved;
+use crate::code::has_source_extension;
 use crate::discover::{Finder, Runtime};
 use crate::paths::is_system;
 use crate::target::Command;
-use crate::view::{Guard, Node, Origin};
+use crate::view::{Guard, Node, Origin, Stamp};
+
+const PACKAGE_DIRECTORIES: [&str; 3] = ["node_modules", "site-packages", "dist-packages"];
 
 /// The SHA-256 that each locked file must have.
 pub type Pins = Arc<HashMap<PathBuf, [u8; 32]>>;
@@ -19,6 +25,11 @@ impl Finder {
         let own_program = command.map(|command| &command.program).filter(|program| {
             (program.interpreter.is_some() || matches!(program.runtime, Runtime::Other)) && !is_system(&program.real)
         });
+        // Both runtimes look for code beneath `HOME`, where an earlier call may have put some.
+        if !self.environment.contains_key("PYTHONUSERBASE") {
+            self.environment.insert("PYTHONNOUSERSITE".into(), "1".into());
+        }
+        self.environment.entry("NODE_OPTIONS".into()).or_default().push(" --no-global-search-paths");
         let (mut locked, mut dropped) = (Vec::new(), Vec::new());
         for (path, entry) in self.view.entries.iter() {
             let is_inventoried = matches!(entry.origin, Some(Origin::Code | Origin::Package));
@@ -41,8 +52,7 @@ impl Finder {
             locked.extend(is_locked.then(|| path.to_owned()));
         }
         dropped.iter().for_each(|path| self.view.entries.remove(path));
-        let has_writable =
-            self.view.entries.iter().any(|(_, entry)| entry.rights.contains(touba_protocol::Rights::WRITE));
+        let has_writable = self.view.entries.iter().any(|(_, entry)| entry.rights.contains(Rights::WRITE));
         for path in locked {
             let entry = self.view.entries.get_or_default(path.clone());
             entry.is_locked = true;
@@ -50,6 +60,69 @@ impl Finder {
                 self.guard(&path, Guard::ReadOnly);
             }
         }
+    }
+}
+
+impl Resolved {
+    /// What a lock must cover: each file, and each link with its target.
+    pub fn locked(&self) -> impl Iterator<Item = (&Path, Option<&Path>)> {
+        self.view.entries.iter().filter(|(_, entry)| entry.is_locked).map(|(path, entry)| match &entry.node {
+            Node::Link(target) => (path, Some(target.as_path())),
+            _ => (path, None),
+        })
+    }
+
+    /// A way in which code that is not locked could be run in the ordinary course of importing.
+    pub fn gap_in_the_lock(&self) -> Option<String> {
+        if self.is_interpreted && self.entry.is_none() {
+            return Some("names no script for its interpreter, so Touba cannot tell which code it runs".into());
+        }
+        self.readable_grants().find_map(|grant| {
+            let has_locked =
+                self.view.beneath(grant).any(|(_, entry)| entry.is_locked && matches!(entry.node, Node::File(_)));
+            let is_installed = grant.iter().any(|name| PACKAGE_DIRECTORIES.iter().any(|known| name == *known));
+            let is_own_venv = || self.program.as_ref().is_some_and(|program| program.starts_with(grant));
+            let flaw = match () {
+                () if has_locked => "where a file that is not locked could be imported in place of its code",
+                () if self.is_interpreted && (is_installed || is_own_venv()) => {
+                    "which holds packages that are not locked"
+                }
+                () => return None,
+            };
+            Some(format!("may read {}, {flaw}", grant.display()))
+        })
+    }
+
+    /// Grants that are, or directly hold, source files. They may be data to the handler, or code that it imports.
+    pub fn grants_with_sources(&self) -> impl Iterator<Item = &Path> {
+        self.readable_grants().filter(|grant| {
+            let inside = std::fs::read_dir(grant).into_iter().flatten().flatten().take(1000).map(|entry| entry.path());
+            inside
+                .chain([grant.to_path_buf()])
+                .any(|path| has_source_extension(&path) && self.locked_stamp(&path).is_none())
+        })
+    }
+
+    fn readable_grants(&self) -> impl Iterator<Item = &Path> {
+        self.shown()
+            .filter(|shown| shown.origin == Origin::Data && shown.rights.contains(Rights::READ))
+            .map(|shown| shown.path)
+    }
+
+    /// What a locked file was when the policy was resolved.
+    pub fn locked_stamp(&self, path: &Path) -> Option<Stamp> {
+        let entry = self.view.entries.get(path).filter(|entry| entry.is_locked)?;
+        if let Node::File(stamp) = entry.node { Some(stamp) } else { None }
+    }
+
+    /// Takes over what an earlier resolution verified. False if the code is not the same set of files any more.
+    pub fn inherit_pins(&mut self, verified: &Self) -> bool {
+        let is_alike = self.locked().eq(verified.locked()) && self.entry == verified.entry;
+        for (path, entry) in verified.view.entries.iter().filter(|(_, entry)| is_alike && entry.is_locked) {
+            self.view.entries.get_or_default(path.into()).node = entry.node.clone();
+        }
+        self.pins = verified.pins.clone();
+        is_alike
     }
 }
 

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use touba_protocol::{Instruction, Rights};
 
-use crate::discover::{Finder, SYSTEM_PATH};
+use crate::discover::{Finder, Runtime, SYSTEM_PATH};
 use crate::grants::{SOCKETS_ABI, invalid};
 use crate::layout::{self, Mount};
 use crate::scratch::Scratch;
 use crate::seccomp::{self, Abilities};
 use crate::target::Command;
-use crate::view::{Entry, Guard, Node, Origin, READ, Shown, Stamp, View};
+use crate::view::{Guard, Node, READ, Shown, View};
 use crate::{Grant, Pins, Policy, Refusal, Result, Target, Witness, preset, rules};
 
 #[derive(Clone, Debug)]
@@ -104,7 +104,9 @@ pub struct Resolved {
     /// The handler's own file, or its script.
     pub entry: Option<PathBuf>,
     pub pins: Pins,
-    view: View,
+    /// The program is Python or Node.
+    pub(crate) is_interpreted: bool,
+    pub(crate) view: View,
     scratch: Scratch,
 }
 
@@ -185,6 +187,7 @@ pub fn resolve(request: &Request, host: &HostFacts) -> Result<Resolved> {
         program: command.as_ref().map(|command| command.program.path.clone()),
         entry: command.as_ref().and_then(|command| command.entry.clone()),
         pins: Pins::default(),
+        is_interpreted: command.as_ref().is_some_and(|command| !matches!(command.program.runtime, Runtime::Other)),
         arguments: command.map(|command| command.arguments).unwrap_or_default(),
         environment: environment(&finder, home, &scratch, &directory, &policy),
         links: finder.home_links.into_iter().map(|link| (home.join(link.path), link.target)).collect(),
@@ -327,43 +330,6 @@ impl Resolved {
     /// The user's own code, which is all that a position may point into.
     pub fn inventory(&self) -> impl Iterator<Item = &Path> {
         self.view.code()
-    }
-
-    /// What a lock must cover: each file, and each link with its target.
-    pub fn locked(&self) -> impl Iterator<Item = (&Path, Option<&Path>)> {
-        self.view.entries.iter().filter(|(_, entry)| entry.is_locked).map(|(path, entry)| match &entry.node {
-            Node::Link(target) => (path, Some(target.as_path())),
-            _ => (path, None),
-        })
-    }
-
-    /// A readable grant with locked code in it. A file that came to lie beside that code could be imported in its place.
-    pub fn grant_around_locked_code(&self) -> Option<&Path> {
-        let is_readable_grant = |entry: &Entry| {
-            matches!(entry.node, Node::Tree)
-                && entry.origin == Some(Origin::Data)
-                && entry.rights.contains(Rights::READ)
-        };
-        let mut grants = self.view.entries.iter().filter(|(_, entry)| is_readable_grant(entry)).map(|(path, _)| path);
-        grants.find(|grant| {
-            self.view.beneath(grant).any(|(_, entry)| entry.is_locked && matches!(entry.node, Node::File(_)))
-        })
-    }
-
-    /// What a locked file was when the policy was resolved.
-    pub fn locked_stamp(&self, path: &Path) -> Option<Stamp> {
-        let entry = self.view.entries.get(path).filter(|entry| entry.is_locked)?;
-        if let Node::File(stamp) = entry.node { Some(stamp) } else { None }
-    }
-
-    /// Takes over what an earlier resolution verified. False if the code is not the same set of files any more.
-    pub fn inherit_pins(&mut self, verified: &Self) -> bool {
-        let is_alike = self.locked().eq(verified.locked()) && self.entry == verified.entry;
-        for (path, entry) in verified.view.entries.iter().filter(|(_, entry)| is_alike && entry.is_locked) {
-            self.view.entries.get_or_default(path.into()).node = entry.node.clone();
-        }
-        self.pins = verified.pins.clone();
-        is_alike
     }
 
     /// Whether the handler could change or make a file at this real path.

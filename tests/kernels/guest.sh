@@ -43,7 +43,8 @@ case $(uname -r) in
     echo $$ >cgroup.procs
     echo '-memory -pids' >delegated/cgroup.subtree_control
     echo '-memory -pids' >cgroup.subtree_control
-    TOUBA_TEST_MECHANISM=sampling suite promises:: --skip promises::warm:: --skip forked::each_call --skip forked::a_handler
+    TOUBA_TEST_MECHANISM=sampling suite promises:: --skip promises::warm:: --skip forked::each_call \
+      --skip forked::a_handler --skip forked::a_call_leaves --skip forked::a_queue
     echo "guest 6.12 passed"
     ;;
 esac

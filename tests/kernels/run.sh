@@ -34,9 +34,8 @@ make_root() {
   echo 'root:x:0:0::/:/bin/sh' >"$root/etc/passwd"
   echo '127.0.0.1 localhost' >"$root/etc/hosts"
 
-  # Emulation is slow enough without a debug build.
-  cargo build --release --locked -p touba -p touba-sandbox
-  cp target/release/touba target/release/touba-sandbox tests/kernels/guest.sh "$work/busybox/bin/busybox" "$root/touba"
+  cargo build --profile emulated --locked -p touba -p touba-sandbox
+  cp target/emulated/touba target/emulated/touba-sandbox tests/kernels/guest.sh "$work/busybox/bin/busybox" "$root/touba"
   cp "$suite" "$root/touba/deps/suite"
   chmod 1777 "$root/tmp" "$root/var/tmp"
   mke2fs -q -F -t ext4 -d "$root" "$work/root.img" 4G >/dev/null

@@ -149,6 +149,10 @@ impl Person {
 }
 
 impl Event {
+    pub(crate) fn may_follow_the_end(&self) -> bool {
+        matches!(self, Self::CallResolved { .. } | Self::ValuesPurged { .. })
+    }
+
     /// A person may record these without the run's signing key. Its next signature covers them.
     pub(crate) fn is_a_persons(&self) -> bool {
         matches!(self, Self::ApprovalDecided { .. } | Self::CallResolved { .. } | Self::ValuesPurged { .. })

@@ -54,7 +54,7 @@ impl History {
                 self.is_purged = true;
                 return Some(());
             }
-            _ if self.end.is_some() => return None,
+            _ if self.end.is_some() && !event.may_follow_the_end() => return None,
             Event::RunResumed | Event::RunStopped { .. } => return Some(()),
             Event::RunFinished { status, outcome } => {
                 self.end = Some((*status, outcome.clone()));

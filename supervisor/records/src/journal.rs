@@ -34,7 +34,9 @@ pub struct Verified {
     /// With a public key: how many records at the end no signature covers yet. They are people's decisions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unsigned_records: Option<u64>,
-    /// Up to the last line break. What follows was cut short by a crash, before its effect.
+    /// Bytes follow the last line break. They are no record: a crash leaves such, before the effect.
+    pub partial_line: bool,
+    /// Up to that break.
     #[serde(skip)]
     bytes: u64,
 }
@@ -114,7 +116,7 @@ pub(crate) fn read(paths: &Paths, key: Option<&PublicKey>, mut visit: impl FnMut
     };
     match key.map(is_signed_by) {
         Some(None) => Err(invalid(&paths.journal, " was rewritten, or was not signed with this key")),
-        signed => Ok(Verified { unsigned_records: signed.map(|_| unsigned), ..found }),
+        signed => Ok(Verified { unsigned_records: signed.map(|_| unsigned), partial_line: !line.is_empty(), ..found }),
     }
 }
 

@@ -122,9 +122,12 @@ impl Store {
     }
 
     pub fn verify(&self, run_id: &str, key: Option<&PublicKey>, mut visit: impl FnMut(&Record)) -> Result<Verified> {
+        let mut has_ended = false;
         journal::read(&self.paths(run_id)?, key, |record| {
             visit(&record);
-            matches!(record.event, Event::RunStarted(_)) == (record.seq == 0)
+            let may_follow = !has_ended || record.event.may_follow_the_end();
+            has_ended |= matches!(record.event, Event::RunFinished { .. });
+            may_follow && matches!(record.event, Event::RunStarted(_)) == (record.seq == 0)
         })
     }
 

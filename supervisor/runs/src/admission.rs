@@ -82,7 +82,7 @@ pub(crate) async fn admit(plan: Plan, root: &Path, terms: &Terms, trace: &mut Tr
     let (verified, probed) = tokio::join!(verify, probe);
     let (project, found) = trace.check("supply_chain", verified.expect("a panic aborts the program"))?;
 
-    let mut redactor = Redactor::default();
+    let mut redactor = project.known_secrets();
     if !terms.is_replay {
         let secrets = project.bindings.values().flat_map(|(binding, _)| &binding.policy.secrets);
         if is_hardened {
@@ -126,13 +126,9 @@ fn no_lock() -> Problem {
 }
 
 pub(crate) fn code_stands_apart(name: &str, resolved: &Resolved) -> Result<()> {
-    resolved.grant_around_locked_code().map_or(Ok(()), |grant| {
-        let message = format!(
-            "{name} may read all of {}, where a file that is not locked could be imported in place of its code",
-            grant.display()
-        );
-        Err(Code::HardenedSupplyChainEvidenceRequired
-            .because(message, "Grant the directories of its data, and keep its code out of them."))
+    resolved.gap_in_the_lock().map_or(Ok(()), |gap| {
+        let hint = "Name its script, declare code in `code_paths` or `packages`, and grant only directories of data.";
+        Err(Code::HardenedSupplyChainEvidenceRequired.because(format!("{name} {gap}"), hint))
     })
 }
 
@@ -163,7 +159,7 @@ fn supply_chain(plan: &Plan, mut files: Files, terms: &Terms) -> Result<(Project
     let mut setting = Setting::new(&project, &files, plan.lock.is_some(), terms.is_replay);
     setting.protected.extend(terms.protected.iter().chain([&terms.plan_path, &terms.checkpoint]).cloned());
     setting.hidden.extend(terms.hidden.iter().cloned());
-    let resolve = |engine| Ok((setting.resolve(&engine, &project, |_| true)?, engine));
+    let resolve = |engine| Ok((setting.resolve(&engine, &project, |name| !terms.is_replay || name == ENTRY)?, engine));
     let mut found: Result<Found> =
         Engine::new().map_err(Problem::from).and_then(resolve).map(|(code, engine)| (engine, code));
     if let Some(name) = &plan.lock {
@@ -175,7 +171,10 @@ fn supply_chain(plan: &Plan, mut files: Files, terms: &Terms) -> Result<(Project
                 let (now, pins) = Lock::take(&mut files, project.locked_by(name), resolved)
                     .map_err(|problem| drift(problem.message))?;
                 code.values_mut().for_each(|(_, resolved)| resolved.pins = pins.clone());
-                if now == lock { Vec::new() } else { lock.changes(&now) }
+                let mut changes = if now == lock { Vec::new() } else { lock.changes(&now) };
+                // A replay has looked for the entry's code alone.
+                changes.retain(|change| !terms.is_replay || change.change != prepare::Kind::Removed);
+                changes
             }
             Err(_) => lock.first_change(&files).into_iter().collect(),
         };
@@ -185,8 +184,8 @@ fn supply_chain(plan: &Plan, mut files: Files, terms: &Terms) -> Result<(Project
         }
     }
     let kept = found.and_then(|(engine, code)| {
-        let wanted = code.iter().filter(|(name, _)| !terms.is_replay || *name == ENTRY);
-        let kept = wanted
+        let kept = code
+            .iter()
             .map(|(name, (_, resolved))| engine.keep(resolved).map_err(|refusal| of(name, refusal)))
             .collect::<Result<_>>()?;
         Ok(((engine, code), kept))
@@ -240,7 +239,7 @@ fn checkpoint<'a>(
         return Err(failed.because("the run has no place for a checkpoint", elsewhere));
     }
     if terms.is_checkpoint_taken {
-        let hint = "Decide it and go on with --resume, or give --human-checkpoint-out another path.";
+        let hint = "Decide it and go on with --resume, name another path, or delete it to give that run up.";
         return Err(
             failed.because(format!("{} exists, and a pending checkpoint is never overwritten", path.display()), hint)
         );

@@ -10,8 +10,9 @@ use touba_records::durable::{Draft, PRIVATE, directory_of};
 use touba_records::{Code, Event, History, OpenRun, Outcome, Person, Stage, Store};
 
 use crate::Result;
-use crate::files::{Text, pretty, real};
+use crate::files::{Files, Text, pretty, real};
 use crate::json::one_line;
+use crate::project::Project;
 
 const VERSION: &str = "touba-checkpoint-v1";
 
@@ -118,10 +119,7 @@ pub fn settle(
 ) -> Result<(String, Vec<String>)> {
     let mut run = store.open(run_id, None)?;
     let uncertain = |history: &History| -> Vec<_> {
-        history
-            .steps_that(|stage| *stage == Stage::Started && history.end.is_none())
-            .map(|step| (step, history.call_id(step)))
-            .collect()
+        history.steps_that(|stage| *stage == Stage::Started).map(|step| (step, history.call_id(step))).collect()
     };
     let Some((step, id)) =
         uncertain(&run.history).into_iter().find(|(_, id)| call_id.is_none_or(|wanted| wanted == id))
@@ -129,8 +127,11 @@ pub fn settle(
         let message = format!("the run {run_id} has no such call without a recorded end");
         return Err(Code::RunNotFound.because(message, "`touba run --resume` names the calls that need settling."));
     };
-    let outcome =
-        value.map(|value| store.values(&run.history)?.put(&one_line(value)).map(Outcome::Value)).transpose()?;
+    let keep = |value| {
+        let project = Project::load(&mut Files::new(directory_of(&store.directory).into()))?;
+        store.values(&run.history)?.put(&project.known_secrets().value(&one_line(value))).map(Outcome::Value)
+    };
+    let outcome = value.map(keep).transpose()?;
     run.note(Event::CallResolved { step, outcome, by: Person::current() })?;
     Ok((id, uncertain(&run.history).into_iter().map(|(_, id)| id).collect()))
 }

@@ -75,7 +75,13 @@ impl Run {
         let ((cancel, mut cancels), (replies, mut unwritten)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
 
         let (resolved, options) = (&self.admitted.code[ENTRY].1, self.sitting.options);
-        let entry = self.admitted.engine.call(resolved, &input, options, Part::Entry(inner.into()), &mut cancels);
+        let entry = async {
+            let outcome =
+                self.admitted.engine.call(resolved, &input, options, Part::Entry(inner.into()), &mut cancels).await;
+            self.state().has_entry_failed = !outcome.ok;
+            self.note_progress();
+            outcome
+        };
         let take = async { self.take_calls(reader, replies).await.inspect_err(|_| _ = cancel.send(Interrupt::Cancel)) };
         // This ends when the last call has been answered, even if the entry did not wait for it.
         let write = async {
@@ -84,7 +90,7 @@ impl Run {
             }
         };
         let end_when_halted = async {
-            self.until_halted().await;
+            self.until(|state| state.halt.is_some()).await;
             let _ = cancel.send(Interrupt::Cancel);
             std::future::pending().await
         };

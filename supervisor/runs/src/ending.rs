@@ -33,6 +33,7 @@ impl Run {
             self.close(&mut state, event);
         }
         let report = self.report(&state);
+        state.is_over = true;
         self.halt(&mut state, Code::RunInterrupted.because("the run is over", "Start another."));
         report
     }
@@ -45,13 +46,8 @@ impl Run {
     }
 
     fn close(&self, state: &mut State, event: Event) {
-        let is_diverged =
-            matches!(&event, Event::RunStopped { reason } if *reason == Code::RunReplayDiverged.to_string());
-        match &mut state.ledger {
-            Ledger::Open(run) if run.history.end.is_some() => {}
-            // The time went into waiting for calls that never came.
-            Ledger::Open(run) if is_diverged => drop(run.note(event)),
-            _ => drop(self.record(state, &[event])),
+        if state.history().end.is_none() {
+            let _ = self.record(state, &[event]);
         }
     }
 
@@ -101,10 +97,18 @@ impl Run {
         report.notes.extend(
             history.start.unconfined.iter().map(|name| format!("{name} runs unconfined, as trusted host code.")),
         );
-        let waits = |stage: &Stage| matches!(stage, Stage::Asked(_) | Stage::Started) && history.end.is_none();
+        let waits =
+            |stage: &Stage| *stage == Stage::Started || matches!(stage, Stage::Asked(_)) && history.end.is_none();
         let waiting =
             |step| Waiting { call_id: history.call_id(step), reference: history.steps[step].reference.clone() };
         report.waiting = history.steps_that(waits).map(waiting).collect();
+        let uncertain = history.steps_that(|stage| *stage == Stage::Started && history.end.is_some());
+        report.notes.extend(uncertain.map(|step| {
+            format!(
+                "The call {} was cut short, and may have had its effect. Record which with `touba resolve`.",
+                history.call_id(step)
+            )
+        }));
 
         match (&history.end, &state.halt) {
             (Some((status, Some(Outcome::Value(digest)))), _) => match self.values.get(digest) {

@@ -94,3 +94,15 @@ pub(crate) fn point<'a>(value: &'a RawValue, pointer: &str) -> Option<&'a RawVal
 pub(crate) fn one_line(value: &RawValue) -> Box<RawValue> {
     RawValue::from_string(value.get().replace(['\n', '\r'], " ")).expect("it is still JSON")
 }
+
+/// Without spacing and with sorted keys, for telling whether two values are the same.
+pub(crate) fn canonical(value: &RawValue) -> String {
+    fn sort(tree: &mut Json) {
+        match tree {
+            Json::Object(fields) => (fields.sort_keys(), fields.values_mut().for_each(sort)).1,
+            Json::Array(items) => items.iter_mut().for_each(sort),
+            Json::Leaf(_) => {}
+        }
+    }
+    Json::parse(value).map_or_else(|| value.get().into(), |mut tree| (sort(&mut tree), raw(&tree).get().into()).1)
+}

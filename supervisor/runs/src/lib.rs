@@ -10,6 +10,7 @@ mod catch_up;
 mod channel;
 mod code;
 mod decisions;
+mod effect;
 mod ending;
 mod files;
 mod json;

@@ -87,6 +87,10 @@ impl Resolver<'_> {
                 Json::Leaf(_) => Ok(()),
             };
         };
+        // Any other key would be dropped, and a misspelt `pointer` would hand over the whole value.
+        if !tree.fields_mut().keys().all(|key| ["$ref", "kind", "size", "exposed", "pointer"].contains(&key.as_str())) {
+            return Err(invalid());
+        }
         let digest = self.references.0.get(&name).ok_or_else(invalid)?;
         let pointer = tree.get("pointer").map_or(Some(String::new()), Json::text).ok_or_else(invalid)?;
         let (_, value) = match self.last.take().filter(|(known, _)| known == digest) {

@@ -106,6 +106,13 @@ pub fn prepare(directory: &Path, mode: Mode, only: Option<&str>, decisions: Opti
             )?;
             code.values_mut().for_each(|(_, resolved)| resolved.pins = pins.clone());
             let old = Text::read(&root.join(path), path, MAX_LOCK_BYTES).ok();
+            let is_a_lock =
+                old.as_ref().is_some_and(|old| old.text.contains("\"lock_version\"") || old.text.is_empty());
+            if root.join(path).exists() && !is_a_lock || outputs[0].name == path {
+                let hint = "Give `supply_chain_lock` a name of its own, or remove that file.";
+                return Err(Code::ProjectInvalid
+                    .because(format!("{path} is not a lock, and will not be replaced by one"), hint));
+            }
             prepared
                 .changes
                 .extend(old.and_then(|text| Lock::parse(&text).ok()).iter().flat_map(|old| old.changes(&lock)));
@@ -157,6 +164,12 @@ fn notes(name: &str, resolved: &Resolved, project: &Project) -> Vec<String> {
     if name.starts_with("provider:") && resolved.policy.has(Grant::FilesystemRead) {
         notes.push("References keep data from this provider, but it can read files of its own.".into());
     }
+    notes.extend(resolved.grants_with_sources().map(|grant| {
+        format!(
+            "The source files in {} are granted as data. They are not locked, so do not import them.",
+            grant.display()
+        )
+    }));
     notes.iter().chain(&resolved.notes).map(|note| format!("{name}: {note}")).collect()
 }
 

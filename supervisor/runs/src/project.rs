@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use touba_engine::Redactor;
 use touba_policies::{Binding, HandlerKind, Policy, nearest};
 use touba_records::durable::directory_of;
 use touba_records::{Code, Problem};
@@ -206,6 +207,13 @@ impl Project {
     pub fn unconfined(&self) -> Vec<String> {
         let trusted = self.bindings.iter().filter(|(name, (binding, _))| *name != ENTRY && !binding.is_confined());
         trusted.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// For a command that needs no secret, but must not store one that is set.
+    pub fn known_secrets(&self) -> Redactor {
+        let names = self.bindings.values().flat_map(|(binding, _)| &binding.policy.secrets);
+        let values: Vec<_> = names.filter_map(std::env::var_os).collect();
+        Redactor::new(values.iter().map(|value| value.as_encoded_bytes()))
     }
 
     /// The files that make up a run under this profile, but for its lock.

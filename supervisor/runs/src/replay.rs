@@ -32,6 +32,10 @@ fn recorded_end(history: &History) -> Option<&Outcome> {
         .filter(|outcome| !matches!(outcome, Outcome::Error(error) if is_budget(&error.code)))
 }
 
+pub(crate) fn entry_failed(history: &History) -> bool {
+    matches!(recorded_end(history), Some(Outcome::Error(_)))
+}
+
 /// For a call that has no recorded result.
 pub(crate) fn past_the_record(history: &History, state: &State, reference: &str) -> Problem {
     match recorded_end(history) {

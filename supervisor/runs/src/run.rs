@@ -4,26 +4,26 @@
 //! the answers in the order of the journal.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
-use tokio::sync::{Semaphore, mpsc, watch};
-use touba_engine::{CallOptions, CallOutcome, Error, FailureCode, Interrupt, Interrupts, Part, call_trusted};
-use touba_policies::Resolved;
+use tokio::sync::{Semaphore, watch};
+use touba_engine::{CallOptions, CallOutcome, Error, FailureCode, Interrupts};
 use touba_records::{CallError, Code, Event, History, OpenRun, Outcome, Problem, Stage, Values};
 
-use crate::Checkpoint;
 use crate::admission::Admitted;
 use crate::budget::{Budget, Usage};
 use crate::catch_up::CatchUp;
-use crate::json::one_line;
+use crate::json::{canonical, one_line};
 use crate::opaque::{self, Flaw, References};
 use crate::project::{ENTRY, of};
 use crate::report::Check;
+use crate::{Checkpoint, replay};
 
 /// Further calls wait, and are charged when their turn comes.
 pub(crate) const MAX_EFFECTS: u32 = 16;
+const MAX_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_NOTES: usize = 20;
 
 pub type Answer = Result<Box<RawValue>, CallError>;
@@ -32,14 +32,15 @@ pub struct Run {
     pub(crate) admitted: Admitted,
     pub(crate) sitting: Sitting,
     pub(crate) values: Values,
-    began: Instant,
+    /// When the entry had caught up with the record. Its time until then was charged in an earlier sitting.
+    began: OnceLock<Instant>,
     /// In earlier sittings.
     pub(crate) spent_ms: u64,
     state: Mutex<State>,
     /// Marks each step of catching up, and a halt.
     progress: watch::Sender<()>,
     /// Ends the calls that are running. After any other halt they finish, and are recorded.
-    is_aborted: watch::Sender<bool>,
+    pub(crate) is_aborted: watch::Sender<bool>,
     pub(crate) effects: Semaphore,
 }
 
@@ -63,8 +64,9 @@ pub(crate) struct State {
     pub ledger: Ledger,
     pub usage: Usage,
     pub catch_up: CatchUp,
-    /// Calls that are held up by the catching up.
-    held: usize,
+    /// Calls that have not begun by then never do.
+    pub has_entry_failed: bool,
+    pub is_over: bool,
     pub references: References,
     /// Why no further call begins.
     pub halt: Option<Problem>,
@@ -111,7 +113,8 @@ impl Run {
             ledger,
             usage,
             catch_up,
-            held: 0,
+            has_entry_failed: false,
+            is_over: false,
             references: References::default(),
             halt: None,
             notes: Vec::new(),
@@ -120,26 +123,44 @@ impl Run {
             admitted,
             sitting,
             values,
-            began: Instant::now(),
+            began: OnceLock::new(),
             spent_ms: usage.run_ms,
             state: Mutex::new(state),
             progress: watch::Sender::new(()),
             is_aborted: watch::Sender::new(false),
             effects: Semaphore::new(MAX_EFFECTS as usize),
         });
+        run.note_progress();
         if let Some(&limit) = run.admitted.project.budgets.get(&Budget::Time) {
-            let left = Duration::from_millis(limit.saturating_sub(if is_replay { 0 } else { usage.run_ms }));
-            let run = Arc::downgrade(&run);
-            tokio::spawn(async move {
-                tokio::time::sleep(left).await;
-                let Some(run) = run.upgrade() else { return };
-                let mut state = run.state();
-                let problem = if state.held > 0 { state.diverged("") } else { Budget::Time.exceeded(limit) };
-                run.halt(&mut state, problem);
-                run.is_aborted.send_replace(true);
-            });
+            tokio::spawn(run.clone().keep_time(limit, limit.saturating_sub(if is_replay { 0 } else { usage.run_ms })));
         }
         run
+    }
+
+    /// Catching up may take as long as the whole run may.
+    async fn keep_time(self: Arc<Self>, limit: u64, left: u64) {
+        let is_late = tokio::time::timeout(
+            Duration::from_millis(limit),
+            self.until(|state| state.is_over || self.began.get().is_some()),
+        )
+        .await
+        .is_err();
+        if is_late
+            || tokio::time::timeout(Duration::from_millis(left), self.until(|state| state.is_over)).await.is_err()
+        {
+            let mut state = self.state();
+            let problem =
+                if is_late { state.diverged("did not catch up in time") } else { Budget::Time.exceeded(limit) };
+            self.halt(&mut state, problem);
+            self.is_aborted.send_replace(true);
+        }
+    }
+
+    pub(crate) fn note_progress(&self) {
+        if self.state().catch_up.is_complete() {
+            self.began.get_or_init(Instant::now);
+        }
+        self.progress.send_replace(());
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -147,7 +168,7 @@ impl Run {
     }
 
     pub(crate) fn active_ms(&self) -> u64 {
-        self.spent_ms + self.began.elapsed().as_millis() as u64
+        self.spent_ms + self.began.get().map_or(0, |began| began.elapsed().as_millis() as u64)
     }
 
     pub fn id(&self) -> String {
@@ -178,9 +199,9 @@ impl Run {
         error
     }
 
-    pub(crate) async fn until_halted(&self) {
+    pub(crate) async fn until(&self, holds: impl Fn(&State) -> bool) {
         let mut progress = self.progress.subscribe();
-        while self.state().halt.is_none() {
+        while !holds(&self.state()) {
             let _ = progress.changed().await;
         }
     }
@@ -193,17 +214,22 @@ impl Run {
             self.hand_over(state, &step.to_string(), (!is_provider).then_some(&binding.expose), outcome)
         };
         let input = one_line(input);
-        let request = self.values.digest(&["request", reference, input.get()]);
+        let request = self.values.digest(&["request", reference, &canonical(&input)]);
 
         let claimed = self.state().catch_up.claim(&request);
-        self.progress.send_if_modified(|()| claimed.is_some());
+        claimed.inspect(|_| self.note_progress());
         let recorded = claimed.map(|step| (step, self.state().history().steps[step].stage.clone()));
         if let Some((step, Stage::Done(outcome))) = recorded {
-            self.wait_for_the_record(|catch_up| catch_up.answer(step)).await?;
-            self.progress.send_replace(());
+            self.wait_for_the_record(reference, |state| state.catch_up.answer(step)).await?;
+            self.note_progress();
             return answer(step, outcome, &mut self.state());
         }
-        self.wait_for_the_record(|catch_up| catch_up.is_complete()).await?;
+        // An entry that failed may have made calls that never began, and so are not on record.
+        let is_due = |state: &mut State| match &state.ledger {
+            Ledger::Fixed(history) if replay::entry_failed(history) => state.has_entry_failed,
+            _ => state.catch_up.is_complete(),
+        };
+        self.wait_for_the_record(reference, is_due).await?;
 
         let _turn = tokio::select! {
             biased;
@@ -223,22 +249,24 @@ impl Run {
 
     /// A call that the entry never repeats cannot be told from one that is slow to come. But the entry once got this
     /// far within the time that the run has had.
-    async fn wait_for_the_record(&self, mut holds: impl FnMut(&mut CatchUp) -> bool) -> Result<(), CallError> {
-        let (mut progress, patience) = (self.progress.subscribe(), Duration::from_millis(self.spent_ms + 1000));
+    async fn wait_for_the_record(
+        &self,
+        reference: &str,
+        mut holds: impl FnMut(&mut State) -> bool,
+    ) -> Result<(), CallError> {
+        let (mut progress, patience) =
+            (self.progress.subscribe(), Duration::from_millis(self.spent_ms + 1000).min(MAX_PATIENCE));
         loop {
             {
                 let mut state = self.state();
                 state.check_halt()?;
-                if holds(&mut state.catch_up) {
+                if holds(&mut state) {
                     return Ok(());
                 }
-                state.held += 1;
             }
-            let is_stuck = tokio::time::timeout(patience, progress.changed()).await.is_err();
-            let mut state = self.state();
-            state.held -= 1;
-            if is_stuck {
-                let problem = state.diverged("waits for an answer out of order");
+            if tokio::time::timeout(patience, progress.changed()).await.is_err() {
+                let mut state = self.state();
+                let problem = state.diverged(&format!("made a call of {reference} that is not on record"));
                 self.halt(&mut state, problem);
             }
         }
@@ -254,8 +282,10 @@ impl Run {
         input: &RawValue,
     ) -> Result<(usize, Next), CallError> {
         state.check_halt()?;
-        if let Ledger::Fixed(history) = &state.ledger {
-            let problem = crate::replay::past_the_record(history, state, reference);
+        if state.has_entry_failed {
+            return Err(CallError::coded(FailureCode::Cancelled));
+        } else if let Ledger::Fixed(history) = &state.ledger {
+            let problem = replay::past_the_record(history, state, reference);
             return Err(self.halt(state, problem));
         }
         let (step, mut events) = (claimed.unwrap_or(state.history().steps.len()), Vec::new());
@@ -315,55 +345,6 @@ impl Run {
             Err(problem) => problem,
         };
         self.halt(state, problem)
-    }
-
-    async fn effect(&self, step: usize, reference: &str, input: &RawValue, interrupts: &mut Interrupts) -> CallOutcome {
-        let (id, (cancel, mut cancels)) = (self.state().history().call_id(step), mpsc::unbounded_channel());
-        let (part, Admitted { engine, project, .. }) = (Part::Step { reference, id: &id }, &self.admitted);
-        let (binding, _) = &project.bindings[reference];
-        let call = async {
-            match self.current_view(reference).await {
-                Ok(resolved) if binding.is_confined() => {
-                    engine.call(&resolved, input, self.sitting.options, part, &mut cancels).await
-                }
-                Ok(resolved) => {
-                    let secrets = project.bindings.values().flat_map(|(other, _)| &other.policy.secrets);
-                    let withheld: Vec<_> = secrets.filter(|name| !binding.policy.secrets.contains(name)).collect();
-                    call_trusted(&resolved, input, part, &withheld, &mut cancels).await
-                }
-                Err(refusal) => Error::Refused(refusal).into(),
-            }
-        };
-        let pass_on_the_end = async {
-            let mut is_aborted = self.is_aborted.subscribe();
-            tokio::select! {
-                Some(_) = interrupts.recv() => {}
-                _ = is_aborted.wait_for(|is_aborted| *is_aborted) => {}
-            }
-            let _ = cancel.send(Interrupt::Cancel);
-            std::future::pending().await
-        };
-        tokio::select! {
-            outcome = call => outcome,
-            never = pass_on_the_end => never,
-        }
-    }
-
-    /// A denied path may have appeared since admission, and must be hidden like any other.
-    async fn current_view(&self, reference: &str) -> Result<Arc<Resolved>, touba_policies::Refusal> {
-        let ((request, verified), engine) = (self.admitted.code[reference].clone(), self.admitted.engine.clone());
-        if request.policy.sandbox.deny_paths.is_empty() {
-            return Ok(verified);
-        }
-        let resolve = move || {
-            let mut resolved = Arc::unwrap_or_clone(engine.resolve(&request)?);
-            let hint = "Run `touba prepare --mode check`.";
-            let changed = || {
-                touba_policies::RefusalCode::PathInvalid.because("code files have come or gone since admission", hint)
-            };
-            resolved.inherit_pins(&verified).then(|| resolved.into()).ok_or_else(changed)
-        };
-        tokio::task::spawn_blocking(resolve).await.map_err(touba_engine::exhausted)?
     }
 
     fn end(&self, state: &mut State, step: usize, reference: &str, outcome: CallOutcome) -> Result<Outcome, CallError> {

@@ -59,7 +59,9 @@ pub(crate) fn parse(text: &str) -> Result<Source, (usize, Problem)> {
                 return flaw("this is no `limits run` line".into(), "Write `limits run` on a line of its own.");
             }
             (_, true, Place::Limits) => add_limit(&mut source.limits, &words).map_err(|problem| (number, problem))?,
-            ([name, ..], is_indented, _) if name.starts_with("max_") && (!is_indented || place == Place::Imports) => {
+            ([name, ..], is_indented, _)
+                if is_limit(name) || name.starts_with("max_") && (!is_indented || place == Place::Imports) =>
+            {
                 return flaw(format!("the limit `{name:.40}` is misplaced"), "Indent it beneath `limits run`.");
             }
             (["import" | "use" | "from", ..], false, _) if has_block => {
@@ -108,6 +110,10 @@ fn add_limit(limits: &mut Budgets, words: &[&str]) -> Result<(), Problem> {
         Some(_) => Err(invalid(format!("the limit `{name}` is repeated"), "Keep one.".into())),
         None => Ok(()),
     }
+}
+
+fn is_limit(word: &str) -> bool {
+    Budget::ALL.iter().any(|budget| budget.name() == word)
 }
 
 fn without_comment(line: &str) -> &str {

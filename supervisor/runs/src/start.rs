@@ -10,7 +10,7 @@ use touba_records::{Code, Event, OpenRun, Problem, SigningKey, Stage, Start, Sta
 
 use crate::admission::{Admitted, Terms, Trace, admit};
 use crate::files::real;
-use crate::json::{one_line, raw};
+use crate::json::{canonical, one_line, raw};
 use crate::run::{Ledger, Sitting};
 use crate::{Checkpoint, Plan, Report, Result, Run};
 
@@ -146,7 +146,9 @@ fn resume(
             Code::RunReplayDiverged.because("the project or its profile has changed since this run began", hint)
         );
     }
-    if input.is_some_and(|input| values.digest_of(input) != history.start.input) {
+    if let Some(input) = input
+        && canonical(input) != canonical(&values.get(&history.start.input)?)
+    {
         return Err(
             Code::RunReplayDiverged.because("--input is not the input that this run began with", "Leave it out.")
         );

@@ -137,3 +137,24 @@ fn a_failure_is_reported_where_it_happened() {
     let request = run("tool:t/Echo").completed();
     assert!(request["tool_ref"] == "tool:t/Echo" && request["call_id"] == format!("{}-0", p.run_id().unwrap()));
 }
+
+#[test]
+fn no_call_begins_after_the_entry_has_failed() {
+    let p = run_project();
+    p.write("entry.mjs", "export default (run) => Promise.all(Array.from({ length: 50 }, (_, n) => run.call('tool:t/Do', { code: n ? 'time.sleep(3)' : '1 / 0' })))");
+    p.replace("touba.project.json", "agent.py", "entry.mjs");
+    let steps = p.prepare().run("default", &[]).ended("failed", "ToolHandlerProcessError")["usage"]["steps"].take();
+    assert!(steps == p.effects().len() && p.effects().len() < 50);
+    p.journal("replay", &[]).succeeded();
+}
+
+#[test]
+fn a_call_is_the_same_whatever_its_spacing_and_the_order_of_its_keys() {
+    let p = run_project();
+    p.write_entry("do(dict(sorted(run.input.items(), key=lambda _: os.urandom(4)))); risky(0)");
+    let input = Value::from_iter((0..20).map(|n| (n.to_string(), n)));
+    pending(p.prepare(), "default", &["--input", &input.to_string()]);
+    approve(&p);
+    p.run("default", &["--resume", "--input", &format!("{input:#}")]).completed();
+    assert_eq!(p.effects().len(), 2);
+}

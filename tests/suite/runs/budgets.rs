@@ -43,7 +43,7 @@ fn the_lower_limit_wins_and_holds_across_a_resume() {
 
 #[test]
 fn only_active_time_counts_and_it_ends_whatever_runs() {
-    let (p, allowed) = (run_project(), patience(3));
+    let (p, allowed) = (run_project(), patience(4));
     let limits = json!({"max_run_ms": allowed.as_millis() as u64});
     p.write_entry("risky(0)\ndo({'code': 'time.sleep(600)'})");
     limit(&p, limits).run("default", &[]).ended("pending_approval", "ApprovalRequired");
@@ -51,7 +51,15 @@ fn only_active_time_counts_and_it_ends_whatever_runs() {
     p.touba(&["approve", CHECKPOINT, "--yes"]).succeeded();
     let report = p.run("default", &["--resume"]).ended("failed", "RunTimeBudgetExceeded");
     assert!(report["usage"]["run_ms"].as_u64().unwrap() >= allowed.as_millis() as u64);
-    assert!(p.effects().len() == 2 && p.processes().is_empty());
+    assert!(p.effects().len() == 2 && p.processes().is_empty() && report["waiting"][0]["call_id"] == p.effects()[1].0);
+    p.touba(&["resolve", &p.run_id().unwrap(), "--done", "null"]).succeeded();
+    assert!(p.run("default", &["--resume"]).ended("failed", "RunTimeBudgetExceeded")["waiting"].is_null());
+
+    // What the entry spends on its way to the recorded calls is charged once.
+    p.write_entry(&format!("time.sleep({}); risky(0)", allowed.as_secs_f64() * 0.55));
+    p.prepare().run("default", &[]).ended("pending_approval", "ApprovalRequired");
+    p.touba(&["approve", CHECKPOINT, "--yes"]).succeeded();
+    p.run("default", &["--resume"]).completed();
 
     p.write_entry("while True: pass");
     limit(&p, json!({"max_run_ms": 200})).run("default", &[]).ended("failed", "RunTimeBudgetExceeded");

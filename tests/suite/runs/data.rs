@@ -62,16 +62,16 @@ fn a_reference_cannot_be_guessed_borrowed_or_blown_up() {
     let name = p.prepare().run("hardened", &[]).completed();
     p.write_entry(&format!(
         "one, same, big = do(1), do(1), do({{'code': \"'x' * 600_000\"}})\n\
-         wrong = [{{'$ref': {name}}}, {{**one, 'pointer': '/a'}}, {{**one, 'pointer': 0}}, [big, big]]\n\
+         wrong = [{{'$ref': {name}}}, {{**one, 'pointer': '/a'}}, {{**one, 'pointer': 0}}, {{**one, 'pointr': ''}}, [big, big]]\n\
          return [one['$ref'] == same['$ref'], [code(do, input) for input in wrong], do({{'$ref': '#/schema'}})]"
     ));
     let invalid = "OpaqueRefInvalid";
     let report = p.prepare().run("hardened", &[]).ended("completed", "");
     assert_eq!(
         report["value"],
-        json!([false, [invalid, invalid, invalid, "ToolHandlerPayloadTooLarge"], {"$ref": "#/schema"}])
+        json!([false, [invalid, invalid, invalid, invalid, "ToolHandlerPayloadTooLarge"], {"$ref": "#/schema"}])
     );
-    assert!(report["usage"]["steps"] == 8 && p.effects().len() == 5);
+    assert!(report["usage"]["steps"] == 9 && p.effects().len() == 5);
 }
 
 #[test]
@@ -92,6 +92,11 @@ fn a_secret_reaches_only_its_binding_and_no_result_or_record() {
             assert_eq!(run.completed(), json!([[gone, "1174emaseS", gone], [null, "", gone], null, gone]));
             assert_eq!(holders(p, ".touba"), [""; 0]);
         }
+        p.write_entry("do({'code': 'time.sleep(600)'})");
+        p.replace("src/main.tb", "600000", "2000");
+        Run::of(p.prepare().run_command("default", &[]).env("KEY", MARK)).ended("failed", "RunTimeBudgetExceeded");
+        p.touba_with(("KEY", MARK), &["resolve", &p.run_id().unwrap(), "--done", r#""Sesame4711""#]).succeeded();
+        assert_eq!(holders(p, ".touba"), [""; 0]);
     });
 }
 

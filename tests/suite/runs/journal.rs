@@ -39,7 +39,8 @@ fn verify_finds_an_edit_a_reordering_and_a_cut_tail() {
     }
     // A record that a crash cut short had no effect.
     p.write(&path, sound + r#"{"seq":8,"pr"#);
-    assert_eq!(p.journal("verify", &[]).succeeded().json()["records"], 8);
+    let verified = p.journal("verify", &[]).succeeded().json();
+    assert!(verified["records"] == 8 && verified["partial_line"] == true);
     p.journal("purge", &[]).succeeded();
     assert_eq!(p.journal("verify", &[]).succeeded().json()["records"], 9);
     fs::remove_file(p.path(head_path(&p))).unwrap();
@@ -71,6 +72,11 @@ fn with_a_public_key_it_finds_a_rewrite() {
         p.journal("verify", &[]).succeeded();
         verify("../key.pub").problem("RunJournalInvalid", &["signed"]);
     }
+    // A person's record needs no signature, but none can come after the end.
+    let decision = sound.lines().nth(4).unwrap().replace(r#""seq":4"#, &format!(r#""seq":{}"#, sound.lines().count()));
+    p.write(&path, sound.clone() + &decision);
+    p.bare("python3", &["-c", RECHAIN, &path, &head_path(&p)]).succeeded();
+    verify("../key.pub").problem("RunJournalInvalid", &["cannot follow"]);
 }
 
 #[test]
@@ -93,8 +99,9 @@ fn replay_has_no_effect_and_reports_any_divergence() {
     p.write_entry("return [do(1), code(do, {'code': '1 / 0'})]");
     p.prepare().run("hardened", &[]).completed();
     let journal = p.read(&p.journal_path());
-    fs::remove_file(p.path("out/loaded")).unwrap();
+    fs::rename(p.path("out"), p.path("moved")).unwrap();
     assert_eq!(p.journal("replay", &[]).succeeded().json()["calls"], 2);
+    p.mkdir("out");
     for (entry, words) in [
         ("do(2)", "did not repeat call 0"),
         ("do(1)", "did not repeat call 1"),

@@ -97,3 +97,36 @@ fn no_handler_can_change_the_runs_files_or_read_its_values() {
         );
     });
 }
+
+#[test]
+fn code_cannot_come_in_as_data_or_through_the_home() {
+    on_run_hosts(|p| {
+        p.write("script.py", "import sys; print('{\"ok\": true, \"value\": %d}' % hasattr(sys, 'planted'))");
+        let version = p.sh("python3 -c 'import sys; print(*sys.version_info[:2], sep=\".\", end=\"\")'").stdout;
+        p.write(
+            format!("state/.local/lib/python{version}/site-packages/usercustomize.py"),
+            "import sys; sys.planted = 1",
+        );
+        p.edit_tool(|tool| {
+            tool["handler"] = json!({"kind": "process", "command": "python3", "args": ["script.py"]});
+            tool["sandbox"]["state_dir"] = "state".into();
+        });
+        assert_eq!(
+            (p.prepare().run("default", &[]).completed(), p.run("hardened", &[]).completed()),
+            (json!(1), json!(0))
+        );
+
+        p.write("out/helper.py", "");
+        assert!(p.touba(&["prepare"]).stdout.contains("do not import them"));
+        p.mkdir("node_modules");
+        for (arguments, granted, words) in
+            [(json!(["-m", "out.helper"]), "out", "no script"), (json!(["script.py"]), "node_modules", "packages")]
+        {
+            p.edit_tool(|tool| {
+                (tool["handler"]["args"], tool["sandbox"]["read_paths"]) = (arguments, json!([granted]))
+            });
+            let report = p.prepare().run("hardened", &[]).ended("refused", "HardenedSupplyChainEvidenceRequired");
+            assert!(report["message"].as_str().unwrap().contains(words));
+        }
+    });
+}

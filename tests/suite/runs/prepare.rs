@@ -162,6 +162,7 @@ fn a_mistake_in_the_project_gets_its_file_line_and_key() {
             r#""grants": ["network"], "expose""#,
             ["touba.project.json:5:", "no grants"],
         ),
+        ("touba.project.json", "touba.lock.json", "agent.py", ["agent.py", "not a lock"]),
         ("touba.project.json", "project-v1", "project-v9", ["touba.project.json:2:", "project_version"]),
         (
             "touba.manifest.json",

@@ -4,7 +4,7 @@ use serde_json::json;
 use touba_tests::run_project;
 
 const CLEAN: &str = "# An example.\nmodule t\n\nimport other.things\n\nlimits run\n    max_run_ms as 30_000  // half a minute\n\n    \
-    max_steps as 7\n\nagent Helper\n    max_steps as 99\n    prompt \"\"\"\ntool NotOne\n\"\"\"\n\ntool Do(order: Text)\n    says \"# no comment\"\n";
+    max_steps as 7\n\nagent Helper\n    max_tokens as 99\n    prompt \"\"\"\ntool NotOne\n\"\"\"\n\ntool Do(order: Text)\n    says \"# no comment\"\n";
 
 #[test]
 fn it_reads_the_same_however_it_was_saved() {
@@ -31,6 +31,7 @@ fn each_mistake_gets_its_line_and_cause() {
         ("module t\nlimits run\n  max_steps as 1\nimport x", [":4:", "misplaced"]),
         ("limits run\n  max_steps as 1\nmodule t", [":1:", "`module`"]),
         ("module t\nlimits run\nmax_steps as 1", [":3:", "`max_steps` is misplaced"]),
+        ("module t\ntool Do\n  max_steps as 1", [":3:", "`max_steps` is misplaced"]),
         ("module t\n  limits run", [":2:", "indented"]),
         ("module t\nlimits run\n  max_steps as 1\nlimits run", [":4:", "repeated"]),
         ("module t\r\nlimits run\r\n  max_steps as 1\r\n  max_steps as 2", [":4:", "`max_steps` is repeated"]),

@@ -33,9 +33,11 @@ pub fn run(command: Journal) -> u8 {
                     Some(0) => "All are signed with that key.".into(),
                     Some(count) => format!("That key covers all but the last {count}, which people recorded."),
                 };
+                let partial =
+                    if found.partial_line { " An unfinished line follows them, which is no record." } else { "" };
                 (
                     with_ok(&found),
-                    format!("ok: {} records, the last with SHA-256 {}. {signed}", found.records, found.head),
+                    format!("ok: {} records, the last with SHA-256 {}. {signed}{partial}", found.records, found.head),
                 )
             });
             conclude(format, described)
