@@ -118,7 +118,11 @@ impl<'a> Meter<'a> {
         if rough <= limit || processes.len() == 1 {
             rough
         } else {
-            common + processes.iter().map(Process::fair_bytes).sum::<u64>()
+            // One that lets go of its memory meanwhile leaves its share to those read later, and must not count too.
+            let shares: Vec<_> = processes.iter().map(Process::fair_bytes).collect();
+            let held_now =
+                processes.iter().map(|process| Process::read(process.id).map_or(0, |now| now.private_bytes()));
+            common + shares.into_iter().zip(held_now).map(|(share, held)| share.min(held)).sum::<u64>()
         }
     }
 
