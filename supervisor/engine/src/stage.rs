@@ -280,14 +280,16 @@ fn evict(trees: &Path, index: &Path) {
     let mut homes: Vec<_> =
         listed(trees).filter_map(|home| Some((home.metadata().ok()?.modified().ok()?, home))).collect();
     homes.sort_by(|a, b| b.cmp(a));
-    let mut total = 0;
-    for (rank, (used, home)) in homes.iter().enumerate() {
+    let (mut total, mut count) = (0, 0);
+    for (used, home) in &homes {
         let size: Option<u64> = fs::read_to_string(home.join("size")).ok().and_then(|size| size.parse().ok());
         total += size.unwrap_or(0);
         // A draft is unlocked for an instant after it is made.
         let is_recent = used.elapsed().is_ok_and(|age| age < Duration::from_secs(10));
         let is_draft = home.file_name().is_some_and(|name| name.as_bytes().starts_with(b"draft-"));
-        if if is_draft || size.is_none() { !is_recent } else { rank >= MAX_TREES || total > MAX_BYTES } {
+        // Drafts go by their age, and take no tree's place.
+        count += usize::from(!is_draft);
+        if if is_draft || size.is_none() { !is_recent } else { count > MAX_TREES || total > MAX_BYTES } {
             remove_unused(home);
         }
     }
