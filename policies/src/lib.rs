@@ -36,7 +36,7 @@ mod witness;
 pub use binding::{Binding, Handler, HandlerKind};
 pub use layout::{MAX_STAGED_FILE_BYTES, Mount, Staged};
 pub use locked::Pins;
-pub use policy::{Grant, Limits, Policy, Sandbox};
+pub use policy::{Grant, Limits, MAX_TIMEOUT_MS, Policy, Sandbox};
 pub use refusal::{Refusal, RefusalCode, nearest};
 pub use resolve::{Bounds, HostFacts, Request, Resolved, Role, resolve, resolve_witnessed};
 pub use target::{CALLS_DESCRIPTOR, FAULT_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Target};

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Handler, Refusal, RefusalCode};
 
 pub const MAX_PATHS: usize = 100_000;
-const MAX_TIMEOUT_MS: u64 = 366 * 24 * 60 * 60 * 1000;
+pub const MAX_TIMEOUT_MS: u64 = 366 * 24 * 60 * 60 * 1000;
 const MAX_BUFFER_BYTES: u64 = 1 << 30;
 const MAX_TASKS: u64 = 1 << 20;
 /// Exact in any JSON reader.

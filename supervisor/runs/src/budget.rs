@@ -49,6 +49,10 @@ impl Budget {
         }
     }
 
+    pub(crate) fn is_code_of_any(code: &str) -> bool {
+        Self::ALL.iter().any(|budget| budget.exceeded(0).code == code)
+    }
+
     pub(crate) fn exceeded(self, limit: u64) -> Problem {
         let code = match self {
             Self::Time => Code::RunTimeBudgetExceeded,

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use touba_engine::Engine;
-use touba_policies::{Binding, Request, Resolved, Role};
+use touba_policies::{Binding, MAX_TIMEOUT_MS, Request, Resolved, Role};
 use touba_records::Store;
 
 use crate::Result;
 use crate::files::Files;
 use crate::project::{ENTRY, Project, of};
 
-/// The longest timeout that a policy may have. The run's own budget ends the entry.
-const UNBOUNDED_MS: u64 = 366 * 24 * 60 * 60 * 1000;
+/// For an entry that no budget of time would end.
 const ENTRY_DEFAULT_MS: u64 = 60 * 60 * 1000;
 
 /// What every binding of one run has in common.
@@ -50,7 +49,7 @@ impl Setting {
             let mut request = self.request(binding, directory)?;
             if name == ENTRY {
                 let has_budget = project.budgets.contains_key(&crate::budget::Budget::Time);
-                request.policy.timeout_ms.get_or_insert(if has_budget { UNBOUNDED_MS } else { ENTRY_DEFAULT_MS });
+                request.policy.timeout_ms.get_or_insert(if has_budget { MAX_TIMEOUT_MS } else { ENTRY_DEFAULT_MS });
                 request.role = Role::Entry;
                 request.policy.sandbox.code_paths.extend(project.entry_sdk.iter().map(Into::into));
             }

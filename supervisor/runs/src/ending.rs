@@ -23,7 +23,7 @@ impl Run {
             let status = if matches!(outcome, Outcome::Value(_)) { Status::Completed } else { Status::Failed };
             self.close(&mut state, Event::RunFinished { status, outcome: Some(outcome) });
         } else if let Some(problem) = state.halt.clone() {
-            let is_spent = Budget::ALL.iter().any(|budget| budget.exceeded(0).code == problem.code);
+            let is_spent = Budget::is_code_of_any(&problem.code);
             let outcome = Some(Outcome::Error(CallError::coded(&problem.code)));
             let event = if is_spent {
                 Event::RunFinished { status: Status::Failed, outcome }

@@ -23,13 +23,12 @@ pub struct Replayed {
 
 /// Whether the entry ended by itself, and was not cut short.
 fn recorded_end(history: &History) -> Option<&Outcome> {
-    let is_budget = |code: &str| Budget::ALL.iter().any(|budget| budget.exceeded(0).code == code);
     history
         .end
         .as_ref()?
         .1
         .as_ref()
-        .filter(|outcome| !matches!(outcome, Outcome::Error(error) if is_budget(&error.code)))
+        .filter(|outcome| !matches!(outcome, Outcome::Error(error) if Budget::is_code_of_any(&error.code)))
 }
 
 pub(crate) fn entry_failed(history: &History) -> bool {
