@@ -130,3 +130,16 @@ fn code_cannot_come_in_as_data_or_through_the_home() {
         }
     });
 }
+
+#[test]
+fn node_does_not_look_for_modules_in_the_home() {
+    on_run_hosts(|p| {
+        p.write("state/.node_modules/planted.js", "");
+        p.write("tool.cjs", "exports.handle = () => { try { return !!require('planted') } catch { return false } }");
+        p.edit_tool(|tool| {
+            (tool["handler"]["path"], tool["sandbox"]["state_dir"]) = (json!("tool.cjs"), json!("state"))
+        });
+        assert_eq!(p.prepare().run("default", &[]).completed(), true);
+        assert_eq!(p.run("hardened", &[]).completed(), false);
+    });
+}
