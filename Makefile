@@ -7,7 +7,7 @@ demo:
 
 .PHONY: test-build
 test-build:
-	@scripts/install-missing.sh bwrap system-python system-node npm cc git go unshare openssl curl
+	@scripts/install-missing.sh bwrap system-python system-node npm cc git go unshare openssl curl chromium
 	@tests/install-packages.sh
 	cargo build --workspace --locked
 
@@ -21,7 +21,7 @@ test-conda: test-build
 
 # Slow tests of what the supervisor does with outcomes, on which bubblewrap's version has no bearing.
 ABOVE_THE_SANDBOX = runs::crashes runs::approval runs::journal runs::budgets runs::admission mixed_concurrent sdks:: \
-	tools::files tools::crashes tools::mcp tools::planned tools::review tools::settings random_ real_clients learn::
+	tools::files tools::crashes tools::mcp tools::planned tools::review tools::settings random_ real_clients learn:: studio::
 
 # These two take their packages from Debian 12.
 test-bwrap-0.8: test-build

@@ -33,7 +33,7 @@ manifest='{"name": "fixture", "scripts": {"test": "node test.js"},
 mkdir npm pnpm tools
 echo "$manifest" | tee npm/package.json >pnpm/package.json
 npm install --silent --prefix npm --cache "$place/npm-cache" --omit-lockfile-registry-resolved=false
-npm install --silent --prefix tools pnpm@10 @modelcontextprotocol/client@2
+npm install --silent --prefix tools pnpm@10 @modelcontextprotocol/client@2 playwright-core@1 axe-core@4
 tools/node_modules/.bin/pnpm install --silent --dir pnpm --store-dir "$place/pnpm-home/store"
 
 chmod -R a+rX .

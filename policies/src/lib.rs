@@ -48,6 +48,7 @@ pub use locked::Pins;
 pub use observed::{MISSING_MODULES, preset_of};
 pub use places::{OwnPlaces, records_place};
 pub use policy::{Grant, Limits, MAX_TIMEOUT_MS, Policy, Sandbox};
+pub use preset::is_built_in as is_built_in_preset;
 pub use proxied::{PROXY_PORT, placeholder};
 pub use refusal::{Refusal, RefusalCode, nearest};
 pub use resolve::{Agent, Bounds, HostFacts, Request, Resolved, Role, resolve, resolve_witnessed};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::{HostFacts, preset};
 
+#[derive(Default)]
 pub struct OwnPlaces {
     pub files: Vec<PathBuf>,
     /// Directories of settings, which may be read.

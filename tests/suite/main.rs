@@ -20,6 +20,7 @@ mod schemas;
 mod sdks;
 mod serve;
 mod staging;
+mod studio;
 mod system_calls;
 mod too_old_kernel;
 mod toolchains;

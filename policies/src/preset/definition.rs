@@ -100,7 +100,7 @@ pub(crate) fn users_files() -> Vec<PathBuf> {
         .collect()
 }
 
-pub(crate) fn is_built_in(name: &str) -> bool {
+pub fn is_built_in(name: &str) -> bool {
     PRESETS.iter().any(|(known, ..)| *known == name)
 }
 

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 
 use touba_protocol::Rights;
 
+pub use self::definition::is_built_in;
 use self::definition::{Cache, Place, Preset};
-pub(crate) use self::definition::{implied_by, is_built_in, settings_directories, users_files};
+pub(crate) use self::definition::{implied_by, settings_directories, users_files};
 use crate::discover::{Finder, SYSTEM_PATH};
 use crate::grants::invalid;
 use crate::paths::{Link, Route, installation, is_system, parent};

@@ -67,7 +67,10 @@ pub enum Command {
     History(tools::Review<tools::History>),
     /// List, show, apply or reject the writes that an agent has proposed
     Proposals(tools::Review<tools::Proposals>),
-    /// Print a JSON Schema, or the hardened profile
+    /// Serve a console on 127.0.0.1, to review, run, approve and audit projects in a browser
+    #[command(override_usage = "touba studio [OPTIONS] [-- AUTHOR [ARGS]...]")]
+    Studio(crate::studio::Studio),
+    /// Print a JSON Schema, the hardened profile or Studio's OpenAPI document
     Contract {
         /// Such as hardened-profile, policy or manifest
         name: String,
@@ -84,6 +87,8 @@ pub enum Command {
     ProbeAgent { task: String },
     #[command(name = touba_tools::PARSER_COMMAND, hide = true)]
     SymbolParser { query: String },
+    #[command(name = touba_studio::WORKER_COMMAND, hide = true)]
+    StudioWorker,
 }
 
 #[derive(Subcommand)]

@@ -14,6 +14,7 @@ mod runs;
 mod serve;
 mod show;
 mod signals;
+mod studio;
 mod tools;
 mod units;
 
@@ -68,6 +69,8 @@ fn main() -> ExitCode {
         Command::Tool(tool) => tools::tool(tool),
         Command::History(review) => tools::review::history(review),
         Command::Proposals(review) => tools::review::proposals(review),
+        Command::Studio(args) => studio::run(args),
+        Command::StudioWorker => studio::work(),
         Command::SymbolParser { query } => touba_tools::run_parser(&query).map_or(status::FAILED, |()| status::DONE),
         Command::Contract { name } => contracts::run(&name),
         Command::Version { json, output } => version(json || output == Format::Json),

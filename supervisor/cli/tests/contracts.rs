@@ -8,12 +8,16 @@ use schemars::transform::RecursiveTransform;
 use serde_json::Value;
 
 fn check<T: JsonSchema>(name: &str, settings: SchemaSettings) {
-    let text = serde_json::to_string_pretty(&settings.into_generator().into_root_schema_for::<T>()).unwrap() + "\n";
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../contracts/{name}.schema.json"));
+    compare(&format!("{name}.schema.json"), &settings.into_generator().into_root_schema_for::<T>());
+}
+
+fn compare(name: &str, contract: &impl serde::Serialize) {
+    let text = serde_json::to_string_pretty(contract).unwrap() + "\n";
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../contracts").join(name);
     if std::env::var_os("TOUBA_WRITE_CONTRACTS").is_some() {
         std::fs::write(&path, &text).unwrap();
     }
-    assert!(std::fs::read_to_string(path).unwrap() == text, "{name}.schema.json is out of date: run `make contracts`");
+    assert!(std::fs::read_to_string(path).unwrap() == text, "{name} is out of date: run `make contracts`");
 }
 
 /// A policy leaves a key out rather than give it as null.
@@ -44,4 +48,5 @@ fn the_schemas_are_current() {
     check::<touba_engine::CallOutcome>("outcome", printed());
     check::<touba_engine::ExecOutcome>("exec-outcome", printed());
     check::<touba_engine::probe::Report>("probe", printed());
+    compare("studio.openapi.json", &touba_studio::openapi());
 }

@@ -77,7 +77,11 @@ impl Redactor {
 
     /// Whether new text would put the mark where the old has a secret.
     pub fn would_lose(&self, old: &[u8], new: &[u8]) -> bool {
-        new.windows(MARK.len()).any(|part| part == MARK) && self.whole(old).is_some()
+        new.windows(MARK.len()).any(|part| part == MARK) && self.finds(old)
+    }
+
+    pub fn finds(&self, bytes: &[u8]) -> bool {
+        self.whole(bytes).is_some()
     }
 
     /// `None` if there is nothing to take out.

@@ -160,6 +160,37 @@ impl std::fmt::Display for Person {
 }
 
 impl Event {
+    /// For people.
+    pub fn describe(&self) -> String {
+        let how = |outcome: &Outcome| match outcome {
+            Outcome::Value(_) => "ok".to_owned(),
+            Outcome::Error(error) => {
+                [Some(&error.code), error.class.as_ref()].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ")
+            }
+        };
+        match self {
+            Self::RunStarted(start) => {
+                format!("run started under the profile {}, after {}", start.profile, start.admission.join(", "))
+            }
+            Self::RunResumed => "run admitted again, and resumed".into(),
+            Self::CallCharged { step, reference, .. } => format!("call {step} charged: {reference}"),
+            Self::ApprovalRequested { step, .. } => format!("call {step} waits for approval"),
+            Self::ApprovalDecided { step, approved, by, .. } => {
+                format!("call {step} {} by {}", if *approved { "approved" } else { "rejected" }, by)
+            }
+            Self::CallStarted { step } => format!("call {step} started"),
+            Self::CallFinished { step, outcome } => format!("call {step} finished: {}", how(outcome)),
+            Self::CallResolved { step, outcome, by } => {
+                format!("call {step} settled by {}: {}", by, if outcome.is_some() { "done" } else { "retry" })
+            }
+            Self::RunStopped { reason } => format!("run stopped: {reason}"),
+            Self::RunFinished { outcome, .. } => {
+                format!("run finished: {}", outcome.as_ref().map_or("no entry".into(), how))
+            }
+            Self::ValuesPurged { by } => format!("values purged by {}", by),
+        }
+    }
+
     pub(crate) fn may_follow_the_end(&self) -> bool {
         matches!(self, Self::CallResolved { .. } | Self::ValuesPurged { .. })
     }

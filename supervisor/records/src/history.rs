@@ -57,6 +57,15 @@ impl History {
         self.steps.iter().enumerate().filter(move |(_, step)| holds(&step.stage)).map(|(number, _)| number)
     }
 
+    /// The step that waits for a person, with the digest of its input.
+    pub fn waiting(&self) -> Option<(usize, &str)> {
+        let asked = self.steps.iter().enumerate().find_map(|(number, step)| match &step.stage {
+            Stage::Asked(call) => Some((number, call.as_str())),
+            _ => None,
+        });
+        asked.filter(|_| self.end.is_none())
+    }
+
     /// `None` if the event cannot follow what has happened.
     pub(crate) fn apply(&mut self, event: &Event) -> Option<()> {
         let stage_of = |step: &usize| self.steps.get(*step).map(|step| &step.stage);

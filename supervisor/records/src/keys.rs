@@ -50,7 +50,7 @@ impl PublicKey {
         load(path, "public", hint, pem, |bytes| ed25519_dalek::VerifyingKey::from_bytes(bytes).ok()).map(Self)
     }
 
-    pub(crate) fn of(key: &SigningKey) -> Self {
+    pub fn of(key: &SigningKey) -> Self {
         Self(key.0.verifying_key())
     }
 

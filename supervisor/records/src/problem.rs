@@ -56,6 +56,7 @@ pub enum Code {
     CommandNotAllowed,
     FileBinary,
     FileBusy,
+    FileChanged,
     FileExists,
     FileNotFound,
     FileTooLarge,
@@ -80,6 +81,20 @@ pub enum Code {
     WorkspaceRecordNotFound,
     WorkspaceSettingsInvalid,
     WorkspaceStorageFailed,
+    StudioAuthorFailed,
+    StudioAuthorMissing,
+    StudioBusy,
+    StudioHostInvalid,
+    StudioNotFound,
+    StudioOriginInvalid,
+    StudioProjectInvalid,
+    StudioRequestInvalid,
+    StudioRequestTooLarge,
+    StudioRightNotAllowed,
+    StudioSettingsInvalid,
+    StudioStorageFailed,
+    StudioTokenInvalid,
+    StudioWorkerLost,
 }
 
 impl Code {

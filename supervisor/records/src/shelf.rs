@@ -105,7 +105,11 @@ impl Shelf {
 
     /// Oldest first. One that is damaged does not hide the others.
     pub fn list(&self) -> impl Iterator<Item = Result<FileRecord>> {
-        self.numbers().into_iter().map(|number| self.open(&number.to_string()).map(|(record, _)| record))
+        self.numbers().into_iter().map(|number| self.record(&number.to_string()))
+    }
+
+    pub fn record(&self, id: &str) -> Result<FileRecord> {
+        self.open(id).map(|(record, _)| record)
     }
 
     pub fn get(&self, id: &str) -> Result<Stored> {

@@ -131,6 +131,10 @@ impl Store {
         })
     }
 
+    pub fn journal_of(&self, run_id: &str) -> Result<PathBuf> {
+        self.paths(run_id).map(|paths| paths.journal)
+    }
+
     pub fn values(&self, history: &History) -> Result<Values> {
         Values::open(self.directory.join("runs").join(&history.start.run_id).join("values"))
     }

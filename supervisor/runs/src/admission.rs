@@ -16,7 +16,7 @@ use crate::json::raw;
 use crate::profile::{MECHANISM, dotted};
 use crate::project::{ENTRY, Project, RunProfile, of};
 use crate::report::Check;
-use crate::{Lock, Plan, Profile, Result, opaque, prepare};
+use crate::{Fence, Lock, Plan, Profile, Result, opaque, prepare};
 
 /// What a run is asked to be admitted with.
 #[derive(Clone, Default)]
@@ -34,6 +34,7 @@ pub(crate) struct Terms {
     pub explainer: Option<touba_engine::Observer>,
     /// Only the entry will run, against recorded results.
     pub is_replay: bool,
+    pub fence: Option<Fence>,
 }
 
 /// A project whose code has been verified and copied.
@@ -66,7 +67,7 @@ impl Trace {
 }
 
 pub(crate) async fn admit(plan: Plan, root: &Path, terms: &Terms, trace: &mut Trace) -> Result<Admitted> {
-    let mut files = Files::new(root.into());
+    let mut files = Files::new(root, terms.fence.as_ref());
     let profile = plan
         .hardened_profile
         .as_ref()
@@ -82,6 +83,9 @@ pub(crate) async fn admit(plan: Plan, root: &Path, terms: &Terms, trace: &mut Tr
     let probe = async { if is_hardened && !terms.is_replay { Some(probe::probe().await) } else { None } };
     let (verified, probed) = tokio::join!(verify, probe);
     let (project, found) = trace.check("supply_chain", verified.expect("a panic aborts the program"))?;
+    if let Some(problem) = found.as_ref().err().filter(|problem| problem.is(Code::StudioRightNotAllowed)) {
+        return trace.check("allowance", Err(problem.clone()));
+    }
 
     let mut redactor = project.known_secrets();
     if !terms.is_replay {

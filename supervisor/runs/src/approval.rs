@@ -37,6 +37,10 @@ fn invalid(message: String) -> touba_records::Problem {
     Code::RunCheckpointInvalid.because(message, "`touba run --resume` writes the checkpoint of a call that waits.")
 }
 
+fn decided() -> touba_records::Problem {
+    Code::RunCheckpointInvalid.because("this call has been decided already", "Go on with `touba run --resume`.")
+}
+
 impl Checkpoint {
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
@@ -52,11 +56,19 @@ impl Checkpoint {
 
     /// For the call that waits, if one does. Both paths are real.
     pub(crate) fn of(history: &History, project: &Path, path: &Path) -> Option<Self> {
-        history.steps.iter().enumerate().find_map(|(step, known)| {
-            let Stage::Asked(call) = &known.stage else { return None };
-            let project = Path::new(".").join(pathdiff::diff_paths(project, directory_of(path))?);
-            let (run_id, reference) = (history.start.run_id.clone(), known.reference.clone());
-            Some(Self { checkpoint_version: VERSION.into(), project, run_id, step, reference, call: call.clone() })
+        let (step, call) = history.waiting()?;
+        let project = Path::new(".").join(pathdiff::diff_paths(project, directory_of(path))?);
+        let (run_id, reference) = (history.start.run_id.clone(), history.steps[step].reference.clone());
+        Some(Self { checkpoint_version: VERSION.into(), project, run_id, step, reference, call: call.into() })
+    }
+
+    /// Those of a project's own runs that lie directly in its `.touba`, each with its run's id. `project` is real.
+    pub fn all_in(project: &Path) -> impl Iterator<Item = (PathBuf, String)> {
+        let entries = std::fs::read_dir(Store::of(project).directory).into_iter().flatten().flatten();
+        entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file())).filter_map(move |entry| {
+            let (path, checkpoint) = (entry.path(), Self::load(&entry.path()).ok()?);
+            (real_so_far(&directory_of(&path).join(&checkpoint.project)) == project)
+                .then_some((path, checkpoint.run_id))
         })
     }
 
@@ -72,7 +84,8 @@ pub struct Pending {
     pub reference: String,
     /// Exactly what the handler will be given.
     pub input: Box<RawValue>,
-    checkpoint: Checkpoint,
+    step: usize,
+    digest: String,
     run: OpenRun,
 }
 
@@ -88,25 +101,40 @@ impl Pending {
             None | Some(Stage::Asked(_)) => {
                 return Err(invalid(format!("{} names a call that its run does not wait for", path.display())));
             }
-            Some(_) => {
-                return Err(Code::RunCheckpointInvalid
-                    .because("this call has been decided already", "Go on with `touba run --resume`."));
-            }
+            Some(_) => return Err(decided()),
         }
-        let input = store.values(&run.history)?.get(call)?;
+        Self::at(&store, run, *step, call.clone())
+    }
+
+    /// The call that a run waits at, wherever its checkpoint is.
+    pub fn of_run(project: &Path, run_id: &str) -> Result<Self> {
+        let store = Store::of(project);
+        let run = store.open(run_id, None)?;
+        let (step, digest) =
+            run.history.waiting().map(|(step, digest)| (step, digest.to_owned())).ok_or_else(decided)?;
+        Self::at(&store, run, step, digest)
+    }
+
+    fn at(store: &Store, run: OpenRun, step: usize, digest: String) -> Result<Self> {
         Ok(Self {
-            run_id: run_id.clone(),
-            call_id: run.history.call_id(*step),
-            reference: reference.clone(),
-            input,
-            checkpoint,
+            run_id: run.history.start.run_id.clone(),
+            call_id: run.history.call_id(step),
+            reference: run.history.steps[step].reference.clone(),
+            input: store.values(&run.history)?.get(&digest)?,
+            step,
+            digest,
             run,
         })
     }
 
+    /// The salted digest of the input.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
     pub fn decide(&mut self, approved: bool) -> Result<Person> {
-        let (Checkpoint { step, call, .. }, by) = (&self.checkpoint, Person::current());
-        self.run.note(Event::ApprovalDecided { step: *step, call: call.clone(), approved, by: by.clone() }).map(|()| by)
+        let (step, call, by) = (self.step, self.digest.clone(), Person::current());
+        self.run.note(Event::ApprovalDecided { step, call, approved, by: by.clone() }).map(|()| by)
     }
 }
 
@@ -129,7 +157,7 @@ pub fn settle(
         return Err(Code::RunNotFound.because(message, "`touba run --resume` names the calls that need settling."));
     };
     let keep = |value| {
-        let project = Project::load(&mut Files::new(directory_of(&store.directory).into()))?;
+        let project = Project::load(&mut Files::new(directory_of(&store.directory), None))?;
         store.values(&run.history)?.put(&project.known_secrets().value(&one_line(value))).map(Outcome::Value)
     };
     let outcome = value.map(keep).transpose()?;

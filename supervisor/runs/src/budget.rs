@@ -20,7 +20,7 @@ pub enum Budget {
     ProviderCalls,
 }
 
-pub(crate) type Budgets = BTreeMap<Budget, u64>;
+pub type Budgets = BTreeMap<Budget, u64>;
 
 /// Exact in any JSON reader.
 pub(crate) const MAX_BUDGET: u64 = 1 << 53;
@@ -89,7 +89,7 @@ impl Usage {
         }
     }
 
-    pub(crate) fn of(history: &touba_records::History) -> Self {
+    pub fn of(history: &touba_records::History) -> Self {
         let mut usage = Self { run_ms: history.active_ms, ..Self::default() };
         history.steps.iter().for_each(|step| usage.charge(&step.reference));
         usage

@@ -7,9 +7,9 @@ use touba_engine::Engine;
 use touba_policies::{Binding, MAX_TIMEOUT_MS, Request, Resolved, Role};
 use touba_records::Store;
 
-use crate::Result;
 use crate::files::Files;
 use crate::project::{ENTRY, Project, of};
+use crate::{Fence, Result};
 
 /// For an entry that no budget of time would end.
 const ENTRY_DEFAULT_MS: u64 = 60 * 60 * 1000;
@@ -21,16 +21,17 @@ pub(crate) struct Setting {
     pub hidden: Vec<PathBuf>,
     /// Nothing is to run, so nothing may be made or needed that only a run would use.
     pub is_dry: bool,
+    fence: Option<Fence>,
 }
 
 impl Setting {
     pub fn new(project: &Project, files: &Files, is_locked: bool, is_dry: bool) -> Self {
         let (protected, hidden) = (project.records(files), vec![Store::of(&files.root).directory]);
-        Self { locked_in: is_locked.then(|| files.root.clone()), protected, hidden, is_dry }
+        Self { locked_in: is_locked.then(|| files.root.clone()), protected, hidden, is_dry, fence: files.fence.clone() }
     }
 
     pub fn request(&self, binding: &Binding, directory: &Path) -> Result<Request> {
-        let Self { locked_in, protected, hidden, is_dry } = self;
+        let Self { locked_in, protected, hidden, is_dry, .. } = self;
         let mut request = binding.request(directory)?;
         if *is_dry {
             (request.policy.sandbox.state_dir, request.policy.sandbox.local_sockets) = (None, Vec::new());
@@ -45,22 +46,27 @@ impl Setting {
         project: &Project,
         wanted: impl Fn(&str) -> bool,
     ) -> Result<BTreeMap<String, (Request, Resolved)>> {
-        let resolve = |name: &str, binding: &Binding, directory: &Path| -> Result<_> {
-            let mut request = self.request(binding, directory)?;
-            if name == ENTRY {
-                let has_budget = project.budgets.contains_key(&crate::budget::Budget::Time);
-                request.policy.timeout_ms.get_or_insert(if has_budget { MAX_TIMEOUT_MS } else { ENTRY_DEFAULT_MS });
-                request.role = Role::Entry;
-                request.policy.sandbox.code_paths.extend(project.entry_sdk.iter().map(Into::into));
-            }
-            let resolved = std::sync::Arc::unwrap_or_clone(engine.resolve(&request)?);
-            Ok((request, resolved))
+        for (name, (binding, directory)) in &project.bindings {
+            let check = |fence: &Fence| fence.check_asked(binding, name == ENTRY, directory);
+            self.fence.iter().try_for_each(check).map_err(|problem| of(name, problem))?;
+        }
+        let resolve = |name: &String| {
+            Ok((name.clone(), self.resolve_one(engine, project, name).map_err(|problem| of(name, problem))?))
         };
-        let bindings = project.bindings.iter().filter(|(name, _)| wanted(name));
-        bindings
-            .map(|(name, (binding, directory))| {
-                Ok((name.clone(), resolve(name, binding, directory).map_err(|problem| of(name, problem))?))
-            })
-            .collect()
+        project.bindings.keys().filter(|name| wanted(name)).map(resolve).collect()
+    }
+
+    pub fn resolve_one(&self, engine: &Engine, project: &Project, name: &str) -> Result<(Request, Resolved)> {
+        let (binding, directory) = &project.bindings[name];
+        let mut request = self.request(binding, directory)?;
+        if name == ENTRY {
+            let has_budget = project.budgets.contains_key(&crate::budget::Budget::Time);
+            request.policy.timeout_ms.get_or_insert(if has_budget { MAX_TIMEOUT_MS } else { ENTRY_DEFAULT_MS });
+            request.role = Role::Entry;
+            request.policy.sandbox.code_paths.extend(project.entry_sdk.iter().map(Into::into));
+        }
+        let resolved = std::sync::Arc::unwrap_or_clone(engine.resolve(&request)?);
+        self.fence.iter().try_for_each(|fence| fence.check_resolved(&resolved))?;
+        Ok((request, resolved))
     }
 }

@@ -10,7 +10,7 @@ use touba_policies::paths::real_so_far;
 use touba_policies::{RefusalCode, document, text};
 use touba_records::{Code, Problem, sha256};
 
-use crate::Result;
+use crate::{Fence, Result};
 
 /// A lock of 100,000 files is longer than anything that a person writes.
 pub(crate) const MAX_LOCK_BYTES: u64 = 64 << 20;
@@ -26,6 +26,7 @@ pub(crate) struct Text {
 pub(crate) struct Files {
     /// The project's directory, as a real path.
     pub root: PathBuf,
+    pub fence: Option<Fence>,
     read: BTreeMap<String, Text>,
 }
 
@@ -77,8 +78,8 @@ impl Text {
 }
 
 impl Files {
-    pub fn new(root: PathBuf) -> Self {
-        Self { root, read: BTreeMap::new() }
+    pub fn new(root: &Path, fence: Option<&Fence>) -> Self {
+        Self { root: root.into(), fence: fence.cloned(), read: BTreeMap::new() }
     }
 
     pub fn text(&mut self, name: &str) -> Result<Text> {
@@ -87,6 +88,7 @@ impl Files {
 
     pub fn text_within(&mut self, name: &str, limit: u64) -> Result<Text> {
         if !self.read.contains_key(name) {
+            self.fence.iter().try_for_each(|fence| fence.check_file(name, &self.real(name)))?;
             let text = Text::read(&self.root.join(name), name, limit).map_err(|error| {
                 let hint = match error.kind() {
                     io::ErrorKind::NotFound => "Correct the path, or start a project with `touba init`.",

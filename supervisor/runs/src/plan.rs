@@ -36,7 +36,7 @@ pub struct Plan {
 
 impl Plan {
     /// Where `prepare` writes it.
-    pub(crate) fn name(profile: &str) -> String {
+    pub fn name(profile: &str) -> String {
         format!(".touba/build/{profile}/touba.run-plan.json")
     }
 
@@ -56,6 +56,12 @@ impl Plan {
             bindings: project.bindings.keys().cloned().collect(),
             entry_sdk: project.entry_sdk.clone(),
         })
+    }
+
+    /// The budgets of a run, if its plan is still the one that is prepared.
+    pub fn budgets_of(project: &Path, start: &touba_records::Start) -> Option<Budgets> {
+        let (plan, digest, _) = Self::load(&project.join(Self::name(&start.profile))).ok()?;
+        (digest == start.plan).then_some(plan.budgets)
     }
 
     /// Also gives its SHA-256, and the real path of its project. `path` is absolute.

@@ -14,7 +14,7 @@ use touba_records::{Code, Problem};
 use crate::code::Setting;
 use crate::files::{Files, MAX_LOCK_BYTES, Text, pretty};
 use crate::project::{ENTRY, PROJECT_FILE, Project, ProjectFile};
-use crate::{Lock, Plan, Profile, Result, admission, decisions, sdk};
+use crate::{Fence, Lock, Plan, Profile, Result, admission, decisions, sdk};
 
 pub(crate) const ADVICE: &str = "Review what `touba prepare --mode plan` shows, then run `touba prepare --mode write`.";
 
@@ -61,9 +61,16 @@ impl std::fmt::Display for Change {
 }
 
 /// The project is the one in `directory`, or the nearest above it.
-pub fn prepare(directory: &Path, mode: Mode, only: Option<&str>, decisions: Option<&str>) -> Result<Prepared> {
-    let root = directory.ancestors().find(|root| root.join(PROJECT_FILE).exists()).unwrap_or(directory);
-    let (mut files, mut prepared, engine) = (Files::new(root.into()), Prepared::default(), Engine::new()?);
+pub fn prepare(
+    directory: &Path,
+    mode: Mode,
+    only: Option<&str>,
+    decisions: Option<&str>,
+    fence: Option<&Fence>,
+) -> Result<Prepared> {
+    let nearest = || directory.ancestors().find(|root| root.join(PROJECT_FILE).exists()).unwrap_or(directory);
+    let root = fence.map_or_else(nearest, |fence| &fence.project);
+    let (mut files, mut prepared, engine) = (Files::new(root, fence), Prepared::default(), Engine::new()?);
     // Two at once could each write half of the set. The directory itself serves as the lock.
     let _turn = fs::File::open(root)
         .and_then(|lock| if mode == Mode::Write { lock.lock() } else { lock.lock_shared() }.map(|()| lock));

@@ -9,7 +9,7 @@ use crate::admission::{Terms, Trace, admit};
 use crate::budget::Budget;
 use crate::project::ENTRY;
 use crate::run::{Ledger, Sitting, State};
-use crate::{Plan, Result, Run};
+use crate::{Fence, Plan, Result, Run};
 
 #[derive(Serialize)]
 pub struct Replayed {
@@ -19,6 +19,15 @@ pub struct Replayed {
     pub complete: bool,
     /// The project has been prepared anew since the run.
     pub plan_changed: bool,
+}
+
+impl Replayed {
+    /// For people.
+    pub fn describe(&self) -> String {
+        let end = if self.complete { "and ended with the same result" } else { "up to where the run stopped" };
+        let changed = if self.plan_changed { " The project has changed since the run." } else { "" };
+        format!("ok: the entry made the same {} calls, {end}.{changed}", self.calls)
+    }
 }
 
 /// Whether the entry ended by itself, and was not cut short.
@@ -43,12 +52,17 @@ pub(crate) fn past_the_record(history: &History, state: &State, reference: &str)
     }
 }
 
-pub async fn replay(store: &Store, run_id: &str, interrupts: &mut Interrupts) -> Result<Replayed> {
+pub async fn replay(
+    store: &Store,
+    run_id: &str,
+    fence: Option<Fence>,
+    interrupts: &mut Interrupts,
+) -> Result<Replayed> {
     let history = store.history(run_id)?;
     let values = store.values(&history)?;
     let plan_path = directory_of(&store.directory).join(Plan::name(&history.start.profile));
     let (plan, plan_digest, root) = Plan::load(&plan_path)?;
-    let terms = Terms { checkpoint: plan_path.clone(), plan_path, is_replay: true, ..Terms::default() };
+    let terms = Terms { checkpoint: plan_path.clone(), plan_path, is_replay: true, fence, ..Terms::default() };
     let admitted = admit(plan, &root, &terms, &mut Trace::default()).await?;
     if !admitted.code.contains_key(ENTRY) {
         return Err(Code::ProjectInvalid

@@ -52,9 +52,18 @@ fn verified(engine: &Engine, mut trial: Request) -> Option<Vec<PathBuf>> {
     [PYTHON, JAVASCRIPT].into_iter().find_map(|release| {
         let find = |(name, bytes): &(&str, &[u8])| {
             let path = installed.iter().find(|path| path.ends_with(name))?;
-            (path.metadata().ok()?.len() == bytes.len() as u64 && std::fs::read(path).ok()? == *bytes)
-                .then(|| path.to_path_buf())
+            holds(path, bytes).then(|| path.to_path_buf())
         };
         release.iter().map(find).collect()
     })
+}
+
+/// Whether a file is one of this release's SDKs.
+pub(crate) fn is_released(path: &Path) -> bool {
+    PYTHON.iter().chain(JAVASCRIPT).any(|(name, bytes)| path.ends_with(name) && holds(path, bytes))
+}
+
+fn holds(path: &Path, bytes: &[u8]) -> bool {
+    path.metadata().is_ok_and(|stat| stat.len() == bytes.len() as u64)
+        && std::fs::read(path).is_ok_and(|found| found == bytes)
 }

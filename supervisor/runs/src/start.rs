@@ -13,12 +13,12 @@ use crate::admission::{Admitted, Terms, Trace, admit};
 
 use crate::json::{canonical, one_line, raw};
 use crate::run::{Ledger, Sitting};
-use crate::{Checkpoint, Plan, Report, Result, Run};
+use crate::{Checkpoint, Fence, Plan, Report, Result, Run};
 
 const DEFAULT_CHECKPOINT: &str = ".touba/pending-approval.json";
 
 /// Every path is absolute.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub plan: PathBuf,
     pub checkpoint: Option<PathBuf>,
@@ -32,6 +32,7 @@ pub struct Options {
     pub caller: Caller,
     pub explainer: Option<touba_engine::Observer>,
     pub observer: Option<Observer>,
+    pub fence: Option<Fence>,
 }
 
 /// Is shown how each handler ended, the entry too.
@@ -116,6 +117,7 @@ async fn open(options: &Options, trace: &mut Trace, run_id: &mut Option<String>)
         shows_stderr: options.call.show_stderr,
         explainer: options.explainer.clone(),
         is_replay: false,
+        fence: options.fence.clone(),
     };
     let admitted = admit(plan, &root, &terms, trace).await?;
 

@@ -4,6 +4,8 @@
 
 mod catalog;
 mod commands;
+mod desk;
+mod editor;
 mod files;
 pub mod mcp;
 mod mcp_stdio;
@@ -13,6 +15,8 @@ mod symbols;
 mod toolbox;
 mod workspace;
 
+pub use desk::Desk;
+pub use editor::{Document, Listed, Listing, Saved};
 pub use review::diff;
 pub use settings::SettingsFile;
 pub use symbols::{PARSER_COMMAND, run_parser};

@@ -60,7 +60,7 @@ impl Offer for WorkspaceOffer {
         format!(
             "These tools work on the workspace {}, and paths start there. Find code with ast_inspect, read it with \
              view_file, and check a change with gate_eval. An error's `hint` says how to correct the call.",
-            self.toolbox.workspace.root.display()
+            self.toolbox.desk.workspace.root.display()
         )
     }
 
@@ -70,7 +70,7 @@ impl Offer for WorkspaceOffer {
 
     async fn call(&self, name: &str, input: Value, cancel: CancellationToken) -> Answer {
         let outcome = self.toolbox.call(name, input, cancel).await;
-        self.toolbox.take_notes().iter().for_each(|note| (self.note)(note));
+        self.toolbox.desk.take_notes().iter().for_each(|note| (self.note)(note));
         outcome.value.ok_or_else(|| json!(outcome.error))
     }
 }

@@ -7,9 +7,9 @@ use touba_records::{Code, FileRecord, Person, Stored, ToolCall, ToolEnd};
 
 use crate::files::change::Change;
 use crate::files::encoding::Text;
-use crate::{Result, Toolbox, quoted};
+use crate::{Desk, Result, quoted};
 
-impl Toolbox {
+impl Desk {
     /// The file as it is now, if there is one.
     pub fn current(&self, record: &FileRecord) -> Result<Option<Vec<u8>>> {
         Ok(self.read_whole(&self.workspace.locate(&record.path)?)?.map(|version| version.bytes))
@@ -59,8 +59,13 @@ impl Toolbox {
         self.decide("reject", id, |_| self.records.proposals.remove(id))
     }
 
-    fn decide<T>(&self, name: &str, id: &str, work: impl FnOnce(&mut ToolEnd) -> Result<T>) -> Result<T> {
-        let call = ToolCall { by: Some(Person::current()), ..self.call_of(name, Some(id)) };
+    pub(crate) fn decide<T>(
+        &self,
+        name: &str,
+        subject: &str,
+        work: impl FnOnce(&mut ToolEnd) -> Result<T>,
+    ) -> Result<T> {
+        let call = ToolCall { by: Some(Person::current()), ..self.call_of(name, Some(subject)) };
         self.on_the_record(call, true, |end| self.records.lock().and_then(|_lock| work(end)))
     }
 }

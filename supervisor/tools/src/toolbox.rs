@@ -1,7 +1,7 @@
-//! A workspace that is open for calls. Each goes through here, and enters the journal.
+//! A workspace that is open for calls. Each goes through here.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use schemars::JsonSchema;
@@ -11,23 +11,19 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, mpsc};
 use touba_engine::{Engine, FailureCode, Interrupt, Interrupts, Redactor};
-use touba_policies::steering::SetAside;
-use touba_records::{Code, Problem, ToolCall, ToolEnd, ToolEvent, WorkspaceRecords};
+use touba_records::{Code, Problem, ToolEnd, WorkspaceRecords};
 
 use crate::catalog::Tool;
 use crate::commands::Guard;
 use crate::settings::{IN_A_WORKSPACE, Settings};
 use crate::workspace::Workspace;
-use crate::{CancellationToken, Result, blocking, symbols};
+use crate::{CancellationToken, Desk, Result, blocking, symbols};
 
 /// Further commands wait, and their time starts when their turn comes.
 const MAX_COMMANDS: usize = 8;
-const MAX_SUBJECT_BYTES: usize = 256;
-const MAX_REPORTED: usize = 20;
 
 pub struct Toolbox {
-    pub records: WorkspaceRecords,
-    pub(crate) workspace: Workspace,
+    pub desk: Desk,
     pub(crate) settings: Settings,
     pub(crate) engine: Engine,
     /// The file that the person named, if it is one that lasts.
@@ -35,8 +31,6 @@ pub struct Toolbox {
     pub(crate) guard: Guard,
     pub(crate) turns: Semaphore,
     pub(crate) parsers: Semaphore,
-    pub(crate) redactor: Redactor,
-    notes: Mutex<Vec<String>>,
 }
 
 /// The outcome of `touba tool`.
@@ -94,46 +88,31 @@ impl Toolbox {
 
         let (config, mut own) = (config.filter(|file| file.is_file()).map(Path::to_owned), engine.own_places());
         own.files.extend(config.clone());
-        let toolbox = Self {
+        let desk = Desk {
             workspace: Workspace::open(root, workspace.into(), &settings.policy.sandbox.deny_paths, own)?,
             redactor: Redactor::of(&settings.policy.secrets)?,
             notes: std::mem::take(&mut settings.notes).into(),
-            turns: Semaphore::new(MAX_COMMANDS),
-            parsers: Semaphore::new(symbols::parsers_at_once()),
             records,
-            settings,
-            engine,
-            config,
-            guard,
         };
         if !set_aside.is_empty() {
-            let mut entry = toolbox.begin(toolbox.call_of("recover", None), false)?;
-            toolbox.report_set_aside(&mut set_aside, &mut entry.end);
-            toolbox.finish(entry, Ok(()))?;
+            let mut entry = desk.begin(desk.call_of("recover", None), false)?;
+            desk.report_set_aside(&mut set_aside, &mut entry.end);
+            desk.finish(entry, Ok(()))?;
         }
         // If the user wrote it, going on would drop whatever it restricts.
-        if let Some(aside) =
-            set_aside.iter().find(|it| toolbox.config.is_none() && IN_A_WORKSPACE.contains(&it.path.as_str()))
+        if let Some(aside) = set_aside.iter().find(|it| config.is_none() && IN_A_WORKSPACE.contains(&it.path.as_str()))
         {
             return Err(
                 Code::WorkspaceSettingsInvalid.because(aside.to_string(), "Look at it, and then start Touba again.")
             );
         }
-        Ok(toolbox)
+        let (turns, parsers) = (Semaphore::new(MAX_COMMANDS), Semaphore::new(symbols::parsers_at_once()));
+        Ok(Self { desk, settings, engine, config, guard, turns, parsers })
     }
 
-    pub fn root(&self) -> &Path {
-        &self.workspace.root
-    }
-
-    /// What the person should hear of, since this was last asked.
-    pub fn take_notes(&self) -> Vec<String> {
-        std::mem::take(&mut self.notes.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    /// Call this when no call is running any more.
-    pub fn close(&self) {
-        self.records.journal.sync().err().iter().for_each(|problem| self.note(problem.to_string()));
+    /// In the order of the settings.
+    pub fn gates(&self) -> impl Iterator<Item = &str> {
+        self.settings.gates.keys().map(String::as_str)
     }
 
     pub async fn call(self: &Arc<Self>, name: &str, input: Value, cancel: CancellationToken) -> ToolOutcome {
@@ -141,14 +120,16 @@ impl Toolbox {
         let result = self.attempt(name, input, Patience { cancel, deadline: began + self.settings.max_timeout }).await;
         let duration_ms = began.elapsed().as_millis() as u64;
         match result {
-            Ok(value) => ToolOutcome { ok: true, value: Some(self.redactor.value(&value)), error: None, duration_ms },
+            Ok(value) => {
+                ToolOutcome { ok: true, value: Some(self.desk.redactor.value(&value)), error: None, duration_ms }
+            }
             Err(problem) => ToolOutcome { ok: false, value: None, error: Some(problem), duration_ms },
         }
     }
 
     async fn attempt(self: &Arc<Self>, name: &str, input: Value, patience: Patience) -> Result<Box<RawValue>> {
         let (tool, this) = (Tool::named(name)?, self.clone());
-        let call = self.call_of(name, input.get(tool.subject()).and_then(Value::as_str));
+        let call = self.desk.call_of(name, input.get(tool.subject()).and_then(Value::as_str));
         if let Tool::ViewFile | Tool::WriteToFile | Tool::ReplaceFileContent = tool {
             let work = move |this: &Self, end: &mut ToolEnd| {
                 patience.check()?;
@@ -158,9 +139,9 @@ impl Toolbox {
                     _ => this.replace_file_content(parse(input)?, end).map(raw),
                 }
             };
-            return blocking(move || this.on_the_record(call, !tool.only_reads(), |end| work(&this, end))).await;
+            return blocking(move || this.desk.on_the_record(call, !tool.only_reads(), |end| work(&this, end))).await;
         }
-        let mut entry = blocking(move || this.begin(call, !tool.only_reads())).await?;
+        let mut entry = blocking(move || this.desk.begin(call, !tool.only_reads())).await?;
         let work = async {
             match tool {
                 Tool::ExecuteProcess => {
@@ -171,76 +152,11 @@ impl Toolbox {
             }
         };
         let (result, this) = (work.await, self.clone());
-        blocking(move || this.finish(entry, result)).await
-    }
-
-    pub(crate) fn call_of(&self, tool: &str, subject: Option<&str>) -> ToolCall {
-        let subject = subject.map(|text| {
-            let clean = serde_json::from_str::<String>(self.redactor.value(&raw(text)).get()).unwrap_or_default();
-            clean[..clean.floor_char_boundary(MAX_SUBJECT_BYTES)].into()
-        });
-        ToolCall { tool: tool.into(), subject, by: None }
-    }
-
-    pub(crate) fn on_the_record<T>(
-        &self,
-        call: ToolCall,
-        has_effect: bool,
-        work: impl FnOnce(&mut ToolEnd) -> Result<T>,
-    ) -> Result<T> {
-        let mut entry = self.begin(call, has_effect)?;
-        let result = work(&mut entry.end);
-        self.finish(entry, result)
-    }
-
-    fn begin(&self, call: ToolCall, has_effect: bool) -> Result<Entry> {
-        let began = Instant::now();
-        let started =
-            has_effect.then(|| self.records.journal.record(ToolEvent::CallStarted(call.clone()), 0)).transpose()?;
-        Ok(Entry { call, started, began, end: ToolEnd::default() })
-    }
-
-    /// What was only read is withheld if it cannot be recorded. An effect has happened, and its start is on record.
-    fn finish<T>(&self, Entry { call, started, began, mut end }: Entry, result: Result<T>) -> Result<T> {
-        end.error = result.as_ref().err().map(|problem| problem.code.clone()).or(end.error);
-        let event = ToolEvent::CallFinished { call, started, end };
-        match self.records.journal.record(event, began.elapsed().as_millis() as u64) {
-            Err(problem) if started.is_none() => return Err(problem),
-            Err(problem) => self.note(problem.to_string()),
-            Ok(_) => {}
-        }
-        result
-    }
-
-    /// Names each from the workspace, and tells the journal and the person.
-    pub(crate) fn report_set_aside(&self, set_aside: &mut Vec<SetAside>, end: &mut ToolEnd) {
-        set_aside.sort_by_key(|aside| aside.renamed_to.is_some());
-        if set_aside.len() > MAX_REPORTED {
-            self.note(format!("{} more files were set aside.", set_aside.len() - MAX_REPORTED));
-            set_aside.truncate(MAX_REPORTED);
-        }
-        for aside in set_aside {
-            let path = Path::new(&aside.path);
-            aside.path = path.strip_prefix(&self.workspace.root).unwrap_or(path).to_string_lossy().into();
-            end.set_aside.extend((end.set_aside.len() < MAX_REPORTED).then(|| aside.path.clone()));
-            self.note(aside.to_string());
-        }
-    }
-
-    fn note(&self, note: String) {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner).push(note);
+        blocking(move || this.desk.finish(entry, result)).await
     }
 }
 
-/// A call on its way into the journal.
-struct Entry {
-    call: ToolCall,
-    started: Option<u64>,
-    began: Instant,
-    end: ToolEnd,
-}
-
-fn raw(value: impl Serialize) -> Box<RawValue> {
+pub(crate) fn raw(value: impl Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(&value).expect("results have string keys")
 }
 

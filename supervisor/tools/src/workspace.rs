@@ -33,6 +33,8 @@ pub(crate) struct Workspace {
     denials: Denials,
     /// Touba's programs and settings, as real paths.
     protected: Vec<PathBuf>,
+    /// Names from the workspace that are not protected after all, because it is a person who writes.
+    pub released: &'static [&'static str],
 }
 
 /// Where a path leads.
@@ -54,7 +56,7 @@ impl Workspace {
         let hidden = near(own.hidden).chain([root.join(RUN_RECORDS)]);
         let denials = Denials::new(denied.iter().cloned().chain(hidden).collect())?;
         let protected = near(own.files).chain(near(own.settings)).collect();
-        Ok(Self { root, alias, directory: directory.into(), denials, protected })
+        Ok(Self { root, alias, directory: directory.into(), denials, protected, released: &[] })
     }
 
     /// Commands are granted the workspace by its path.
@@ -131,6 +133,9 @@ impl Workspace {
 
     pub fn locate_writable(&self, asked: &str) -> Result<Place> {
         let place = self.locate(asked)?;
+        if self.released.iter().any(|name| place.path == Path::new(name)) {
+            return Ok(place);
+        }
         let full = self.root.join(&place.path);
         // With a `HEAD`, any directory becomes a repository. On some file systems, case makes no difference.
         let lower = PathBuf::from(place.path.as_os_str().to_ascii_lowercase());

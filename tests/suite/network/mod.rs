@@ -7,14 +7,14 @@ use std::io::{BufRead, BufReader};
 
 use touba_tests::{Project, Run, Running};
 
-struct Web {
+pub struct Web {
     port: u16,
     log: std::path::PathBuf,
     process: Running,
 }
 
 /// Makes an authority, and with it `../good.pem`. `../bad.pem` has the same names, and signs itself.
-fn make_certificates(p: &Project) {
+pub fn make_certificates(p: &Project) {
     p.sh(r#"cd ..; new() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 "$@"; }
         new -subj /CN=test -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign || exit
         names="-subj /CN=server -addext subjectAltName=DNS:localhost,DNS:other.localhost,IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
@@ -23,7 +23,7 @@ fn make_certificates(p: &Project) {
 }
 
 impl Web {
-    fn start(p: &Project, name: &str, certificate: Option<&str>) -> Self {
+    pub fn start(p: &Project, name: &str, certificate: Option<&str>) -> Self {
         p.write("../server.py", include_str!("server.py"));
         let log = format!("../{name}.log");
         let words: Vec<_> = ["../server.py", &log].into_iter().chain(certificate).collect();
@@ -32,12 +32,12 @@ impl Web {
         Self { port: line.trim().parse().unwrap(), log: p.path(log), process }
     }
 
-    fn host(&self) -> String {
+    pub fn host(&self) -> String {
         format!("localhost:{}", self.port)
     }
 
     /// What it has received.
-    fn log(&self) -> String {
+    pub fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap().replace("listening\n", "")
     }
 }
@@ -48,7 +48,7 @@ impl Drop for Web {
     }
 }
 
-const KEY: &str = "sk-real/0123456789abcdef";
+pub const KEY: &str = "sk-real/0123456789abcdef";
 
 /// Runs a command, with a supervisor that trusts the test's authority and has `KEY`.
 fn exec(p: &Project, flags: &[&str], words: &[&str]) -> Run {

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use serde_json::json;
 use touba_policies::text::printable;
-use touba_records::{Event, Outcome, Problem, PublicKey, Record, Store, Verified};
+use touba_records::{Problem, PublicKey, Record, Store, Verified};
 
 use super::args::{Chosen, Journal, Named};
 use super::{conclude, fail};
@@ -19,7 +19,9 @@ pub fn run(command: Journal) -> u8 {
             let shown = match workspace {
                 Some(workspace) => tools::journal::of(&workspace)
                     .and_then(|journal| show(format, |visit| journal.verify(visit), tools::journal::describe)),
-                None => store_of(&id).and_then(|store| show(format, |visit| store.verify(&id, None, visit), describe)),
+                None => store_of(&id).and_then(|store| {
+                    show(format, |visit| store.verify(&id, None, visit), |record| record.event.describe())
+                }),
             };
             shown.unwrap_or_else(|problem| fail(format, &problem))
         }
@@ -34,14 +36,9 @@ pub fn run(command: Journal) -> u8 {
         }
         Journal::Replay(Named { run_id: id, output }) => {
             let replayed =
-                block_on(async { touba_runs::replay(&store_of(&id)?, &id, &mut signals::cancelling()?).await });
-            let described = replayed.map_err(Problem::from).flatten().map(|replayed| {
-                let end =
-                    if replayed.complete { "and ended with the same result" } else { "up to where the run stopped" };
-                let changed = if replayed.plan_changed { " The project has changed since the run." } else { "" };
-                (with_ok(&replayed), format!("ok: the entry made the same {} calls, {end}.{changed}", replayed.calls))
-            });
-            conclude(output.format, described)
+                block_on(async { touba_runs::replay(&store_of(&id)?, &id, None, &mut signals::cancelling()?).await });
+            let replayed = replayed.map_err(Problem::from).flatten();
+            conclude(output.format, replayed.map(|replayed| (with_ok(&replayed), replayed.describe())))
         }
         Journal::Purge(Named { run_id: id, output }) => {
             let purged = store_of(&id).and_then(|store| store.purge(&id));
@@ -91,34 +88,4 @@ fn show<E: serde::Serialize>(
     let written =
         written.and_then(|()| write!(out, "{}", if is_json { "]}\n" } else { "" })).and_then(|()| out.flush());
     Ok(if written.is_ok() { status::DONE } else { status::FAILED })
-}
-
-fn describe(record: &Record) -> String {
-    let how = |outcome: &Outcome| match outcome {
-        Outcome::Value(_) => "ok".to_owned(),
-        Outcome::Error(error) => {
-            [Some(&error.code), error.class.as_ref()].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ")
-        }
-    };
-    match &record.event {
-        Event::RunStarted(start) => {
-            format!("run started under the profile {}, after {}", start.profile, start.admission.join(", "))
-        }
-        Event::RunResumed => "run admitted again, and resumed".into(),
-        Event::CallCharged { step, reference, .. } => format!("call {step} charged: {reference}"),
-        Event::ApprovalRequested { step, .. } => format!("call {step} waits for approval"),
-        Event::ApprovalDecided { step, approved, by, .. } => {
-            format!("call {step} {} by {}", if *approved { "approved" } else { "rejected" }, by)
-        }
-        Event::CallStarted { step } => format!("call {step} started"),
-        Event::CallFinished { step, outcome } => format!("call {step} finished: {}", how(outcome)),
-        Event::CallResolved { step, outcome, by } => {
-            format!("call {step} settled by {}: {}", by, if outcome.is_some() { "done" } else { "retry" })
-        }
-        Event::RunStopped { reason } => format!("run stopped: {reason}"),
-        Event::RunFinished { outcome, .. } => {
-            format!("run finished: {}", outcome.as_ref().map_or("no entry".into(), how))
-        }
-        Event::ValuesPurged { by } => format!("values purged by {}", by),
-    }
 }

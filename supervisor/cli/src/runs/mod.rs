@@ -84,6 +84,7 @@ impl args::Sitting {
             protected: diagnostics.iter().map(|path| here.join(path)).collect(),
             caller,
             explainer: None,
+            fence: None,
             observer: file.map(|file| Arc::new(move |outcome: &_| file.record(outcome)) as Observer),
         })
     }

@@ -38,7 +38,7 @@ pub fn prepare(args: Prepare) -> u8 {
     };
     let decisions = decisions.as_ref().map(|decisions| decisions.get());
     let here = working_directory().map_err(Problem::from);
-    match here.and_then(|here| touba_runs::prepare(&here, mode, args.profile.as_deref(), decisions)) {
+    match here.and_then(|here| touba_runs::prepare(&here, mode, args.profile.as_deref(), decisions, None)) {
         Ok(prepared) => {
             let status = if prepared.ok { status::DONE } else { status::FAILED };
             match args.output.format {

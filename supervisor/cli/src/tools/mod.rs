@@ -10,7 +10,7 @@ use std::sync::Arc;
 use touba_engine::FailureCode;
 use touba_records::{Code, Problem};
 use touba_tools::mcp::{self, Offer, WorkspaceOffer};
-use touba_tools::{CancellationToken, ToolOutcome, Toolbox};
+use touba_tools::{CancellationToken, Desk, ToolOutcome, Toolbox};
 
 use crate::policy_args::working_directory;
 use crate::runs::json_flag;
@@ -29,14 +29,18 @@ const REFUSALS: [Code; 8] = [
 ];
 
 impl args::Place {
+    fn with_desk<T>(&self, work: impl FnOnce(&Desk) -> Result<T, Problem>) -> Result<T, Problem> {
+        self.with_toolbox(|toolbox| work(&toolbox.desk))
+    }
+
     fn with_toolbox<T>(&self, work: impl FnOnce(&Arc<Toolbox>) -> Result<T, Problem>) -> Result<T, Problem> {
         let here = working_directory()?;
         let workspace = here.join(self.workspace.clone().unwrap_or_default());
         let toolbox = Arc::new(Toolbox::open(&workspace, self.config.as_ref().map(|file| here.join(file)).as_deref())?);
-        let tell = || toolbox.take_notes().iter().for_each(|note| print::note(note));
+        let tell = || toolbox.desk.take_notes().iter().for_each(|note| print::note(note));
         tell();
         let result = work(&toolbox);
-        toolbox.close();
+        toolbox.desk.close();
         tell();
         result
     }

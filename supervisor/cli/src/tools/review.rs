@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use touba_policies::text::printable;
 use touba_records::{FileRecord, Problem, Shelf, Stored};
-use touba_tools::{Toolbox, diff};
+use touba_tools::{Desk, diff};
 
 use super::args::{History, Numbered, Proposals, Review};
 use crate::print;
@@ -16,23 +16,23 @@ pub fn history(Review { command, place }: Review<History>) -> u8 {
     let (History::List { output, .. }
     | History::Diff(Numbered { output, .. })
     | History::Restore(Numbered { output, .. })) = &command;
-    let shown = place.with_toolbox(|toolbox| match &command {
+    let shown = place.with_desk(|desk| match &command {
         History::List { path, .. } => {
-            let within = toolbox.recorded_name(path.as_deref().unwrap_or("."))?;
+            let within = desk.recorded_name(path.as_deref().unwrap_or("."))?;
             let records =
-                readable(&toolbox.records.history).filter(|it| std::path::Path::new(&it.path).starts_with(&within));
+                readable(&desk.records.history).filter(|it| std::path::Path::new(&it.path).starts_with(&within));
             let size = |record: &FileRecord| {
                 record.before.as_ref().map_or("absent".into(), |it| format!("{} bytes", it.bytes))
             };
-            list(toolbox, "history", records.map(|record| (json!(record), line(&record, &size(&record)))))
+            list(desk, "history", records.map(|record| (json!(record), line(&record, &size(&record)))))
         }
         History::Diff(Numbered { id, .. }) => {
-            let Stored { record, before, .. } = toolbox.records.history.get(id)?;
-            let diff = diff(&record.path, before.as_deref(), toolbox.current(&record)?.as_deref());
+            let Stored { record, before, .. } = desk.records.history.get(id)?;
+            let diff = diff(&record.path, before.as_deref(), desk.current(&record)?.as_deref());
             Ok((with(json!(record), "diff", &diff), visible(&diff, "The file is as it was then.")))
         }
         History::Restore(Numbered { id, .. }) => {
-            let (record, archived) = toolbox.restore(id)?;
+            let (record, archived) = desk.restore(id)?;
             written(&record, if record.before.is_some() { "Restored" } else { "Removed" }, &archived)
         }
     });
@@ -44,23 +44,23 @@ pub fn proposals(Review { command, place }: Review<Proposals>) -> u8 {
         Proposals::List(output) => output,
         Proposals::Show(it) | Proposals::Apply(it) | Proposals::Reject(it) => &it.output,
     };
-    let shown = place.with_toolbox(|toolbox| match &command {
+    let shown = place.with_desk(|desk| match &command {
         Proposals::List(_) => {
-            let records = readable(&toolbox.records.proposals);
-            list(toolbox, "proposals", records.map(|record| proposal(toolbox, &record)))
+            let records = readable(&desk.records.proposals);
+            list(desk, "proposals", records.map(|record| proposal(desk, &record)))
         }
         Proposals::Show(Numbered { id, .. }) => {
-            let Stored { record, before, after } = toolbox.records.proposals.get(id)?;
+            let Stored { record, before, after } = desk.records.proposals.get(id)?;
             let ((value, line), diff) =
-                (proposal(toolbox, &record), diff(&record.path, before.as_deref(), after.as_deref()));
+                (proposal(desk, &record), diff(&record.path, before.as_deref(), after.as_deref()));
             Ok((with(value, "diff", &diff), format!("{line}\n{}", visible(&diff, "It changes nothing."))))
         }
         Proposals::Apply(Numbered { id, .. }) => {
-            let (record, archived) = toolbox.apply(id)?;
+            let (record, archived) = desk.apply(id)?;
             written(&record, "Wrote", &archived)
         }
         Proposals::Reject(Numbered { id, .. }) => {
-            toolbox.reject(id).map(|()| (json!({"ok": true, "id": id}), format!("Rejected the proposal {id}.")))
+            desk.reject(id).map(|()| (json!({"ok": true, "id": id}), format!("Rejected the proposal {id}.")))
         }
     });
     conclude(output.format, shown)
@@ -70,8 +70,8 @@ fn readable(shelf: &Shelf) -> impl Iterator<Item = FileRecord> {
     shelf.list().filter_map(|record| record.inspect_err(|problem| print::note(&problem.to_string())).ok())
 }
 
-fn proposal(toolbox: &Toolbox, record: &FileRecord) -> (Value, String) {
-    let (is_stale, mut value) = (toolbox.is_stale(record), json!(record));
+fn proposal(desk: &Desk, record: &FileRecord) -> (Value, String) {
+    let (is_stale, mut value) = (desk.is_stale(record), json!(record));
     value["stale"] = is_stale.into();
     (value, line(record, if is_stale { "stale" } else { "pending" }))
 }
@@ -80,9 +80,9 @@ fn line(FileRecord { id, at, cause, path, .. }: &FileRecord, state: &str) -> Str
     printable(&format!("{id:>4}  {at}  {cause:20}  {state:>14}  {path}"))
 }
 
-fn list(toolbox: &Toolbox, key: &str, rows: impl Iterator<Item = (Value, String)>) -> Shown {
+fn list(desk: &Desk, key: &str, rows: impl Iterator<Item = (Value, String)>) -> Shown {
     let (values, lines): (Vec<_>, Vec<_>) = rows.unzip();
-    let if_empty = printable(&format!("Nothing is in the {key} of the workspace {}.", toolbox.root().display()));
+    let if_empty = printable(&format!("Nothing is in the {key} of the workspace {}.", desk.root().display()));
     Ok((json!({"ok": true, key: values}), if lines.is_empty() { if_empty } else { lines.join("\n") }))
 }
 

@@ -129,7 +129,7 @@ impl Toolbox {
     }
 
     pub(crate) fn gate_names(&self) -> String {
-        self.settings.gates.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
+        self.gates().collect::<Vec<_>>().join(", ")
     }
 
     fn check(&self, input: ExecuteProcess) -> Result<Launch> {
@@ -155,8 +155,8 @@ impl Toolbox {
             let message = format!("`args`, `env` and `stdin` together are over the limit of {limit} bytes");
             return Err(Code::ToolInputInvalid.because(message, "Write the data to a file first."));
         }
-        let directory = match self.workspace.locate_existing(input.cwd.as_deref().unwrap_or("."))? {
-            (path, stat) if stat.is_dir() => Some(self.workspace.root.join(path)),
+        let directory = match self.desk.workspace.locate_existing(input.cwd.as_deref().unwrap_or("."))? {
+            (path, stat) if stat.is_dir() => Some(self.desk.workspace.root.join(path)),
             (path, _) => return Err(unusable(&path, &Errno::ENOTDIR.into())),
         };
         Ok(Launch { command: input.command, args, directory, variables, stdin, timeout })
@@ -175,9 +175,9 @@ impl Toolbox {
         };
         let (this, mut request) = (self.clone(), self.request(&launch));
         let (running, resolved) = blocking(move || {
-            this.workspace.check_unmoved()?;
+            this.desk.workspace.check_unmoved()?;
             let running = (this.settings.mode == Mode::Restricted)
-                .then(|| this.guard.begin(&this.records, Bounds::of(&request.policy).timeout))
+                .then(|| this.guard.begin(&this.desk.records, Bounds::of(&request.policy).timeout))
                 .transpose()?;
             request.protected.extend(running.iter().flat_map(|running| running.to_protect()));
             Ok((running, this.engine.resolve(&request)))
@@ -196,15 +196,15 @@ impl Toolbox {
                     "The workspace has too many repositories to guard. Ask the user for a narrower one.".into();
             }
             let this = self.clone();
-            outcome.set_aside.extend(blocking(move || this.guard.end(&this.records, running)).await?);
+            outcome.set_aside.extend(blocking(move || this.guard.end(&this.desk.records, running)).await?);
         }
-        self.report_set_aside(&mut outcome.set_aside, end);
+        self.desk.report_set_aside(&mut outcome.set_aside, end);
         end.error = end.error.take().or(outcome.error.as_ref().map(Error::code));
         Ok(outcome)
     }
 
     fn request(&self, launch: &Launch) -> Request {
-        let (settings, root) = (&self.settings, &self.workspace.root);
+        let (settings, root) = (&self.settings, &self.desk.workspace.root);
         let mut policy = settings.policy.clone();
         if settings.tests_are_offline && settings.gates.values().any(|gate| is_run_by(gate, launch)) {
             policy.go_offline();
@@ -219,7 +219,7 @@ impl Toolbox {
         let sandbox = &mut policy.sandbox;
         sandbox.limits.max_output_bytes = Some(settings.output_bytes);
         sandbox.read_paths.push(root.clone());
-        let home = sandbox.state_dir.get_or_insert_with(|| self.records.home.clone());
+        let home = sandbox.state_dir.get_or_insert_with(|| self.desk.records.home.clone());
         let mut variables = launch.variables.clone();
         match settings.mode {
             Mode::Restricted => sandbox.write_paths.push(root.clone()),

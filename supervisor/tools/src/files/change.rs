@@ -15,7 +15,7 @@ use touba_records::Code;
 use super::swap::Slot;
 pub(crate) use super::swap::Version;
 use crate::workspace::{DRAFT_PREFIX, Place, regular, unusable};
-use crate::{Result, Toolbox, quoted};
+use crate::{Desk, Result, quoted};
 
 pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_PROPOSALS: usize = 1000;
@@ -34,7 +34,7 @@ pub(crate) struct Change<'a> {
     pub mode: Option<u32>,
 }
 
-impl Toolbox {
+impl Desk {
     /// Gives the id of the archived version. The caller holds the workspace's lock.
     pub(crate) fn write(&self, change: &Change, edit: &mut Edit) -> Result<String> {
         for attempt in 0..ATTEMPTS {

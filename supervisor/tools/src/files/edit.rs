@@ -75,7 +75,7 @@ impl Toolbox {
                 let hint = "Change a part with replace_file_content, or replace it all with `overwrite`: true.";
                 return Err(Code::FileExists.because(format!("{} exists", quoted(path)), hint));
             }
-            if old.is_some_and(|old| self.redactor.would_lose(&old.bytes, input.content.as_bytes())) {
+            if old.is_some_and(|old| self.desk.redactor.would_lose(&old.bytes, input.content.as_bytes())) {
                 let message = format!("{} holds a secret, which you were shown as [redacted]", quoted(path));
                 return Err(Code::ToolInputInvalid.because(message, "Change other parts with replace_file_content."));
             }
@@ -107,10 +107,10 @@ impl Toolbox {
     }
 
     fn write_or_propose(&self, change: &Change, end: &mut ToolEnd, edit: &mut Edit) -> Result<Proposed> {
-        let _lock = self.records.lock()?;
+        let _lock = self.desk.records.lock()?;
         match self.settings.mode {
-            Mode::Restricted => end.archived = Some(self.write(change, edit)?),
-            Mode::Propose => end.proposal = Some(self.propose(change, edit)?),
+            Mode::Restricted => end.archived = Some(self.desk.write(change, edit)?),
+            Mode::Propose => end.proposal = Some(self.desk.propose(change, edit)?),
             Mode::ReadOnly => {
                 let hint = "Describe the change to the user.";
                 return Err(Code::WorkspaceReadOnly.because("the workspace is in the mode `read_only`", hint));
@@ -144,7 +144,25 @@ fn replace(path: &Path, text: Text, old_text: &str, new_text: &str) -> Result<(V
     let whole: String = text.folded().map(|(character, _)| character).collect();
     let (old, new) = (with_breaks(old_text, false), with_breaks(new_text, false));
     let found = only_match(path, &whole, &old)?;
+    Ok((splice(path, text, &whole, found, &old, &new, new_text.contains("\r\n"))?, line_of(&whole, found)))
+}
 
+/// Makes the whole text another, and keeps the bytes before the first change and after the last.
+pub(crate) fn rewritten(path: &Path, text: Text, content: &str) -> Result<Vec<u8>> {
+    let whole: String = text.folded().map(|(character, _)| character).collect();
+    splice(path, text, &whole, 0, &whole, &with_breaks(content, false), false)
+}
+
+/// `whole` is the folded text, which has `old` at `found`. `prefers_crlf` counts for a file without a line break.
+fn splice(
+    path: &Path,
+    text: Text,
+    whole: &str,
+    found: usize,
+    old: &str,
+    new: &str,
+    prefers_crlf: bool,
+) -> Result<Vec<u8>> {
     // What the two texts share at either end is left alone, with whatever bytes it has.
     let head = shared(old.chars(), new.chars());
     let tail = shared(old[head..].chars().rev(), new[head..].chars().rev());
@@ -152,11 +170,10 @@ fn replace(path: &Path, text: Text, old_text: &str, new_text: &str) -> Result<(V
     let (start, end): (usize, usize) = (in_file(found + head), in_file(found + old.len() - tail));
 
     let next_break = whole[found + head..].find('\n').map(|index| found + head + index).or_else(|| whole.rfind('\n'));
-    let is_crlf =
-        next_break.map_or(new_text.contains("\r\n"), |index| text.is_crlf(in_file(index + 1) - in_file(index)));
+    let is_crlf = next_break.map_or(prefers_crlf, |index| text.is_crlf(in_file(index + 1) - in_file(index)));
     let inserted = new[head..new.len() - tail].replace('\n', if is_crlf { "\r\n" } else { "\n" });
     let inserted = text.encode(&inserted).map_err(|character| unencodable(path, character))?;
-    Ok(([text.mark, &text.body[..start], &inserted, &text.body[end..]].concat(), line_of(&whole, found)))
+    Ok([text.mark, &text.body[..start], &inserted, &text.body[end..]].concat())
 }
 
 /// In bytes.

@@ -50,9 +50,9 @@ impl Toolbox {
             let hint = "Lines count from 1, and `end_line` is `start_line` or later.";
             return Err(Code::ToolInputInvalid.because("the range holds no line", hint));
         }
-        let (path, stat) = self.workspace.locate_existing(&input.path)?;
+        let (path, stat) = self.desk.workspace.locate_existing(&input.path)?;
         let failed = |error| unusable(&path, &error);
-        let (file, stat) = regular(&stat).and_then(|()| self.workspace.open_regular(&path)).map_err(failed)?;
+        let (file, stat) = regular(&stat).and_then(|()| self.desk.workspace.open_regular(&path)).map_err(failed)?;
         let mut start = Vec::with_capacity(SNIFFED_BYTES);
         (&file).take(SNIFFED_BYTES as u64).read_to_end(&mut start).map_err(failed)?;
         let text = Text::of(&start).ok_or_else(|| binary(&path, stat.len()))?;

@@ -1,0 +1,77 @@
+//! `touba studio`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use touba_records::Problem;
+use touba_studio::{Options, Server};
+
+use crate::policy_args::working_directory;
+use crate::{block_on, contracts, print, signals, status};
+
+/// What an author needs in order to write a project's files.
+const AUTHORS_CONTRACTS: [&str; 4] = ["project.schema", "manifest.schema", "harness.schema", "hardened-profile"];
+
+#[derive(Args)]
+pub struct Studio {
+    /// With 0, the system chooses
+    #[arg(long, value_name = "N", default_value_t = 8765)]
+    port: u16,
+    /// Holds the database, and the projects that Studio makes [default: ~/.local/share/touba/studio]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Let projects reach this host, and send it any secret that has no hosts of its own
+    #[arg(long, value_name = "HOST")]
+    allow_host: Vec<String>,
+    /// Let projects use this variable, as they may any NAME_API_KEY. With hosts, it goes to those alone
+    #[arg(long, value_name = "NAME[@HOST]")]
+    secret: Vec<String>,
+    /// Let projects be granted paths in this directory, beside those in their own
+    #[arg(long, value_name = "DIR")]
+    allow_path: Vec<PathBuf>,
+    /// Sign the journals of runs with this Ed25519 key, in PEM
+    #[arg(long, value_name = "FILE")]
+    signing_key: Option<PathBuf>,
+    /// The author's hosts, secrets and packages, as a policy
+    #[arg(long, value_name = "FILE", requires = "author")]
+    author_policy: Option<PathBuf>,
+    /// A model's client, which reads a prompt on stdin and prints its answer. It can only propose changes
+    #[arg(last = true, value_name = "AUTHOR")]
+    author: Vec<String>,
+}
+
+pub fn run(args: Studio) -> u8 {
+    let serve = async {
+        let here = working_directory()?;
+        let absolute = |path: Option<PathBuf>| path.map(|path| here.join(path));
+        let server = Server::open(Options {
+            port: args.port,
+            data_directory: absolute(args.data_dir),
+            paths: args.allow_path.iter().map(|path| here.join(path)).collect(),
+            hosts: args.allow_host,
+            secrets: args.secret,
+            signing_key: absolute(args.signing_key),
+            author: args.author,
+            author_policy: absolute(args.author_policy),
+            working_directory: here.clone(),
+        })?;
+        let signals = signals::cancelling()?;
+        server.notes().iter().for_each(|note| print::note(note));
+        print::note("Studio is ready, until Ctrl-C. Open this link:");
+        match print::result(&server.link(), status::DONE) {
+            status::DONE => server.serve(signals).await.map(|()| status::DONE),
+            failed => Ok(failed),
+        }
+    };
+    let served = block_on(serve).map_err(Problem::from).flatten();
+    served.unwrap_or_else(|problem| (print::hinted(&problem.to_string(), &problem.hint), status::FAILED).1)
+}
+
+pub fn work() -> u8 {
+    let contracts = AUTHORS_CONTRACTS.map(|name| (name, contracts::find(name).expect("it is built in")));
+    let done = block_on(async {
+        touba_studio::work(&contracts, signals::cancelling()?).await;
+        Ok(())
+    });
+    done.flatten().map_or_else(|refusal| (print::refusal(&refusal), status::FAILED).1, |()| status::DONE)
+}

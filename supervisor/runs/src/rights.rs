@@ -1,0 +1,152 @@
+//! What each binding of a project may touch, for a person to review. Nothing is run, and nothing written.
+//!
+//! The comments on fields become descriptions in Studio's OpenAPI document.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use touba_engine::Engine;
+use touba_policies::paths::real_so_far;
+use touba_policies::{Binding, Grant, Origin, Resolved};
+use touba_protocol::Rights as Access;
+use touba_records::Problem;
+
+use crate::code::Setting;
+use crate::files::Files;
+use crate::project::{ENTRY, Project};
+use crate::{Budgets, Change, Fence, Mode, Plan, Prepared, Result, prepare};
+
+#[derive(Serialize, JsonSchema)]
+pub struct Rights {
+    profiles: Vec<ProfileState>,
+    budgets: Budgets,
+    /// With the entry.
+    bindings: Vec<BindingRights>,
+    /// How the project differs from its lock and its plans. Null if `problem` kept that from being found out.
+    drift: Option<Vec<Change>>,
+    /// Why the project cannot be prepared.
+    problem: Option<Problem>,
+    /// What a reviewer should know and might not expect.
+    notes: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ProfileState {
+    name: String,
+    hardened: bool,
+    locked: bool,
+    /// It has a run plan, which may be out of date.
+    prepared: bool,
+}
+
+/// Paths start at the project's directory, unless they lie outside it.
+#[derive(Default, Serialize, JsonSchema)]
+struct BindingRights {
+    #[serde(rename = "ref")]
+    reference: String,
+    handler: String,
+    /// Without `sandbox.required`, none of the lists would bind it. Studio does not run it.
+    confined: bool,
+    requires_approval: bool,
+    read_paths: Vec<String>,
+    write_paths: Vec<String>,
+    deny_paths: Vec<String>,
+    local_sockets: Vec<String>,
+    child_processes: bool,
+    whole_network: bool,
+    network_hosts: Vec<String>,
+    /// Each name, with the hosts to which the proxy sends it. With none, the handler would hold its value.
+    secrets: BTreeMap<String, Vec<String>>,
+    /// Its own code and its packages. Like the next two, this is empty if there is a `problem`.
+    code_paths: Vec<String>,
+    /// All that it may run, its own program first.
+    programs: Vec<String>,
+    /// The libraries and other files that those need, which it may read too.
+    runtime_paths: Vec<String>,
+    /// The changes to its code since the lock.
+    drift: Vec<Change>,
+    /// Why it would be refused.
+    problem: Option<Problem>,
+}
+
+pub fn rights(fence: &Fence) -> Result<Rights> {
+    let root = &fence.project;
+    let mut files = Files::new(root, Some(fence));
+    let (project, engine) = (Project::load(&mut files)?, Engine::new());
+    let (drift, notes, problem) = match prepare(root, Mode::Check, None, None, Some(fence)) {
+        Ok(Prepared { changes, notes, .. }) => (Some(changes), notes, None),
+        Err(problem) => (None, Vec::new(), Some(problem)),
+    };
+    let setting = Setting::new(&project, &files, true, true);
+    let describe = |(name, (binding, directory)): (&String, &(Binding, PathBuf))| {
+        let mut rights = BindingRights::asked(name, binding, directory, root);
+        let resolved = fence
+            .check_asked(binding, name == ENTRY, directory)
+            .and_then(|()| setting.resolve_one(engine.as_ref().map_err(Clone::clone)?, &project, name));
+        match resolved {
+            Ok((_, resolved)) => rights.add(&resolved, root, drift.as_deref().unwrap_or_default()),
+            Err(problem) => rights.problem = Some(problem),
+        }
+        rights
+    };
+    let bindings = project.bindings.iter().map(describe).collect();
+    let profiles = project.file.run_profiles.iter().map(|(name, profile)| ProfileState {
+        name: name.clone(),
+        hardened: profile.hardened_profile.is_some(),
+        locked: profile.lock().is_some(),
+        prepared: root.join(Plan::name(name)).exists(),
+    });
+    Ok(Rights { profiles: profiles.collect(), budgets: project.budgets.clone(), bindings, drift, problem, notes })
+}
+
+fn shown(path: &Path, root: &Path) -> String {
+    let name = path.strip_prefix(root).unwrap_or(path);
+    if name.as_os_str().is_empty() { ".".into() } else { name.to_string_lossy().into() }
+}
+
+impl BindingRights {
+    fn asked(name: &str, binding: &Binding, directory: &Path, root: &Path) -> Self {
+        let (handler, policy, sandbox) = (&binding.handler, &binding.policy, &binding.policy.sandbox);
+        let base = directory.join(handler.cwd.clone().unwrap_or_default());
+        let names = |paths: &[&[PathBuf]]| -> Vec<_> {
+            paths.concat().iter().map(|path| shown(&real_so_far(&base.join(path)), root)).collect()
+        };
+        let words = names(&[handler.path.as_slice()]).into_iter().chain(handler.command.clone());
+        let function = handler.function.as_ref().map(|name| format!(":{name}")).unwrap_or_default();
+        let hosts_of = |name: &String| (name.clone(), sandbox.secret_hosts.get(name).cloned().unwrap_or_default());
+        Self {
+            reference: name.into(),
+            handler: words.chain(handler.args.clone()).collect::<Vec<_>>().join(" ") + &function,
+            confined: name == ENTRY || binding.is_confined(),
+            requires_approval: binding.requires_approval,
+            read_paths: names(&[&sandbox.read_paths, sandbox.state_dir.as_slice()]),
+            write_paths: names(&[&sandbox.write_paths, sandbox.state_dir.as_slice()]),
+            deny_paths: names(&[&sandbox.deny_paths]),
+            local_sockets: names(&[&sandbox.local_sockets]),
+            child_processes: policy.has(Grant::Process),
+            whole_network: policy.has_whole_network(),
+            network_hosts: sandbox.network_hosts.clone().unwrap_or_default(),
+            secrets: policy.secrets.iter().map(hosts_of).collect(),
+            ..Self::default()
+        }
+    }
+
+    fn add(&mut self, resolved: &Resolved, root: &Path, drift: &[Change]) {
+        let own = resolved.program.as_deref().map(real_so_far);
+        self.programs.extend(own.iter().map(|path| shown(path, root)));
+        for found in resolved.shown().filter(|found| Some(found.path) != own.as_deref()) {
+            let list = match found.origin {
+                Origin::Data => continue,
+                _ if found.rights.contains(Access::EXECUTE) => &mut self.programs,
+                Origin::Runtime => &mut self.runtime_paths,
+                Origin::Code | Origin::Package => &mut self.code_paths,
+            };
+            list.push(shown(found.path, root));
+        }
+        let locked: std::collections::HashSet<_> = resolved.locked().map(|(path, _)| shown(path, root)).collect();
+        let is_own = |change: &&Change| locked.contains(&change.path) || change.path == self.reference;
+        self.drift = drift.iter().filter(is_own).cloned().collect();
+    }
+}

@@ -1,0 +1,133 @@
+// The list of projects, and the frame around one project's pages.
+
+import { get, post, remove } from "./api.js";
+import { historyTab, proposalsTab } from "./changes.js";
+import { commandView, commandsView, launch } from "./commands.js";
+import { go, h, refresh, to } from "./dom.js";
+import { filesTab, forgetDrafts } from "./files.js";
+import { rightsTab } from "./rights.js";
+import { runTab, runsTab } from "./runs.js";
+import { badge, button, card, dialog, empty, failure, field, form, problem, row, say, table, time } from "./widgets.js";
+
+/** @typedef {import("./api.js").Schemas} Schemas */
+
+/** @type {Record<string, (project: string, item: string | undefined, left: AbortSignal) => Promise<HTMLElement>>} */
+const TABS = {
+  rights: rightsTab,
+  files: filesTab,
+  runs: (project, id, left) => (id ? runTab(project, id, left) : runsTab(project)),
+  commands: (project, id, left) => (id ? commandView(id, left) : commandsView({ project })),
+  proposals: proposalsTab,
+  history: historyTab,
+};
+
+export async function projectsPage() {
+  /** @type {Schemas["Projects"]} */
+  const { items } = await get(["projects"]);
+  const rows = items.map((project) =>
+    row([
+      [
+        h("a", { href: to("projects", project.slug) }, project.name),
+        " ",
+        project.problem && badge("bad", "Cannot be opened"),
+      ],
+      h("code.long", project.path),
+      time(project.created_at),
+      h("button.bad", { "aria-label": `Remove ${project.slug}`, click: () => confirmRemoval(project) }, "Remove…"),
+    ]),
+  );
+  const [name, path] = [h("input", { required: true, maxlength: 100 }), h("input", { required: true })];
+  const add = async (/** @type {Schemas["NewProject"]} */ wanted) =>
+    go(to("projects", (await post(["projects"], wanted)).slug));
+  const register = () => add({ name: path.value.split("/").findLast(Boolean)?.slice(0, 100) ?? "/", path: path.value });
+  return h(
+    "div.stack",
+    h("h1", "Projects"),
+    rows.length
+      ? table(["Name", "Directory", "Added", "Action"], h("tbody", rows))
+      : empty("There is no project yet", "Create one from the template, or register one that you have."),
+    h(
+      "div.columns",
+      card(
+        "New project",
+        h("p.quiet", "A small orders review that works as it is, with one step that needs your approval."),
+        form("Create", [field("Name", name)], () => add({ name: name.value })),
+      ),
+      card(
+        "Existing project",
+        h("p.quiet", "A directory with a touba.project.json. It stays where it is, and Studio never deletes it."),
+        form("Register", [field("Full path", path)], register),
+      ),
+    ),
+  );
+}
+
+/** @param {Schemas["Project"]} project */
+function confirmRemoval({ slug, name, path, made_by_studio }) {
+  const whole = h("input", { type: "checkbox" });
+  const fields = [
+    h("p", "Studio forgets ", h("strong", name), " and its stored commands."),
+    made_by_studio
+      ? h("label.row", whole, h("span", "Also delete its directory, runs and history, for good: ", h("code", path)))
+      : h("p", "Its directory stays: ", h("code", path)),
+  ];
+  dialog("Remove this project?", "Remove", fields, async () => {
+    await remove(["projects", slug], { keep_directory: !whole.checked });
+    forgetDrafts(slug);
+    say(`Removed ${name}.`);
+    refresh();
+  });
+}
+
+/** @param {string} project */
+async function askToRun(project) {
+  /** @type {Schemas["Rights"]} */
+  const { profiles, drift } = await get(["projects", project, "rights"]);
+  const options = profiles.map(({ name, hardened, locked }) =>
+    h(
+      "option",
+      { value: name, selected: hardened },
+      `${name} (${hardened ? "hardened" : locked ? "locked" : "no lock"})`,
+    ),
+  );
+  const [profile, input] = [h("select", options), h("textarea.code", { rows: 5, spellcheck: "false" }, "{}")];
+  const fields = [
+    Boolean(drift?.length) &&
+      h("p.notice.wait", "The project is not as it was prepared, so the run may be refused. Prepare it first."),
+    field("Profile", profile),
+    field("Input, as JSON", input),
+  ];
+  dialog("Start a run", "Start", fields, () =>
+    launch({ command: "run", project, profile: profile.value }, input.value),
+  );
+}
+
+/** @type {import("./main.js").Page} */
+export async function projectPage([slug, tab = "rights", item], left) {
+  const drawn = Object.hasOwn(TABS, tab) ? TABS[tab](slug, item, left).catch(failure) : null;
+  /** @type {Schemas["Project"]} */
+  const project = await get(["projects", slug]);
+  const title = h("div", h("h1", project.name), h("code.quiet", project.path));
+  if (project.problem) return h("div.stack", title, problem(project.problem));
+
+  const errors = h("div");
+  const actions = [
+    button("Gates", errors, () => launch({ command: "gates", project: slug })),
+    button("Prepare", errors, () => launch({ command: "prepare", project: slug })),
+    button("Run…", errors, () => askToRun(slug), "primary"),
+  ];
+  const tabs = Object.keys(TABS).map((name) =>
+    h(
+      "a",
+      { href: to("projects", slug, name), "aria-current": name === tab && "page" },
+      name[0].toUpperCase() + name.slice(1),
+    ),
+  );
+  return h(
+    "div.stack",
+    h("div.row.apart", title, h("div.row", actions)),
+    errors,
+    h("nav.tabs", { "aria-label": "Project" }, tabs),
+    (await drawn) ?? empty("There is no such page", "Choose one above."),
+  );
+}

@@ -1,0 +1,160 @@
+//! The routes for a project's files, their history and proposals. These are the records that `touba history` shows.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use touba_records::{FileRecord, Shelf, Stored};
+use touba_tools::{Desk, Document, Listing, Saved, diff};
+
+use super::routes::Nothing;
+use super::{DONE, Done, InProject, Limit, Page};
+use crate::Result;
+use crate::studio::Studio;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Named {
+    /// From the project's directory, which itself is `.`.
+    path: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Save {
+    path: String,
+    /// Up to 1 MiB.
+    content: String,
+    /// Of the file as it was opened. Null for a new file.
+    version: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Removal {
+    path: String,
+    /// Of the file as it was opened.
+    version: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Numbered {
+    project: String,
+    id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Selection {
+    /// Only those of this file or directory.
+    path: Option<String>,
+    before: Option<u64>,
+    #[serde(default)]
+    limit: Limit,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Comparison {
+    #[serde(flatten)]
+    record: FileRecord,
+    /// A unified diff of what a restore or an apply would do.
+    diff: String,
+    /// A proposal whose file has changed since, and which cannot be applied.
+    stale: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Written {
+    path: String,
+    /// The id, in the history, of the version that was replaced.
+    archived: String,
+}
+
+fn desk(studio: &Studio, slug: &str) -> Result<Desk> {
+    studio.desk(&studio.project(slug)?)
+}
+
+fn change<T>(studio: &Studio, slug: &str, work: impl FnOnce(&Desk) -> Result<T>) -> Result<T> {
+    let project = studio.project(slug)?;
+    let (_turn, desk) = (studio.turn_to_edit(project.row.id)?, studio.desk(&project)?);
+    (work(&desk), desk.close()).0
+}
+
+pub(super) fn list(studio: &Arc<Studio>, InProject { project }: InProject, Named { path }: Named) -> Result<Listing> {
+    desk(studio, &project)?.list(&path)
+}
+
+pub(super) fn open(studio: &Arc<Studio>, InProject { project }: InProject, Named { path }: Named) -> Result<Document> {
+    desk(studio, &project)?.open(&path)
+}
+
+pub(super) fn save(studio: &Arc<Studio>, InProject { project }: InProject, save: Save) -> Result<Saved> {
+    change(studio, &project, |desk| desk.save(&save.path, Some(&save.content), save.version.as_deref()))
+}
+
+pub(super) fn remove(studio: &Arc<Studio>, InProject { project }: InProject, removal: Removal) -> Result<Saved> {
+    change(studio, &project, |desk| desk.save(&removal.path, None, Some(&removal.version)))
+}
+
+/// A record that is damaged does not hide the others.
+fn page(desk: &Desk, shelf: &Shelf, Selection { path, before, limit }: Selection) -> Result<Page<FileRecord>> {
+    let within = desk.recorded_name(path.as_deref().unwrap_or("."))?;
+    let numbers = shelf.numbers().into_iter().rev().filter(|number| before.is_none_or(|before| *number < before));
+    let records = numbers.filter_map(|number| shelf.record(&number.to_string()).ok());
+    let chosen = records.filter(|record| Path::new(&record.path).starts_with(&within));
+    Ok(Page::of(chosen.take(limit.0 as usize + 1).collect(), limit.0, |record| record.id.clone()))
+}
+
+pub(super) fn history(
+    studio: &Arc<Studio>,
+    InProject { project }: InProject,
+    selection: Selection,
+) -> Result<Page<FileRecord>> {
+    desk(studio, &project).and_then(|desk| page(&desk, &desk.records.history, selection))
+}
+
+pub(super) fn proposals(
+    studio: &Arc<Studio>,
+    InProject { project }: InProject,
+    selection: Selection,
+) -> Result<Page<FileRecord>> {
+    desk(studio, &project).and_then(|desk| page(&desk, &desk.records.proposals, selection))
+}
+
+pub(super) fn version(studio: &Arc<Studio>, Numbered { project, id }: Numbered, _: Nothing) -> Result<Comparison> {
+    let desk = desk(studio, &project)?;
+    let Stored { record, before, .. } = desk.records.history.get(&id)?;
+    Ok(Comparison {
+        diff: diff(&record.path, desk.current(&record)?.as_deref(), before.as_deref()),
+        stale: false,
+        record,
+    })
+}
+
+pub(super) fn proposal(studio: &Arc<Studio>, Numbered { project, id }: Numbered, _: Nothing) -> Result<Comparison> {
+    let desk = desk(studio, &project)?;
+    let Stored { record, before, after } = desk.records.proposals.get(&id)?;
+    Ok(Comparison {
+        diff: diff(&record.path, before.as_deref(), after.as_deref()),
+        stale: desk.is_stale(&record),
+        record,
+    })
+}
+
+fn written((record, archived): (FileRecord, String)) -> Written {
+    Written { path: record.path, archived }
+}
+
+pub(super) fn restore(studio: &Arc<Studio>, Numbered { project, id }: Numbered, _: Nothing) -> Result<Written> {
+    change(studio, &project, |desk| desk.restore(&id)).map(written)
+}
+
+pub(super) fn apply(studio: &Arc<Studio>, Numbered { project, id }: Numbered, _: Nothing) -> Result<Written> {
+    change(studio, &project, |desk| desk.apply(&id)).map(written)
+}
+
+pub(super) fn reject(studio: &Arc<Studio>, Numbered { project, id }: Numbered, _: Nothing) -> Result<Done> {
+    let desk = desk(studio, &project)?;
+    (desk.reject(&id), desk.close()).0.map(|()| DONE)
+}

@@ -1,0 +1,189 @@
+//! The routes. The comments on the fields of inputs and outputs become descriptions in the OpenAPI document.
+
+mod commands;
+mod files;
+mod projects;
+mod routes;
+mod runs;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{Method, StatusCode};
+use axum::response::Response;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use touba_records::{Code, Problem};
+use touba_runs::Allowance;
+
+use self::routes::{Document, Nothing, Routes, respond};
+use crate::Result;
+use crate::studio::Studio;
+
+pub(crate) const HEALTH: &str = "/api/health";
+
+macro_rules! table {
+    ($($method:ident $path:literal $handler:path: $summary:literal,)*) => {
+        fn table(routes: &mut impl Routes) {
+            $(routes.add(Method::$method, concat!("/api", $path), $summary, $handler);)*
+        }
+    };
+}
+
+table! {
+    GET "/health" health: "Whether Studio answers",
+    GET "/settings" settings: "What the operator allowed at the start",
+    GET "/openapi.json" document: "This document",
+    GET "/projects" projects::list: "List the projects",
+    POST "/projects" projects::add: "Make a project from the template, or register a directory",
+    GET "/projects/{project}" projects::show: "One project",
+    DELETE "/projects/{project}" projects::delete: "Forget a project and, if Studio made it, remove its directory",
+    GET "/projects/{project}/rights" projects::rights: "What each binding may touch, and what has drifted",
+    GET "/projects/{project}/files" files::list: "List a directory",
+    GET "/projects/{project}/file" files::open: "Open a text file",
+    PUT "/projects/{project}/file" files::save: "Save a file, and archive its previous version",
+    DELETE "/projects/{project}/file" files::remove: "Remove a file, and archive it",
+    GET "/projects/{project}/history" files::history: "List the archived versions",
+    GET "/projects/{project}/history/{id}" files::version: "Compare an archived version with the file",
+    POST "/projects/{project}/history/{id}/restore" files::restore: "Put an archived version back",
+    GET "/projects/{project}/proposals" files::proposals: "List the proposals",
+    GET "/projects/{project}/proposals/{id}" files::proposal: "Show what a proposal would change",
+    POST "/projects/{project}/proposals/{id}/apply" files::apply: "Apply a proposal",
+    POST "/projects/{project}/proposals/{id}/reject" files::reject: "Reject a proposal",
+    GET "/projects/{project}/runs" runs::list: "List the runs that have a journal",
+    GET "/projects/{project}/runs/{run_id}" runs::timeline: "Verify a run's journal, and read it",
+    GET "/projects/{project}/runs/{run_id}/result" runs::result: "The value that a run ended with",
+    POST "/projects/{project}/runs/{run_id}/decision" runs::decide: "Approve or reject the call that a run waits at",
+    GET "/approvals" runs::approvals: "List the calls that wait for a decision",
+    GET "/commands" commands::list: "List the stored commands",
+    POST "/commands" commands::start: "Start a command",
+    GET "/commands/{id}" commands::show: "One command, with its output so far",
+    POST "/commands/{id}/cancel" commands::cancel: "Ask a command to stop",
+}
+
+pub(crate) fn router() -> Router<Arc<Studio>> {
+    let mut router = Router::new();
+    table(&mut router);
+    router
+}
+
+pub fn openapi() -> serde_json::Value {
+    let mut document = Document::new();
+    table(&mut document);
+    document.finish()
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Failure {
+    error: Problem,
+}
+
+pub(crate) fn failure(studio: &Studio, error: Problem) -> Response {
+    use Code::*;
+    const STATUSES: [(StatusCode, &[Code]); 7] = [
+        (StatusCode::BAD_REQUEST, &[StudioHostInvalid, StudioRequestInvalid, ToolInputInvalid]),
+        (StatusCode::UNAUTHORIZED, &[StudioTokenInvalid]),
+        (
+            StatusCode::FORBIDDEN,
+            &[
+                StudioOriginInvalid,
+                StudioRightNotAllowed,
+                WorkspacePathDenied,
+                WorkspacePathOutside,
+                WorkspacePathProtected,
+            ],
+        ),
+        (StatusCode::NOT_FOUND, &[StudioNotFound, FileNotFound, RunNotFound, WorkspaceRecordNotFound]),
+        (
+            StatusCode::CONFLICT,
+            &[StudioBusy, FileBusy, FileChanged, FileExists, ProposalStale, RunBusy, RunCheckpointInvalid],
+        ),
+        (StatusCode::PAYLOAD_TOO_LARGE, &[StudioRequestTooLarge, FileTooLarge]),
+        (StatusCode::INTERNAL_SERVER_ERROR, &[StudioStorageFailed, RunStorageFailed, WorkspaceStorageFailed]),
+    ];
+    let known = STATUSES.iter().find(|(_, codes)| codes.iter().any(|code| error.is(*code)));
+    respond(studio, known.map_or(StatusCode::UNPROCESSABLE_ENTITY, |(status, _)| *status), &Failure { error })
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct InProject {
+    /// Its slug.
+    project: String,
+}
+
+/// A list comes newest first. Its `next`, given as `before`, gets the page that follows.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
+struct Page<T> {
+    items: Vec<T>,
+    /// Null on the last page.
+    next: Option<String>,
+}
+
+impl<T> Page<T> {
+    /// Is given one item more than the limit, if there is one.
+    fn of(mut items: Vec<T>, limit: u32, id: impl Fn(&T) -> String) -> Self {
+        let has_more = items.len() > limit as usize;
+        items.truncate(limit as usize);
+        Self { next: items.last().filter(|_| has_more).map(id), items }
+    }
+}
+
+/// How many items a page has. The default is 50.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "u32")]
+#[schemars(inline, extend("minimum" = 1, "maximum" = 200))]
+struct Limit(u32);
+
+impl Default for Limit {
+    fn default() -> Self {
+        Self(50)
+    }
+}
+
+impl TryFrom<u32> for Limit {
+    type Error = &'static str;
+
+    fn try_from(limit: u32) -> std::result::Result<Self, Self::Error> {
+        (1..=200).contains(&limit).then_some(Self(limit)).ok_or("it must be from 1 to 200")
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Done {
+    ok: bool,
+}
+
+const DONE: Done = Done { ok: true };
+
+fn health(_: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<Done> {
+    Ok(DONE)
+}
+
+fn document(_: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<serde_json::Value> {
+    Ok(openapi())
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Settings {
+    version: &'static str,
+    started_at: String,
+    data_dir: String,
+    allowed: Allowance,
+    /// The author's program, without its arguments.
+    author: Option<String>,
+    /// Of the key that signs journals.
+    public_key: Option<String>,
+}
+
+fn settings(studio: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<Settings> {
+    let settings = &studio.settings;
+    Ok(Settings {
+        version: crate::worker::VERSION,
+        started_at: studio.started_at.clone(),
+        data_dir: settings.data.to_string_lossy().into(),
+        allowed: settings.allowance.clone(),
+        author: settings.author.as_ref().and_then(|author| author.command.first().cloned()),
+        public_key: settings.signing_key.clone().map(|(_, public)| public),
+    })
+}

@@ -1,0 +1,85 @@
+//! The routes for projects.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use touba_records::Problem;
+use touba_runs::Rights;
+
+use super::InProject;
+use super::routes::Nothing;
+use crate::Result;
+use crate::database::ProjectRow;
+use crate::studio::Studio;
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Project {
+    slug: String,
+    name: String,
+    path: String,
+    /// Only such a directory is ever removed.
+    made_by_studio: bool,
+    created_at: String,
+    /// Why it cannot be opened.
+    problem: Option<Problem>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Projects {
+    items: Vec<Project>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewProject {
+    /// Up to 100 characters. The slug is made from it.
+    name: String,
+    /// The full path of a project that exists. Without it, one is made from the template.
+    path: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Deletion {
+    /// Only forget it, even if Studio made it.
+    #[serde(default)]
+    keep_directory: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Deleted {
+    removed_directory: bool,
+}
+
+fn describe(studio: &Studio, row: &ProjectRow, all: &[ProjectRow]) -> Project {
+    Project {
+        slug: row.slug.clone(),
+        name: row.name.clone(),
+        path: studio.place_of(row).to_string_lossy().into(),
+        made_by_studio: row.mark.is_some(),
+        created_at: row.created_at.clone(),
+        problem: studio.checked(row.clone(), all).err(),
+    }
+}
+
+pub(super) fn list(studio: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<Projects> {
+    let all = studio.database.projects()?;
+    Ok(Projects { items: all.iter().map(|row| describe(studio, row, &all)).collect() })
+}
+
+pub(super) fn add(studio: &Arc<Studio>, _: Nothing, NewProject { name, path }: NewProject) -> Result<Project> {
+    Ok(describe(studio, &studio.add_project(name, path.as_deref())?, &[]))
+}
+
+pub(super) fn show(studio: &Arc<Studio>, InProject { project }: InProject, _: Nothing) -> Result<Project> {
+    Ok(describe(studio, &studio.row(&project)?, &studio.database.projects()?))
+}
+
+pub(super) fn delete(studio: &Arc<Studio>, InProject { project }: InProject, how: Deletion) -> Result<Deleted> {
+    Ok(Deleted { removed_directory: studio.delete_project(&project, how.keep_directory)? })
+}
+
+pub(super) fn rights(studio: &Arc<Studio>, InProject { project }: InProject, _: Nothing) -> Result<Rights> {
+    touba_runs::rights(&studio.fence(&studio.project(&project)?))
+}

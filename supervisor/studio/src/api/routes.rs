@@ -1,0 +1,198 @@
+//! Turns typed functions into routes, and into the OpenAPI document that describes them. So the two cannot differ.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequestParts, Path, Query, Request, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, on};
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use touba_policies::document::shorten;
+use touba_records::{Code, Problem};
+
+use super::{Failure, HEALTH, failure};
+use crate::Result;
+use crate::door::TOKEN_HEADER;
+use crate::studio::Studio;
+
+const MAX_BODY_BYTES: usize = 4 << 20;
+const BODY_PATIENCE: Duration = Duration::from_secs(30);
+
+/// For a route without parameters in its path, or without input.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Nothing {}
+
+/// It is given the path's parameters, and the input: the body of a POST or PUT, and else the query. It may block.
+pub(super) type Handler<P, I, O> = fn(&Arc<Studio>, P, I) -> Result<O>;
+
+/// What the route table is read by.
+pub(super) trait Routes {
+    fn add<P: Input, I: Input, O: Output>(
+        &mut self,
+        method: Method,
+        path: &'static str,
+        summary: &str,
+        handler: Handler<P, I, O>,
+    );
+}
+
+pub(super) trait Input: DeserializeOwned + JsonSchema + Send + 'static {}
+impl<T: DeserializeOwned + JsonSchema + Send + 'static> Input for T {}
+
+pub(super) trait Output: Serialize + JsonSchema + Send + 'static {}
+impl<T: Serialize + JsonSchema + Send + 'static> Output for T {}
+
+fn has_body(method: &Method) -> bool {
+    [Method::POST, Method::PUT].contains(method)
+}
+
+fn invalid(cause: String) -> Problem {
+    Code::StudioRequestInvalid.because(shorten(&cause), "`touba contract studio.openapi` describes each route.")
+}
+
+/// No response shows the value of a secret that Studio could hand out, wherever a file or an output holds it.
+pub(super) fn respond(studio: &Studio, status: StatusCode, value: &impl Serialize) -> Response {
+    let text = serde_json::to_string(value).expect("responses have string keys, and paths that are UTF-8");
+    (status, [(CONTENT_TYPE, "application/json")], studio.settings.redactor.json(&text)).into_response()
+}
+
+impl Routes for Router<Arc<Studio>> {
+    fn add<P: Input, I: Input, O: Output>(
+        &mut self,
+        method: Method,
+        path: &'static str,
+        _: &str,
+        handler: Handler<P, I, O>,
+    ) {
+        let answer = move |State(studio): State<Arc<Studio>>, request: Request| async move {
+            let (place, input) = match read(request).await {
+                Ok(read) => read,
+                Err(problem) => return failure(&studio, problem),
+            };
+            let work = move || match handler(&studio, place, input) {
+                Ok(output) => respond(&studio, StatusCode::OK, &output),
+                Err(problem) => failure(&studio, problem),
+            };
+            tokio::task::spawn_blocking(work)
+                .await
+                .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+        };
+        let filter = MethodFilter::try_from(method).expect("the table has only the usual methods");
+        *self = std::mem::take(self).route(path, on(filter, answer));
+    }
+}
+
+async fn read<P: Input, I: Input>(request: Request) -> Result<(P, I)> {
+    let (mut head, body) = request.into_parts();
+    let Path(place) = Path::from_request_parts(&mut head, &()).await.map_err(|flaw| invalid(flaw.body_text()))?;
+    if !has_body(&head.method) {
+        return Ok((place, Query::try_from_uri(&head.uri).map_err(|flaw| invalid(flaw.body_text()))?.0));
+    }
+    let bytes = read_body(body).await?;
+    let mut json = serde_json::Deserializer::from_slice(if bytes.is_empty() { b"{}" } else { &bytes });
+    let input = serde_path_to_error::deserialize(&mut json).map_err(|error| invalid(format!("the body: {error}")))?;
+    json.end().map_err(|error| invalid(format!("the body: {error}")))?;
+    Ok((place, input))
+}
+
+async fn read_body(body: Body) -> Result<axum::body::Bytes> {
+    let too_large = || Code::StudioRequestTooLarge.because("the body is larger than the limit of 4 MiB", "Send less.");
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_PATIENCE, axum::body::to_bytes(body, MAX_BODY_BYTES)).await {
+        Ok(read) => read.map_err(|_| too_large()),
+        Err(_) => Err(invalid("the body did not arrive in time".into())),
+    }
+}
+
+pub(super) struct Document {
+    paths: Value,
+    inputs: SchemaGenerator,
+    outputs: SchemaGenerator,
+}
+
+impl Document {
+    pub fn new() -> Self {
+        let settings = || SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
+        Self {
+            paths: json!({}),
+            inputs: settings().into_generator(),
+            outputs: settings().for_serialize().into_generator(),
+        }
+    }
+
+    pub fn finish(mut self) -> Value {
+        let mut schemas = self.inputs.take_definitions(true);
+        schemas.extend(self.outputs.take_definitions(true));
+        json!({
+            "openapi": "3.1.0",
+            "info": {"title": "Touba Studio", "version": "1"},
+            "servers": [{"url": "http://127.0.0.1:8765"}],
+            "security": [{"token": []}],
+            "paths": self.paths,
+            "components": {
+                "schemas": schemas,
+                "securitySchemes": {"token": {"type": "apiKey", "in": "header", "name": TOKEN_HEADER}},
+            },
+        })
+    }
+
+    fn parameters<T: JsonSchema>(&mut self, place: &str) -> Vec<Value> {
+        let schema = T::json_schema(&mut self.inputs).to_value();
+        let parameter = |(name, own): (&String, &Value)| {
+            let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+            json!({"name": name, "in": place, "required": is_required, "schema": without_null(own)})
+        };
+        schema["properties"].as_object().into_iter().flatten().map(parameter).collect()
+    }
+}
+
+impl Routes for Document {
+    fn add<P: Input, I: Input, O: Output>(
+        &mut self,
+        method: Method,
+        path: &'static str,
+        summary: &str,
+        _: Handler<P, I, O>,
+    ) {
+        let content = |schema| json!({"application/json": {"schema": schema}});
+        let mut parameters = self.parameters::<P>("path");
+        let mut operation = json!({
+            "summary": summary,
+            "responses": {
+                "200": {"description": "Done.", "content": content(self.outputs.subschema_for::<O>())},
+                "default": {"description": "Not done.", "content": content(self.outputs.subschema_for::<Failure>())},
+            },
+        });
+        match has_body(&method) {
+            false => parameters.extend(self.parameters::<I>("query")),
+            true if I::schema_id() == Nothing::schema_id() => {}
+            true => {
+                operation["requestBody"] =
+                    json!({"required": true, "content": content(self.inputs.subschema_for::<I>())})
+            }
+        }
+        operation["parameters"] = parameters.into();
+        if path == HEALTH {
+            operation["security"] = json!([]);
+        }
+        self.paths[path][method.as_str().to_lowercase()] = operation;
+    }
+}
+
+/// A parameter is left out, and is never null.
+fn without_null(schema: &Value) -> Value {
+    let keys = schema["anyOf"].get(0).unwrap_or(schema).as_object().into_iter().flatten();
+    let keys = keys.filter(|(_, value)| !value.is_null());
+    keys.map(|(key, value)| (key.clone(), value.get(0).filter(|_| key == "type").unwrap_or(value).clone())).collect()
+}

@@ -1,0 +1,81 @@
+//! Listens on the loopback address, until a signal says to stop.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::Semaphore;
+use touba_engine::{Interrupts, exhausted};
+use touba_policies::text;
+
+use crate::settings::{Settings, invalid};
+use crate::studio::Studio;
+use crate::{Options, Result, api, door, pages};
+
+/// Further ones wait, so that idle connections cannot use up the descriptors that commands need.
+const MAX_CONNECTIONS: usize = 256;
+const HEADER_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_HEADER_BYTES: usize = 64 << 10;
+
+pub struct Server {
+    listener: TcpListener,
+    port: u16,
+    studio: Arc<Studio>,
+}
+
+impl Server {
+    pub fn open(options: Options) -> Result<Self> {
+        let (wanted, settings) = (options.port, Settings::of(options)?);
+        let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, wanted)).and_then(|listener| {
+            listener.set_nonblocking(true)?;
+            Ok((listener.local_addr()?.port(), listener))
+        });
+        let (port, listener) = bound.map_err(|error| {
+            let message = format!("cannot listen on 127.0.0.1:{wanted}: {}", text::cause(&error));
+            invalid(message, "Choose another with --port. With 0, the system chooses.")
+        })?;
+        Ok(Self { listener, port, studio: Studio::open(settings)?.into() })
+    }
+
+    /// A token that was made goes in the fragment, which a browser sends to nobody. The operator's own is not repeated.
+    pub fn link(&self) -> String {
+        let Settings { token, is_token_made, .. } = &self.studio.settings;
+        let fragment = if *is_token_made { format!("#token={token}") } else { String::new() };
+        format!("http://127.0.0.1:{}/{fragment}", self.port)
+    }
+
+    pub fn notes(&self) -> &[String] {
+        &self.studio.settings.notes
+    }
+
+    pub async fn serve(self, mut signals: Interrupts) -> Result<()> {
+        let listener = tokio::net::TcpListener::from_std(self.listener).map_err(exhausted)?;
+        let door = axum::middleware::from_fn_with_state(self.studio.clone(), door::keep);
+        let router = api::router().fallback(pages::serve).with_state(self.studio.clone()).layer(door);
+        tokio::select! {
+            () = accept(listener, router) => {}
+            _ = signals.recv() => {}
+        }
+        self.studio.interrupt_all().await;
+        Ok(())
+    }
+}
+
+async fn accept(listener: tokio::net::TcpListener, router: Router) {
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_PATIENCE).max_buf_size(MAX_HEADER_BYTES);
+    while let Ok(place) = room.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        tokio::spawn(async move { (connection.await, place).0 });
+    }
+}

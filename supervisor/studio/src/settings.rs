@@ -1,0 +1,154 @@
+//! What the operator decides at the start. No request changes any of it.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use touba_engine::Redactor;
+use touba_policies::{HostPattern, text};
+use touba_records::{Code, Problem, SigningKey, random_hex};
+use touba_runs::Allowance;
+
+use crate::worker::Author;
+use crate::{Result, quoted};
+
+/// The first that is set counts. The second is the name that the Touba agent runtime's console reads.
+pub(crate) const TOKEN_VARIABLES: [&str; 2] = ["TOUBA_STUDIO_TOKEN", "AGENTL_STUDIO_TOKEN"];
+const STRONG_TOKEN_BYTES: usize = 16;
+
+/// The flags of `touba studio`. Every path is absolute.
+pub struct Options {
+    pub port: u16,
+    pub data_directory: Option<PathBuf>,
+    pub paths: Vec<PathBuf>,
+    pub hosts: Vec<String>,
+    /// `NAME` or `NAME@HOST`.
+    pub secrets: Vec<String>,
+    pub signing_key: Option<PathBuf>,
+    pub author: Vec<String>,
+    pub author_policy: Option<PathBuf>,
+    /// Where the author's program is looked for.
+    pub working_directory: PathBuf,
+}
+
+pub(crate) struct Settings {
+    /// A real path.
+    pub data: PathBuf,
+    pub token: String,
+    pub is_token_made: bool,
+    pub allowance: Allowance,
+    /// A real path, and the public key.
+    pub signing_key: Option<(PathBuf, String)>,
+    pub author: Option<Author>,
+    /// Knows every secret that a project or the author could be given.
+    pub redactor: Redactor,
+    /// For the operator's terminal.
+    pub notes: Vec<String>,
+    /// Keeps a second Studio out, which would take this one's commands for interrupted.
+    _claim: File,
+}
+
+pub(crate) fn invalid(message: String, hint: &str) -> Problem {
+    Code::StudioSettingsInvalid.because(message, hint)
+}
+
+impl Settings {
+    pub fn of(options: Options) -> Result<Self> {
+        let (given, mut allowance) = (given_token()?, allowance(&options.hosts, &options.secrets)?);
+        let load_key = |path: &PathBuf| {
+            Ok::<_, Problem>((touba_policies::paths::real_so_far(path), SigningKey::load(path)?.public_hex()))
+        };
+        let signing_key = options.signing_key.as_ref().map(load_key).transpose()?;
+        let author = Author::of(options.author, options.author_policy, options.working_directory)?;
+        let authors_secrets = author.as_ref().map(|author| author.policy()).transpose()?.unwrap_or_default().secrets;
+        if allowance.secrets.keys().chain(&authors_secrets).any(|name| TOKEN_VARIABLES.contains(&name.as_str())) {
+            return Err(invalid("Studio's own token cannot be given as a secret".into(), "Leave it out."));
+        }
+
+        let (data, _claim) = claim(options.data_directory)?;
+        for path in &options.paths {
+            let real = touba_policies::real_directory("allowed path", path)?;
+            if real.to_str().is_none() {
+                return Err(invalid(format!("the name of {} is not UTF-8", real.display()), "Rename it."));
+            } else if overlap(&real, &data) {
+                let message = format!("--allow-path {} overlaps Studio's data in {}", real.display(), data.display());
+                return Err(invalid(message, "Allow a narrower directory."));
+            }
+            allowance.paths.push(real);
+        }
+        let weak = given.as_ref().filter(|token| token.len() < STRONG_TOKEN_BYTES).map(|_| {
+            "the token is short, and any account on this machine can try to guess it. Unset it to get a random one."
+        });
+        Ok(Self {
+            data,
+            is_token_made: given.is_none(),
+            token: given.unwrap_or_else(random_hex::<32>),
+            redactor: allowance.redactor(&authors_secrets),
+            notes: weak.into_iter().map(String::from).collect(),
+            allowance,
+            signing_key,
+            author,
+            _claim,
+        })
+    }
+}
+
+pub(crate) fn overlap(a: &Path, b: &Path) -> bool {
+    a.starts_with(b) || b.starts_with(a)
+}
+
+fn given_token() -> Result<Option<String>> {
+    let set = |name| Some((name, std::env::var_os(name).filter(|value| !value.is_empty())?));
+    let Some((name, value)) = TOKEN_VARIABLES.into_iter().find_map(set) else { return Ok(None) };
+    let token = value.into_string().ok().filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()));
+    token.map(Some).ok_or_else(|| {
+        invalid(format!("{name} cannot be sent in a header"), "Use printable ASCII without spaces, or unset it.")
+    })
+}
+
+fn allowance(hosts: &[String], secrets: &[String]) -> Result<Allowance> {
+    let mut allowance = Allowance { hosts: hosts.into(), ..Allowance::default() };
+    for secret in secrets {
+        let (name, host) = secret.split_once('@').map_or((&**secret, None), |(name, host)| (name, Some(host)));
+        // The text is not repeated: it may be a value.
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+            return Err(invalid("--secret is not NAME or NAME@HOST".into(), "Give a variable's name, never a value."));
+        }
+        allowance.secrets.entry(name.into()).or_default().extend(host.map(String::from));
+    }
+    let mut named = hosts.iter().chain(allowance.secrets.values().flatten());
+    match named.find(|host| HostPattern::parse(host).is_none()) {
+        None => Ok(allowance.clone()),
+        Some(host) => Err(invalid(format!("{} is no host", quoted(host)), "Write host, *.host or host:port.")),
+    }
+}
+
+/// Makes the data directory if need be, and locks it.
+fn claim(chosen: Option<PathBuf>) -> Result<(PathBuf, File)> {
+    let shared = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let usual = || Some(shared.or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("touba/studio"));
+    let elsewhere = "Give --data-dir a directory of your own.";
+    let path = chosen.or_else(usual).ok_or_else(|| invalid("there is no home to keep data in".into(), elsewhere))?;
+    let unusable =
+        |cause: &str| invalid(format!("cannot use the data directory {}: {cause}", path.display()), elsewhere);
+    let open = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(path.join("projects"))?;
+        let real = path.canonicalize()?;
+        real.ancestors().take(3).for_each(|made| _ = touba_records::durable::sync_directory_of(made));
+        File::open(&real).and_then(|directory| Ok((real, directory.metadata()?, directory)))
+    };
+    let (real, stat, directory) = open().map_err(|error| unusable(&text::cause(&error)))?;
+    if stat.uid() != nix::unistd::geteuid().as_raw() || stat.mode() & 0o022 != 0 {
+        return Err(Problem {
+            hint: format!("{elsewhere} Or run chmod go-w on it."),
+            ..unusable("others can write it")
+        });
+    } else if real.to_str().is_none() {
+        return Err(unusable("its name is not UTF-8"));
+    }
+    match directory.try_lock() {
+        Ok(()) => Ok((real, directory)),
+        Err(TryLockError::WouldBlock) => Err(unusable("another Studio is using it")),
+        Err(TryLockError::Error(error)) => Err(unusable(&text::cause(&error))),
+    }
+}

@@ -1,0 +1,56 @@
+//! All that a request can reach.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
+use touba_records::{Code, Problem};
+
+use crate::Result;
+use crate::commands::Running;
+use crate::database::Database;
+use crate::settings::Settings;
+
+pub(crate) struct Studio {
+    pub settings: Settings,
+    pub started_at: String,
+    pub database: Database,
+    pub running: Mutex<Running>,
+    /// Held while a project is added or deleted, so that no two can come to overlap.
+    pub registry: Mutex<()>,
+    turns: Mutex<HashMap<i64, Arc<RwLock<()>>>>,
+}
+
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Studio {
+    pub fn open(settings: Settings) -> Result<Self> {
+        let database = Database::open(&settings.data.join("studio.db"))?;
+        database.mark_interrupted()?;
+        let (running, registry, turns) = Default::default();
+        let studio = Self { settings, started_at: crate::now(), database, running, registry, turns };
+        studio.sweep_projects();
+        Ok(studio)
+    }
+
+    /// For a change to a project's files. A file that is replaced from the host loses the mount that keeps it from a
+    /// running handler, so none may be running.
+    pub fn turn_to_edit(&self, project: i64) -> Result<OwnedRwLockReadGuard<()>> {
+        self.turn(project).try_read_owned().map_err(|_| busy())
+    }
+
+    /// For a command that runs handlers or replaces files.
+    pub fn turn_alone(&self, project: i64) -> Result<OwnedRwLockWriteGuard<()>> {
+        self.turn(project).try_write_owned().map_err(|_| busy())
+    }
+
+    fn turn(&self, project: i64) -> Arc<RwLock<()>> {
+        locked(&self.turns).entry(project).or_default().clone()
+    }
+}
+
+fn busy() -> Problem {
+    Code::StudioBusy.because("a command is at work in this project", "Wait for it to end, or cancel it.")
+}

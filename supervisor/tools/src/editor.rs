@@ -1,0 +1,181 @@
+//! A person's own view of a workspace's files: listing, opening and saving them.
+//!
+//! The comments on fields become descriptions in Studio's OpenAPI document.
+
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use nix::fcntl::OFlag;
+use schemars::JsonSchema;
+use serde::Serialize;
+use touba_engine::{Engine, Redactor};
+use touba_policies::OwnPlaces;
+use touba_records::{Code, ToolEnd, WorkspaceRecords, sha256};
+
+use crate::files::change::{Change, Version};
+use crate::files::edit::rewritten;
+use crate::files::encoding::Text;
+use crate::workspace::{DRAFT_PREFIX, Workspace, unusable};
+use crate::{Desk, Result, quoted};
+
+/// Kept from an agent, and a person's to edit.
+const SETTINGS: [&str; 4] = ["touba.project.json", "touba.manifest.json", "touba.hardened-profile.json", "prumo.json"];
+const UNLISTED: [&str; 2] = [".git", ".touba"];
+const MAX_ENTRIES: usize = 2000;
+const MAX_DOCUMENT_BYTES: usize = 1 << 20;
+
+/// One directory.
+#[derive(Serialize, JsonSchema)]
+pub struct Listing {
+    /// Directories first, and by name.
+    pub entries: Vec<Listed>,
+    /// It has more than 2,000 entries.
+    pub truncated: bool,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+pub struct Listed {
+    kind: Kind,
+    /// From the project's directory.
+    path: String,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "EntryKind")]
+enum Kind {
+    Directory,
+    File,
+    Link,
+}
+
+/// A text file.
+#[derive(Serialize, JsonSchema)]
+pub struct Document {
+    /// With its links followed.
+    pub path: String,
+    /// With LF, whatever line endings and encoding the file has. A save keeps those.
+    pub content: String,
+    /// The SHA-256 of its bytes, which a save must name.
+    pub version: String,
+    pub writable: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Saved {
+    /// Null for a file that was removed.
+    pub version: Option<String>,
+    /// The id, in the history, of the version that was replaced.
+    pub archived: String,
+}
+
+impl Desk {
+    /// Reads no settings, which may be what needs mending, and works on a host that cannot confine. `root` is a real
+    /// path.
+    pub fn of_a_person(root: &Path, redactor: Redactor) -> Result<Self> {
+        let records = WorkspaceRecords::of(root)?;
+        records.make()?;
+        let own = Engine::new().map_or_else(|_| OwnPlaces::default(), |engine| engine.own_places());
+        let mut workspace = Workspace::open(root.into(), root.into(), &[], own)?;
+        workspace.released = &SETTINGS;
+        Ok(Self { records, workspace, redactor, notes: Default::default() })
+    }
+
+    pub fn list(&self, asked: &str) -> Result<Listing> {
+        let (path, _) = self.workspace.locate_existing(asked)?;
+        let failed = |error| unusable(&path, &error);
+        let opened = self.workspace.open_exactly(&path, OFlag::O_RDONLY | OFlag::O_DIRECTORY);
+        let directory = opened.map_err(|errno| failed(errno.into()))?;
+        let found = std::fs::read_dir(format!("/proc/self/fd/{}", directory.as_raw_fd())).map_err(failed)?;
+        let listed = |entry: std::fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            let kind = match entry.file_type().ok()? {
+                _ if UNLISTED.contains(&&*name) || name.starts_with(DRAFT_PREFIX) => return None,
+                kind if kind.is_dir() => Kind::Directory,
+                kind if kind.is_symlink() => Kind::Link,
+                _ => Kind::File,
+            };
+            Some(Listed { kind, path: path.join(name).to_string_lossy().into() })
+        };
+        let mut entries: Vec<_> = found.flatten().filter_map(listed).take(MAX_ENTRIES + 1).collect();
+        let truncated = entries.len() > MAX_ENTRIES;
+        entries.sort();
+        entries.truncate(MAX_ENTRIES);
+        Ok(Listing { entries, truncated })
+    }
+
+    pub fn open(&self, asked: &str) -> Result<Document> {
+        let place = self.workspace.locate(asked)?;
+        check_size(asked, place.stat.as_ref().map_or(0, |stat| stat.len() as usize))?;
+        let missing = || unusable(asked.as_ref(), &nix::errno::Errno::ENOENT.into());
+        let Version { bytes, .. } = self.read_whole(&place)?.ok_or_else(missing)?;
+        let text = Text::of(&bytes).ok_or_else(|| {
+            Code::FileBinary.because(format!("{} is not a text file", quoted(asked)), "Open it with another program.")
+        })?;
+        Ok(Document {
+            path: place.path.to_string_lossy().into(),
+            content: text.folded().map(|(character, _)| character).collect(),
+            version: sha256(&bytes),
+            writable: self.workspace.locate_writable(asked).is_ok(),
+        })
+    }
+
+    /// No content removes the file. `version` is the one that was opened, or none for a new file.
+    pub fn save(&self, path: &str, content: Option<&str>, version: Option<&str>) -> Result<Saved> {
+        let cause = if content.is_some() { "save" } else { "remove" };
+        self.decide(cause, path, |end: &mut ToolEnd| {
+            let (change, mut saved) = (Change { path, cause, makes_parents: true, mode: None }, None);
+            let archived = self.write(&change, &mut |path, old| {
+                let new = self.revised(path, old, content, version)?;
+                saved = new.as_deref().map(sha256);
+                Ok(new)
+            })?;
+            end.archived = Some(archived.clone());
+            Ok(Saved { version: saved, archived })
+        })
+    }
+
+    /// Records what a save would do as a proposal, and gives its id.
+    pub fn suggest(&self, path: &str, content: &str, version: Option<&str>) -> Result<String> {
+        self.on_the_record(self.call_of("author", Some(path)), true, |end| {
+            let (_lock, change) =
+                (self.records.lock()?, Change { path, cause: "author", makes_parents: true, mode: None });
+            let id = self.propose(&change, &mut |path, old| self.revised(path, old, Some(content), version))?;
+            end.proposal = Some(id.clone());
+            Ok(id)
+        })
+    }
+
+    fn revised(
+        &self,
+        path: &Path,
+        old: Option<&Version>,
+        new: Option<&str>,
+        version: Option<&str>,
+    ) -> Result<Option<Vec<u8>>> {
+        let name = quoted(path);
+        match (old.map(|old| sha256(&old.bytes)).as_deref(), version) {
+            (now, then) if now == then => {}
+            (_, None) => return Err(Code::FileExists.because(format!("{name} exists"), "Open it first.")),
+            (now, _) => {
+                let message = format!("{name} was {} after it was opened", now.map_or("removed", |_| "changed"));
+                return Err(Code::FileChanged.because(message, "Nothing was written. Open it again, and merge."));
+            }
+        }
+        let Some(new) = new else { return Ok(None) };
+        check_size(path, new.len())?;
+        if old.is_some_and(|old| self.redactor.would_lose(&old.bytes, new.as_bytes())) {
+            let message = format!("{name} holds a secret, which is shown as [redacted]");
+            return Err(Code::FileUnusable.because(message, "Remove that line, or use another editor."));
+        }
+        old.and_then(|old| Text::of(&old.bytes)).map_or(Ok(new.into()), |old| rewritten(path, old, new)).map(Some)
+    }
+}
+
+fn check_size(path: impl AsRef<std::ffi::OsStr>, bytes: usize) -> Result<()> {
+    if bytes <= MAX_DOCUMENT_BYTES {
+        return Ok(());
+    }
+    let message = format!("{} is, or would be, larger than the editor's limit of 1 MiB", quoted(path));
+    Err(Code::FileTooLarge.because(message, "Use another editor."))
+}

@@ -1,0 +1,100 @@
+//! Runs, approvals and journals.
+
+use serde_json::{Value, json};
+use touba_tests::{on_run_hosts, run_project};
+
+use super::Studio;
+use super::client::{assert_says, stored};
+
+fn decide(studio: &Studio, approval: &Value, approved: bool) -> super::client::Reply {
+    let decision = json!({"call_id": approval["call_id"], "digest": approval["digest"], "approved": approved});
+    studio.post(&format!("projects/p/runs/{}/decision", approval["run_id"].as_str().unwrap()), decision)
+}
+
+#[test]
+fn a_signed_run_is_approved_resumed_verified_and_replayed_and_no_value_is_stored() {
+    on_run_hosts(|p| {
+        p.write_entry("return risky([run.input, do({'code': '\"res\" + \"ult-value\"'})])");
+        p.sh("openssl genpkey -algorithm ed25519 -out ../key.pem").succeeded();
+        let studio = Studio::around(p, &mut Studio::command(p, &["--signing-key", "../key.pem"]));
+        studio.run("prepare", json!({}), "succeeded");
+        let order =
+            r#"{"command":"run","project":"p","profile":"hardened","input":["input-value",123456789012345678901]}"#;
+        let id = studio.send("POST", "commands", order).ok()["id"].as_u64().unwrap();
+        let run = json!({"run_id": studio.ended(id, "pending_approval")["run_id"]});
+        let timeline = format!("projects/p/runs/{}", run["run_id"].as_str().unwrap());
+
+        let approval = studio.get("approvals").ok()["items"][0].take();
+        let input = r#"[["input-value",123456789012345678901],"result-value"]"#;
+        assert_eq!(approval["input"].as_str().unwrap().replace(' ', ""), input);
+        assert_eq!(studio.get(&timeline).ok()["approval"], approval);
+        studio.run("run", run.clone(), "pending_approval");
+        for key in ["digest", "call_id"] {
+            let mut other = approval.clone();
+            other[key] = "other".into();
+            decide(&studio, &other, true).refused(409, "RunCheckpointInvalid");
+        }
+        assert_eq!(p.effects().len(), 1);
+        decide(&studio, &approval, true).ok();
+        decide(&studio, &approval, false).refused(409, "RunCheckpointInvalid");
+        assert_says(&studio.run("run", run.clone(), "succeeded"), &["call 1 started", "run finished: ok"]);
+
+        let shown = studio.get(&timeline).ok();
+        assert_eq!(
+            (&shown["status"], &shown["usage"]["steps"], &shown["budgets"]["max_steps"]),
+            (&json!("completed"), &json!(2), &json!(100))
+        );
+        assert_eq!(studio.get(&format!("{timeline}?from=2")).ok()["records"][0], shown["records"][2]);
+        assert!(studio.get(&format!("{timeline}/result")).body.contains("result-value") && p.effects().len() == 2);
+        assert_says(
+            &studio.run("verify", run.clone(), "succeeded"),
+            &["All records are signed", "that Studio saw written"],
+        );
+        assert_says(&studio.run("replay", run, "succeeded"), &["the same 2 calls"]);
+        assert_eq!(studio.get("approvals").ok(), json!({"items": [], "problems": []}));
+        let all = stored(p);
+        assert!(all.contains("run finished") && !all.contains("input-value") && !all.contains("result-value"));
+    });
+}
+
+#[test]
+fn a_journal_that_was_edited_or_put_back_is_neither_shown_nor_decided_nor_resumed() {
+    let p = run_project();
+    p.write_entry("return risky(1)");
+    p.prepare();
+    let studio = Studio::on(&p);
+    let run = json!({"run_id": studio.run("run", json!({"profile": "hardened"}), "pending_approval")["run_id"]});
+    let approval = studio.get("approvals").ok()["items"][0].take();
+    p.sh("cp -a .touba ../earlier").succeeded();
+    decide(&studio, &approval, true).ok();
+    studio.run("run", run.clone(), "succeeded");
+    studio.run("verify", run.clone(), "succeeded");
+
+    let is_distrusted = |words: &str| {
+        studio.get(&format!("projects/p/runs/{}", p.run_id().unwrap())).refused(422, "RunJournalInvalid");
+        decide(&studio, &approval, true).refused(422, "RunJournalInvalid");
+        ["verify", "run"].iter().for_each(|command| assert_says(&studio.run(command, run.clone(), "failed"), &[words]));
+    };
+    p.replace(&p.journal_path(), "\"approved\":true", "\"approved\":false");
+    is_distrusted("was changed");
+    p.sh("rm -r .touba; mv ../earlier .touba").succeeded();
+    p.journal("verify", &[]).succeeded();
+    is_distrusted("put back");
+    assert!(studio.get("approvals").ok()["problems"][0]["code"] == "RunJournalInvalid" && p.effects().len() == 1);
+}
+
+#[test]
+fn a_run_of_the_command_line_waits_beside_studios_and_can_be_rejected() {
+    let p = run_project();
+    p.write_entry("return risky(1)");
+    p.prepare().run("hardened", &[]).ended("pending_approval", "ApprovalRequired");
+    let studio = Studio::on(&p);
+    studio.run("run", json!({"profile": "hardened"}), "pending_approval");
+    let approvals = studio.get("approvals").ok()["items"].take();
+    decide(&studio, &approvals[0], false).ok();
+    let resumed = studio.run("run", json!({"run_id": approvals[0]["run_id"]}), "failed");
+    assert_eq!(resumed["metadata"]["error"]["code"], "ApprovalRejected");
+    let listed = studio.get("projects/p/runs").ok()["items"].take();
+    assert_eq!([&listed[0]["status"], &listed[1]["status"]], ["pending_approval", "failed"]);
+    assert!(p.effects().is_empty() && !p.exists(touba_tests::CHECKPOINT));
+}
