@@ -40,6 +40,7 @@ bench:
 	cargo build --release --locked -p touba -p touba-sandbox
 	/usr/bin/python3 tests/bench/speed.py target/release /var/tmp/touba-bench-peers-$$(id -u) docs
 	/usr/bin/python3 tests/bench/runs.py target/release
+	/usr/bin/python3 tests/bench/studio.py target/release
 	/usr/bin/python3 tests/bench/network.py target/release
 	/usr/bin/python3 tests/bench/tools.py target/release /var/tmp/touba-bench-peers-$$(id -u)
 

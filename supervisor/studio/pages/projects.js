@@ -87,7 +87,7 @@ async function askToRun(project) {
     h(
       "option",
       { value: name, selected: hardened },
-      `${name} (${hardened ? "hardened" : locked ? "locked" : "no lock"})`,
+      `${name}: ${hardened ? "locked, under the hardened profile" : locked ? "locked" : "no lock"}`,
     ),
   );
   const [profile, input] = [h("select", options), h("textarea.code", { rows: 5, spellcheck: "false" }, "{}")];

@@ -8,18 +8,14 @@ import { badge, names, notice, problem, row, table, worded } from "./widgets.js"
 
 const MAX_NAMED = 200;
 
-/** @type {(summary: string, items: string[]) => HTMLElement | false} */
-const folded = (summary, items) =>
-  items.length > 0 &&
+/** @type {(title: string, items: string[]) => HTMLElement} */
+const some = (title, items) =>
   h(
-    "details",
-    h("summary", summary),
+    "div",
+    h("span.quiet", title),
     names(items.slice(0, MAX_NAMED)),
     items.length > MAX_NAMED && `and ${items.length - MAX_NAMED} more`,
   );
-
-/** @type {(count: number, noun: string) => string} */
-const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 /** @param {Schemas["Change"][]} changes */
 const changed = (changes) => changes.map(({ change, path }) => `${change} ${path}`);
@@ -29,22 +25,16 @@ const changed = (changes) => changes.map(({ change, path }) => `${change} ${path
  * @param {() => HTMLElement} settled What to say of its code, if none of it has drifted.
  */
 function bindingRows(binding, settled) {
-  const [program, ...others] = binding.programs;
+  const [program] = binding.programs;
   const secrets = Object.entries(binding.secrets).map(([name, hosts]) =>
     h("li", h("code", name), hosts.length ? ` to ${hosts.join(", ")}` : [" ", badge("bad", "In clear")]),
   );
   const rights = [
-    [
-      names(binding.read_paths, "no data"),
-      folded(`but ${counted(binding.deny_paths.length, "denied path")}`, binding.deny_paths),
-      folded(counted(binding.code_paths.length, "code file"), binding.code_paths),
-      folded(counted(binding.runtime_paths.length, "runtime path"), binding.runtime_paths),
-    ],
+    [names(binding.read_paths, "no data"), binding.deny_paths.length > 0 && some("except", binding.deny_paths)],
     names(binding.write_paths),
     [
-      program && h("code.long", { title: program }, program.split("/").at(-1)),
+      program && h("code.long", program.split("/").at(-1)),
       h("div", binding.child_processes ? badge("wait", "Child processes") : h("span.quiet", "no children")),
-      folded(counted(others.length + 1, "executable"), program ? binding.programs : []),
     ],
     [
       binding.whole_network
@@ -66,7 +56,17 @@ function bindingRows(binding, settled) {
         ? [badge("wait", "Drifted"), names(changed(binding.drift.slice(0, MAX_NAMED)))]
         : settled(),
   ]);
-  return [main, binding.problem && h("tr", h("td", { colspan: 6 }, problem(binding.problem)))];
+  const lists = [
+    some("Code", binding.code_paths),
+    some("Executables", binding.programs),
+    some("Runtime", binding.runtime_paths),
+  ];
+  const files = h(
+    "details",
+    h("summary", "The files that it needs to run, and can also read"),
+    h("div.columns", lists),
+  );
+  return [main, h("tr.continued", h("td", { colspan: 6 }, binding.problem ? problem(binding.problem) : files))];
 }
 
 /** @param {string} project */
@@ -93,7 +93,7 @@ export async function rightsTab(project) {
   } else if (drift.length) {
     const advice =
       "The project has drifted since it was prepared. The table shows it as it is now: review it, then prepare again.";
-    summary = notice("wait", h("p", advice), folded(counted(drift.length, "change"), changed(drift)));
+    summary = notice("wait", some(advice, changed(drift)));
   } else {
     summary = notice(
       "good",

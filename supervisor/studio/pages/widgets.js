@@ -73,7 +73,11 @@ export const status = (name) => badge(...STATUSES[name]);
 
 /** @param {Schemas["Problem"]} problem */
 export function problem({ code, message, hint }) {
-  const element = notice("bad", h("p", h("strong", worded(message))), h("p", worded(hint)), h("code.quiet", code));
+  const sentence = message.replace(
+    /^(the|this|that|there|a|an|no|it|cannot|another) /,
+    (word) => word[0].toUpperCase() + word.slice(1),
+  );
+  const element = notice("bad", h("p", h("strong", worded(sentence))), h("p", worded(hint)), h("code.quiet", code));
   element.role = "alert";
   return element;
 }
@@ -91,7 +95,7 @@ let saying;
 export function say(text) {
   clearTimeout(saying);
   fill(one("#said"), text);
-  saying = setTimeout(() => fill(one("#said")), 4000);
+  saying = setTimeout(() => fill(one("#said")), 3000);
 }
 
 /**

@@ -95,10 +95,12 @@ fn conclude(
         let class = error.class.or(error.reported).map(|class| format!(" with {class}"));
         format!("the run failed{}{}", class.unwrap_or_default(), place.unwrap_or_default())
     };
-    let hint = hint.unwrap_or_else(|| {
-        "A handler's own messages are never kept. To see them, use `touba call --show-stderr`.".into()
-    });
-    report(&Problem { code: reason.unwrap_or_default(), message: message.unwrap_or_else(failure), hint });
+    let code = reason.unwrap_or_default();
+    let advice = match code.starts_with("ToolHandler") {
+        true => "A handler's own messages are never kept. To see them, use `touba call --show-stderr`.",
+        false => "The entry did not catch this error of a call. The timeline shows which.",
+    };
+    report(&Problem { code, message: message.unwrap_or_else(failure), hint: hint.unwrap_or_else(|| advice.into()) });
     status
 }
 
