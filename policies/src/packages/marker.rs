@@ -16,6 +16,12 @@ pub(super) fn holds(marker: &str, environment: &Environment) -> Option<bool> {
     parser.any(0).filter(|_| parser.rest.trim().is_empty())
 }
 
+/// The one spelling of a distribution's or an extra's name.
+pub(super) fn normalise(name: &str) -> String {
+    let parts = name.trim().split(['-', '_', '.']).filter(|part| !part.is_empty());
+    parts.collect::<Vec<_>>().join("-").to_ascii_lowercase()
+}
+
 struct Parser<'a> {
     rest: &'a str,
     environment: &'a Environment<'a>,
@@ -52,7 +58,7 @@ impl Parser<'_> {
             .find(|token| self.take(token))?;
         let (right, right_is_extra) = self.value()?;
         let order = match left_is_extra || right_is_extra {
-            true => super::python::normalise(&left).cmp(&super::python::normalise(&right)),
+            true => normalise(&left).cmp(&normalise(&right)),
             false => compare(&left, &right),
         };
         Some(match operator {

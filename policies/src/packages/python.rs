@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
-use super::marker::{self, Environment};
+use super::marker::{self, Environment, normalise};
 use crate::discover::{Finder, Python};
 use crate::grants::invalid;
 use crate::paths::{is_distributed, parent, read_text};
@@ -30,11 +30,6 @@ impl Requirement {
         let extras = extras.split(',').map(normalise).filter(|extra| !extra.is_empty()).collect();
         (Self { name: normalise(name), extras }, rest)
     }
-}
-
-pub(super) fn normalise(name: &str) -> String {
-    let parts = name.trim().split(['-', '_', '.']).filter(|part| !part.is_empty());
-    parts.collect::<Vec<_>>().join("-").to_ascii_lowercase()
 }
 
 /// The `.dist-info` or `.egg-info` of each distribution, by name. The first on `sys.path` wins.

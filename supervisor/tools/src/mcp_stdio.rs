@@ -50,7 +50,7 @@ impl Transport<RoleServer> for Stdio {
     }
 }
 
-fn read_lines(mut input: impl BufRead, lines: &mpsc::Sender<Line>) -> io::Result<()> {
+pub(crate) fn read_lines(mut input: impl BufRead, lines: &mpsc::Sender<Line>) -> io::Result<()> {
     loop {
         let mut line = Vec::new();
         if input.by_ref().take(MAX_MESSAGE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {

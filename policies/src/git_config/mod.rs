@@ -1,19 +1,15 @@
 //! As much of git's settings files as Touba needs: who the caller is, and which other files git would obey.
 
+mod syntax;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::syntax::{Setting, settings};
 use crate::paths::{open_regular, parent};
 use crate::witness;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-
-pub(crate) struct Setting {
-    /// The whole heading, in lower case.
-    pub section: String,
-    pub key: String,
-    pub value: String,
-}
 
 /// The system's file and the caller's own, in git's order.
 pub(crate) fn global_files() -> Vec<PathBuf> {
@@ -33,21 +29,6 @@ pub(crate) fn text(real: &Path) -> Option<String> {
     ((length as u64) < MAX_FILE_BYTES).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-pub(crate) fn settings(text: &str) -> Vec<Setting> {
-    let (mut section, mut settings) = (String::new(), Vec::new());
-    for mut line in text.trim_start_matches('\u{feff}').lines().map(str::trim) {
-        if let Some((heading, rest)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
-            (section, line) = (heading.trim().to_ascii_lowercase(), rest);
-        }
-        settings.extend(line.split_once('=').map(|(key, text)| Setting {
-            section: section.clone(),
-            key: key.trim().to_ascii_lowercase(),
-            value: value(text),
-        }));
-    }
-    settings
-}
-
 impl Setting {
     /// The value as a path, which starts at `base` if it is relative.
     pub fn path(&self, base: &Path) -> PathBuf {
@@ -59,17 +40,4 @@ impl Setting {
     pub fn included(&self, file: &Path) -> Option<PathBuf> {
         (self.section.starts_with("include") && self.key == "path").then(|| self.path(parent(file)))
     }
-}
-
-fn value(text: &str) -> String {
-    let (mut value, mut is_quoted, mut characters) = (String::new(), false, text.chars());
-    while let Some(character) = characters.next() {
-        match character {
-            '"' => is_quoted = !is_quoted,
-            '#' | ';' if !is_quoted => break,
-            '\\' => value.extend(characters.next()),
-            other => value.push(other),
-        }
-    }
-    value.trim().into()
 }
