@@ -10,11 +10,9 @@ use touba_protocol::Rights;
 use crate::Resolved;
 use crate::code::has_source_extension;
 use crate::discover::{Finder, Runtime};
-use crate::paths::is_system;
+use crate::paths::{is_installed, is_system};
 use crate::target::Command;
 use crate::view::{Guard, Node, Origin, Stamp};
-
-const PACKAGE_DIRECTORIES: [&str; 3] = ["node_modules", "site-packages", "dist-packages"];
 
 /// The SHA-256 that each locked file must have.
 pub type Pins = Arc<HashMap<PathBuf, [u8; 32]>>;
@@ -80,11 +78,10 @@ impl Resolved {
         self.readable_grants().find_map(|grant| {
             let has_locked =
                 self.view.beneath(grant).any(|(_, entry)| entry.is_locked && matches!(entry.node, Node::File(_)));
-            let is_installed = grant.iter().any(|name| PACKAGE_DIRECTORIES.iter().any(|known| name == *known));
             let is_own_venv = || self.program.as_ref().is_some_and(|program| program.starts_with(grant));
             let flaw = match () {
                 () if has_locked => "where a file that is not locked could be imported in place of its code",
-                () if self.is_interpreted && (is_installed || is_own_venv()) => {
+                () if self.is_interpreted && (is_installed(grant) || is_own_venv()) => {
                     "which holds packages that are not locked"
                 }
                 () => return None,

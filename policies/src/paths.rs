@@ -30,6 +30,11 @@ pub fn is_system(path: &Path) -> bool {
     is_distributed(path) || ADDED.iter().any(|prefix| path.starts_with(prefix))
 }
 
+/// Whether a real path is, or lies in, a directory of installed Python or npm packages.
+pub fn is_installed(path: &Path) -> bool {
+    path.iter().any(|name| ["node_modules", "site-packages", "dist-packages"].iter().any(|known| name == *known))
+}
+
 pub fn is_bare_name(program: &Path) -> bool {
     !program.as_os_str().as_encoded_bytes().contains(&b'/')
 }

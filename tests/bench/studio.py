@@ -1,4 +1,4 @@
-"""studio.py BIN: times pages of Studio's list of commands, with 1,000 runs stored and with 100,000."""
+"""studio.py BIN: times pages of Studio's lists of commands and of runs, with 1,000 runs stored and with 100,000."""
 
 import contextlib
 import http.client
@@ -14,7 +14,8 @@ from pathlib import Path
 
 TOUBA = str(Path(sys.argv[1], "touba").resolve())
 TOKEN = os.urandom(16).hex()
-PAGES = ["commands", "commands?before=100", "commands?project=p&command=run"]
+REAL = 51
+PAGES = ["commands", "commands?before=100", "commands?project=p&command=run", "projects/p/runs"]
 
 
 def ask(connection, route, body=None):
@@ -36,7 +37,7 @@ def finish(connection, **order):
 
 @contextlib.contextmanager
 def studio(runs):
-    """Stores one real run, and then copies of it with its output."""
+    """Makes a page of real runs. The rest are copies of one in the database, and empty directories in the project."""
     with tempfile.TemporaryDirectory(dir="/var/tmp") as home:
         variables = {"PATH": os.environ["PATH"], "HOME": home, "TOUBA_STUDIO_TOKEN": TOKEN}
         command = [TOUBA, "studio", "--port", "0", "--data-dir", f"{home}/data"]
@@ -45,10 +46,12 @@ def studio(runs):
                 connection = http.client.HTTPConnection(process.stdout.readline().decode().split("/")[2])
                 ask(connection, "projects", {"name": "p"})
                 finish(connection, command="prepare")
-                real = finish(connection, command="run", profile="hardened")
+                for number in range(runs - REAL):
+                    os.mkdir(f"{home}/data/projects/p/.touba/runs/0-{number}")
+                real = [finish(connection, command="run", profile="default") for _ in range(REAL)][-1]
                 with contextlib.closing(sqlite3.connect(f"{home}/data/studio.db")) as database:
                     database.executescript(f"""
-                        WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < {runs})
+                        WITH RECURSIVE n(i) AS (SELECT {REAL} + 1 UNION ALL SELECT i + 1 FROM n WHERE i < {runs})
                         INSERT INTO commands SELECT NULL, project, command, status, run_id || i, started_at,
                             duration_ms, metadata FROM n, commands WHERE id = {real};
                         INSERT INTO output (command, text) SELECT id,

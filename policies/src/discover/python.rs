@@ -161,7 +161,9 @@ fn site_directories(prefix: &Path, name: &str, venv: Option<&Venv>) -> Vec<PathB
         }
         directories.extend(of(prefix));
     }
-    let mut real: Vec<_> = directories.iter().filter_map(|directory| directory.canonicalize().ok()).collect();
+    // A link in its place could lead to a checkout, whose `.egg-info` would pass its sources off as installed.
+    let follow = |directory: &PathBuf| directory.canonicalize().ok().filter(|real| crate::paths::is_installed(real));
+    let mut real: Vec<_> = directories.iter().filter_map(follow).collect();
     real.dedup();
     real
 }

@@ -91,6 +91,10 @@ impl Redactor {
         (clean != bytes).then(|| String::from_utf8_lossy(&clean).into_owned())
     }
 
+    pub fn text(&self, text: &str) -> String {
+        self.whole(text.as_bytes()).unwrap_or_else(|| text.into())
+    }
+
     pub fn value(&self, value: &RawValue) -> Box<RawValue> {
         match self.values.is_empty() {
             true => value.to_owned(),

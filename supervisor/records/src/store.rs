@@ -70,7 +70,7 @@ impl Store {
         let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let run_id = format!("{}-{}", now.replace(['-', ':', '.'], ""), random_hex::<4>());
         let (draft, home) = (runs.join(format!("{DRAFT}{run_id}")), runs.join(&run_id));
-        let paths = Paths { journal: draft.join("journal.jsonl"), head: self.head(&run_id), run_id: run_id.clone() };
+        let paths = Paths { journal: draft.join("journal.jsonl"), head: self.head_of(&run_id), run_id: run_id.clone() };
         let fill = || {
             fs::create_dir(&draft).map_err(|error| Problem::storage("create", &home, &error))?;
             let values = Values::create(draft.join("values"))?;
@@ -156,14 +156,14 @@ impl Store {
         if run.history.is_purged { Ok(()) } else { run.note(Event::ValuesPurged { by: Person::current() }) }
     }
 
-    fn head(&self, run_id: &str) -> PathBuf {
+    pub fn head_of(&self, run_id: &str) -> PathBuf {
         self.directory.join(format!("heads/{run_id}.json"))
     }
 
     fn paths(&self, run_id: &str) -> Result<Paths> {
         let home = Some(self.directory.join("runs").join(run_id)).filter(|home| is_id(run_id) && home.is_dir());
         let journal = home.ok_or_else(|| not_found(run_id))?.join("journal.jsonl");
-        Ok(Paths { run_id: run_id.into(), journal, head: self.head(run_id) })
+        Ok(Paths { run_id: run_id.into(), journal, head: self.head_of(run_id) })
     }
 
     /// A draft whose maker was killed holds an input.
@@ -173,7 +173,7 @@ impl Store {
             let Some(run_id) = name.to_str().and_then(|name| name.strip_prefix(DRAFT)) else { continue };
             let age = entry.metadata().and_then(|stat| stat.modified()).ok().and_then(|then| then.elapsed().ok());
             if age > Some(Duration::from_secs(600)) {
-                let _ = fs::remove_dir_all(entry.path()).and_then(|()| fs::remove_file(self.head(run_id)));
+                let _ = fs::remove_dir_all(entry.path()).and_then(|()| fs::remove_file(self.head_of(run_id)));
             }
         }
     }
@@ -193,8 +193,8 @@ impl OpenRun {
         self.record(&[event], self.history.active_ms)
     }
 
-    pub fn head(&self) -> &str {
-        &self.writer.end.head
+    pub fn end(&self) -> &Verified {
+        &self.writer.end
     }
 
     pub fn is_signing(&self) -> bool {

@@ -132,6 +132,11 @@ impl Pending {
         &self.digest
     }
 
+    /// Where the run's journal ends now.
+    pub fn journal_end(&self) -> &touba_records::Verified {
+        self.run.end()
+    }
+
     pub fn decide(&mut self, approved: bool) -> Result<Person> {
         let (step, call, by) = (self.step, self.digest.clone(), Person::current());
         self.run.note(Event::ApprovalDecided { step, call, approved, by: by.clone() }).map(|()| by)

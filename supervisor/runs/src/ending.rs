@@ -106,7 +106,7 @@ impl Run {
             usage: Usage { run_ms: history.active_ms, ..state.usage },
             unconfined: history.start.unconfined.clone(),
             notes: state.notes.clone(),
-            journal_head: if let Ledger::Open(run) = &state.ledger { Some(run.head().into()) } else { None },
+            journal_head: if let Ledger::Open(run) = &state.ledger { Some(run.end().head.clone()) } else { None },
             ..Report::new(Status::Failed, self.sitting.admission.clone())
         };
         report.notes.extend(

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_engine::Redactor;
-use touba_policies::paths::{is_bare_name, is_system, real_so_far};
-use touba_policies::{Binding, HostPattern, Origin, Policy, Resolved, is_built_in_preset};
+use touba_policies::paths::{is_bare_name, is_installed, is_system, real_so_far};
+use touba_policies::{Binding, HostPattern, Origin, Policy, Resolved, Shown, is_built_in_preset};
 use touba_records::{Code, Problem};
 
 use crate::{Result, sdk};
@@ -132,10 +132,17 @@ impl Fence {
 
     /// What the sandbox will really show: code is found by globs and among a program's arguments too.
     pub(crate) fn check_resolved(&self, resolved: &Resolved) -> Result<()> {
-        let chosen = resolved.shown().filter(|shown| matches!(shown.origin, Origin::Data | Origin::Code));
-        let mut foreign = chosen.filter(|shown| !self.has(shown.path));
-        let foreign = foreign.find(|shown| shown.origin == Origin::Data || !sdk::is_released(shown.path));
-        foreign.map_or(Ok(()), |shown| self.check_path(shown.path))
+        let is_allowed = |shown: &Shown| {
+            self.has(shown.path)
+                || match shown.origin {
+                    Origin::Runtime => true,
+                    // An npm workspace links a package to its sources, wherever those are.
+                    Origin::Package => is_installed(shown.path) || is_system(shown.path),
+                    Origin::Code => sdk::is_released(shown.path),
+                    Origin::Data => false,
+                }
+        };
+        resolved.shown().find(|shown| !is_allowed(shown)).map_or(Ok(()), |shown| self.check_path(shown.path))
     }
 
     fn has(&self, real: &Path) -> bool {

@@ -30,7 +30,7 @@ export function forgetDrafts(project) {
  */
 export async function tree(project, path, drawFile, chosen) {
   /** @type {Schemas["Listing"]} */
-  const { entries, truncated } = await get(["projects", project, "files"], { path });
+  const { items: entries, truncated } = await get(["projects", project, "files"], { path });
   const items = entries.map(async (entry) => {
     const name = entry.path.split("/").at(-1) ?? "";
     if (entry.kind !== "directory") return h("li", drawFile(entry.path, name));

@@ -72,7 +72,7 @@ function confirmRemoval({ slug, name, path, made_by_studio }) {
       : h("p", "Its directory stays: ", h("code", path)),
   ];
   dialog("Remove this project?", "Remove", fields, async () => {
-    await remove(["projects", slug], { keep_directory: !whole.checked });
+    await remove(["projects", slug], { delete_directory: whole.checked });
     forgetDrafts(slug);
     say(`Removed ${name}.`);
     refresh();

@@ -73,7 +73,7 @@ function verdictNotice({ records, head, matches_stored_head, unsigned_records })
       : `Studio's key covers ${unsigned_records ? `all but the last ${unsigned_records}` : "them all"}.`;
   const seen = matches_stored_head
     ? "It has the last record that Studio saw written."
-    : "Studio did not see this run stop, so it cannot tell whether the journal was put back.";
+    : "Studio has had no part in this run, so it cannot tell whether the journal was put back.";
   return notice(
     "good",
     h("p", h("strong", "Journal verified."), ` Its ${records} records form one chain. ${seen} ${signed}`),

@@ -3,6 +3,7 @@
 //! A worker ends when its input closes. That is how it is cancelled, and how it hears that Studio has died.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -39,6 +40,9 @@ pub(crate) struct Running {
 /// A command as far as its worker has reported it.
 struct Progress {
     command: Command,
+    /// Its id and directory.
+    project: Option<(i64, PathBuf)>,
+    head: Option<(u64, String)>,
     unstored: String,
     output_bytes: usize,
     end: Option<Status>,
@@ -64,16 +68,16 @@ impl Studio {
             run_id: order.run_id.clone(),
             started_at: crate::now(),
             duration_ms: None,
-            metadata: self.redacted(order.metadata()),
+            metadata: self.masked_metadata(order.metadata()),
         };
         let task = Task {
             version: VERSION.into(),
             known_head: project_id
                 .zip(order.run_id.as_deref())
-                .map(|(id, run)| self.known_head(id, run))
+                .map(|(id, run)| self.database.head(id, run))
                 .transpose()?
                 .flatten(),
-            project: project.map(|project| project.root),
+            project: project.as_ref().map(|project| project.root.clone()),
             data: self.settings.data.clone(),
             allowance: self.settings.allowance.clone(),
             signing_key: self.settings.signing_key.clone().map(|(path, _)| path),
@@ -91,7 +95,8 @@ impl Studio {
         command.id = self.database.add_command(project_id, &command)?;
         let id = command.id;
         running.stops.insert(id, stop);
-        let progress = Progress { command, unstored: String::new(), output_bytes: 0, end: None };
+        let project = project.map(|project| (project.row.id, project.root));
+        let progress = Progress { command, project, head: None, unstored: String::new(), output_bytes: 0, end: None };
         tokio::spawn(self.clone().follow(worker, task, stopped, progress, turn));
         Ok(id)
     }
@@ -103,19 +108,6 @@ impl Studio {
             |command: &&mut Command| command.status == Status::Running && !running.stops.contains_key(&command.id);
         commands.iter_mut().filter(is_lost).for_each(|command| command.status = Status::Interrupted);
         Ok(commands)
-    }
-
-    /// The newest that a command of this run has in its metadata.
-    pub fn last_stored(&self, project: i64, run_id: &str, key: &str) -> Result<Option<serde_json::Value>> {
-        let (project, command, run_id) = (Some(project), Some(Kind::Run), Some(run_id.into()));
-        let sittings =
-            self.database.commands(&Filter { project, command, run_id, limit: 1000, ..Filter::default() })?;
-        Ok(sittings.into_iter().find_map(|mut command| command.metadata.remove(key)))
-    }
-
-    /// The last line that Studio saw a run write. A journal that lacks it was rewritten or put back.
-    pub fn known_head(&self, project: i64, run_id: &str) -> Result<Option<String>> {
-        Ok(self.last_stored(project, run_id, "journal_head")?.and_then(|head| head.as_str().map(String::from)))
     }
 
     /// One that has ended stays as it is.
@@ -181,7 +173,7 @@ impl Studio {
                 let hint = "If Touba has been upgraded, start Studio again. A run can be resumed.";
                 let problem =
                     Code::StudioWorkerLost.because(format!("the command ended without a result ({how})"), hint);
-                self.hear(&mut progress, Message::Line(problem.to_string()));
+                self.hear(&mut progress, Message::Text(problem.to_string()));
                 progress.command.metadata.insert("error".into(), json!(problem));
                 Status::Failed
             }
@@ -191,36 +183,50 @@ impl Studio {
         drop(turn);
         self.store(&mut progress);
         locked(&self.running).stops.remove(&progress.command.id);
+        // So that the next look at the list need not.
+        if let Some((id, root)) = progress.project.filter(|_| progress.command.command == Kind::Run) {
+            let studio = self.clone();
+            tokio::task::spawn_blocking(move || studio.index_runs(id, &root));
+        }
     }
 
     fn hear(&self, progress: &mut Progress, message: Message) {
         match message {
-            Message::Line(_) if progress.output_bytes > MAX_OUTPUT_BYTES => {}
-            Message::Line(line) => {
-                let clean: Vec<_> = self.redacted(line).split('\t').map(printable).collect();
-                let mut line = clean.join("\t") + "\n";
-                let room = MAX_OUTPUT_BYTES - progress.output_bytes;
-                progress.output_bytes += line.len();
-                if line.len() > room {
-                    line.replace_range(line.floor_char_boundary(room).., "\n… The rest is cut: the limit is 1 MiB.\n");
-                }
-                progress.unstored += &line;
-            }
+            Message::Text(text) => self.settings.redactor.text(&text).lines().for_each(|line| progress.add(line)),
+            Message::Head(records, head) => progress.head = Some((records, head)),
             Message::Run(run_id) => progress.command.run_id = Some(run_id),
-            Message::Found(metadata) => progress.command.metadata.extend(self.redacted::<Metadata>(metadata)),
+            Message::Found(metadata) => progress.command.metadata.extend(self.masked_metadata(metadata)),
             Message::End(status) => progress.end = Some(status),
         }
     }
 
-    /// What cannot be stored now is tried again with the next.
-    fn store(&self, progress: &mut Progress) {
-        if self.database.update_command(&progress.command, &progress.unstored).is_ok() {
-            progress.unstored.clear();
+    /// What cannot be stored now is tried again with the next. No record is shown before its hash is kept.
+    fn store(&self, Progress { command, project, head, unstored, .. }: &mut Progress) {
+        let advanced = match (&project, &command.run_id, &head) {
+            (Some((project, _)), Some(run_id), Some((records, head))) => {
+                self.database.advance_head(*project, run_id, *records, head)
+            }
+            _ => Ok(()),
+        };
+        if advanced.and_then(|()| self.database.update_command(command, unstored)).is_ok() {
+            unstored.clear();
         }
     }
 
-    fn redacted<T: serde::Serialize + serde::de::DeserializeOwned + Default>(&self, value: T) -> T {
-        serde_json::from_str(&self.settings.redactor.json(&json!(value).to_string())).unwrap_or_default()
+    fn masked_metadata(&self, metadata: Metadata) -> Metadata {
+        serde_json::from_value(self.masked(metadata.into())).unwrap_or_default()
+    }
+}
+
+impl Progress {
+    fn add(&mut self, line: &str) {
+        let Some(room) = MAX_OUTPUT_BYTES.checked_sub(self.output_bytes) else { return };
+        let mut line = line.split('\t').map(printable).collect::<Vec<_>>().join("\t") + "\n";
+        self.output_bytes += line.len();
+        if line.len() > room {
+            line.replace_range(line.floor_char_boundary(room).., "\n… The rest is cut: the limit is 1 MiB.\n");
+        }
+        self.unstored += &line;
     }
 }
 

@@ -12,6 +12,7 @@ mod api;
 mod commands;
 mod database;
 mod door;
+mod journals;
 mod order;
 mod pages;
 mod projects;

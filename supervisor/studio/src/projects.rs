@@ -1,6 +1,7 @@
 //! Projects and their directories. A stored row is checked anew before each use, and twice as hard before a deletion.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use touba_policies::paths::open_regular;
@@ -81,6 +82,10 @@ impl Studio {
             return Err(invalid(format!("{name} overlaps the project {}", quoted(&other.slug)), hint));
         } else if overlap(root, &self.settings.data) {
             return Err(invalid(format!("{name} overlaps Studio's data directory"), "Keep the two apart."));
+        } else if let Some(path) = self.settings.allowance.paths.iter().find(|path| overlap(root, path)) {
+            let message =
+                format!("{name} overlaps --allow-path {}, which other projects may be granted", path.display());
+            return Err(invalid(message, "Allow a directory that holds no project."));
         } else if root.join(PROJECT_FILE).symlink_metadata().is_err() {
             return Err(invalid(format!("{name} has no {PROJECT_FILE}"), "Start one there with `touba init`."));
         }
@@ -123,6 +128,12 @@ impl Studio {
         let stored = root
             .to_str()
             .ok_or_else(|| invalid(format!("{} leads to a name that is not UTF-8", quoted(path)), hint))?;
+        // One that Studio made, and was told to forget.
+        let own = root.strip_prefix(self.settings.data.join(MADE)).ok().and_then(Path::to_str);
+        let own = own.filter(|slug| is_slug(slug) && others.iter().all(|other| other.slug != *slug));
+        if let Some((slug, mark)) = own.zip(mark_of(&root)) {
+            return self.database.add_project(slug.into(), name, format!("{MADE}/{slug}"), Some(mark));
+        }
         self.check_foreign(&root, others.iter())?;
         self.check_directory(&root)?;
         self.database.add_project(slug, name, stored.into(), None)
@@ -157,16 +168,14 @@ impl Studio {
     }
 
     /// Says whether the directory went too.
-    pub fn delete_project(&self, slug: &str, keeps_directory: bool) -> Result<bool> {
+    pub fn delete_project(&self, slug: &str, with_directory: bool) -> Result<bool> {
         let (_alone, row) = (locked(&self.registry), self.row(slug)?);
         let (_turn, root) = (self.turn_alone(row.id)?, self.place_of(&row));
-        let Some(mark) = row.mark.as_ref().filter(|_| !keeps_directory) else {
+        let Some(mark) = row.mark.as_ref().filter(|_| with_directory) else {
             return self.database.remove_project(row.id).map(|()| false);
         };
         check_row(&row)?;
-        // No link is followed on the way, so this is the directory of that name, in the data directory.
-        let is_own =
-            open_regular(&root.join(MARK)).and_then(|file| text::read(&file)).is_ok_and(|found| found == *mark);
+        let is_own = mark_of(&root).as_ref() == Some(mark);
         if !is_own && root.symlink_metadata().is_ok() {
             let message = format!("{} does not bear the mark of the directory that Studio made", root.display());
             return Err(invalid(
@@ -174,15 +183,15 @@ impl Studio {
                 "Nothing was deleted. Remove the project from Studio, and keep its directory.",
             ));
         }
-        // First its history, which a later project of this name would otherwise inherit.
         let (records, passing) = (WorkspaceRecords::of(&root)?, self.passing_place());
-        [&records.directory, &records.home].into_iter().for_each(|directory| _ = fs::remove_dir_all(directory));
         if is_own {
             let moved = fs::rename(&root, &passing).and_then(|()| sync_directory_of(&root));
             moved.map_err(|error| storage("remove", &root, &error))?;
         }
+        // A later project of this name would otherwise inherit its history.
+        [&records.directory, &records.home].into_iter().for_each(|directory| _ = remove_tree(directory));
         self.database.remove_project(row.id).inspect_err(|_| _ = fs::rename(&passing, &root))?;
-        match fs::remove_dir_all(&passing) {
+        match remove_tree(&passing) {
             Err(error) if is_own => Err(storage("remove all of", &passing, &error)),
             _ => Ok(is_own),
         }
@@ -196,7 +205,7 @@ impl Studio {
     pub fn sweep_projects(&self) {
         let entries = fs::read_dir(self.settings.data.join(MADE)).into_iter().flatten().flatten();
         let passing = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PASSING.as_bytes()));
-        passing.for_each(|entry| _ = fs::remove_dir_all(entry.path()));
+        passing.for_each(|entry| _ = remove_tree(&entry.path()));
     }
 
     pub fn fence(&self, project: &Project) -> Fence {
@@ -206,6 +215,26 @@ impl Studio {
     pub fn desk(&self, project: &Project) -> Result<Desk> {
         Desk::of_a_person(&project.root, self.settings.redactor.clone())
     }
+}
+
+/// No link is followed on the way.
+fn mark_of(root: &Path) -> Option<String> {
+    open_regular(&root.join(MARK)).and_then(|file| text::read(&file)).ok()
+}
+
+/// Also where a handler has left directories that cannot be written. It follows no link.
+fn remove_tree(root: &Path) -> std::io::Result<()> {
+    fs::remove_dir_all(root).or_else(|_| {
+        let mut directories = Vec::from_iter((!root.is_symlink()).then(|| root.to_owned()));
+        while let Some(directory) = directories.pop() {
+            let _ = fs::set_permissions(&directory, fs::Permissions::from_mode(0o700));
+            let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
+            directories.extend(
+                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+            );
+        }
+        fs::remove_dir_all(root)
+    })
 }
 
 fn check_row(ProjectRow { slug, path, mark, .. }: &ProjectRow) -> Result<()> {

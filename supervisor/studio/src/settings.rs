@@ -5,6 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use touba_engine::Redactor;
+use touba_policies::paths::is_system;
 use touba_policies::{HostPattern, text};
 use touba_records::{Code, Problem, SigningKey, random_hex};
 use touba_runs::Allowance;
@@ -75,6 +76,14 @@ impl Settings {
                 return Err(invalid(message, "Allow a narrower directory."));
             }
             allowance.paths.push(real);
+        }
+        let is_shown = |key: &Path| is_system(key) || allowance.paths.iter().any(|path| key.starts_with(path));
+        if let Some((key, _)) = signing_key.as_ref().filter(|(key, _)| is_shown(key)) {
+            let message = format!("a project could be shown the signing key {}", key.display());
+            return Err(invalid(
+                message,
+                "Keep it outside every --allow-path and the system's directories of programs.",
+            ));
         }
         let weak = given.as_ref().filter(|token| token.len() < STRONG_TOKEN_BYTES).map(|_| {
             "the token is short, and any account on this machine can try to guess it. Unset it to get a random one."

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde_json::Value;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 use touba_records::{Code, Problem};
 
@@ -18,6 +19,8 @@ pub(crate) struct Studio {
     pub running: Mutex<Running>,
     /// Held while a project is added or deleted, so that no two can come to overlap.
     pub registry: Mutex<()>,
+    /// How each project's directory of runs stood when it was last indexed.
+    pub indexed: Mutex<HashMap<i64, touba_policies::Stamp>>,
     turns: Mutex<HashMap<i64, Arc<RwLock<()>>>>,
 }
 
@@ -29,10 +32,26 @@ impl Studio {
     pub fn open(settings: Settings) -> Result<Self> {
         let database = Database::open(&settings.data.join("studio.db"))?;
         database.mark_interrupted()?;
-        let (running, registry, turns) = Default::default();
-        let studio = Self { settings, started_at: crate::now(), database, running, registry, turns };
+        let (running, registry, indexed, turns) = Default::default();
+        let studio = Self { settings, started_at: crate::now(), database, running, registry, indexed, turns };
         studio.sweep_projects();
         Ok(studio)
+    }
+
+    /// Takes every secret that Studio could hand out from the free text in a value. Names, ids and states stay whole,
+    /// although a variable that stands in for a key may hold a word as plain as theirs.
+    pub fn masked(&self, value: Value) -> Value {
+        const FREE_TEXT: [&str; 9] =
+            ["content", "diff", "handler", "hint", "input", "instruction", "message", "name", "value"];
+        let entry = |(key, value): (String, Value)| match value {
+            Value::String(text) if FREE_TEXT.contains(&&*key) => (key, self.settings.redactor.text(&text).into()),
+            other => (key, self.masked(other)),
+        };
+        match value {
+            Value::Object(entries) => entries.into_iter().map(entry).collect::<serde_json::Map<_, _>>().into(),
+            Value::Array(items) => items.into_iter().map(|item| self.masked(item)).collect(),
+            other => other,
+        }
     }
 
     /// For a change to a project's files. A file that is replaced from the host loses the mount that keeps it from a

@@ -28,7 +28,7 @@ const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 #[derive(Serialize, JsonSchema)]
 pub struct Listing {
     /// Directories first, and by name.
-    pub entries: Vec<Listed>,
+    pub items: Vec<Listed>,
     /// It has more than 2,000 entries.
     pub truncated: bool,
 }
@@ -101,7 +101,7 @@ impl Desk {
         let truncated = entries.len() > MAX_ENTRIES;
         entries.sort();
         entries.truncate(MAX_ENTRIES);
-        Ok(Listing { entries, truncated })
+        Ok(Listing { items: entries, truncated })
     }
 
     pub fn open(&self, asked: &str) -> Result<Document> {

@@ -60,7 +60,7 @@ fn gates_are_confined_and_their_output_is_text_without_secrets_and_bounded() {
     let p = project();
     p.touba(&["init"]).succeeded();
     p.write("../private", "private");
-    p.write("leak", "key-of-the-machine");
+    p.write("leak", "key-of-the\nmachine");
     p.write("hostile", HOSTILE);
     let gate = |code: &str| json!({"command": "python3", "args": ["-c", code]});
     p.edit("touba.project.json", |file| {
@@ -70,7 +70,10 @@ fn gates_are_confined_and_their_output_is_text_without_secrets_and_bounded() {
             "c": gate("print('é\\n' * 500_000)"),
         }})
     });
-    let studio = Studio::around(&p, Studio::command(&p, &[]).env("ANY_API_KEY", "key-of-the-machine"));
+    let studio = Studio::around(
+        &p,
+        Studio::command(&p, &[]).env("LOCAL_API_KEY", "succeeded").env("ANY_API_KEY", "key-of-the\nmachine"),
+    );
     let one = studio.run("gates", json!({"gate": "a"}), "succeeded");
     assert_says(&one, &["<img src=x onerror=alert(1)>\\u{1b}[31m", "\\u{202e} [redacted]", "gate a passed"]);
     let all = studio.run("gates", json!({}), "failed");

@@ -69,6 +69,7 @@ fn a_kill_during_a_run_leaves_no_process_marks_it_interrupted_and_keeps_what_was
         let (route, approval) = (format!("projects/p/runs/{}", run_id.as_str().unwrap()), studio.get("approvals").ok());
         let decision = json!({"call_id": approval["items"][0]["call_id"], "digest": approval["items"][0]["digest"], "approved": true});
         studio.post(&format!("{route}/decision"), decision).ok();
+        p.sh("rm -rf ../earlier; cp -a .touba ../earlier").succeeded();
         let id = studio.begin("run", json!({"run_id": run_id}));
         std::thread::sleep(Duration::from_millis(dice.below(80 * round + 1) as u64));
         let shown =
@@ -82,6 +83,9 @@ fn a_kill_during_a_run_leaves_no_process_marks_it_interrupted_and_keeps_what_was
         assert!(timeline["status"] == "unfinished" && timeline.to_string().contains("call 0 approved"), "{timeline:#}");
     }
     assert!(super::client::stored(&p).contains("interrupted"));
+    // With the last journal as it was before those effects, a resume would repeat them.
+    p.sh("rm -r .touba; mv ../earlier .touba").succeeded();
+    assert_says(&studio.run("run", json!({"run_id": p.run_id()}), "failed"), &["put back"]);
 }
 
 #[test]
@@ -113,6 +117,7 @@ fn a_data_directory_of_version_1_opens_whole_in_another_place() {
     assert_eq!(statuses, ["succeeded", "succeeded", "pending_approval", "failed", "succeeded"]);
     assert!(commands[1]["metadata"]["usage"]["steps"] == 4 && commands[1]["run_id"].is_string());
     assert_says(&studio.get("commands/4").ok(), &["run finished: ok"]);
+    assert_eq!(studio.get("projects/p/runs").ok()["items"][0]["run_id"], commands[1]["run_id"]);
     assert_eq!(studio.begin("probe", json!({})), 6);
-    assert_eq!(studio.send("DELETE", "projects/p", "").ok()["removed_directory"], true);
+    assert_eq!(studio.send("DELETE", "projects/p?delete_directory=true", "").ok()["removed_directory"], true);
 }

@@ -60,6 +60,7 @@ fn every_route_but_health_and_preflight_needs_the_token() {
     for path in ["//api/projects", "/%61pi/projects", "/x/../api/projects", "/../studio.db"] {
         ask("GET", path, "").refused(404, "StudioNotFound");
     }
+    ask("PUT", "/api/health", "").refused(405, "StudioRequestInvalid");
     assert_eq!(ask("GET", "/api/health", "").ok(), json!({"ok": true}));
     assert_eq!(&studio.get("openapi.json").ok(), routes());
 }
@@ -145,6 +146,8 @@ fn a_start_that_cannot_work_says_why() {
     refused(&["--secret", "A=value"], "never a value");
     refused(&["--secret", "TOUBA_STUDIO_TOKEN"], "own token");
     refused(&["--allow-path", ".."], "overlaps");
+    p.write("key", "11".repeat(32));
+    refused(&["--signing-key", "key", "--allow-path", "."], "could be shown the signing key");
     refused(&["--signing-key", "absent.pem"], "absent.pem");
     let studio = Studio::start(&p, &[]);
     refused(&[], "another Studio");

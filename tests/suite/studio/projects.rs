@@ -35,16 +35,19 @@ fn a_registered_directory_overlaps_nothing_and_is_never_removed() {
     }
     p.link("../alias", "project");
     p.link("../linked/.touba", "../tmp");
-    let studio = Studio::on(&p);
+    p.touba(&["init", "../shared/in"]).succeeded();
+    let studio = Studio::around(&p, &mut Studio::command(&p, &["--allow-path", "../shared"]));
     let register = |path: &str| studio.post("projects", json!({"name": "other", "path": path}));
-    for name in [".", "..", "inner", "../alias", "../data/projects/own", "../tmp", "../absent", "../linked"] {
+    for name in
+        [".", "..", "inner", "../alias", "../data/projects/own", "../tmp", "../absent", "../linked", "../shared/in"]
+    {
         register(&p.text(name)).refused(422, "StudioProjectInvalid");
     }
     register("../project-2").refused(422, "StudioProjectInvalid");
     register(&p.text("../home")).refused(422, "WorkspaceInvalid");
     register(&p.text("../project-2")).ok();
 
-    assert_eq!(studio.send("DELETE", "projects/p", "").ok()["removed_directory"], false);
+    assert_eq!(studio.send("DELETE", "projects/p?delete_directory=true", "").ok()["removed_directory"], false);
     assert!(p.exists("agent.py"));
     register(&p.text("inner")).ok();
     p.sh("mv inner moved; ln -s moved inner").succeeded();
@@ -60,15 +63,17 @@ fn a_deletion_removes_what_studio_made_and_follows_no_link() {
     studio.save("agent.py", "edited").ok();
     let id = studio.run("gates", json!({}), "failed")["id"].take();
     p.link("../data/projects/p/data/outside", &p.dir);
-    assert_eq!(studio.send("DELETE", "projects/p", "").ok()["removed_directory"], true);
-    assert!(p.exists("precious") && p.listing("../data/projects").is_empty());
+    p.sh("chmod 555 ../data/projects/p/data .").succeeded();
+    assert_eq!(studio.send("DELETE", "projects/p?delete_directory=true", "").ok()["removed_directory"], true);
+    assert!(p.exists("precious") && p.mode(".") == 0o555 && p.listing("../data/projects").is_empty());
     studio.get(&format!("commands/{id}")).refused(404, "StudioNotFound");
 
     studio.post("projects", json!({"name": "p"})).ok();
     assert_eq!(studio.get("projects/p/history").ok()["items"], json!([]));
-    assert_eq!(studio.send("DELETE", "projects/p?keep_directory=true", "").ok()["removed_directory"], false);
+    assert_eq!(studio.send("DELETE", "projects/p", "").ok()["removed_directory"], false);
     assert_eq!(studio.post("projects", json!({"name": "p"})).ok()["slug"], "p-2");
-    assert!(p.exists("../data/projects/p/agent.py"));
+    let again = studio.post("projects", json!({"name": "x", "path": p.path("../data/projects/p")})).ok();
+    assert!(again["slug"] == "p" && again["made_by_studio"] == true);
 }
 
 #[test]
@@ -94,7 +99,7 @@ fn a_tampered_row_deletes_nothing() {
         ("linked", "projects/linked", &victims_mark),
     ] {
         sql(&p, &format!("UPDATE projects SET slug = '{slug}', path = '{path}', mark = '{mark}' WHERE id = 2"));
-        let route = format!("projects/{}", slug.replace('/', "%2F"));
+        let route = format!("projects/{}?delete_directory=true", slug.replace('/', "%2F"));
         studio.send("DELETE", &route, "").refused(422, "StudioProjectInvalid");
         assert_eq!(before, [p.listing("."), p.listing("../data/projects")], "{slug} {path}");
     }
@@ -103,5 +108,5 @@ fn a_tampered_row_deletes_nothing() {
         studio.get("projects/p/files?path=.").refused(422, "StudioProjectInvalid");
     }
     sql(&p, &format!("UPDATE projects SET slug = 'p', path = 'projects/p', mark = '{mark}' WHERE id = 2"));
-    assert_eq!(studio.send("DELETE", "projects/p", "").ok()["removed_directory"], true);
+    assert_eq!(studio.send("DELETE", "projects/p?delete_directory=true", "").ok()["removed_directory"], true);
 }

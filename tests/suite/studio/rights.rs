@@ -44,6 +44,9 @@ fn a_binding_is_confined_and_its_paths_stay_in_the_project_unless_the_operator_a
     p.write("../outside/data.py", "def handle(call): return 1");
     p.script("../outside/program", "#!/bin/sh\n");
     p.write("../home/.config/touba/presets/own.toml", "version = 1\n");
+    p.write("../package.json", "{}");
+    p.write("../outside/package.json", r#"{"name": "linked"}"#);
+    p.link("node_modules/linked", "../../outside");
     let studio = Studio::on(&p);
     for (keys, words) in [
         (json!({"required": false, "network_hosts": null}), "no unconfined binding"),
@@ -52,6 +55,10 @@ fn a_binding_is_confined_and_its_paths_stay_in_the_project_unless_the_operator_a
         (json!({"presets": ["own"]}), "built-in presets"),
         (json!({"read_paths": ["../outside"]}), "--allow-path"),
         (json!({"write_paths": ["out/../../outside"]}), "--allow-path"),
+        (
+            json!({"handler": {"kind": "function", "path": "tools/assess_order.mjs"}, "packages": ["linked"]}),
+            "--allow-path",
+        ),
         (json!({"state_dir": "../state"}), "--allow-path"),
         (json!({"code_paths": ["../out*/*.py"]}), "data.py"),
         (json!({"allowed_commands": ["../outside/program"]}), "--allow-path"),

@@ -67,13 +67,20 @@ fn a_journal_that_was_edited_or_put_back_is_neither_shown_nor_decided_nor_resume
     let approval = studio.get("approvals").ok()["items"][0].take();
     p.sh("cp -a .touba ../earlier").succeeded();
     decide(&studio, &approval, true).ok();
+    let swap = || p.sh("mv .touba ../x; mv ../earlier .touba; mv ../x ../earlier").succeeded();
+    swap();
+    decide(&studio, &approval, false).refused(422, "RunJournalInvalid");
+    swap();
     studio.run("run", run.clone(), "succeeded");
     studio.run("verify", run.clone(), "succeeded");
 
     let is_distrusted = |words: &str| {
         studio.get(&format!("projects/p/runs/{}", p.run_id().unwrap())).refused(422, "RunJournalInvalid");
         decide(&studio, &approval, true).refused(422, "RunJournalInvalid");
-        ["verify", "run"].iter().for_each(|command| assert_says(&studio.run(command, run.clone(), "failed"), &[words]));
+        assert_eq!(studio.get("projects/p/runs").ok()["items"][0]["status"], json!(null));
+        ["verify", "run", "replay"]
+            .iter()
+            .for_each(|command| assert_says(&studio.run(command, run.clone(), "failed"), &[words]));
     };
     p.replace(&p.journal_path(), "\"approved\":true", "\"approved\":false");
     is_distrusted("was changed");
@@ -97,4 +104,25 @@ fn a_run_of_the_command_line_waits_beside_studios_and_can_be_rejected() {
     let listed = studio.get("projects/p/runs").ok()["items"].take();
     assert_eq!([&listed[0]["status"], &listed[1]["status"]], ["pending_approval", "failed"]);
     assert!(p.effects().is_empty() && !p.exists(touba_tests::CHECKPOINT));
+}
+
+#[test]
+fn a_run_with_a_link_in_it_is_not_read_and_one_that_cannot_go_on_is_not_approved() {
+    let p = run_project();
+    p.write_entry("return risky(1)");
+    p.prepare().run("hardened", &[]).ended("pending_approval", "ApprovalRequired");
+    let (studio, id) = (Studio::on(&p), p.run_id().unwrap());
+    let approval = studio.get("approvals").ok()["items"][0].take();
+    for name in ["runs/ID", "runs/ID/journal.jsonl", "runs/ID/values", "runs/ID/values/salt.json", "heads/ID.json"] {
+        let path = format!(".touba/{}", name.replace("ID", &id));
+        p.sh(&format!("mv {path} ../moved; ln -s $(realpath ../moved) {path}")).succeeded();
+        assert_eq!(studio.get("approvals").ok()["problems"][0]["code"], "RunJournalInvalid", "{name}");
+        decide(&studio, &approval, true).refused(422, "RunJournalInvalid");
+        p.sh(&format!("rm {path}; mv ../moved {path}")).succeeded();
+    }
+    p.write_entry("return risky(2)");
+    p.prepare();
+    assert!(approval["stale"] == false && studio.get("approvals").ok()["items"][0]["stale"] == true);
+    decide(&studio, &approval, true).refused(422, "RunReplayDiverged");
+    decide(&studio, &approval, false).ok();
 }

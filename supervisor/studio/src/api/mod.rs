@@ -9,6 +9,7 @@ mod runs;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::State;
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use schemars::JsonSchema;
@@ -37,7 +38,7 @@ table! {
     GET "/projects" projects::list: "List the projects",
     POST "/projects" projects::add: "Make a project from the template, or register a directory",
     GET "/projects/{project}" projects::show: "One project",
-    DELETE "/projects/{project}" projects::delete: "Forget a project and, if Studio made it, remove its directory",
+    DELETE "/projects/{project}" projects::delete: "Forget a project, with its stored commands",
     GET "/projects/{project}/rights" projects::rights: "What each binding may touch, and what has drifted",
     GET "/projects/{project}/files" files::list: "List a directory",
     GET "/projects/{project}/file" files::open: "Open a text file",
@@ -64,7 +65,10 @@ table! {
 pub(crate) fn router() -> Router<Arc<Studio>> {
     let mut router = Router::new();
     table(&mut router);
-    router
+    router.method_not_allowed_fallback(async |State(studio): State<Arc<Studio>>| {
+        let error = Code::StudioRequestInvalid.because("this route has no such method", "See the Allow header.");
+        respond(&studio, StatusCode::METHOD_NOT_ALLOWED, &Failure { error })
+    })
 }
 
 pub fn openapi() -> serde_json::Value {

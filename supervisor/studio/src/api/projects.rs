@@ -42,9 +42,9 @@ pub(super) struct NewProject {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Deletion {
-    /// Only forget it, even if Studio made it.
+    /// Also remove its directory and history, if Studio made it.
     #[serde(default)]
-    keep_directory: bool,
+    delete_directory: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -77,7 +77,7 @@ pub(super) fn show(studio: &Arc<Studio>, InProject { project }: InProject, _: No
 }
 
 pub(super) fn delete(studio: &Arc<Studio>, InProject { project }: InProject, how: Deletion) -> Result<Deleted> {
-    Ok(Deleted { removed_directory: studio.delete_project(&project, how.keep_directory)? })
+    Ok(Deleted { removed_directory: studio.delete_project(&project, how.delete_directory)? })
 }
 
 pub(super) fn rights(studio: &Arc<Studio>, InProject { project }: InProject, _: Nothing) -> Result<Rights> {

@@ -59,10 +59,8 @@ fn invalid(cause: String) -> Problem {
     Code::StudioRequestInvalid.because(shorten(&cause), "`touba contract studio.openapi` describes each route.")
 }
 
-/// No response shows the value of a secret that Studio could hand out, wherever a file or an output holds it.
 pub(super) fn respond(studio: &Studio, status: StatusCode, value: &impl Serialize) -> Response {
-    let text = serde_json::to_string(value).expect("responses have string keys, and paths that are UTF-8");
-    (status, [(CONTENT_TYPE, "application/json")], studio.settings.redactor.json(&text)).into_response()
+    (status, [(CONTENT_TYPE, "application/json")], studio.masked(json!(value)).to_string()).into_response()
 }
 
 impl Routes for Router<Arc<Studio>> {

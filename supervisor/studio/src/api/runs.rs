@@ -10,9 +10,11 @@ use touba_runs::{Budgets, Checkpoint, Pending, Plan, Usage};
 use super::routes::Nothing;
 use super::{DONE, Done, InProject, Limit, Page};
 use crate::Result;
+use crate::database::Filter;
+use crate::journals::{Verdict, verify};
+use crate::order::Kind;
 use crate::projects::Project;
 use crate::studio::Studio;
-use crate::worker::{Verdict, verify};
 
 const MAX_RECORDS: u64 = 1000;
 const MAX_LISTED_BYTES: u64 = 1 << 20;
@@ -42,7 +44,7 @@ pub(super) struct Window {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Run {
     run_id: String,
-    /// These two are null if the journal is flawed, or too long to read for a list.
+    /// These two are null if the journal is gone, flawed or too long to read for a list.
     profile: Option<String>,
     status: Option<Status>,
 }
@@ -96,6 +98,8 @@ struct Approval {
     input: String,
     /// A decision must name it.
     digest: String,
+    /// The project has been prepared anew since the run began. The run cannot go on, and the call can only be rejected.
+    stale: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -120,16 +124,17 @@ pub(super) struct RunResult {
 }
 
 pub(super) fn list(studio: &Arc<Studio>, InProject { project }: InProject, selection: Selection) -> Result<Page<Run>> {
-    let (store, Limit(limit)) = (Store::of(&studio.project(&project)?.root), selection.limit);
-    let ids = store.run_ids().into_iter().filter(|id| selection.before.as_ref().is_none_or(|before| id < before));
+    let (project, Limit(limit)) = (studio.project(&project)?, selection.limit);
+    studio.index_runs(project.row.id, &project.root)?;
     let run = |run_id: String| {
-        let is_short = store
-            .journal_of(&run_id)
-            .is_ok_and(|path| path.metadata().is_ok_and(|stat| stat.len() <= MAX_LISTED_BYTES));
-        let history = is_short.then(|| store.history(&run_id).ok()).flatten();
+        let journal = Store::of(&project.root).journal_of(&run_id).ok().and_then(|path| path.metadata().ok());
+        let is_short = journal.is_some_and(|stat| stat.len() <= MAX_LISTED_BYTES);
+        let history =
+            is_short.then(|| verified(studio, &project, &run_id, |_| {}).ok()).flatten().map(|(_, history)| history);
         Run { status: history.as_ref().map(status_of), profile: history.map(|history| history.start.profile), run_id }
     };
-    Ok(Page::of(ids.take(limit as usize + 1).map(run).collect(), limit, |run| run.run_id.clone()))
+    let ids = studio.database.runs(project.row.id, selection.before.as_deref(), limit + 1)?;
+    Ok(Page::of(ids.into_iter().map(run).collect(), limit, |run| run.run_id.clone()))
 }
 
 fn status_of(history: &History) -> Status {
@@ -149,9 +154,13 @@ fn verified(
     run_id: &str,
     visit: impl FnMut(&Record),
 ) -> Result<(Verdict, History)> {
-    let (store, head) = (Store::of(&project.root), studio.known_head(project.row.id, run_id)?);
+    let (store, head) = (Store::of(&project.root), studio.database.head(project.row.id, run_id)?);
     let key = studio.settings.signing_key.as_ref().map(|(path, _)| path.as_path());
     Ok((verify(&store, run_id, key, head.as_deref(), visit)?, store.history(run_id)?))
+}
+
+fn is_stale(project: &Project, history: &History) -> bool {
+    Plan::budgets_of(&project.root, &history.start).is_none()
 }
 
 /// It takes no lock, which would turn a resume away.
@@ -164,6 +173,7 @@ fn waiting(project: &Project, history: &History) -> Result<Option<Approval>> {
         reference: history.steps[step].reference.clone(),
         input: Store::of(&project.root).values(history)?.get(digest)?.get().into(),
         digest: digest.into(),
+        stale: is_stale(project, history),
     }))
 }
 
@@ -178,7 +188,15 @@ pub(super) fn timeline(
             records.push(Entry { text: record.event.describe(), record: record.clone() });
         }
     })?;
-    let stored = studio.last_stored(project.row.id, &run_id, "budgets")?;
+    let sittings = Filter {
+        project: Some(project.row.id),
+        command: Some(Kind::Run),
+        run_id: Some(run_id.clone()),
+        limit: 200,
+        ..Filter::default()
+    };
+    let stored =
+        studio.database.commands(&sittings)?.into_iter().find_map(|mut sitting| sitting.metadata.remove("budgets"));
     let stored = stored.and_then(|budgets| serde_json::from_value(budgets).ok());
     Ok(Timeline {
         profile: history.start.profile.clone(),
@@ -222,11 +240,17 @@ pub(super) fn approvals(studio: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<
 
 pub(super) fn decide(studio: &Arc<Studio>, OfRun { project, run_id }: OfRun, decision: Decision) -> Result<Done> {
     let project = studio.project(&project)?;
-    verified(studio, &project, &run_id, |_| {})?;
+    let (_, history) = verified(studio, &project, &run_id, |_| {})?;
+    if decision.approved && is_stale(&project, &history) {
+        let message = "the project has been prepared anew since this run began";
+        return Err(Code::RunReplayDiverged.because(message, "Reject the call, and start another run."));
+    }
     let mut pending = Pending::of_run(&project.root, &run_id)?;
     if (&*pending.call_id, pending.digest()) != (&*decision.call_id, &*decision.digest) {
         let message = "the run waits at another call, or with another input, than the one that was shown";
         return Err(Code::RunCheckpointInvalid.because(message, "Nothing was decided. Look at it again."));
     }
-    pending.decide(decision.approved).map(|_| DONE)
+    pending.decide(decision.approved)?;
+    let end = pending.journal_end();
+    studio.database.advance_head(project.row.id, &run_id, end.records, &end.head).map(|()| DONE)
 }

@@ -34,3 +34,13 @@ CREATE TABLE output (
 ) STRICT;
 
 CREATE INDEX output_by_command ON output (command);
+
+-- An index of each project's journals.
+CREATE TABLE runs (
+    project INTEGER NOT NULL REFERENCES projects ON DELETE CASCADE,
+    run_id TEXT NOT NULL,
+    -- How many records Studio has seen written, and the SHA-256 of the last.
+    records INTEGER NOT NULL DEFAULT 0,
+    head TEXT,
+    PRIMARY KEY (project, run_id)
+) STRICT, WITHOUT ROWID;

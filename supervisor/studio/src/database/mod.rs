@@ -2,6 +2,7 @@
 
 mod commands;
 mod projects;
+mod runs;
 
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;

@@ -15,7 +15,6 @@ use touba_runs::{Allowance, Fence};
 use touba_tools::CancellationToken;
 
 pub(crate) use self::author::Author;
-pub(crate) use self::run::{Verdict, verify};
 use crate::Result;
 use crate::database::{Metadata, Status};
 use crate::order::{Kind, Order};
@@ -39,8 +38,11 @@ pub(crate) struct Task {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Message {
-    Line(String),
+    /// It is not split into lines before it has been redacted, since a secret may have several.
+    Text(String),
     Run(String),
+    /// How many records the run's journal has, and the SHA-256 of the last.
+    Head(u64, String),
     Found(Metadata),
     End(Status),
 }
@@ -51,7 +53,7 @@ fn send(message: &Message) {
 }
 
 fn say(text: impl AsRef<str>) {
-    text.as_ref().lines().for_each(|line| send(&Message::Line(line.into())));
+    send(&Message::Text(text.as_ref().into()));
 }
 
 fn found(key: &str, value: impl Serialize) {
@@ -97,7 +99,7 @@ async fn carry_out(task: Task, contracts: &[(&str, &str)], cancel: &Cancellation
         Kind::Gates => project::gates(&fence.project, task.order.gate, cancel).await,
         Kind::Run => run::run(task, fence, cancel).await,
         Kind::Verify => abandonable(cancel, move || run::verify_aloud(&task, &fence.project)).await,
-        Kind::Replay => run::replay(&task.order.run_id.unwrap_or_default(), fence, cancel).await,
+        Kind::Replay => run::replay(&task, fence, cancel).await,
         Kind::Author => author::ask(task, &fence.project, contracts, cancel).await,
     }
 }

@@ -5,39 +5,32 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::Serialize;
 use serde_json::json;
-use touba_records::{Code, Problem, PublicKey, Record, SigningKey, Store, Verified, random_hex};
+use touba_records::{Problem, Record, Store, Verified, random_hex, sha256};
 use touba_runs::{Checkpoint, Fence, Options, Plan, Report, Resume};
 use touba_tools::{CancellationToken, interrupts_of};
 
 use super::{Message, Task, found, report, say, send};
 use crate::Result;
 use crate::database::Status;
-
-/// A journal that is sound.
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct Verdict {
-    /// With `unsigned_records` only if it was checked against Studio's key.
-    #[serde(flatten)]
-    verified: Verified,
-    /// It still has the last record that Studio saw written. False for a run that Studio has not seen end or pause.
-    matches_stored_head: bool,
-}
+use crate::journals::{Verdict, verify};
 
 pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) -> Result<Status> {
-    let (root, store, order) = (fence.project.clone(), Store::of(&fence.project), task.order);
+    let (root, store) = (fence.project.clone(), Store::of(&fence.project));
+    let shown = task
+        .order
+        .run_id
+        .as_ref()
+        .map(|_| verified(&task, &root))
+        .transpose()?
+        .map_or(0, |verdict| verdict.verified.records);
+    let order = task.order;
     let start = order.run_id.as_deref().map(|id| store.start(id)).transpose()?;
     let profile = order.profile.or_else(|| Some(start.as_ref()?.profile.clone())).unwrap_or_default();
+    found("profile", &profile);
     // What the run's own record names as its checkpoint could be any path.
     let waiting = Checkpoint::all_in(&root).find(|(_, id)| Some(id) == order.run_id.as_ref());
     let fresh = || store.directory.join(format!("pending-{}.json", random_hex::<8>()));
-    let mut shown = 0;
-    if let Some(id) = &order.run_id {
-        shown = verify(&store, id, task.signing_key.as_deref(), task.known_head.as_deref(), |_| {})?.verified.records;
-        found("profile", &profile);
-    }
     let options = Options {
         plan: root.join(Plan::name(&profile)),
         checkpoint: Some(waiting.map_or_else(fresh, |(path, _)| path)),
@@ -120,45 +113,29 @@ impl Follower {
     fn catch_up(&mut self) {
         let Some(lines) = &mut self.lines else { return };
         while lines.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
-            let record = serde_json::from_slice::<Record>(&std::mem::take(&mut self.line));
-            record.iter().filter(|record| record.seq >= self.first).for_each(|record| say(record.event.describe()));
+            let line = std::mem::take(&mut self.line);
+            let Ok(record) = serde_json::from_slice::<Record>(&line) else { continue };
+            if record.seq >= self.first {
+                // The run syncs each record on this thread, so one that can be read here outlasts a power cut.
+                send(&Message::Head(record.seq + 1, sha256(&line[..line.len() - 1])));
+                say(record.event.describe());
+            }
         }
     }
 }
 
-/// A run that was begun without a key is checked without one, and so is every run if Studio has none.
-pub(crate) fn verify(
-    store: &Store,
-    run_id: &str,
-    signing_key: Option<&Path>,
-    known_head: Option<&str>,
-    mut visit: impl FnMut(&Record),
-) -> Result<Verdict> {
-    let is_signed = store.start(run_id)?.public_key.is_some();
-    let key = signing_key.filter(|_| is_signed).map(SigningKey::load).transpose()?;
-    let mut has_head = false;
-    let verified = store.verify(run_id, key.as_ref().map(PublicKey::of).as_ref(), |record| {
-        has_head |= known_head == Some(&record.prev);
-        visit(record);
-    })?;
-    let matches_stored_head = has_head || known_head == Some(&verified.head);
-    if known_head.is_some() && !matches_stored_head {
-        let message = format!("the journal of {run_id} lacks a record that Studio saw: it was rewritten, or put back");
-        return Err(
-            Code::RunJournalInvalid.because(message, "Do not trust it. Restore it from a copy, if you have one.")
-        );
-    }
-    Ok(Verdict { verified, matches_stored_head })
+fn verified(task: &Task, root: &Path) -> Result<Verdict> {
+    let id = task.order.run_id.as_deref().unwrap_or_default();
+    verify(&Store::of(root), id, task.signing_key.as_deref(), task.known_head.as_deref(), |_| {})
 }
 
 pub(super) fn verify_aloud(task: &Task, root: &Path) -> Result<Status> {
-    let (store, id) = (Store::of(root), task.order.run_id.as_deref().unwrap_or_default());
-    let verdict = verify(&store, id, task.signing_key.as_deref(), task.known_head.as_deref(), |_| {})?;
+    let verdict = verified(task, root)?;
     let Verified { records, head, unsigned_records, .. } = &verdict.verified;
     say(format!("ok: {records} records, the last with SHA-256 {head}."));
     say(match verdict.matches_stored_head {
         true => "It has the last record that Studio saw written.",
-        false => "Studio did not see this run end or pause, so it cannot tell whether the journal was put back.",
+        false => "Studio has had no part in this run, so it cannot tell whether the journal was put back.",
     });
     say(match unsigned_records {
         None => "No signature was checked.".into(),
@@ -169,8 +146,9 @@ pub(super) fn verify_aloud(task: &Task, root: &Path) -> Result<Status> {
     Ok(Status::Succeeded)
 }
 
-pub(super) async fn replay(run_id: &str, fence: Fence, cancel: &CancellationToken) -> Result<Status> {
-    let store = Store::of(&fence.project);
+pub(super) async fn replay(task: &Task, fence: Fence, cancel: &CancellationToken) -> Result<Status> {
+    verified(task, &fence.project)?;
+    let (store, run_id) = (Store::of(&fence.project), task.order.run_id.as_deref().unwrap_or_default());
     let replayed = touba_runs::replay(&store, run_id, Some(fence), &mut interrupts_of(cancel)).await?;
     say(replayed.describe());
     found("replay", json!(replayed));
