@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = touba_fuzz::messages::report(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    touba_fuzz::messages::report(input);
+});
