@@ -1,4 +1,4 @@
-.PHONY: demo test test-conda test-bwrap-0.8 test-kernels bench lint contracts
+.PHONY: demo test test-conda test-bwrap-0.8 test-kernels test-install dist fuzz bench lint contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
@@ -30,8 +30,25 @@ test-bwrap-0.8: test-build
 		cargo test --workspace --locked --test suite -- $(addprefix --skip ,$(ABOVE_THE_SANDBOX))
 
 test-kernels: test-build
-	@scripts/install-missing.sh qemu-system-x86_64 cpio mke2fs
+	@scripts/install-missing.sh qemu-system-x86_64 cpio mke2fs mmdebstrap fakeroot dpkg-shlibdeps
 	tests/kernels/run.sh
+
+# The guests' build is quicker to make. PROFILE=release tests the one that ships.
+PROFILE = emulated
+test-install:
+	@scripts/install-missing.sh bwrap system-python npm dpkg-shlibdeps rpmbuild lintian cpio
+	tests/install.sh $(PROFILE)
+
+# Writes the tarball, the deb and the rpm to target/dist. They need a C library at least as new as this machine's.
+dist:
+	@scripts/install-missing.sh system-python npm dpkg-shlibdeps rpmbuild
+	cargo build --release --locked -p touba -p touba-sandbox
+	packaging/dist.sh target/release target/dist
+
+FUZZ_SECONDS = 600
+fuzz:
+	@scripts/install-missing.sh bwrap c++
+	tests/fuzz/run.sh $(FUZZ_SECONDS)
 
 # Writes docs/performance.md. It installs firejail, which is setuid, as a peer to compare with.
 bench:

@@ -29,6 +29,10 @@ package_of() {
     dnf:go) echo golang ;;
     apt-get:qemu-system-x86_64) echo qemu-system-x86 ;;
     *:mke2fs) echo e2fsprogs ;;
+    *:dpkg-shlibdeps) echo dpkg-dev ;;
+    apt-get:rpmbuild) echo rpm ;;
+    dnf:rpmbuild) echo rpm-build ;;
+    apt-get:c++) echo g++ ;;
     *:rg) echo ripgrep ;;
     *:unshare) echo util-linux ;;
     dnf:shellcheck) echo ShellCheck ;;

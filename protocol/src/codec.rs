@@ -7,7 +7,7 @@ use bincode::{Decode, Encode};
 pub const MAX_BYTES: usize = 64 << 20;
 
 /// The format's number rises with any change to an encoded type.
-const HEADER: &[u8] = concat!("touba-wire-2 ", env!("CARGO_PKG_VERSION"), "\n").as_bytes();
+const HEADER: &[u8] = concat!("touba-wire-3 ", env!("CARGO_PKG_VERSION"), "\n").as_bytes();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {

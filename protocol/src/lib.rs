@@ -3,7 +3,8 @@
 //! The order is fixed, and any other message is fatal:
 //!
 //! 1. The supervisor sends [`Command::Launch`] with the sealed [`Plan`] and the handler's descriptors.
-//! 2. The launcher sends [`Report::Starting`] with its own pidfd, or [`Report::Refused`].
+//! 2. The launcher sends [`Report::Starting`] with its own pidfd, or [`Report::Refused`]. The supervisor answers the
+//!    first with [`Command::Begin`], without which nothing runs.
 //! 3. If the plan waits, the launcher sends [`Report::Waiting`] and the supervisor, some time later, [`Command::Go`].
 //! 4. The supervisor may send [`Command::Signal`] and [`Command::Cancel`].
 //! 5. The launcher sends [`Report::Finished`], or [`Report::Refused`] if the handler never began.
@@ -12,6 +13,11 @@
 //! long as the launcher stays.
 //!
 //! This crate is internal to Touba. Both programs must come from one release.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!(
+    "Touba confines with Linux's namespaces, Landlock and seccomp, and has no weaker mode for other systems"
+);
 
 pub mod channel;
 mod class;

@@ -9,6 +9,8 @@ use crate::Class;
 pub enum Command {
     /// Carries the sealed plan, then the descriptors that the plan numbers.
     Launch,
+    /// The supervisor holds the launcher's pidfd, so the handler may be started.
+    Begin,
     /// Have the template fork a handler. Carries that handler's descriptors.
     Fork,
     /// Let the waiting handler go on.
@@ -24,8 +26,8 @@ pub enum Command {
 pub enum Report {
     /// The handler never ran.
     Refused(Refused),
-    /// The plan and the mounts are verified, and the handler may run from now on. Carries the mount
-    /// namespace of a plan that waits, the listener of one that has a proxy, and then a pidfd.
+    /// The launcher has the plan, and is in its namespaces. Carries the mount namespace of a plan that waits, the
+    /// listener of one that has a proxy, and then a pidfd.
     Starting,
     /// The handler has loaded and is stopped, and has no other process.
     Waiting,

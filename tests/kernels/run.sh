@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Boots Debian's 6.1 and 6.12 kernels under QEMU, with no network, and runs guest.sh on each.
-# The guest's root is made of this host's own packages, and of the programs just built.
+# Boots Debian's 6.1 and 6.12 kernels under QEMU, with no network, and runs guest.sh on each, in a root that is made of
+# this host's own packages. Then debian-13.sh installs the deb in a Debian 13. `run.sh debian-13` does only that.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 PATH=$PATH:/usr/sbin
@@ -34,7 +34,6 @@ make_root() {
   echo 'root:x:0:0::/:/bin/sh' >"$root/etc/passwd"
   echo '127.0.0.1 localhost' >"$root/etc/hosts"
 
-  cargo build --profile emulated --locked -p touba -p touba-sandbox
   cp target/emulated/touba target/emulated/touba-sandbox tests/kernels/guest.sh "$work/busybox/bin/busybox" "$root/touba"
   cp "$suite" "$root/touba/deps/suite"
   chmod 1777 "$root/tmp" "$root/var/tmp"
@@ -62,12 +61,37 @@ INIT
   (cd "$files" && find . | cpio --quiet --create --format=newc) >"$work/initramfs.cpio"
 }
 
-make_root
-for kernel in 6.1 6.12; do
-  make_initramfs $kernel
+make_debian_13() {
+  local mirror
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+  if [ ! -e "$work/trixie.tar" ]; then
+    mmdebstrap --quiet --variant=essential --include=apparmor,bubblewrap,python3 trixie "$work/draft.tar" "$mirror"
+    mv "$work/draft.tar" "$work/trixie.tar"
+  fi
+  rm -rf "$root"
+  packaging/dist.sh target/emulated "$root/touba" deb tar
+  cp "$work/busybox/bin/busybox" "$root/touba"
+  cp tests/kernels/debian-13.sh "$root/touba/guest.sh"
+  # shellcheck disable=SC2016
+  fakeroot sh -ec 'tar -C "$0" -xf "$1/trixie.tar" && mke2fs -q -F -t ext4 -d "$0" "$1/root.img" 2G >/dev/null' "$root" "$work"
+}
+
+# boot KERNEL NAME
+boot() {
+  make_initramfs "$1"
   timeout 1200 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 3G -nographic -no-reboot -nic none \
-    -kernel "$work/$kernel"/boot/vmlinuz-* -initrd "$work/initramfs.cpio" \
+    -kernel "$work/$1"/boot/vmlinuz-* -initrd "$work/initramfs.cpio" \
     -drive "file=$work/root.img,format=raw,if=virtio,snapshot=on" \
-    -append "console=ttyS0 loglevel=1 panic=-1 mitigations=off" </dev/null | stdbuf -oL tr -d '\r\033' | tee "$work/$kernel.log"
-  grep -q "^guest $kernel passed" "$work/$kernel.log"
-done
+    -append "console=ttyS0 loglevel=1 panic=-1 mitigations=off" </dev/null | stdbuf -oL tr -d '\r\033' | tee "$work/$2.log"
+  grep -q "^guest $2 passed" "$work/$2.log"
+}
+
+cargo build --profile emulated --locked -p touba -p touba-sandbox
+if [ "${1:-}" != debian-13 ]; then
+  make_root
+  boot 6.1 6.1
+  boot 6.12 6.12
+fi
+make_debian_13
+boot 6.12 debian-13

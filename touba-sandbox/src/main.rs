@@ -75,6 +75,7 @@ fn launch(control: &OwnedFd) -> Result<Summary> {
     let observer =
         descriptors.pop_if(|_| plan.is_observed).map(confine::move_aside).transpose().at(Step::Descriptors)?;
     verify::isolation(&plan)?;
+    announce(control, &plan).at(Step::Receive)?;
     verify::mounts(&plan)?;
     let ruleset = rules::build(&plan, &descriptors)?;
 
@@ -84,8 +85,8 @@ fn launch(control: &OwnedFd) -> Result<Summary> {
     let (from_runner, runners_end) = if is_template { channel::pair() } else { pipe() }.at(Step::Fork)?;
     descriptors.extend(plan.fault_descriptor.map(|_| runners_end));
 
-    // This fails if the supervisor died while bubblewrap was setting up, and then nothing runs.
-    announce(control, &plan).at(Step::Receive)?;
+    // Nothing runs for a supervisor that has died, or that could not take the pidfd by which it would end it.
+    require(matches!(channel::receive(control), Ok((Command::Begin, _))), Step::Receive)?;
 
     let meter = meter::Meter::new(&plan.limits, None);
     let Some(handler) = sys::fork().at(Step::Fork)? else {

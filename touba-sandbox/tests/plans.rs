@@ -42,8 +42,14 @@ fn sealed(bytes: &[u8]) -> OwnedFd {
 
 /// Gives the step at which the launcher refused, if it did.
 fn launch(wrapper: &str, plan: OwnedFd) -> Option<Step> {
+    launch_with(wrapper, plan, Command::Begin)
+}
+
+fn launch_with(wrapper: &str, plan: OwnedFd, answer: Command) -> Option<Step> {
     let (control, inner) = channel::pair().unwrap();
-    channel::send(&control, &Command::Launch, &[plan.as_fd()]).unwrap();
+    channel::send(&control, &Command::Launch, &[plan.as_fd()])
+        .and_then(|()| channel::send(&control, &answer, &[]))
+        .unwrap();
     let script = format!("exec {wrapper} \"$0\" --control 3 3<&0");
     let status = Process::new("sh")
         .args(["-c", &script, env!("CARGO_BIN_EXE_touba-sandbox")])
@@ -93,6 +99,7 @@ fn a_flawed_plan_runs_nothing() {
     }
     assert_eq!(launch("", sealed(&bytes)), Some(Step::Isolation));
     assert_eq!(launch(&format!("{BWRAP} --cap-add CAP_CHOWN"), sealed(&bytes)), Some(Step::Isolation));
+    assert_eq!(launch_with(BWRAP, sealed(&bytes), Command::Cancel), Some(Step::Receive));
     assert!(!mark.exists());
 
     assert_eq!(launch(BWRAP, sealed(&bytes)), None);

@@ -31,6 +31,10 @@ const servers = new Map();
 
 /** @param {string} directory */
 export function serverIn(directory) {
+  if (process.platform !== "linux") {
+    const [message, hint] = [`Touba cannot confine on ${process.platform}`, "Use Linux, or a virtual machine with it."];
+    throw new ToubaError({ code: "HandlerSandboxUnsupportedPlatform", message, hint });
+  }
   let server = servers.get(directory);
   if (!server?.isAlive) servers.set(directory, (server = new Server(directory)));
   return server;

@@ -78,6 +78,13 @@ pub fn confine(handler: &str, policy: &Value) -> Result<Confined, Error> {
 
 /// The same, with a `touba` command of your own making, such as one with another directory or environment.
 pub fn confine_with(mut touba: Command, handler: &str, policy: &Value) -> Result<Confined, Error> {
+    if cfg!(not(target_os = "linux")) {
+        return Err(Error {
+            message: Some(format!("Touba cannot confine on {}", std::env::consts::OS)),
+            hint: Some("Use Linux, or a virtual machine with it.".into()),
+            ..Error::coded("HandlerSandboxUnsupportedPlatform")
+        });
+    }
     let mut server =
         touba.arg("serve").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(|error| Error {
             message: Some(format!("cannot start touba: {error}")),

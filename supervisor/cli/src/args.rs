@@ -33,6 +33,9 @@ pub enum Command {
     Serve(Serve),
     /// Qualify this host by attempting, confined, each kind of denied action
     Probe {
+        /// Print, in place of the checks, the AppArmor profile for this copy of Touba. Root must own it
+        #[arg(long, conflicts_with = "output")]
+        apparmor_profile: bool,
         #[arg(long, value_enum, value_name = "FORMAT", default_value = "text")]
         output: Format,
     },
@@ -75,6 +78,8 @@ pub enum Command {
         /// Such as hardened-profile, policy or manifest
         name: String,
     },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// Print Touba's version
     Version {
         /// The same as --output json
@@ -89,6 +94,8 @@ pub enum Command {
     SymbolParser { query: String },
     #[command(name = touba_studio::WORKER_COMMAND, hide = true)]
     StudioWorker,
+    #[command(hide = true)]
+    ManPages { directory: PathBuf },
 }
 
 #[derive(Subcommand)]

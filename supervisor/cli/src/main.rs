@@ -1,5 +1,6 @@
 //! The `touba` command.
 
+mod about;
 mod args;
 mod contracts;
 mod diagnostics;
@@ -21,7 +22,6 @@ mod units;
 use std::process::ExitCode;
 
 use clap::Parser;
-use serde_json::json;
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
@@ -55,7 +55,8 @@ fn main() -> ExitCode {
         Command::Call(call) => run::call(call),
         Command::Exec(exec) => run::exec(exec),
         Command::Serve(serve) => serve::run(serve),
-        Command::Probe { output } => probe::run(output),
+        Command::Probe { apparmor_profile: true, .. } => probe::apparmor_profile(),
+        Command::Probe { output, .. } => probe::run(output),
         Command::Policy(command) => show::run(command),
         Command::Learn(call) => learn::run(call),
         Command::Init(init) => runs::project::init(init),
@@ -73,20 +74,11 @@ fn main() -> ExitCode {
         Command::StudioWorker => studio::work(),
         Command::SymbolParser { query } => touba_tools::run_parser(&query).map_or(status::FAILED, |()| status::DONE),
         Command::Contract { name } => contracts::run(&name),
-        Command::Version { json, output } => version(json || output == Format::Json),
+        Command::Completions { shell } => about::completions(shell),
+        Command::ManPages { directory } => about::man_pages(&directory),
+        Command::Version { json, output } => about::version(json || output == Format::Json),
         Command::ProbeAgent { task } => print::result(&touba_engine::probe::agent(&task), status::DONE),
     })
-}
-
-fn version(as_json: bool) -> u8 {
-    const VERSION: &str = env!("CARGO_PKG_VERSION");
-    match as_json {
-        true => print::json(
-            &json!({"name": "touba", "version": VERSION, "distribution": {"sdk_archive": null}}),
-            status::DONE,
-        ),
-        false => print::result(&format!("touba {VERSION}"), status::DONE),
-    }
 }
 
 /// The log speaks of the launch alone. No input, argument, variable or output ever enters it.

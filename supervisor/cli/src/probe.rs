@@ -23,6 +23,13 @@ pub fn run(format: Format) -> u8 {
     }
 }
 
+pub fn apparmor_profile() -> u8 {
+    match touba_engine::apparmor::profile() {
+        Ok(profile) => print::result(profile.trim_end(), status::DONE),
+        Err(refusal) => (print::refusal(&refusal), status::REFUSED).1,
+    }
+}
+
 fn table(report: &Report) -> String {
     let width = report.checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
     let mut text = String::new();

@@ -1,6 +1,6 @@
 //! Calls a function or a process handler: one input, one result.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,7 +16,6 @@ use touba_protocol::{Ending, Summary};
 use crate::plan::Start;
 use crate::relay::Relays;
 use crate::sandbox::{Descriptors, Sandbox};
-use crate::stage::hex;
 use crate::{
     CallOutcome, Engine, Error, Failure, FailureCode, Interrupts, Redactor, Result, Usage, capture, exhausted, position,
 };
@@ -265,8 +264,8 @@ pub(crate) fn request(resolved: &Resolved, input: &RawValue, part: &Part) -> io:
         Part::Step { reference, id } => (reference.to_string(), id.to_string()),
         _ => {
             let mut random = [0; 16];
-            std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
-            (format!("tool:touba.call/{}", resolved.name), hex(&random))
+            getrandom::fill(&mut random).map_err(io::Error::other)?;
+            (format!("tool:touba.call/{}", resolved.name), hex::encode(random))
         }
     };
     let rest = json!({

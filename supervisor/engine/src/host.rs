@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use touba_policies::{HostFacts, OwnPlaces, Refusal, RefusalCode, Request, Resolved, Witness};
 use touba_protocol::{MAX_ABI_VARIABLE, MIN_LANDLOCK_ABI};
 
-use crate::{Observer, Result, cache, cgroup, remedy};
+use crate::{Observer, Result, apparmor, cache, cgroup, remedy};
 
 const BWRAP_VARIABLE: &str = "TOUBA_BWRAP_COMMAND";
 const LAUNCHER_VARIABLE: &str = "TOUBA_SANDBOX_LAUNCHER";
@@ -104,19 +104,22 @@ pub(crate) fn find_bwrap() -> Result<PathBuf> {
         Some(found) => found,
         None => in_system_directories("bwrap".as_ref()).ok_or_else(remedy::bwrap_missing),
     }
+    .and_then(apparmor::check_helper)
 }
 
 pub(crate) fn find_launcher() -> Result<PathBuf> {
     const NAME: &str = "touba-sandbox";
-    named_by(LAUNCHER_VARIABLE).unwrap_or_else(|| {
-        let beside = std::env::current_exe().ok().and_then(|touba| executable(&touba.with_file_name(NAME)));
-        // Looking further would let a handler that can write beside `touba` put a launcher in front.
-        beside.ok_or_else(|| {
-            let hint =
-                format!("Install {NAME} in the same directory as touba, or set {LAUNCHER_VARIABLE} to its path.");
-            RefusalCode::Unavailable.because(format!("the launcher {NAME} is missing"), hint)
+    named_by(LAUNCHER_VARIABLE)
+        .unwrap_or_else(|| {
+            let beside = std::env::current_exe().ok().and_then(|touba| executable(&touba.with_file_name(NAME)));
+            // Looking further would let a handler that can write beside `touba` put a launcher in front.
+            beside.ok_or_else(|| {
+                let hint =
+                    format!("Install {NAME} in the same directory as touba, or set {LAUNCHER_VARIABLE} to its path.");
+                RefusalCode::Unavailable.because(format!("the launcher {NAME} is missing"), hint)
+            })
         })
-    })
+        .and_then(apparmor::check_helper)
 }
 
 fn named_by(variable: &str) -> Option<Result<PathBuf>> {

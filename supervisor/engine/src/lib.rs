@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Touba.
 
+pub mod apparmor;
 mod bubblewrap;
 mod cache;
 mod call;

@@ -20,11 +20,16 @@ impl Process {
         self.0.iter().for_each(|pidfd| sys::kill(pidfd.as_fd()));
     }
 
-    pub async fn until_gone(&self) {
+    /// It is not reaped, so its id stays its own.
+    pub async fn until_ended(&self) {
         if let Some(pidfd) = &self.0 {
             let _ = pidfd.readable().await;
-            reap(pidfd);
         }
+    }
+
+    pub async fn until_gone(&self) {
+        self.until_ended().await;
+        self.0.iter().for_each(|pidfd| _ = reap(pidfd));
     }
 }
 

@@ -57,10 +57,12 @@ pub(crate) fn version_mismatch() -> Refusal {
 pub(crate) fn set_up_failed(engine: &Engine, stderr: &str) -> Refusal {
     let says = |signs: &[&str]| signs.iter().any(|sign| stderr.contains(sign));
     if says(&["setting up uid map", "RTM_NEWADDR"]) {
-        return capabilities_denied();
+        return capabilities_denied(engine);
     }
     if says(&["new namespace", "unshare user ns"]) {
-        return no_user_namespaces(says(&["ENOSPC"]));
+        // A kernel may also deny the namespace itself, and not only its use.
+        let is_apparmors = says(&["Permission denied"]) && crate::apparmor::is_active();
+        return if is_apparmors { capabilities_denied(engine) } else { no_user_namespaces(says(&["ENOSPC"])) };
     }
     if says(&["mount proc"]) {
         return Unavailable.because(
@@ -84,17 +86,14 @@ pub(crate) fn set_up_failed(engine: &Engine, stderr: &str) -> Refusal {
     Unavailable.because(message, "Run `touba probe`. If that passes, a granted path may have changed: try again.")
 }
 
-fn capabilities_denied() -> Refusal {
+fn capabilities_denied(engine: &Engine) -> Refusal {
     let restricted =
         fs::read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").is_ok_and(|value| value.starts_with(b"1"));
     let message = match restricted {
         true => "AppArmor restricts user namespaces on this host, and no profile allows them for Touba",
         false => "user namespaces can be made here but not used, as under AppArmor's restriction of them",
     };
-    let hint = "Allow them for Touba alone. Install touba as the root-owned /usr/local/bin/touba, save \
-                `abi <abi/4.0>, profile touba /usr/local/bin/touba flags=(unconfined) { userns, }` as \
-                /etc/apparmor.d/touba, and run `sudo apparmor_parser -r /etc/apparmor.d/touba`.";
-    Unavailable.because(message, hint)
+    Unavailable.because(message, crate::apparmor::remedy(engine))
 }
 
 pub(crate) fn no_user_namespaces(none_left: bool) -> Refusal {

@@ -248,20 +248,33 @@ impl Sandbox {
             Ok(()) | Err(Errno::EPIPE | Errno::ECONNRESET) => drop((sealed, files)),
             Err(errno) => return Err(exhausted(errno)),
         }
-        let Ok(report) = timeout(SET_UP_LIMIT, self.receive()).await else {
+        // If bubblewrap is killed before it has released its child, that child keeps the socket open for ever.
+        let first_report = async {
+            tokio::select! {
+                report = self.receive() => report,
+                () = self.bwrap.process.until_ended() => channel::receive(self.control.get_ref()),
+            }
+        };
+        let Ok(report) = timeout(SET_UP_LIMIT, first_report).await else {
             let hint = "Check that every granted path answers, network file systems above all.";
             return Err(RefusalCode::Unavailable.because("bubblewrap did not start the launcher within 30 s", hint));
         };
         match report {
             Ok((Report::Starting, mut attached)) => {
-                self.launcher = attached.pop().and_then(|pidfd| Process::new(pidfd).ok());
+                self.launcher =
+                    Some(Process::new(attached.pop().ok_or_else(|| exhausted(Errno::EMFILE))?).map_err(exhausted)?);
                 let proxy = rules.and_then(|rules| Some(Proxy::start(attached.pop()?.into(), rules)));
                 (self.proxy, self.mounts) = (proxy.transpose().map_err(exhausted)?, attached.pop());
+                // If the launcher has refused or gone meanwhile, watching will show it.
+                let _ = channel::send(self.control.get_ref(), &Command::Begin, &[]);
                 Ok(())
             }
+            // There was no room for its descriptors.
+            Err(channel::Error::System(Errno::ENOBUFS)) => Err(exhausted(Errno::EMFILE)),
             Ok((Report::Refused(refused), _)) => Err(remedy::launcher_refused(refused, plan)),
             Err(channel::Error::Codec(codec::Error::Version)) => Err(remedy::version_mismatch()),
             Ok((Report::Waiting | Report::Finished(_), _)) | Err(_) => {
+                self.kill();
                 Err(remedy::set_up_failed(engine, &self.complaint().await))
             }
         }
@@ -326,8 +339,10 @@ impl Sandbox {
         } else if !is_leaving {
             self.kill();
         }
-        if let Some(launcher) = &self.launcher {
-            launcher.until_gone().await;
+        match &self.launcher {
+            Some(launcher) => launcher.until_gone().await,
+            // bubblewrap's child has the other end of the socket.
+            None => drop(timeout(LAUNCHER_SLACK, async { while self.receive().await.is_ok() {} }).await),
         }
         // It exits by itself once it has reaped the launcher, unless somebody has stopped it.
         if timeout(LAUNCHER_SLACK, self.bwrap.process.until_gone()).await.is_err() {

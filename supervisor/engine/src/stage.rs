@@ -208,7 +208,7 @@ fn fill(draft: &Path, content: &Content, pins: &Pins) -> Result<(String, bool), 
         describe_staged(&mut digest, name, staged);
     }
     fs::write(draft.join("size"), size.to_string())?;
-    Ok((hex(&digest.finalize()), is_settled))
+    Ok((hex::encode(digest.finalize()), is_settled))
 }
 
 /// Keeps the modification time, by which Python knows that its compiled files are current.
@@ -244,7 +244,7 @@ fn fingerprint(content: &Content, pins: &Pins) -> String {
             _ => describe_staged(&mut digest, name, staged),
         }
     }
-    hex(&digest.finalize())
+    hex::encode(digest.finalize())
 }
 
 fn describe_staged(digest: &mut Sha256, name: &Path, staged: &Staged) {
@@ -268,10 +268,6 @@ fn describe(digest: &mut Sha256, name: &Path, kind: u8, detail: &[u8]) {
 
 fn numbers(values: &[i64]) -> Vec<u8> {
     values.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().into_flattened()
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Also clears away the drafts of supervisors that were killed.

@@ -8,6 +8,7 @@ import os
 import queue
 import re
 import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -24,6 +25,9 @@ _lock = threading.Lock()
 
 
 def server_in(directory: str) -> Server:
+    if sys.platform != "linux":
+        message, hint = f"Touba cannot confine on {sys.platform}", "Use Linux, or a virtual machine with it."
+        raise ToubaError({"code": "HandlerSandboxUnsupportedPlatform", "message": message, "hint": hint})
     with _lock:
         if directory not in _servers or not _servers[directory].is_alive:
             _servers[directory] = Server(directory)
@@ -37,7 +41,8 @@ def _forget_parents_servers() -> None:
         server.abandon()
 
 
-os.register_at_fork(after_in_child=_forget_parents_servers)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parents_servers)
 
 
 class Server:

@@ -1,0 +1,51 @@
+//! What Touba says of itself: its version, its completions and its manual pages.
+
+use std::path::{Path, PathBuf};
+
+use clap::CommandFactory;
+use serde_json::json;
+
+use crate::args::Cli;
+use crate::{print, status};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub fn version(as_json: bool) -> u8 {
+    if !as_json {
+        return print::result(&format!("touba {VERSION}"), status::DONE);
+    }
+    let archive = sdk_archive().map(|path| path.to_string_lossy().into_owned());
+    print::json(&json!({"name": "touba", "version": VERSION, "distribution": {"sdk_archive": archive}}), status::DONE)
+}
+
+/// Where a package or the tarball has it, wherever that was unpacked.
+fn sdk_archive() -> Option<PathBuf> {
+    let share = std::env::current_exe().ok()?.parent()?.parent()?.join("share/touba");
+    let archive = share.join(format!("sdk/touba-{VERSION}.tgz"));
+    (archive.is_file() && share.join("lib/contracts/hardened/profile.json").is_file()).then_some(archive)
+}
+
+/// Without the commands by which Touba calls itself, which the generators would offer too.
+fn public_commands() -> clap::Command {
+    let all = Cli::command();
+    let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    clap::Command::new("touba")
+        .version(VERSION)
+        .about(all.get_about().cloned().unwrap_or_default())
+        .subcommand_required(true)
+        .subcommands(public)
+}
+
+pub fn completions(shell: clap_complete::Shell) -> u8 {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut public_commands(), "touba", &mut script);
+    print::result(String::from_utf8_lossy(&script).trim_end(), status::DONE)
+}
+
+pub fn man_pages(directory: &Path) -> u8 {
+    let written = clap_mangen::generate_to(public_commands(), directory);
+    written.map_or_else(
+        |error| (print::note(&format!("cannot write to {}: {error}", directory.display())), status::FAILED).1,
+        |()| status::DONE,
+    )
+}

@@ -1,0 +1,109 @@
+//! The AppArmor profile that lets Touba make user namespaces where the host restricts them.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use touba_policies::RefusalCode::Unavailable;
+
+use crate::{Engine, Result, exhausted, host};
+
+const TEMPLATE: &str = include_str!("../../../packaging/apparmor/touba.in");
+const PACKAGED: &str = "/usr/bin/touba";
+const LOCAL_DIRECTORY: &str = "/usr/local/bin";
+
+/// What this process runs under, such as `unconfined` or `touba (enforce)`. Empty without AppArmor.
+static LABEL: LazyLock<String> =
+    LazyLock::new(|| std::fs::read_to_string("/proc/self/attr/apparmor/current").unwrap_or_default());
+
+pub(crate) fn is_active() -> bool {
+    !LABEL.is_empty()
+}
+
+/// Also that of its file. A package's and a local one can then be loaded side by side.
+fn name_for(touba: &Path) -> &'static str {
+    if touba == Path::new(PACKAGED) { "touba" } else { "touba-local" }
+}
+
+/// The first of a real path's files and directories that another account than root could change.
+fn weak_part(real: &Path) -> Option<&Path> {
+    real.ancestors().find(|part| !part.symlink_metadata().is_ok_and(|stat| stat.uid() == 0 && stat.mode() & 0o022 == 0))
+}
+
+/// Under the profile, gives the real path, so that no link can be swapped after the check.
+pub(crate) fn check_helper(path: PathBuf) -> Result<PathBuf> {
+    let profiles = LABEL.split(' ').next().unwrap_or_default().split("//&");
+    if !profiles.into_iter().any(|name| ["touba", "touba-local"].contains(&name)) {
+        return Ok(path);
+    }
+    let real = path.canonicalize().map_err(exhausted)?;
+    let Some(weak) = weak_part(&real) else { return Ok(real) };
+    let message = format!(
+        "under Touba's AppArmor profile its helper programs must be root's alone, and {} is not",
+        weak.display()
+    );
+    Err(Unavailable.because(message, "Unset TOUBA_BWRAP_COMMAND and TOUBA_SANDBOX_LAUNCHER, or install it as root."))
+}
+
+/// For this very program, provided that only root can change it and its helpers.
+pub fn profile() -> Result<String> {
+    let programs = [std::env::current_exe().map_err(exhausted)?, host::find_launcher()?, host::find_bwrap()?];
+    let [touba, launcher, bwrap] = programs.map(|path| path.canonicalize().unwrap_or(path));
+    if let Some(flaw) = [&touba, &launcher, &bwrap].into_iter().find_map(|path| flaw(path)) {
+        return Err(Unavailable
+            .because(format!("there can be no profile for this copy: {flaw}"), commands(&touba, &launcher, &bwrap)));
+    }
+    let text = TEMPLATE.replace("@NAME@", name_for(&touba)).replace("@TOUBA@", &touba.to_string_lossy());
+    Ok(text.replace("@BWRAP@", &bwrap.to_string_lossy()))
+}
+
+/// Whoever can replace a program that a profile names has what the profile grants.
+fn flaw(real: &Path) -> Option<String> {
+    match weak_part(real) {
+        Some(weak) => Some(format!("{} is not root's alone", weak.display())),
+        None => (!is_plain(real))
+            .then(|| format!("{} has a character that AppArmor would read as a pattern", real.display())),
+    }
+}
+
+fn is_plain(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._+-".contains(byte))
+}
+
+pub(crate) fn remedy(engine: &Engine) -> String {
+    let programs = [std::env::current_exe().unwrap_or_default(), engine.launcher.clone(), engine.bwrap.clone()];
+    let [touba, launcher, bwrap] = programs.map(|path| path.canonicalize().unwrap_or(path));
+    commands(&touba, &launcher, &bwrap)
+}
+
+fn commands(touba: &Path, launcher: &Path, bwrap: &Path) -> String {
+    let load = |touba: &Path| {
+        let file = format!("/etc/apparmor.d/{}", name_for(touba));
+        format!(
+            "{} probe --apparmor-profile | sudo tee {file} >/dev/null && sudo apparmor_parser -r {file}",
+            touba.display()
+        )
+    };
+    let quoted = |path: &Path| match is_plain(path) {
+        true => path.display().to_string(),
+        false => format!("'{}'", path.to_string_lossy().replace('\'', r"'\''")),
+    };
+    let (local, lead) =
+        (Path::new(LOCAL_DIRECTORY).join("touba"), "Allow user namespaces for Touba alone, with an AppArmor profile");
+    if let Some(flaw) = flaw(bwrap) {
+        format!("Use the system's bubblewrap, since {flaw}. Then run `touba probe` again.")
+    } else if flaw(touba).or_else(|| flaw(launcher)).is_none() {
+        format!("{lead}: `{}`", load(touba))
+    } else if let Some(flaw) = flaw(Path::new(LOCAL_DIRECTORY)).or_else(|| flaw(touba).filter(|_| touba == local)) {
+        format!(
+            "{lead}. That needs touba and touba-sandbox where only root can change them, and {flaw}. Then run `touba probe` again."
+        )
+    } else {
+        let install = format!("sudo install -m 755 {} {} {LOCAL_DIRECTORY}", quoted(touba), quoted(launcher));
+        format!(
+            "{lead} for a copy that root owns: `{install} && {}`. From then on, run {}.",
+            load(&local),
+            local.display()
+        )
+    }
+}
