@@ -9,7 +9,8 @@ shift
 
 command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
 # Sanitizers need a nightly compiler, and none of this code is unsafe.
-cargo fuzz build --sanitizer none --debug-assertions --codegen-units 16 --features libfuzzer \
+CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_STRIP=false \
+  cargo fuzz build --sanitizer none --debug-assertions --codegen-units 16 --features libfuzzer \
   --fuzz-dir tests/fuzz --target-dir "$work"
 
 fuzz() {

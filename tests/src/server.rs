@@ -22,8 +22,11 @@ impl Project {
     }
 
     pub fn server(&self, arguments: &[&str]) -> Server {
-        let (mut command, log) = (self.command("touba", arguments), tempfile::NamedTempFile::new().unwrap());
-        let (file, log) = log.keep().unwrap();
+        self.server_of(self.command("touba", arguments))
+    }
+
+    pub fn server_of(&self, mut command: std::process::Command) -> Server {
+        let (file, log) = tempfile::NamedTempFile::new().unwrap().keep().unwrap();
         let mut process = Running::start(command.stdin(Stdio::piped()).stderr(file).env("TOUBA_LOG", "trace"));
         Server {
             lines: BufReader::new(process.0.stdout.take().unwrap()).lines(),

@@ -3,6 +3,7 @@
 mod deny;
 mod exec;
 mod explain;
+mod faults;
 mod functions;
 mod holes;
 mod interpreters;

@@ -65,7 +65,7 @@ fn each_unfit_host_gets_its_remedy() {
         for sign in ["setting up uid map: Permission denied", "loopback: Failed RTM_NEWADDR: Operation not permitted"] {
             fails(
                 &with_bwrap(&format!(r#"[ "$1" = --args ] && echo 'bwrap: {sign}' >&2 && exit 1"#)),
-                &["AppArmor", "userns,"],
+                &["AppArmor", "touba probe"],
             );
         }
 
@@ -93,4 +93,12 @@ fn the_launcher_reports_the_abi() {
         let expected = json!({"protocol": "touba-sandbox-probe-v1", "landlock_abi": abi, "available": available});
         assert_eq!((run.json(), run.status), (expected, status));
     }
+}
+
+#[test]
+fn a_copy_that_another_account_could_replace_gets_no_apparmor_profile() {
+    on_main_hosts(|p| {
+        let run = p.touba(&["probe", "--apparmor-profile"]);
+        assert!(run.status == 125 && run.stdout.is_empty() && run.stderr.contains("is not root's alone"), "{run:#?}");
+    });
 }

@@ -40,4 +40,6 @@ assert(flood.every(({ reason }) => reason.code === "ToolHandlerCancelled"));
 assert.equal(new Set(await Promise.all(Array.from({ length: 800 }, () => forked(0)))).size, 800);
 await spin.close();
 assert.equal(await spin(false), 1);
+Object.defineProperty(process, "platform", { value: "darwin" });
+await assert.rejects(confine("tool.mjs:echo")(1), { code: "HandlerSandboxUnsupportedPlatform" });
 console.log("passed");

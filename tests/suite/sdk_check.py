@@ -143,4 +143,6 @@ if __name__ == "__main__":
     os.kill(server(), 9)
     time.sleep(0.5)
     assert confined_read("data/file") == "x"
+    sys.platform = "darwin"
+    assert failure(lambda: touba.confine("huge.py")()).code == "HandlerSandboxUnsupportedPlatform"
     print("passed")
