@@ -1,4 +1,4 @@
-.PHONY: demo test test-conda test-bwrap-0.8 test-kernels test-install dist fuzz bench lint contracts
+.PHONY: demo test test-conda test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
@@ -21,7 +21,7 @@ test-conda: test-build
 
 # Slow tests of what the supervisor does with outcomes, on which bubblewrap's version has no bearing.
 ABOVE_THE_SANDBOX = runs::crashes runs::approval runs::journal runs::budgets runs::admission mixed_concurrent sdks:: \
-	tools::files tools::crashes tools::mcp tools::planned tools::review tools::settings random_ real_clients learn:: studio::
+	tools::files tools::crashes tools::mcp tools::planned tools::review tools::settings random_ real_clients learn:: studio:: faults::
 
 # These two take their packages from Debian 12.
 test-bwrap-0.8: test-build
@@ -64,6 +64,9 @@ bench:
 lint:
 	@scripts/install-missing.sh system-python node npm shellcheck
 	scripts/lint.sh
+
+deny:
+	scripts/deny.sh
 
 # Writes the schemas in contracts/ from the types.
 contracts:

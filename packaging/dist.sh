@@ -20,7 +20,7 @@ stage() {
   install -D -t "$tree/bin" "$programs/touba" "$programs/touba-sandbox"
   mkdir -p "$share"/{touba/{lib,sdk,apparmor},man/man1,doc/touba}
   cp -r contracts "$share/touba/lib"
-  cp -r README.md SECURITY.md LICENSE-MIT LICENSE-APACHE docs examples "$share/doc/touba"
+  cp -r README.md CONTRIBUTING.md SECURITY.md LICENSE-MIT LICENSE-APACHE docs examples "$share/doc/touba"
   find "$share" -name __pycache__ -prune -exec rm -r {} +
   ln -s ../../touba/lib/contracts "$share/doc/touba/contracts"
   python3 packaging/notices.py | gzip -9n >"$share/doc/touba/third-party.txt.gz"

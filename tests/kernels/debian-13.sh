@@ -9,6 +9,7 @@ for mount in proc:/proc sysfs:/sys securityfs:/sys/kernel/security devtmpfs:/dev
   /touba/busybox mount -t "${mount%:*}" none "${mount#*:}"
 done
 ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
 /touba/busybox ip link set lo up
 install -d -o 1000 -g 1000 /home/user
 echo
@@ -24,7 +25,7 @@ before=$(settings)
 
 echo "# With a parser before 4.0, the package leaves AppArmor alone. It catches up when the parser changes."
 printf '#!/bin/sh\necho AppArmor parser version 3.0.8\n' | install /dev/stdin /usr/local/sbin/apparmor_parser
-dpkg --force-unsafe-io --install /touba/touba_*.deb
+dpkg --force-unsafe-io --install /touba/touba_*.deb | cat
 [ ! -e /etc/apparmor.d/touba ]
 [ -z "$(loaded)" ]
 rm /usr/local/sbin/apparmor_parser
@@ -73,7 +74,7 @@ refused 'AppArmor' restricted /home/user/bin/touba exec -- true
 
 echo "# A purge takes the package's profile away, and no other."
 cd /
-dpkg --purge touba
+dpkg --purge touba | cat
 [ ! -e /etc/apparmor.d/touba ]
 [ "$(loaded)" = "restricted (enforce) touba-local (enforce) touba-local-child (enforce)" ]
 echo "guest debian-13 passed"

@@ -95,7 +95,8 @@ fn a_waiting_sandbox_that_is_killed_is_replaced() {
     set_up(&p);
     let (mut server, policy) =
         (p.serve(&[]), json!({"grants": ["filesystem_write"], "sandbox": {"write_paths": ["out"]}}));
-    for id in [server.open("tool.py", policy.clone(), 2), server.open_forking("tool.py", policy)] {
+    for reuse in ["none", "fork"] {
+        let id = server.result("open", json!({"handler": "tool.py", "policy": policy, "reuse": reuse}))["id"].take();
         let own = server.process.0.id() as i32;
         let others = || p.processes().into_iter().filter(|(id, _)| *id != own).collect::<Vec<_>>();
         assert!(!others().is_empty());
@@ -188,8 +189,15 @@ fn stdout_is_closed_full_or_has_no_reader() {
     let p = project();
     set_up(&p);
     p.write("request", "{\"jsonrpc\": \"2.0\", \"id\": 1, \"method\": \"ping\"}\n");
-    let commands =
-        [CALL, "touba probe", "touba exec --output json -- true", "touba completions bash", "touba studio --port 0"];
+    let commands = [
+        CALL,
+        "touba probe",
+        "touba exec --output json -- true",
+        "touba completions bash",
+        "touba studio --port 0",
+        "touba serve <request",
+        "touba mcp <request",
+    ];
     for command in commands {
         let full = shell(&p, &format!("exec {command} > /dev/full"));
         assert!(full.status == 1 && full.stderr.contains("no space left"), "{full:#?}");

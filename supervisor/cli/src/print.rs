@@ -10,15 +10,17 @@ use crate::status;
 /// Gives `status`, unless a success could not be delivered.
 pub fn result(text: &str, status: u8) -> u8 {
     let mut stdout = io::stdout().lock();
-    match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
-        Ok(()) => status,
-        Err(error) => {
-            if error.kind() != io::ErrorKind::BrokenPipe {
-                note(&format!("cannot write the result: {}", text::cause(&error)));
-            }
-            status.max(status::FAILED)
-        }
+    writeln!(stdout, "{text}")
+        .and_then(|()| stdout.flush())
+        .map_or_else(|error| undelivered(&error, status), |()| status)
+}
+
+/// A reader that has merely left needs no word.
+pub fn undelivered(error: &io::Error, status: u8) -> u8 {
+    if error.kind() != io::ErrorKind::BrokenPipe {
+        note(&format!("cannot write the result: {}", text::cause(error)));
     }
+    status.max(status::FAILED)
 }
 
 pub fn json(value: &impl Serialize, status: u8) -> u8 {

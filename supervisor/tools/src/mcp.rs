@@ -84,7 +84,7 @@ struct Server<O> {
 pub async fn serve(offer: impl Offer, stop: CancellationToken) -> Result<(), String> {
     let room = Arc::new(Semaphore::new(MAX_INPUT_BYTES as usize));
     let transport = Stdio::open().map_err(|error| error.to_string())?;
-    let server = Server { offer, room: room.clone() };
+    let (server, failure) = (Server { offer, room: room.clone() }, transport.failure.subscribe());
     let served = match server.serve_with_ct(transport, stop).await {
         Ok(running) => running.waiting().await.map(drop).map_err(|error| error.to_string()),
         Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::Cancelled) => Ok(()),
@@ -92,7 +92,7 @@ pub async fn serve(offer: impl Offer, stop: CancellationToken) -> Result<(), Str
         Err(_) => Err("the client did not begin with `initialize` or another request".into()),
     };
     let _all = room.acquire_many(MAX_INPUT_BYTES).await;
-    served
+    failure.borrow().as_ref().map_or(served, |cause| Err(format!("cannot write an answer: {cause}")))
 }
 
 impl<O: Offer> ServerHandler for Server<O> {

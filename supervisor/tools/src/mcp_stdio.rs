@@ -8,7 +8,7 @@ use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use tokio::io::{Empty, Stdout};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const TAIL_BYTES: usize = 512;
@@ -18,13 +18,16 @@ type Line = Result<ClientJsonRpcMessage, Box<ServerJsonRpcMessage>>;
 pub(crate) struct Stdio {
     lines: mpsc::Receiver<Line>,
     output: AsyncRwTransport<RoleServer, Empty, Stdout>,
+    /// Why the output takes no more. No further call is then read, since nobody would hear of its effect.
+    pub failure: watch::Sender<Option<String>>,
 }
 
 impl Stdio {
     pub fn open() -> io::Result<Self> {
         let (sender, lines) = mpsc::channel(1);
         std::thread::Builder::new().spawn(move || read_lines(io::stdin().lock(), &sender))?;
-        Ok(Self { lines, output: AsyncRwTransport::new_server(tokio::io::empty(), tokio::io::stdout()) })
+        let output = AsyncRwTransport::new_server(tokio::io::empty(), tokio::io::stdout());
+        Ok(Self { lines, output, failure: watch::Sender::new(None) })
     }
 }
 
@@ -32,12 +35,19 @@ impl Transport<RoleServer> for Stdio {
     type Error = io::Error;
 
     fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        self.output.send(message)
+        let (sent, failure) = (self.output.send(message), self.failure.clone());
+        async move { sent.await.inspect_err(|error| _ = failure.send_replace(Some(touba_policies::text::cause(error)))) }
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        let mut failure = self.failure.subscribe();
         loop {
-            match self.lines.recv().await? {
+            let line = tokio::select! {
+                biased;
+                _ = failure.wait_for(Option::is_some) => None,
+                line = self.lines.recv() => line,
+            };
+            match line? {
                 Ok(message) => return Some(message),
                 // As a task, it is sent even if this future is dropped.
                 Err(answer) => drop(tokio::spawn(self.send(*answer)).await),

@@ -145,11 +145,13 @@ async fn serve(service: Service) -> Result<u8, Refusal> {
             methods.close_all().await;
         }
         drop(server);
-        let _ = all_written.await;
+        all_written.await
     };
     // Whatever is left then ends as it does when the supervisor is killed.
-    let _ = tokio::time::timeout(FAREWELL, farewell).await;
-    Ok(status)
+    Ok(match tokio::time::timeout(FAREWELL, farewell).await {
+        Ok(Ok(Err(error))) => crate::print::undelivered(&error, status),
+        _ => status,
+    })
 }
 
 impl Server {
