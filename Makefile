@@ -5,9 +5,19 @@ demo:
 	cargo build --release --locked -p touba -p touba-sandbox
 	@examples/demo.sh
 
-.PHONY: test-build
+TEST_NEEDS = bwrap system-python system-node npm cc git go unshare openssl curl chromium
+GUEST_NEEDS = qemu-system-x86_64 cpio mke2fs mmdebstrap fakeroot dpkg-shlibdeps
+DIST_NEEDS = system-python npm dpkg-shlibdeps rpmbuild
+
+# What the tests below would each install when their turn came.
+.PHONY: downloads test-build
+downloads:
+	@scripts/install-missing.sh $(TEST_NEEDS) $(GUEST_NEEDS) $(DIST_NEEDS) lintian shellcheck
+	@tests/install-packages.sh && tests/install-packages.sh conda
+	@tests/kernels/run.sh fetch
+
 test-build:
-	@scripts/install-missing.sh bwrap system-python system-node npm cc git go unshare openssl curl chromium
+	@scripts/install-missing.sh $(TEST_NEEDS)
 	@tests/install-packages.sh
 	cargo build --workspace --locked
 
@@ -30,18 +40,18 @@ test-bwrap-0.8: test-build
 		cargo test --workspace --locked --test suite -- $(addprefix --skip ,$(ABOVE_THE_SANDBOX))
 
 test-kernels: test-build
-	@scripts/install-missing.sh qemu-system-x86_64 cpio mke2fs mmdebstrap fakeroot dpkg-shlibdeps
+	@scripts/install-missing.sh $(GUEST_NEEDS)
 	tests/kernels/run.sh
 
 # The guests' build is quicker to make. PROFILE=release tests the one that ships.
 PROFILE = emulated
 test-install:
-	@scripts/install-missing.sh bwrap system-python npm dpkg-shlibdeps rpmbuild lintian cpio
+	@scripts/install-missing.sh $(DIST_NEEDS) bwrap lintian cpio
 	tests/install.sh $(PROFILE)
 
 # Writes the tarball, the deb and the rpm to target/dist. They need a C library at least as new as this machine's.
 dist:
-	@scripts/install-missing.sh system-python npm dpkg-shlibdeps rpmbuild
+	@scripts/install-missing.sh $(DIST_NEEDS)
 	cargo build --release --locked -p touba -p touba-sandbox
 	packaging/dist.sh target/release target/dist
 

@@ -22,6 +22,8 @@ stage() {
   cp -r contracts "$share/touba/lib"
   cp -r README.md CONTRIBUTING.md SECURITY.md LICENSE-MIT LICENSE-APACHE docs examples "$share/doc/touba"
   find "$share" -name __pycache__ -prune -exec rm -r {} +
+  # The source tree is not installed, so a link into it becomes its text.
+  sed -i -E 's,\[([^]]*)\]\(\.\./(packaging|policies|sdk|supervisor|tests)[^)]*\),\1,g' "$share"/doc/touba/docs/*.md
   ln -s ../../touba/lib/contracts "$share/doc/touba/contracts"
   python3 packaging/notices.py | gzip -9n >"$share/doc/touba/third-party.txt.gz"
   sed 's,@NAME@,touba,g; s,@TOUBA@,/usr/bin/touba,; s,@BWRAP@,/usr/bin/bwrap,' packaging/apparmor/touba.in >"$share/touba/apparmor/touba"
@@ -62,7 +64,7 @@ make_deb() {
   cp -a "$tree" "$root"
   mv "$root"/usr/share/zsh/{site-functions,vendor-completions}
   doc=$root/usr/share/doc/touba
-  rm "$doc"/LICENSE-*
+  ln -sf ../../common-licenses/Apache-2.0 "$doc/LICENSE-APACHE"
   { cat packaging/deb/copyright && tail -n +3 LICENSE-MIT | sed 's/^$/./; s/^/ /'; } >"$doc/copyright"
   printf 'touba (%s-1) unstable; urgency=medium\n\n  * Touba %s.\n\n -- %s  %s\n' "$version" "$version" "$maintainer" \
     "$(date --utc --rfc-email --date "@$SOURCE_DATE_EPOCH")" | gzip -9n >"$doc/changelog.Debian.gz"

@@ -15,12 +15,17 @@ def main() -> None:
     tree = cargo("tree", "-p", "touba", "-p", "touba-sandbox", "--edges", "normal,no-proc-macro", "--prefix", "none")
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     users: dict[str, list[str]] = {}
-    for package in json.loads(cargo("metadata", "--format-version", "1", "--filter-platform", "host-tuple"))["packages"]:
+    for package in json.loads(cargo("metadata", "--format-version", "1", "--filter-platform", "host-tuple"))[
+        "packages"
+    ]:
         if package["source"] is None or (package["name"], f"v{package['version']}") not in linked:
             continue
         files = sorted(Path(package["manifest_path"]).parent.iterdir())
-        texts = [file.read_text(errors="replace") for file in files if file.is_file() and file.name.upper().startswith(NAMES)]
-        for text in texts or ["Its package has no licence file."]:
+        texts = [
+            file.read_text(errors="replace") for file in files if file.is_file() and file.name.upper().startswith(NAMES)
+        ]
+        # These crates leave theirs out. The copies are from the same releases' npm packages.
+        for text in texts or [(Path(__file__).parent / "licenses" / f"{package['name']}.txt").read_text()]:
             users.setdefault(text.strip(), []).append(f"{package['name']} {package['version']} ({package['license']})")
     for text, names in users.items():
         print("=" * 79, *names, "", text, "", sep="\n")

@@ -22,6 +22,12 @@ rpm2cpio "$place"/dist/*.rpm | cpio --quiet --extract --make-directories --direc
 [ -z "$(find "$place" -perm /6000)" ]
 cargo install --quiet --git "file://$checkout" --locked --profile "$profile" --target-dir target --root "$place/cargo" touba touba-sandbox
 
+for page in "$place"/tar/share/doc/touba/{,docs/}*.md; do
+  for target in $(grep -oP '\]\(\K[^)#]+' "$page" || true); do
+    [ -e "$(dirname "$page")/$target" ] || { echo "$page links to $target" >&2 && exit 1; }
+  done
+done
+
 as_user=()
 [ "$(id -u)" != 0 ] || { as_user=(setpriv --reuid=65534 --regid=65534 --clear-groups) && chown 65534 "$place/home"; }
 cd "$place/tar/share/doc/touba/examples/orders"

@@ -45,9 +45,18 @@ touba exec -- true
 
 echo "# What Touba starts does not get the right, and no helper can be the user's own."
 as_user touba exec -- cat /proc/self/attr/current | grep -F 'touba//&touba-child'
-as_user aa-exec -p touba -- unshare --user true
-refused 'Permission denied' as_user aa-exec -p touba -- env unshare --user true
-as_user cp /usr/bin/bwrap /usr/bin/touba-sandbox /home/user
+as_user cp /usr/bin/{bwrap,touba,touba-sandbox} /home/user
+cd /home/user
+echo 'module m' >m.tb
+echo 'def handle(run): return run.call("tool:m/T", {})' >entry.py
+echo '{"source": "m.tb", "manifest": "m.json", "entry": {"handler": {"kind": "function", "path": "entry.py"}},
+  "run_profiles": {"p": {}}}' >touba.project.json
+echo '{"manifest_version": "touba-manifest-v1", "bindings": {"tool:m/T": {"handler": {"kind": "process", "command": "bwrap",
+  "args": ["--unshare-user", "--bind", "/", "/", "echo", "{\"ok\": true, \"value\": 1}"]}}}}' >m.json
+trusting() { as_user "$1" run --run-plan .touba/build/p/touba.run-plan.json --allow-unconfined; }
+as_user touba prepare --mode write >/dev/null
+trusting ./touba
+refused NonZeroExit trusting touba
 refused "root's alone" as_user env TOUBA_BWRAP_COMMAND=/home/user/bwrap touba exec -- true
 refused "root's alone" as_user env TOUBA_SANDBOX_LAUNCHER=/home/user/touba-sandbox touba exec -- true
 cp /usr/bin/bwrap /usr/bin/other-bwrap

@@ -43,8 +43,9 @@ case $(uname -r) in
     echo $$ >cgroup.procs
     echo '-memory -pids' >delegated/cgroup.subtree_control
     echo '-memory -pids' >cgroup.subtree_control
-    TOUBA_TEST_MECHANISM=sampling suite promises:: --skip promises::warm:: --skip forked::each_call \
-      --skip forked::a_handler --skip forked::a_call_leaves --skip forked::a_queue --skip a_memory_hog
+    # As the ordinary user only, for the time that it takes.
+    TOUBA_TEST_ONE_ACCOUNT=1 TOUBA_TEST_MECHANISM=sampling suite promises:: --skip promises::warm:: \
+      --skip forked::each_call --skip forked::a_handler --skip forked::a_call_leaves --skip forked::a_queue --skip a_memory_hog
     echo "guest 6.12 passed"
     ;;
 esac

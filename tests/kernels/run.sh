@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Boots Debian's 6.1 and 6.12 kernels under QEMU, with no network, and runs guest.sh on each, in a root that is made of
-# this host's own packages. Then debian-13.sh installs the deb in a Debian 13. `run.sh debian-13` does only that.
+# this host's own packages. Then debian-13.sh installs the deb in a Debian 13. `run.sh debian-13` does only that,
+# and `run.sh fetch` only downloads.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 PATH=$PATH:/usr/sbin
@@ -10,6 +11,13 @@ root=$work/root
 tests/kernels/unpack.sh linux-image-cloud-amd64 6.1. "$work/6.1"
 tests/kernels/unpack.sh linux-image-6.12-cloud-amd64 6.12. "$work/6.12"
 tests/kernels/unpack.sh busybox-static 1: "$work/busybox"
+if [ ! -e "$work/trixie.tar" ]; then
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  mmdebstrap --quiet --variant=essential --include=apparmor,bubblewrap,python3 trixie "$work/draft.tar" "$mirror"
+  mv "$work/draft.tar" "$work/trixie.tar"
+fi
+[ "${1:-}" != fetch ] || exit 0
 
 make_root() {
   local packages=(bash coreutils dash findutils grep sed mawk tar gzip util-linux mount python3 python3-venv gcc libc6-dev bubblewrap)
@@ -62,13 +70,6 @@ INIT
 }
 
 make_debian_13() {
-  local mirror
-  # shellcheck disable=SC2016
-  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
-  if [ ! -e "$work/trixie.tar" ]; then
-    mmdebstrap --quiet --variant=essential --include=apparmor,bubblewrap,python3 trixie "$work/draft.tar" "$mirror"
-    mv "$work/draft.tar" "$work/trixie.tar"
-  fi
   rm -rf "$root"
   packaging/dist.sh target/emulated "$root/touba" deb tar
   cp "$work/busybox/bin/busybox" "$root/touba"

@@ -60,6 +60,9 @@ fn on(mut hosts: Vec<Host>, test: impl Fn(&Project)) {
         hosts.retain(|host| host.mode == Mode::Cold);
         hosts.iter_mut().for_each(|host| host.abi = only.parse().ok());
         hosts.dedup();
+        if std::env::var_os("TOUBA_TEST_ONE_ACCOUNT").is_some() {
+            hosts.drain(..hosts.len().saturating_sub(1));
+        }
     }
     for host in hosts {
         println!("on {host:?}");

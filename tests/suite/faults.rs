@@ -252,3 +252,19 @@ fn programs_of_different_releases_refuse_each_other() {
     }
     assert_eq!(judge(&p, &shell(&p, &format!("../other/{CALL}"))), "ok");
 }
+
+#[test]
+fn an_upgrade_under_a_running_server_lifts_no_guard_and_is_named() {
+    let p = project();
+    p.write("file.py", "def f(): pass");
+    let (mut server, mut mcp) = (p.serve(&[]), p.mcp(&[]));
+    let policy = json!({"grants": ["filesystem_write"], "sandbox": {"write_paths": ["../bin"]}});
+    let mut append = |name: &str| {
+        let argv = json!(["sh", "-c", format!("echo >> {}", p.text(name))]);
+        server.result("exec", json!({"argv": argv, "policy": policy}))["ok"] == true
+    };
+    assert!(append("../bin/other") && mcp.tool("ast_inspect", json!({"path": "file.py"})).is_ok());
+    p.sh("cd ../bin; cp touba new; mv new touba").succeeded();
+    assert!(append("../bin/other") && !append("../bin/touba"));
+    assert!(mcp.tool("ast_inspect", json!({"path": "file.py"})).unwrap_err().to_string().contains("Start Touba again"));
+}

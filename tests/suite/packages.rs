@@ -129,3 +129,16 @@ fn npm_packages_load_with_their_dependencies_in_either_layout() {
         }
     });
 }
+
+#[test]
+fn a_link_in_place_of_site_packages_does_not_pass_a_checkout_off_as_installed() {
+    let p = project();
+    p.write("tool.py", "def handle(_): import private; return private.KEY");
+    p.write("../checkout/private.py", "KEY = 1");
+    p.write("../checkout/private.egg-info/PKG-INFO", "Name: private");
+    p.sh("python3 -m venv --without-pip venv; cp -r ../checkout/* venv/lib/*/site-packages").succeeded();
+    let call = || p.touba(&["call", "--interpreter", "venv/bin/python", "--package", "private", "tool.py"]);
+    assert_eq!(call().value(), 1);
+    p.sh("cd venv/lib/*/ && rm -r site-packages && ln -s ../../../../checkout site-packages").succeeded();
+    call().refused("PathInvalid", &["not installed"]);
+}

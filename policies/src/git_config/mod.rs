@@ -2,14 +2,17 @@
 
 mod syntax;
 
+use std::ffi::OsStr;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use nix::unistd::User;
 
 pub(crate) use self::syntax::{Setting, settings};
 use crate::paths::{open_regular, parent};
+use crate::text::MAX_FILE_BYTES;
 use crate::witness;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The system's file and the caller's own, in git's order.
 pub(crate) fn global_files() -> Vec<PathBuf> {
@@ -21,19 +24,33 @@ pub(crate) fn global_files() -> Vec<PathBuf> {
     [PathBuf::from("/etc/gitconfig")].into_iter().chain(own).collect()
 }
 
-/// The text of a file at a real path. git takes any encoding.
-pub(crate) fn text(real: &Path) -> Option<String> {
+/// A file at a real path.
+pub(crate) fn bytes(real: &Path) -> Option<Vec<u8>> {
     witness::reading(real);
     let mut bytes = Vec::new();
     let length = open_regular(real).ok()?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-    ((length as u64) < MAX_FILE_BYTES).then(|| String::from_utf8_lossy(&bytes).into_owned())
+    ((length as u64) < MAX_FILE_BYTES).then_some(bytes)
+}
+
+pub(crate) fn text(real: &Path) -> Option<String> {
+    bytes(real).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 impl Setting {
-    /// The value as a path, which starts at `base` if it is relative.
+    /// The value as a path, expanded as git does. It starts at `base` if it is relative.
     pub fn path(&self, base: &Path) -> PathBuf {
-        let in_home = self.value.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-        in_home.unwrap_or_else(|| base.join(&self.value))
+        let value = self.value.as_bytes();
+        let value = value.strip_prefix(b":(optional)").unwrap_or(value);
+        if let Some(rest) = value.strip_prefix(b"%(prefix)/") {
+            return Path::new("/usr").join(OsStr::from_bytes(rest));
+        }
+        let mut names = Path::new(OsStr::from_bytes(value)).components();
+        let home = match names.next().and_then(|first| first.as_os_str().to_str()?.strip_prefix('~')) {
+            Some("") => std::env::home_dir(),
+            Some(account) => User::from_name(account).ok().flatten().map(|user| user.dir),
+            None => None,
+        };
+        home.map_or_else(|| base.join(OsStr::from_bytes(value)), |home| home.join(names.as_path()))
     }
 
     /// The file that this setting of `file` includes, under some condition or none.

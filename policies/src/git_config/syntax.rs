@@ -1,14 +1,19 @@
 //! The syntax of git's settings files, as in git-config(1). What git would refuse is passed over.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
 pub(crate) struct Setting {
     /// The whole heading, in lower case.
     pub section: String,
     pub key: String,
-    pub value: String,
+    pub value: OsString,
 }
 
-pub(crate) fn settings(text: &str) -> Vec<Setting> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+/// git takes any encoding, so each byte is read as one character, and is a byte again in the value.
+pub(crate) fn settings(bytes: &[u8]) -> Vec<Setting> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let text = bytes.iter().copied().map(char::from).collect::<String>().replace("\r\n", "\n");
     let (mut rest, mut section, mut settings) = (text.trim_start(), String::new(), Vec::new());
     while !rest.is_empty() {
         let name_length = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '-').unwrap_or(rest.len());
@@ -18,7 +23,8 @@ pub(crate) fn settings(text: &str) -> Vec<Setting> {
         } else if let Some(assigned) = after.trim_start_matches([' ', '\t']).strip_prefix('=') {
             let found;
             (found, rest) = value(assigned);
-            settings.push(Setting { section: section.clone(), key: key.to_ascii_lowercase(), value: found });
+            let value = OsString::from_vec(found.chars().map(|character| character as u8).collect());
+            settings.push(Setting { section: section.clone(), key: key.to_ascii_lowercase(), value });
         } else {
             rest = after_line(rest);
         }
@@ -80,8 +86,8 @@ mod tests {
         let listed = String::from_utf8(git.unwrap().stdout).unwrap();
         let expected = listed.split('\0').filter_map(|entry| entry.split_once('\n'));
         let expected: Vec<_> = expected.map(|(name, value)| (name.rsplit('.').next().unwrap(), value)).collect();
-        let found = super::settings(text);
-        assert_eq!(found.iter().map(|it| (it.key.as_str(), it.value.as_str())).collect::<Vec<_>>(), expected);
+        let found = super::settings(text.as_bytes());
+        assert_eq!(found.iter().map(|it| (it.key.as_str(), it.value.to_str().unwrap())).collect::<Vec<_>>(), expected);
         assert!(expected.len() == 4 && found[0].section == "core");
     }
 }

@@ -28,10 +28,19 @@ impl Finder {
     /// The handler's language decides which kind is meant.
     pub fn show_packages(&mut self, names: &[String], command: Option<&Command>) -> Result<()> {
         let start = command.and_then(|command| command.entry.as_deref()).map_or(self.base.as_path(), parent).to_owned();
-        match self.python_of(command) {
+        let python = self.python_of(command);
+        // One list serves all of an agent's commands, of which `ls` has no use for any.
+        let is_agents = !self.agents_trees.is_empty();
+        let is_wanted = |name: &&String| match &python {
+            _ if !is_agents => true,
+            Some(python) => python::has_distribution(name, python),
+            None => start.ancestors().any(|above| above.join("node_modules").join(name).exists()),
+        };
+        let names: Vec<_> = names.iter().filter(is_wanted).cloned().collect();
+        match python {
             _ if names.is_empty() => Ok(()),
-            Some(python) => self.show_distributions(names, &python),
-            None => self.show_npm_packages(names, &start),
+            Some(python) => self.show_distributions(&names, &python),
+            None => self.show_npm_packages(&names, &start),
         }
     }
 

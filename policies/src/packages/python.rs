@@ -44,6 +44,10 @@ fn installed(python: &Python) -> HashMap<String, PathBuf> {
     found
 }
 
+pub(super) fn has_distribution(name: &str, python: &Python) -> bool {
+    installed(python).contains_key(&Requirement::parse(name).0.name)
+}
+
 /// Each top-level module, with its distribution and its path.
 pub(crate) fn top_level_names(python: &Python) -> HashMap<String, (String, PathBuf)> {
     let mut names = HashMap::new();

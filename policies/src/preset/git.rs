@@ -43,9 +43,9 @@ fn identity() -> String {
 }
 
 fn read(file: &Path, depth: usize, found: &mut BTreeMap<String, String>) {
-    for setting in git_config::settings(&read_text(file).unwrap_or_default()) {
+    for setting in git_config::settings(read_text(file).unwrap_or_default().as_bytes()) {
         match (setting.section.as_str(), setting.key.as_str(), setting.included(file)) {
-            ("user", "name" | "email", _) => drop(found.insert(setting.key, setting.value)),
+            ("user", "name" | "email", _) => drop(found.insert(setting.key, setting.value.to_string_lossy().into())),
             ("include", _, Some(included)) if depth < MAX_INCLUDE_DEPTH => read(&included, depth + 1, found),
             _ => {}
         }

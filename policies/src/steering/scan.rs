@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::io::ErrorKind::PermissionDenied;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::git_config::{self, Setting};
@@ -118,9 +119,10 @@ fn is_hooks_path(setting: &Setting) -> bool {
 
 /// Where a `.git` or `commondir` file points.
 pub(super) fn pointed_to(file: &Path) -> Option<PathBuf> {
-    let text = git_config::text(file)?;
-    let line = if file.ends_with("commondir") { &text } else { text.strip_prefix("gitdir: ")? };
-    Some(line.trim_end_matches(['\r', '\n']).into())
+    let bytes = git_config::bytes(file)?;
+    let line = if file.ends_with("commondir") { &bytes } else { bytes.strip_prefix(b"gitdir: ")? };
+    let end = line.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
+    Some(OsString::from_vec(line[..end].into()).into())
 }
 
 struct Scan<'a> {
@@ -208,7 +210,7 @@ impl Scan<'_> {
     /// Gives its settings, with those of the files that it includes.
     fn config(&mut self, directory: &Path, name: &Path, depth: usize) -> Vec<Setting> {
         let kind = if depth == 0 { Kind::Config } else { Kind::Other };
-        let text = self.follow(directory, name, kind).and_then(|(real, _)| git_config::text(&real));
+        let text = self.follow(directory, name, kind).and_then(|(real, _)| git_config::bytes(&real));
         let mut settings = git_config::settings(&text.unwrap_or_default());
         let file = directory.join(name);
         for included in settings.iter().filter_map(|setting| setting.included(&file)).collect::<Vec<_>>() {

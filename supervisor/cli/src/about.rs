@@ -9,6 +9,9 @@ use crate::args::Cli;
 use crate::{print, status};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const EPILOGUE: &str = "The exit status is 0 when done, 1 on failure, 2 for wrong usage, 75 when a run waits for approval, \
+    124 on a timeout and 125 if nothing was launched. exec passes on its command's.\n\n\
+    The manual is in share/doc/touba, beside share/man. Its page on commands lists the environment variables.";
 
 pub fn version(as_json: bool) -> u8 {
     if !as_json {
@@ -20,7 +23,7 @@ pub fn version(as_json: bool) -> u8 {
 
 /// Where a package or the tarball has it, wherever that was unpacked.
 fn sdk_archive() -> Option<PathBuf> {
-    let share = std::env::current_exe().ok()?.parent()?.parent()?.join("share/touba");
+    let share = touba_engine::own_path().parent()?.parent()?.join("share/touba");
     let archive = share.join(format!("sdk/touba-{VERSION}.tgz"));
     (archive.is_file() && share.join("lib/contracts/hardened/profile.json").is_file()).then_some(archive)
 }
@@ -43,7 +46,7 @@ pub fn completions(shell: clap_complete::Shell) -> u8 {
 }
 
 pub fn man_pages(directory: &Path) -> u8 {
-    let written = clap_mangen::generate_to(public_commands(), directory);
+    let written = clap_mangen::generate_to(public_commands().after_help(EPILOGUE), directory);
     written.map_or_else(
         |error| (print::note(&format!("cannot write to {}: {error}", directory.display())), status::FAILED).1,
         |()| status::DONE,

@@ -20,6 +20,11 @@ pub(crate) fn is_active() -> bool {
     !LABEL.is_empty()
 }
 
+/// This process runs under Touba's profile.
+pub(crate) fn is_in_force() -> bool {
+    LABEL.split(' ').next().unwrap_or_default().split("//&").any(|name| ["touba", "touba-local"].contains(&name))
+}
+
 /// Also that of its file. A package's and a local one can then be loaded side by side.
 fn name_for(touba: &Path) -> &'static str {
     if touba == Path::new(PACKAGED) { "touba" } else { "touba-local" }
@@ -32,8 +37,7 @@ fn weak_part(real: &Path) -> Option<&Path> {
 
 /// Under the profile, gives the real path, so that no link can be swapped after the check.
 pub(crate) fn check_helper(path: PathBuf) -> Result<PathBuf> {
-    let profiles = LABEL.split(' ').next().unwrap_or_default().split("//&");
-    if !profiles.into_iter().any(|name| ["touba", "touba-local"].contains(&name)) {
+    if !is_in_force() {
         return Ok(path);
     }
     let real = path.canonicalize().map_err(exhausted)?;
@@ -47,7 +51,7 @@ pub(crate) fn check_helper(path: PathBuf) -> Result<PathBuf> {
 
 /// For this very program, provided that only root can change it and its helpers.
 pub fn profile() -> Result<String> {
-    let programs = [std::env::current_exe().map_err(exhausted)?, host::find_launcher()?, host::find_bwrap()?];
+    let programs = [host::own_program()?.into(), host::find_launcher()?, host::find_bwrap()?];
     let [touba, launcher, bwrap] = programs.map(|path| path.canonicalize().unwrap_or(path));
     if let Some(flaw) = [&touba, &launcher, &bwrap].into_iter().find_map(|path| flaw(path)) {
         return Err(Unavailable
@@ -71,7 +75,7 @@ fn is_plain(path: &Path) -> bool {
 }
 
 pub(crate) fn remedy(engine: &Engine) -> String {
-    let programs = [std::env::current_exe().unwrap_or_default(), engine.launcher.clone(), engine.bwrap.clone()];
+    let programs = [host::own_path().into(), engine.launcher.clone(), engine.bwrap.clone()];
     let [touba, launcher, bwrap] = programs.map(|path| path.canonicalize().unwrap_or(path));
     commands(&touba, &launcher, &bwrap)
 }

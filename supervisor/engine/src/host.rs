@@ -1,9 +1,11 @@
 //! This host: its Landlock ABI and Touba's helper programs.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use touba_policies::{HostFacts, OwnPlaces, Refusal, RefusalCode, Request, Resolved, Witness};
 use touba_protocol::{MAX_ABI_VARIABLE, MIN_LANDLOCK_ABI};
@@ -61,7 +63,7 @@ impl Engine {
     }
 
     fn with_facts<T>(&self, work: impl FnOnce(&HostFacts) -> T) -> T {
-        let programs: Vec<_> = std::env::current_exe().into_iter().chain([self.bwrap.clone()]).collect();
+        let programs: Vec<_> = vec![own_path().into(), self.bwrap.clone()];
         let facts = HostFacts {
             open_cache: || cache::open_first(&cache::places()).ok(),
             certificates: |with_authority| touba_egress::certificates(with_authority).map_err(crate::exhausted),
@@ -78,6 +80,27 @@ impl Engine {
     pub fn bwrap_version(&self) -> Option<[u32; 3]> {
         *self.bwrap_version.get_or_init(|| version_of(&self.bwrap))
     }
+}
+
+/// Where this program is installed, although an upgrade may have put another there. Empty without `/proc`.
+pub fn own_path() -> &'static Path {
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
+        let path = std::env::current_exe().unwrap_or_default();
+        // So the kernel marks a file that has lost its name.
+        let unmarked = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
+        unmarked.map_or(path.clone(), |bytes| OsStr::from_bytes(bytes).into())
+    });
+    &PATH
+}
+
+/// The same, for starting it again, provided that it is still this very program.
+pub fn own_program() -> Result<&'static Path> {
+    let identity = |path: &Path| path.metadata().ok().map(|stat| (stat.dev(), stat.ino()));
+    if identity(own_path()).is_some_and(|found| Some(found) == identity("/proc/self/exe".as_ref())) {
+        return Ok(own_path());
+    }
+    let message = format!("{} has been replaced or removed since it was started", own_path().display());
+    Err(RefusalCode::Unavailable.because(message, "Start Touba again."))
 }
 
 pub(crate) fn version_of(bwrap: &Path) -> Option<[u32; 3]> {
@@ -111,7 +134,7 @@ pub(crate) fn find_launcher() -> Result<PathBuf> {
     const NAME: &str = "touba-sandbox";
     named_by(LAUNCHER_VARIABLE)
         .unwrap_or_else(|| {
-            let beside = std::env::current_exe().ok().and_then(|touba| executable(&touba.with_file_name(NAME)));
+            let beside = own_path().parent().and_then(|directory| executable(&directory.join(NAME)));
             // Looking further would let a handler that can write beside `touba` put a launcher in front.
             beside.ok_or_else(|| {
                 let hint =

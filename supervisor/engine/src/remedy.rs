@@ -10,10 +10,11 @@ use touba_policies::RefusalCode::{ExecutionFailed, PathInvalid, Unavailable};
 use touba_policies::{Refusal, text};
 use touba_protocol::{MIN_LANDLOCK_ABI, Plan, Refused, Step, kernel_landlock_abi};
 
-use crate::Engine;
+use crate::{Engine, apparmor};
 
 pub(crate) const OLDEST_BWRAP: [u32; 3] = [0, 8, 0];
 
+const APPARMOR_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 const INSTALL_BWRAP: &str = "Install bubblewrap 0.8 or later: `apt install bubblewrap`, `dnf install bubblewrap` or \
                              `pacman -S bubblewrap`.";
 const REINSTALL: &str = "Install touba and touba-sandbox from the same release.";
@@ -56,13 +57,22 @@ pub(crate) fn version_mismatch() -> Refusal {
 /// bubblewrap ended before the launcher spoke. No handler has ever held the pipe that `stderr` came from.
 pub(crate) fn set_up_failed(engine: &Engine, stderr: &str) -> Refusal {
     let says = |signs: &[&str]| signs.iter().any(|sign| stderr.contains(sign));
-    if says(&["setting up uid map", "RTM_NEWADDR"]) {
-        return capabilities_denied(engine);
+    let is_denied_use = says(&["setting up uid map", "RTM_NEWADDR"]);
+    let is_denied = says(&["new namespace", "unshare user ns"]);
+    let is_restricted = || fs::read(APPARMOR_RESTRICTION).is_ok_and(|value| value.starts_with(b"1"));
+    // Ubuntu lets a namespace be made, and denies its use. A profile can deny the namespace itself.
+    if is_denied_use && is_restricted() || is_denied && says(&["Permission denied"]) && apparmor::is_active() {
+        let message = "AppArmor restricts user namespaces here, and no profile allows them for this Touba";
+        return Unavailable.because(message, apparmor::remedy(engine));
     }
-    if says(&["new namespace", "unshare user ns"]) {
-        // A kernel may also deny the namespace itself, and not only its use.
-        let is_apparmors = says(&["Permission denied"]) && crate::apparmor::is_active();
-        return if is_apparmors { capabilities_denied(engine) } else { no_user_namespaces(says(&["ENOSPC"])) };
+    if is_denied_use {
+        return Unavailable.because(
+            "user namespaces can be made here but not used, and AppArmor's restriction of them is not seen to be on",
+            "Run `touba probe` as an ordinary user, and on the host if this is a container. Root needs CAP_SETFCAP.",
+        );
+    }
+    if is_denied {
+        return no_user_namespaces(says(&["ENOSPC"]));
     }
     if says(&["mount proc"]) {
         return Unavailable.because(
@@ -84,16 +94,6 @@ pub(crate) fn set_up_failed(engine: &Engine, stderr: &str) -> Refusal {
     let cause = stderr.lines().find(|line| !line.trim().is_empty()).unwrap_or("it ended without a message");
     let message = format!("bubblewrap could not start the launcher: {}", text::printable(cause));
     Unavailable.because(message, "Run `touba probe`. If that passes, a granted path may have changed: try again.")
-}
-
-fn capabilities_denied(engine: &Engine) -> Refusal {
-    let restricted =
-        fs::read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").is_ok_and(|value| value.starts_with(b"1"));
-    let message = match restricted {
-        true => "AppArmor restricts user namespaces on this host, and no profile allows them for Touba",
-        false => "user namespaces can be made here but not used, as under AppArmor's restriction of them",
-    };
-    Unavailable.because(message, crate::apparmor::remedy(engine))
 }
 
 pub(crate) fn no_user_namespaces(none_left: bool) -> Refusal {

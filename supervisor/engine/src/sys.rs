@@ -204,6 +204,12 @@ pub(crate) fn receive_notice(listener: BorrowedFd) -> nix::Result<libc::seccomp_
     }
 }
 
+/// If not, its task has gone, and what was read under that task's id may be another process's.
+pub(crate) fn is_notice_pending(listener: BorrowedFd, id: u64) -> bool {
+    // SAFETY: this request reads one such number.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) == 0 }
+}
+
 /// Without an errno, the call goes on as if nobody had looked.
 pub(crate) fn answer_notice(listener: BorrowedFd, id: u64, errno: Option<i32>) -> nix::Result<()> {
     let (error, flags) = errno.map_or((0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32), |errno| (-errno, 0));

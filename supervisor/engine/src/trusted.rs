@@ -19,7 +19,7 @@ use touba_protocol::{Ending, Status, Summary};
 
 use crate::call::{answer_limit, is_too_large, outcome, request};
 use crate::plan::CALL_ID_VARIABLE;
-use crate::{CallOutcome, FailureCode, Interrupts, Part, capture, exhausted, sys};
+use crate::{CallOutcome, FailureCode, Interrupts, Part, apparmor, capture, exhausted, sys};
 
 /// It gets the supervisor's environment, but for the variables in `withheld`.
 pub async fn call_trusted(
@@ -55,7 +55,12 @@ fn command(resolved: &Resolved, runners: &Path) -> io::Result<Command> {
             None => word.clone(),
         });
     }
-    let mut command = Command::new(resolved.program.as_ref().ok_or(io::ErrorKind::NotFound)?);
+    let program = resolved.program.as_ref().ok_or(io::ErrorKind::NotFound)?;
+    // The profile lets one program keep the right to user namespaces if Touba starts it, and a binding could name that.
+    let mut command = Command::new(if apparmor::is_in_force() { Path::new("/bin/sh") } else { program });
+    if apparmor::is_in_force() {
+        command.args(["-c", r#"exec "$0" "$@""#]).arg(program);
+    }
     command.args(arguments).envs(&resolved.policy.sandbox.env).current_dir(&resolved.directory).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     Ok(command)

@@ -91,7 +91,7 @@ impl Studio {
             let message = format!("Studio is stopping, or has {MAX_RUNNING} commands running, which is the limit");
             return Err(Code::StudioBusy.because(message, "Wait for one to end, or cancel one."));
         }
-        let (worker, (stop, stopped)) = (spawn().map_err(exhausted)?, watch::channel(None));
+        let (worker, (stop, stopped)) = (spawn()?, watch::channel(None));
         command.id = self.database.add_command(project_id, &command)?;
         let id = command.id;
         running.stops.insert(id, stop);
@@ -170,7 +170,7 @@ impl Studio {
             (Some(status), _) => status,
             (None, None) => {
                 let how = exit.map_or_else(|error| error.to_string(), |status| status.to_string());
-                let hint = "If Touba has been upgraded, start Studio again. A run can be resumed.";
+                let hint = "Find out what killed it. A run can be resumed.";
                 let problem =
                     Code::StudioWorkerLost.because(format!("the command ended without a result ({how})"), hint);
                 self.hear(&mut progress, Message::Text(problem.to_string()));
@@ -230,10 +230,10 @@ impl Progress {
     }
 }
 
-fn spawn() -> std::io::Result<Child> {
-    let mut command = tokio::process::Command::new(std::env::current_exe()?);
+fn spawn() -> Result<Child> {
+    let mut command = tokio::process::Command::new(touba_engine::own_program()?);
     // In a group of its own, it does not get the terminal's Ctrl-C before Studio has noted why it ends.
     command.arg(WORKER_COMMAND).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
     TOKEN_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
-    command.spawn()
+    Ok(command.spawn().map_err(exhausted)?)
 }

@@ -49,11 +49,11 @@ pub fn policy(input: &[u8]) -> bool {
 /// git's settings, and the markers of Python's requirements.
 pub fn settings(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
-    let settings = git_syntax::settings(&text);
+    let settings = git_syntax::settings(input);
     for setting in &settings {
         assert!(
             setting.key == setting.key.to_ascii_lowercase()
-                && setting.section.len() + setting.value.len() <= text.len()
+                && setting.section.chars().count() + setting.value.len() <= input.len()
         );
     }
     let holds = |marker: &str| marker::holds(marker, &marker::Environment { python: (3, 11), extra: "a" });

@@ -146,3 +146,14 @@ fn the_default_runs_the_common_toolchains_and_they_run_each_other() {
     p.write("Makefile", "all:\n\t@go list -m\n\t@npm -s test\n\t@python3 -c 'print(1)'\n\t@git init -q\n");
     assert_eq!(p.execute(&["make"])["stdout"], "app\n42\n1\n");
 }
+
+#[test]
+fn a_package_goes_to_the_commands_whose_runtime_has_it() {
+    let p = project();
+    p.write("../config.json", json!({"harness": {"policy": {"sandbox": {"packages": ["markupsafe"]}}}}).to_string());
+    let path = format!("{}:{}:/usr/bin", p.text("../bin"), touba_tests::installed("uv-venv/bin"));
+    for input in [json!({"command": "ls"}), json!({"command": "python3", "args": ["-c", "import markupsafe"]})] {
+        let mut command = p.tool_command("execute_process", input);
+        assert_eq!(Run::of(command.args(["--config", "../config.json"]).env("PATH", &path)).value()["ok"], true);
+    }
+}

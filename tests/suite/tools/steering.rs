@@ -190,3 +190,30 @@ fn a_link_to_the_hooks_is_watched_and_a_grant_by_name_lifts_the_guard() {
     assert_eq!(exec(&["--rw", ".git/config"], "git config core.hooksPath src").succeeded().stderr, "");
     assert!(!p.exists(".git/hooks") && p.exists("src/pre-commit"));
 }
+
+#[test]
+fn a_hooks_path_is_guarded_however_git_lets_it_be_spelt() {
+    let p = project();
+    p.init_git();
+    let (plain, account) = (p.read(".git/config"), nix::unistd::User::from_uid(0.into()).unwrap().unwrap());
+    let through_a_home = format!("~root{}{}", "/..".repeat(account.dir.iter().count()), p.text("hk"));
+    let long = format!("hk\n#{}", "-".repeat(2 << 20));
+    for (value, name) in [
+        (through_a_home.as_bytes(), &b"hk"[..]),
+        (format!("%(prefix)/{}", p.text("hk")).as_bytes(), b"hk"),
+        (b"h\\\nk", b"hk"),
+        (long.as_bytes(), b"hk"),
+        (b"h\xe9", b"h\xe9"),
+    ] {
+        p.sh("rm -rf h* other; mkdir other").succeeded();
+        p.mkdir(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name));
+        p.write(".git/config", [plain.as_bytes(), b"[core]\nhooksPath = ", value, b"\n"].concat());
+        let line = "for d in other h*; do echo > $d/pre-commit && echo $d; done";
+        assert_eq!(
+            p.touba(&["exec", "--rw", ".", "--", "sh", "-c", line]).stdout,
+            "other\n",
+            "{}",
+            value[..2].escape_ascii()
+        );
+    }
+}

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Read, Write};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use touba_policies::Refusal;
@@ -68,7 +69,11 @@ fn parse(line: &[u8]) -> Result<Message, Flaw> {
             RpcError::new(RpcError::INVALID_REQUEST, "a request is one JSON object; batches are not taken"),
         ));
     }
-    let is_id = |id: &RawValue| id.get().len() <= 256 && !id.get().starts_with(['{', '[', 't', 'f']);
+    // It is sent back, and a number such as 1e999 or half a surrogate pair would make the answer unreadable.
+    let is_id = |id: &RawValue| {
+        id.get().len() <= 256
+            && matches!(serde_json::from_str(id.get()), Ok(Value::Null | Value::Number(_) | Value::String(_)))
+    };
     let invalid = |flaw: String| {
         let id = serde_json::from_str::<OnlyId>(whole.get()).ok().and_then(|found| found.id).filter(|id| is_id(id));
         (id, RpcError::new(RpcError::INVALID_REQUEST, flaw))

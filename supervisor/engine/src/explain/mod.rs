@@ -88,7 +88,9 @@ impl Reporter {
                     .filter_map(|attempt| judge.judge(task, attempt))
                     .collect(),
             };
-            denials.into_iter().for_each(|denied| self.report(denied));
+            if !denials.is_empty() && sys::is_notice_pending(listener.as_fd(), notice.id) {
+                denials.into_iter().for_each(|denied| self.report(denied));
+            }
             let _ = sys::answer_notice(listener.as_fd(), notice.id, errno);
         }
     }

@@ -166,7 +166,7 @@ fn failure(outcome: &ExecOutcome) -> Option<FailureCode> {
 }
 
 async fn control(scene: &str) -> Option<Results> {
-    let mut command = tokio::process::Command::new(std::env::current_exe().ok()?);
+    let mut command = tokio::process::Command::new(host::own_program().ok()?);
     let output = command.args([AGENT_COMMAND, scene]).env(CANARY, "1").stdin(Stdio::null()).output().await.ok()?;
     serde_json::from_slice(&output.stdout).ok()
 }
@@ -199,9 +199,8 @@ impl Stage {
     }
 
     async fn run(&self, engine: &Engine, policy: Policy, task: &str) -> std::result::Result<ExecOutcome, Refusal> {
-        let touba = std::env::current_exe().map_err(crate::exhausted)?;
-        let target =
-            Target::Program([touba.as_path(), Path::new(AGENT_COMMAND), Path::new(task)].map(OsString::from).into());
+        let touba = host::own_program()?;
+        let target = Target::Program([touba, Path::new(AGENT_COMMAND), Path::new(task)].map(OsString::from).into());
         let request = Request::new(policy, target, self.scene.root.clone());
         engine
             .exec_captured(

@@ -138,7 +138,7 @@ impl Toolbox {
         let mut policy = Policy::default();
         policy.timeout_ms = Some(self.settings.max_timeout.as_millis() as u64);
         policy.sandbox.limits.max_output_bytes = Some(query.most_output() as u64);
-        let touba = std::env::current_exe().map_err(exhausted)?;
+        let touba = touba_engine::own_program()?;
         let query = serde_json::to_string(query).expect("a query has string keys");
         let words = [touba.into(), PARSER_COMMAND.into(), OsString::from(query)];
         Ok(self.engine.resolve(&Request::new(policy, Target::Program(words.into()), "/".into()))?)
