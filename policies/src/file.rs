@@ -12,6 +12,14 @@ impl Policy {
         parse(json).map_err(|(_, refusal)| refusal)
     }
 
+    /// The same for the text of a file, whose name and line a refusal then gives.
+    pub fn parse_file(source: &str, path: &Path) -> Result<Self> {
+        parse(source).map_err(|(line, refusal)| Refusal {
+            message: format!("{}:{line}: {}", path.display(), refusal.message),
+            ..refusal
+        })
+    }
+
     /// Reads and checks a policy file. Its relative paths start at the file's directory.
     pub fn load(path: &Path) -> Result<Self> {
         let name = path.display();
@@ -20,8 +28,7 @@ impl Policy {
             RefusalCode::PolicyInvalid.because(message, "Give --policy a JSON file in UTF-8 or UTF-16, up to 16 MiB.")
         };
         let source = File::open(path).and_then(|file| text::read(&file)).map_err(unreadable)?;
-        let mut policy = parse(&source)
-            .map_err(|(line, refusal)| Refusal { message: format!("{name}:{line}: {}", refusal.message), ..refusal })?;
+        let mut policy = Self::parse_file(&source, path)?;
         // A pipe, such as `<(…)`, lies in no directory of the user's.
         let file = std::path::absolute(path).map_err(unreadable)?;
         let base = match file.parent().filter(|_| file.is_file() && !file.starts_with("/dev/stdin")) {

@@ -29,7 +29,7 @@ mod terminal;
 mod trusted;
 
 pub use bubblewrap::Kept;
-pub use call::{CallOptions, Part};
+pub use call::{CallOptions, Part, one_line};
 pub use exec::{Input, Output};
 pub use explain::{Denied, Need, Observer};
 pub use host::{Engine, own_path, own_program};

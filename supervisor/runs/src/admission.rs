@@ -139,66 +139,69 @@ pub(crate) fn code_stands_apart(name: &str, resolved: &Resolved) -> Result<()> {
 
 /// The inner result says whether this host can run the code, which is a later check's to report.
 fn supply_chain(plan: &Plan, mut files: Files, terms: &Terms) -> Result<(Project, Result<Staged>)> {
-    let is_locked = plan.lock.is_some() || plan.hardened_profile.is_some();
-    let code = if is_locked { Code::HardenedSupplyChainEvidenceRequired } else { Code::RunPlanInvalid };
-    let drift =
-        |change: String| code.because(format!("the project is not as it was prepared: {change}"), prepare::ADVICE);
+    let project = as_planned(plan, &mut files)?;
+    let mut setting = Setting::new(&project, &files, plan.lock.is_some(), terms.is_replay);
+    setting.protected.extend(terms.protected.iter().chain([&terms.plan_path, &terms.checkpoint]).cloned());
+    setting.hidden.extend(terms.hidden.iter().cloned());
+    let mut found: Result<Found> = Engine::new().map_err(Problem::from).and_then(|engine| {
+        let engine = engine.observed_by(terms.explainer.clone());
+        setting.resolve(&engine, &project, |name| !terms.is_replay || name == ENTRY).map(|code| (engine, code))
+    });
+    if let Some(name) = &plan.lock {
+        let lock = Lock::parse(&files.text(name)?)?;
+        let mut changes = match &mut found {
+            Ok((_, code)) => {
+                code.iter().try_for_each(|(name, (_, resolved))| code_stands_apart(name, resolved))?;
+                let now = Lock::pin(&mut files, project.locked_by(name), code)
+                    .map_err(|problem| drift(plan, problem.message))?;
+                if now == lock { Vec::new() } else { lock.changes(&now) }
+            }
+            Err(_) => lock.first_change(&files).into_iter().collect(),
+        };
+        // A replay has looked for the entry's code alone.
+        changes.retain(|change| !terms.is_replay || found.is_err() || change.change != prepare::Kind::Removed);
+        if !changes.is_empty() {
+            let named: Vec<_> = changes.iter().take(5).map(ToString::to_string).collect();
+            return Err(drift(plan, named.join(", ") + if changes.len() > 5 { ", and more" } else { "" }));
+        }
+    }
+    Ok((project, found.and_then(stage)))
+}
+
+fn drift_code(plan: &Plan) -> Code {
+    if plan.lock.is_some() { Code::HardenedSupplyChainEvidenceRequired } else { Code::RunPlanInvalid }
+}
+
+fn drift(plan: &Plan, change: String) -> Problem {
+    drift_code(plan).because(format!("the project is not as it was prepared: {change}"), prepare::ADVICE)
+}
+
+/// The project, provided that its own files give this very plan again.
+fn as_planned(plan: &Plan, files: &mut Files) -> Result<Project> {
     if plan.hardened_profile.is_some() && plan.lock.is_none() {
         return Err(no_lock());
     }
     for (name, digest) in &plan.inputs {
         let limit =
             if Some(name) == plan.lock.as_ref() { MAX_LOCK_BYTES } else { touba_policies::text::MAX_FILE_BYTES };
-        if files.text_within(name, limit).map_err(|problem| drift(problem.message))?.sha256 != *digest {
-            return Err(drift(format!("changed {name}")));
+        if files.text_within(name, limit).map_err(|problem| drift(plan, problem.message))?.sha256 != *digest {
+            return Err(drift(plan, format!("changed {name}")));
         }
     }
-    let project = Project {
-        entry_sdk: plan.entry_sdk.clone(),
-        ..Project::load(&mut files).map_err(|problem| problem.recoded(code))?
-    };
-    if Plan::of(&project, &plan.profile, &mut files).ok().as_ref() != Some(plan) {
-        return Err(drift("the run plan was edited".into()));
+    let loaded = Project::load(files).map_err(|problem| problem.recoded(drift_code(plan)))?;
+    let project = Project { entry_sdk: plan.entry_sdk.clone(), ..loaded };
+    match Plan::of(&project, &plan.profile, files).ok().as_ref() == Some(plan) {
+        true => Ok(project),
+        false => Err(drift(plan, "the run plan was edited".into())),
     }
+}
 
-    let mut setting = Setting::new(&project, &files, plan.lock.is_some(), terms.is_replay);
-    setting.protected.extend(terms.protected.iter().chain([&terms.plan_path, &terms.checkpoint]).cloned());
-    setting.hidden.extend(terms.hidden.iter().cloned());
-    let resolve = |engine: Engine| {
-        let engine = engine.observed_by(terms.explainer.clone());
-        Ok((setting.resolve(&engine, &project, |name| !terms.is_replay || name == ENTRY)?, engine))
+fn stage((engine, code): Found) -> Result<Staged> {
+    let keep = |(name, (_, resolved)): (&String, &(Request, Resolved))| {
+        engine.keep(resolved).map_err(|refusal| of(name, refusal))
     };
-    let mut found: Result<Found> =
-        Engine::new().map_err(Problem::from).and_then(resolve).map(|(code, engine)| (engine, code));
-    if let Some(name) = &plan.lock {
-        let lock = Lock::parse(&files.text(name)?)?;
-        let changes = match &mut found {
-            Ok((_, code)) => {
-                code.iter().try_for_each(|(name, (_, resolved))| code_stands_apart(name, resolved))?;
-                let resolved = code.iter().map(|(name, (_, resolved))| (name, resolved));
-                let (now, pins) = Lock::take(&mut files, project.locked_by(name), resolved)
-                    .map_err(|problem| drift(problem.message))?;
-                code.values_mut().for_each(|(_, resolved)| resolved.pins = pins.clone());
-                let mut changes = if now == lock { Vec::new() } else { lock.changes(&now) };
-                // A replay has looked for the entry's code alone.
-                changes.retain(|change| !terms.is_replay || change.change != prepare::Kind::Removed);
-                changes
-            }
-            Err(_) => lock.first_change(&files).into_iter().collect(),
-        };
-        if !changes.is_empty() {
-            let named: Vec<_> = changes.iter().take(5).map(ToString::to_string).collect();
-            return Err(drift(named.join(", ") + if changes.len() > 5 { ", and more" } else { "" }));
-        }
-    }
-    let kept = found.and_then(|(engine, code)| {
-        let kept = code
-            .iter()
-            .map(|(name, (_, resolved))| engine.keep(resolved).map_err(|refusal| of(name, refusal)))
-            .collect::<Result<_>>()?;
-        Ok(((engine, code), kept))
-    });
-    Ok((project, kept))
+    let kept = code.iter().map(keep).collect::<Result<_>>()?;
+    Ok(((engine, code), kept))
 }
 
 /// Sends a canary, and each real secret, through what a result goes through.

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use touba_policies::paths::open_regular;
-use touba_policies::{Pins, Resolved, text};
+use touba_policies::{Request, Resolved, text};
 use touba_records::Code;
 
 use crate::files::{Files, Text};
@@ -37,14 +37,14 @@ impl Lock {
         text.parse_versioned("lock_version", VERSION, Code::HardenedSupplyChainEvidenceRequired, prepare::ADVICE)
     }
 
-    /// Hashes the project as it is now.
-    pub(crate) fn take<'a>(
+    /// Hashes the project as it is now, and pins each binding's code to what was found.
+    pub(crate) fn pin<'a>(
         files: &mut Files,
         inputs: impl Iterator<Item = &'a str>,
-        code: impl Iterator<Item = (&'a String, &'a Resolved)>,
-    ) -> Result<(Self, Pins)> {
+        code: &mut BTreeMap<String, (Request, Resolved)>,
+    ) -> Result<Self> {
         let (mut lock, mut paths) = (Self { lock_version: VERSION.into(), ..Self::default() }, BTreeSet::new());
-        for (name, resolved) in code {
+        for (name, (_, resolved)) in &*code {
             if let Some(entry) = &resolved.entry {
                 lock.handlers.insert(name.clone(), files.name_of(entry)?);
             }
@@ -61,7 +61,9 @@ impl Lock {
         for name in inputs {
             lock.files.insert(name.into(), files.text(name)?.sha256);
         }
-        Ok((lock, Arc::new(pins)))
+        let pins = Arc::new(pins);
+        code.values_mut().for_each(|(_, resolved)| resolved.pins = pins.clone());
+        Ok(lock)
     }
 
     /// For when the code cannot be found by its policy: the first listed file that is no longer as it was.

@@ -106,12 +106,7 @@ pub fn prepare(
             let refusals =
                 code.iter().filter_map(|(name, (_, resolved))| admission::code_stands_apart(name, resolved).err());
             prepared.notes.extend(refusals.map(refused));
-            let (lock, pins) = Lock::take(
-                &mut files,
-                project.locked_by(path),
-                code.iter().map(|(name, (_, resolved))| (name, resolved)),
-            )?;
-            code.values_mut().for_each(|(_, resolved)| resolved.pins = pins.clone());
+            let lock = Lock::pin(&mut files, project.locked_by(path), &mut code)?;
             let old = Text::read(&root.join(path), path, MAX_LOCK_BYTES).ok();
             let is_a_lock =
                 old.as_ref().is_some_and(|old| old.text.contains("\"lock_version\"") || old.text.is_empty());

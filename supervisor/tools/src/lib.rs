@@ -16,7 +16,7 @@ mod toolbox;
 mod workspace;
 
 pub use desk::Desk;
-pub use editor::{Document, Listed, Listing, Saved};
+pub use editor::{Document, Listing, Saved};
 pub use review::diff;
 pub use settings::SettingsFile;
 pub use symbols::{PARSER_COMMAND, run_parser};

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use touba_engine::{Engine, Error, ExecOutcome, Input, Redactor};
-use touba_policies::{Grant, Policy, Request, Target};
+use touba_policies::{Grant, Policy, Request, Target, text};
 use touba_records::{Code, Problem};
 use touba_runs::Allowance;
 use touba_tools::{CancellationToken, Desk, Document, interrupts_of};
@@ -52,10 +52,14 @@ struct Proposed {
 impl Author {
     pub fn of(command: Vec<String>, policy: Option<PathBuf>, base: PathBuf) -> Result<Option<Self>> {
         let read = |file: PathBuf| -> Result<_> {
-            // This reading names the line of a mistake.
-            Policy::load(&file)?;
-            let text = std::fs::File::open(&file).and_then(|file| touba_policies::text::read(&file));
-            Ok((text.map_err(touba_engine::exhausted)?, touba_records::durable::directory_of(&file).to_owned()))
+            let text = std::fs::File::open(&file).and_then(|file| text::read(&file)).map_err(|error| {
+                invalid(
+                    format!("cannot read {}: {}", file.display(), text::cause(&error)),
+                    "Give --author-policy a JSON file.",
+                )
+            })?;
+            Policy::parse_file(&text, &file)?;
+            Ok((text, touba_records::durable::directory_of(&file).to_owned()))
         };
         let policy = policy.map(read).transpose()?;
         Ok((!command.is_empty()).then_some(Self { command, base, policy }))
