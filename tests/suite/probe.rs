@@ -62,11 +62,19 @@ fn each_unfit_host_gets_its_remedy() {
 
         let with_bwrap = |script: &str| p.touba_with(("TOUBA_BWRAP_COMMAND", &p.wrap_bwrap(script)), &PROBE);
         fails(&with_bwrap("echo bubblewrap 0.6.1; exit"), &["0.6.1 is too old", "0.8"]);
+        p.write("one", "1\n");
         for sign in ["setting up uid map: Permission denied", "loopback: Failed RTM_NEWADDR: Operation not permitted"] {
-            fails(
-                &with_bwrap(&format!(r#"[ "$1" = --args ] && echo 'bwrap: {sign}' >&2 && exit 1"#)),
-                &["AppArmor", "touba probe"],
-            );
+            let scripted = p.wrap_bwrap(&format!(r#"[ "$1" = --args ] && echo 'bwrap: {sign}' >&2 && exit 1"#));
+            // The host's setting is as this test shows it, in namespaces of its own.
+            let showing = |setting: &str| {
+                p.sh(&format!(
+                    "bwrap --dev-bind / / --unshare-user --uid 1000 --tmpfs /proc/sys/kernel {setting} \
+                     --setenv TOUBA_BWRAP_COMMAND {scripted} touba probe --output json"
+                ))
+            };
+            fails(&showing(""), &["made here but not used", "ordinary user"]);
+            let restricted = showing("--ro-bind one /proc/sys/kernel/apparmor_restrict_unprivileged_userns");
+            fails(&restricted, &["AppArmor restricts", "is not root's alone"]);
         }
 
         // These hosts are real, each made in namespaces of its own.
