@@ -57,6 +57,8 @@ def studio(runs):
                         INSERT INTO output (command, text) SELECT id,
                             (SELECT group_concat(text, '') FROM output WHERE command = {real})
                             FROM commands WHERE id > {real};""")
+                # Studio closes an idle connection. The next request opens a new one.
+                connection.close()
                 yield connection
             finally:
                 process.terminate()
