@@ -19,7 +19,7 @@ downloads:
 test-build:
 	@scripts/install-missing.sh $(TEST_NEEDS)
 	@tests/install-packages.sh
-	cargo build --workspace --locked
+	cargo build --workspace --locked --all-targets
 
 test: test-build
 	cargo test --workspace --locked
