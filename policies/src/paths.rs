@@ -35,6 +35,11 @@ pub fn is_installed(path: &Path) -> bool {
     path.iter().any(|name| ["node_modules", "site-packages", "dist-packages"].iter().any(|known| name == *known))
 }
 
+/// Whether one of two paths is, or lies in, the other.
+pub fn overlap(a: &Path, b: &Path) -> bool {
+    a.starts_with(b) || b.starts_with(a)
+}
+
 pub fn is_bare_name(program: &Path) -> bool {
     !program.as_os_str().as_encoded_bytes().contains(&b'/')
 }

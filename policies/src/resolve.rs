@@ -326,7 +326,7 @@ fn notes(policy: &Policy, view: &View, listed: &[PathBuf]) -> Vec<String> {
         notes.push(format!(
             "{name} is write-only: a file opened there for reading too, as by mkstemp, is denied. --rw gives both."
         ));
-        if listed.iter().any(|directory| path.starts_with(directory) || directory.starts_with(path)) {
+        if listed.iter().any(|directory| crate::paths::overlap(path, directory)) {
             notes.push(format!("Names in {name} can be listed, because Python lists the directories of its code."));
         }
     }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use touba_protocol::Rights;
 
 use crate::path_map::is_within;
+use crate::paths::overlap;
 use crate::scratch::{DEVICES, Scratch};
 use crate::view::{Node, Origin, READ, View};
 
@@ -62,14 +63,14 @@ pub(crate) fn rules(view: &View, scratch: &Scratch, needs: &Needs) -> BTreeMap<P
     let write_only: Vec<_> = view.write_only().collect();
     let hides_names = |path: &Path| {
         let mut trees = write_only.iter().filter(|(_, entry)| matches!(entry.node, Node::Tree));
-        trees.any(|(tree, _)| tree.starts_with(path) || path.starts_with(tree))
+        trees.any(|(tree, _)| overlap(tree, path))
     };
     if !hides_names(Path::new("/")) {
         allow(Path::new("/"), Rights::LIST);
     }
     let may_be_read = |directory: &&Path| {
         let holds_more = ["/", "/dev"].map(Path::new).contains(directory);
-        !holds_more && !write_only.iter().any(|(path, _)| path.starts_with(directory) || directory.starts_with(path))
+        !holds_more && !write_only.iter().any(|(path, _)| overlap(path, directory))
     };
 
     // The latest directory that was given `READ`.

@@ -28,20 +28,21 @@ impl Finder {
     /// The handler's language decides which kind is meant.
     pub fn show_packages(&mut self, names: &[String], command: Option<&Command>) -> Result<()> {
         let start = command.and_then(|command| command.entry.as_deref()).map_or(self.base.as_path(), parent).to_owned();
-        let python = self.python_of(command);
-        // One list serves all of an agent's commands, of which `ls` has no use for any.
-        let is_agents = !self.agents_trees.is_empty();
-        let is_wanted = |name: &&String| match &python {
-            _ if !is_agents => true,
-            Some(python) => python::has_distribution(name, python),
-            None => start.ancestors().any(|above| above.join("node_modules").join(name).exists()),
-        };
-        let names: Vec<_> = names.iter().filter(is_wanted).cloned().collect();
-        match python {
+        match self.python_of(command) {
             _ if names.is_empty() => Ok(()),
-            Some(python) => self.show_distributions(&names, &python),
-            None => self.show_npm_packages(&names, &start),
+            Some(python) => self.show_distributions(names, &python),
+            None => {
+                let is_there = |name| start.ancestors().any(|above| above.join("node_modules").join(name).exists());
+                let wanted = names.iter().filter(|name| !self.skips_absent_packages() || is_there(*name));
+                let names: Vec<_> = wanted.cloned().collect();
+                if names.is_empty() { Ok(()) } else { self.show_npm_packages(&names, &start) }
+            }
         }
+    }
+
+    /// One list serves all of an agent's commands, of which `ls` has no use for any.
+    fn skips_absent_packages(&self) -> bool {
+        !self.agents_trees.is_empty()
     }
 
     fn native_modules_in(&self, directory: &Path, suffix: &str) -> Vec<PathBuf> {

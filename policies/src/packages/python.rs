@@ -44,10 +44,6 @@ fn installed(python: &Python) -> HashMap<String, PathBuf> {
     found
 }
 
-pub(super) fn has_distribution(name: &str, python: &Python) -> bool {
-    installed(python).contains_key(&Requirement::parse(name).0.name)
-}
-
 /// Each top-level module, with its distribution and its path.
 pub(crate) fn top_level_names(python: &Python) -> HashMap<String, (String, PathBuf)> {
     let mut names = HashMap::new();
@@ -72,6 +68,9 @@ impl Finder {
         let mut queue = Vec::new();
         for name in names {
             let (requirement, rest) = Requirement::parse(name);
+            if self.skips_absent_packages() && !installed.contains_key(&requirement.name) {
+                continue;
+            }
             if requirement.name.is_empty() || !rest.is_empty() {
                 let hint = "Name it as pip does, without a version: `pandas` or `pandas[excel]`.";
                 return Err(RefusalCode::PolicyInvalid

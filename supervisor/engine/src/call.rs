@@ -283,8 +283,8 @@ pub(crate) fn request(resolved: &Resolved, input: &RawValue, part: &Part) -> io:
 }
 
 /// Numbers keep their digits. Inside a JSON string a line break is always escaped, so these are only spacing.
-pub fn one_line(value: &RawValue) -> Box<RawValue> {
-    RawValue::from_string(value.get().replace(['\n', '\r'], " ")).expect("it is still JSON")
+pub fn one_line(value: &RawValue) -> String {
+    value.get().replace(['\n', '\r'], " ")
 }
 
 fn judge(resolved: &Resolved, output: &[u8], summary: Option<&Summary>, redactor: &Redactor) -> Answer {
@@ -311,7 +311,7 @@ fn judge(resolved: &Resolved, output: &[u8], summary: Option<&Summary>, redactor
     if value.get().len() as u64 > resolved.bounds.payload_bytes {
         return Err(FailureCode::OutputTooLarge.into());
     }
-    RawValue::from_string(redactor.json(one_line(value).get())).map_err(|_| FailureCode::InvalidResponse.into())
+    RawValue::from_string(redactor.json(&one_line(value))).map_err(|_| FailureCode::InvalidResponse.into())
 }
 
 fn open_envelope<'a>(answer: &'a RawValue, known_codes: &[String]) -> std::result::Result<&'a RawValue, Failure> {

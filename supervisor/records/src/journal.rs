@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -245,7 +244,7 @@ impl Writer {
         self.failure.clone().map_or(Ok(()), Err)?;
         let (mut end, mut lines) = (self.end.clone(), String::new());
         for event in events {
-            let at = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+            let at = crate::now();
             let record =
                 Record { seq: end.records, prev: end.head, at, active_ms, event: event.clone(), signature: None };
             let mut line = serde_json::to_string(&record).expect("records have string keys");

@@ -41,6 +41,11 @@ pub fn random_hex<const N: usize>() -> String {
     hex::encode(bytes)
 }
 
+/// As every record spells a time: RFC 3339 in UTC, to the millisecond.
+pub fn now() -> String {
+    humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
+}
+
 pub fn sha256(bytes: &[u8]) -> String {
     use sha2::Digest;
     hex::encode(sha2::Sha256::digest(bytes))

@@ -5,7 +5,6 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -80,7 +79,7 @@ impl Shelf {
         let (before, mode) = before.unzip();
         let record = FileRecord {
             id: id.clone(),
-            at: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            at: crate::now(),
             path: path.into(),
             cause: cause.into(),
             before: before.map(Blob::of),

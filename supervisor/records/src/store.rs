@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 
@@ -67,7 +67,7 @@ impl Store {
     pub fn create(&self, start: Start, input: &RawValue, key: Option<SigningKey>) -> Result<(OpenRun, Values)> {
         let runs = self.make()?;
         self.sweep(&runs);
-        let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let now = crate::now();
         let run_id = format!("{}-{}", now.replace(['-', ':', '.'], ""), random_hex::<4>());
         let (draft, home) = (runs.join(format!("{DRAFT}{run_id}")), runs.join(&run_id));
         let paths = Paths { journal: draft.join("journal.jsonl"), head: self.head_of(&run_id), run_id: run_id.clone() };

@@ -11,7 +11,7 @@ use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use touba_policies::paths::real_so_far;
+use touba_policies::paths::{overlap, real_so_far};
 
 use crate::durable::sync_directory_of;
 use crate::{Code, Problem, Result, Shelf, ToolJournal, sha256};
@@ -33,7 +33,7 @@ impl WorkspaceRecords {
             Code::WorkspaceInvalid.because("there is no home to keep records in", "Set HOME or XDG_STATE_HOME.")
         })?;
         let around = place.parent().unwrap_or(&place);
-        if around.starts_with(workspace) || workspace.starts_with(around) {
+        if overlap(around, workspace) {
             let message =
                 format!("the workspace {} overlaps Touba's records in {}", workspace.display(), around.display());
             let hint = "Give --workspace a project's own directory, by its full path. Or set XDG_STATE_HOME.";

@@ -3,7 +3,6 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::value::RawValue;
-pub(crate) use touba_engine::one_line;
 
 pub(crate) const MAX_DEPTH: usize = 128;
 
@@ -89,6 +88,10 @@ pub(crate) fn point<'a>(value: &'a RawValue, pointer: &str) -> Option<&'a RawVal
         true => items(value)?.get(token.parse::<usize>().ok().filter(|index| index.to_string() == token)?).copied(),
         false => fields(value)?.get(&token.replace("~1", "/").replace("~0", "~")).copied(),
     })
+}
+
+pub(crate) fn one_line(value: &RawValue) -> Box<RawValue> {
+    RawValue::from_string(touba_engine::one_line(value)).expect("it is still JSON")
 }
 
 /// Without spacing and with sorted keys, for telling whether two values are the same.

@@ -37,7 +37,7 @@ pub use lock::Lock;
 pub use plan::Plan;
 pub use prepare::{Change, Mode, Prepared, prepare};
 pub use profile::Profile;
-pub use project::{Manifest, ProjectFile};
+pub use project::{Manifest, PROJECT_FILE, ProjectFile};
 pub use replay::{Replayed, replay};
 pub use report::Report;
 pub use rights::{Rights, rights};

@@ -16,7 +16,7 @@ use crate::decisions::Added;
 use crate::files::{Files, Text};
 use crate::source::{self, Source, is_name};
 
-pub(crate) const PROJECT_FILE: &str = "touba.project.json";
+pub const PROJECT_FILE: &str = "touba.project.json";
 const PROJECT_VERSION: &str = "touba-project-v1";
 pub(crate) const MANIFEST_VERSION: &str = "touba-manifest-v1";
 /// What the entry is called wherever the bindings are listed.

@@ -24,12 +24,8 @@ mod worker;
 pub use api::openapi;
 pub use server::Server;
 pub use settings::Options;
-use touba_records::Result;
+use touba_records::{Result, now};
 pub use worker::{WORKER_COMMAND, work};
-
-fn now() -> String {
-    humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
-}
 
 /// Quotes what a request sent, which can be megabytes long.
 fn quoted(text: &str) -> String {

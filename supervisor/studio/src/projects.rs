@@ -4,15 +4,14 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use touba_policies::paths::open_regular;
+use touba_policies::paths::{open_regular, overlap};
 use touba_policies::text;
 use touba_records::durable::{Draft, PRIVATE, sync_directory_of};
 use touba_records::{Code, Problem, Store, WorkspaceRecords, random_hex};
-use touba_runs::Fence;
+use touba_runs::{Fence, PROJECT_FILE};
 use touba_tools::Desk;
 
 use crate::database::ProjectRow;
-use crate::settings::overlap;
 use crate::studio::{Studio, locked};
 use crate::{Result, quoted};
 
@@ -21,7 +20,6 @@ const MADE: &str = "projects";
 const MARK: &str = ".touba/made-by-studio";
 /// A project on its way in or out. No slug begins so.
 const PASSING: &str = ".passing-";
-const PROJECT_FILE: &str = "touba.project.json";
 const MAX_NAME_CHARACTERS: usize = 100;
 const MAX_SLUG_BYTES: usize = 64;
 
@@ -45,15 +43,20 @@ fn storage(action: &str, path: &Path, error: &std::io::Error) -> Problem {
     Problem::storage(action, path, error).recoded(Code::StudioStorageFailed)
 }
 
+fn row_in(all: &[ProjectRow], slug: &str) -> Result<ProjectRow> {
+    all.iter().find(|row| row.slug == slug).cloned().ok_or_else(|| {
+        Code::StudioNotFound.because(format!("there is no project {}", quoted(slug)), "Choose one from the list.")
+    })
+}
+
 impl Studio {
     pub fn row(&self, slug: &str) -> Result<ProjectRow> {
-        self.database.projects()?.into_iter().find(|row| row.slug == slug).ok_or_else(|| {
-            Code::StudioNotFound.because(format!("there is no project {}", quoted(slug)), "Choose one from the list.")
-        })
+        row_in(&self.database.projects()?, slug)
     }
 
     pub fn project(&self, slug: &str) -> Result<Project> {
-        self.checked(self.row(slug)?, &self.database.projects()?)
+        let all = self.database.projects()?;
+        self.checked(row_in(&all, slug)?, &all)
     }
 
     pub fn place_of(&self, row: &ProjectRow) -> PathBuf {

@@ -5,7 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use touba_engine::Redactor;
-use touba_policies::paths::is_system;
+use touba_policies::paths::{is_system, overlap};
 use touba_policies::{HostPattern, text};
 use touba_records::{Code, Problem, SigningKey, random_hex};
 use touba_runs::Allowance;
@@ -100,10 +100,6 @@ impl Settings {
             _claim,
         })
     }
-}
-
-pub(crate) fn overlap(a: &Path, b: &Path) -> bool {
-    a.starts_with(b) || b.starts_with(a)
 }
 
 fn given_token() -> Result<Option<String>> {

@@ -114,7 +114,7 @@ impl Desk {
         })?;
         Ok(Document {
             path: place.path.to_string_lossy().into(),
-            content: text.folded().map(|(character, _)| character).collect(),
+            content: text.folded_text(),
             version: sha256(&bytes),
             writable: self.workspace.locate_writable(asked).is_ok(),
         })

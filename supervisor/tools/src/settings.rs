@@ -7,7 +7,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use touba_policies::paths::{is_bare_name, is_system, open_regular, real_so_far};
+use touba_policies::paths::{is_bare_name, is_system, open_regular, overlap, real_so_far};
 use touba_policies::{Bounds, MAX_TIMEOUT_MS, Policy, Refusal, RefusalCode, document, text};
 use touba_records::{Code, Problem};
 
@@ -189,7 +189,7 @@ impl Source {
             policy.sandbox.deny_paths.extend(from_root);
         }
         let mut written = policy.sandbox.write_paths.iter().chain(&policy.sandbox.state_dir).map(|it| real_so_far(it));
-        if harness.sandbox.mode != Mode::Restricted && written.any(|it| it.starts_with(root) || root.starts_with(it)) {
+        if harness.sandbox.mode != Mode::Restricted && written.any(|it| overlap(&it, root)) {
             let message = "the policy lets commands write to the workspace, which this `mode` forbids".into();
             return Err(self.flaw("policy.sandbox", message, "Remove that path, or use the mode `restricted`."));
         }

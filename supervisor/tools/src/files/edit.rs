@@ -141,7 +141,7 @@ fn written_like(old: Text, content: &str) -> std::result::Result<Vec<u8>, char> 
 
 /// Gives the new bytes, and the line. LF and CRLF match each other.
 fn replace(path: &Path, text: Text, old_text: &str, new_text: &str) -> Result<(Vec<u8>, usize)> {
-    let whole: String = text.folded().map(|(character, _)| character).collect();
+    let whole = text.folded_text();
     let (old, new) = (with_breaks(old_text, false), with_breaks(new_text, false));
     let found = only_match(path, &whole, &old)?;
     Ok((splice(path, text, &whole, found, &old, &new, new_text.contains("\r\n"))?, line_of(&whole, found)))
@@ -149,7 +149,7 @@ fn replace(path: &Path, text: Text, old_text: &str, new_text: &str) -> Result<(V
 
 /// Makes the whole text another, and keeps the bytes before the first change and after the last.
 pub(crate) fn rewritten(path: &Path, text: Text, content: &str) -> Result<Vec<u8>> {
-    let whole: String = text.folded().map(|(character, _)| character).collect();
+    let whole = text.folded_text();
     splice(path, text, &whole, 0, &whole, &with_breaks(content, false), false)
 }
 

@@ -56,6 +56,10 @@ impl<'a> Text<'a> {
         })
     }
 
+    pub fn folded_text(&self) -> String {
+        self.folded().map(|(character, _)| character).collect()
+    }
+
     /// Whether a `\n` of `folded` that takes so many bytes is a CRLF.
     pub fn is_crlf(&self, length: usize) -> bool {
         length > if self.encoding == Encoding::Utf8 { 1 } else { 2 }
