@@ -1,17 +1,21 @@
 //! The author, which is a script here. No model is asked.
 
 use serde_json::{Value, json};
-use touba_tests::{Project, Run, on_main_hosts, project};
+use touba_tests::{Project, Run, eventually, on_main_hosts, project};
 
 use super::Studio;
-use super::client::assert_says;
+use super::client::{assert_says, stored};
+use crate::network::{KEY, Web, make_certificates};
 
-fn set_up(p: &Project, policy: Value) -> Studio {
+fn authored(p: &Project, policy: Value) -> std::process::Command {
     p.touba(&["init"]).succeeded();
     p.write("../author.py", include_str!("author.py"));
     p.write("../author.json", policy.to_string());
-    let mut command = Studio::command(p, &["--author-policy", "../author.json", "--", "python3", "../author.py"]);
-    Studio::around(p, command.env("ANY_API_KEY", "key-of-the-machine"))
+    Studio::command(p, &["--author-policy", "../author.json", "--", "python3", "../author.py"])
+}
+
+fn set_up(p: &Project, policy: Value) -> Studio {
+    Studio::around(p, authored(p, policy).env("ANY_API_KEY", "key-of-the-machine"))
 }
 
 fn ask(studio: &Studio, answer: &str, sources: &[&str], status: &str) -> Value {
@@ -92,4 +96,50 @@ fn an_author_that_could_write_or_hold_a_key_is_refused_at_the_start() {
     p.touba(&["init"]).succeeded();
     let order = json!({"command": "author", "project": "p", "instruction": "x"});
     Studio::on(&p).post("commands", order).refused(422, "StudioAuthorMissing");
+}
+
+#[test]
+fn the_author_uses_a_key_at_its_host_without_holding_it() {
+    let p = project();
+    make_certificates(&p);
+    let web = Web::start(&p, "model", Some("../good.pem"));
+    let hosts = json!([web.host()]);
+    let policy = json!({"grants": ["network", "secret_read"], "secrets": ["MODEL_KEY"],
+        "sandbox": {"network_hosts": hosts, "secret_hosts": {"MODEL_KEY": hosts}}});
+    let mut command = authored(&p, policy);
+    let studio = Studio::around(&p, command.env("MODEL_KEY", KEY).env("SSL_CERT_FILE", p.path("../ca.pem")));
+    let request = format!("u.Request('https://{}/echo', headers={{'X-Key': os.environ['MODEL_KEY']}})", web.host());
+    let status = format!("(u := __import__('urllib.request').request).urlopen({request}).status");
+    let summary =
+        format!("str([{status}, os.environ['MODEL_KEY'][::-1] == '{}'])", String::from_iter(KEY.chars().rev()));
+    assert_says(&ask(&studio, &format!("{{'summary': {summary}, 'files': []}}"), &[], "succeeded"), &["[200, False]"]);
+    assert!(web.log().contains(KEY) && !stored(&p).contains(KEY));
+}
+
+#[test]
+fn the_sources_and_the_authors_time_are_bounded() {
+    let p = project();
+    let (studio, nothing) = (set_up(&p, json!({})), "{'files': []}");
+    ask(&studio, nothing, &["agent.py"; 64], "succeeded");
+    let order = json!({"command": "author", "project": "p", "instruction": nothing, "sources": vec!["agent.py"; 65]});
+    studio.post("commands", order).refused(400, "StudioRequestInvalid");
+    p.write("large", "x".repeat(1 << 20));
+    ask(&studio, nothing, &["large"], "succeeded");
+    assert_says(&ask(&studio, nothing, &["large", "agent.py"], "failed"), &["the limit of 1 MiB"]);
+
+    let p = project();
+    let studio = set_up(&p, json!({"timeout_ms": 300}));
+    assert_says(&ask(&studio, "__import__('time').sleep(300)", &[], "failed"), &["ToolHandlerTimeout"]);
+}
+
+#[test]
+fn a_ninth_command_is_refused_until_one_has_ended() {
+    let p = project();
+    let studio = set_up(&p, json!({}));
+    let ids = [(); 8].map(|()| studio.begin("author", json!({"instruction": "__import__('time').sleep(300)"})));
+    studio.post("commands", json!({"command": "prepare", "project": "p"})).refused(409, "StudioBusy");
+    studio.post(&format!("commands/{}/cancel", ids[0]), json!({})).ok();
+    studio.ended(ids[0], "cancelled");
+    let order = json!({"command": "prepare", "project": "p"});
+    assert!(eventually(5, || studio.post("commands", order.clone()).status == 200));
 }

@@ -110,3 +110,14 @@ fn a_tampered_row_deletes_nothing() {
     sql(&p, &format!("UPDATE projects SET slug = 'p', path = 'projects/p', mark = '{mark}' WHERE id = 2"));
     assert_eq!(studio.send("DELETE", "projects/p?delete_directory=true", "").ok()["removed_directory"], true);
 }
+
+#[test]
+fn the_data_lies_in_the_users_data_directory_by_default() {
+    let p = project();
+    for (chosen, place) in [(String::new(), "../home/.local/share"), (p.text("../chosen"), "../chosen")] {
+        let mut command = p.command("touba", &["studio", "--port", "0"]);
+        let studio = Studio::of(command.env("TOUBA_STUDIO_TOKEN", super::TOKEN).env("XDG_DATA_HOME", chosen));
+        studio.post("projects", json!({"name": "p"})).ok();
+        assert!(p.exists(&format!("{place}/touba/studio/projects/p/agent.py")));
+    }
+}
