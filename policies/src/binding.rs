@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use touba_base::RefusalCode;
 
 use crate::policy::Flaw;
-use crate::{Policy, RefusalCode, Request, Target};
+use crate::{Policy, Request, Target};
 
 /// What a binding runs.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

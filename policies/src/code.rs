@@ -1,16 +1,20 @@
 //! The code inventory: the user's own files, one by one.
 
-use std::fs::{self, DirEntry};
+use std::fs;
+use std::fs::DirEntry;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+
+use touba_base::Stamp;
+use touba_base::files::open_regular;
 
 use crate::Result;
 use crate::discover::Finder;
 use crate::grants::invalid;
-use crate::paths::{Link, open_regular};
+use crate::paths::Link;
 use crate::pattern::{Pattern, entries};
 use crate::policy::{MAX_PATHS, too_many_paths};
-use crate::view::{Node, Origin, READ, Stamp};
+use crate::view::{Node, Origin, READ};
 
 const SOURCE_EXTENSIONS: [&str; 10] = ["py", "js", "mjs", "cjs", "ts", "mts", "cts", "sh", "pl", "rb"];
 

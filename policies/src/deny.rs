@@ -4,12 +4,15 @@ use std::io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use touba_base::paths::real_so_far;
+use touba_base::{RefusalCode, text};
+
+use crate::Result;
 use crate::discover::Finder;
 use crate::grants::invalid;
-use crate::paths::{Route, real_so_far};
+use crate::paths::Route;
 use crate::pattern::Pattern;
 use crate::view::Guard;
-use crate::{RefusalCode, Result, text};
 
 /// A list of paths and globs in a policy, as messages speak of it.
 pub(crate) struct List {

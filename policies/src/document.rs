@@ -3,11 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use serde::de::{self, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::de;
+use serde::de::{DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
+use touba_base::spelling::hint_for_unknown;
+use touba_base::{Refusal, RefusalCode, json, text};
 
-use crate::refusal::hint_for_unknown;
-use crate::{Policy, Refusal, RefusalCode, json, text};
+use crate::Policy;
 
 const MAX_DEPTH: usize = 64;
 /// serde would fill these from an array too, by position.

@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::path::Path;
 
-use crate::document::{self, Flaw};
-use crate::{Policy, Refusal, RefusalCode, Result, text};
+use touba_base::{Refusal, RefusalCode, text};
+
+use crate::document::Flaw;
+use crate::{Policy, Result, document};
 
 impl Policy {
     /// Checks a policy that came in a message. Its relative paths start at the caller's working directory.

@@ -4,12 +4,15 @@ use std::fs;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use touba_base::files::make_directory;
+use touba_base::paths::parent;
+use touba_base::{Refusal, RefusalCode, text};
 use touba_protocol::Rights;
 
 use crate::discover::Finder;
-use crate::paths::{Link, Route, make_directory, parent};
+use crate::paths::{Link, Route};
 use crate::view::{Node, Origin, READ};
-use crate::{Refusal, RefusalCode, Result, Sandbox, scratch, text};
+use crate::{Result, Sandbox, scratch};
 
 /// From this ABI, Landlock decides which Unix sockets can be reached.
 pub(crate) const SOCKETS_ABI: u32 = 9;

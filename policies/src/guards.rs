@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use touba_base::files::make_directory;
+use touba_base::paths::{is_own, overlap};
+use touba_base::text;
 use touba_protocol::Rights;
 
+use crate::Result;
 use crate::discover::Finder;
 use crate::grants::invalid;
-use crate::paths::{Route, is_own, make_directory, overlap};
+use crate::paths::Route;
 use crate::steering::{Closing, Placeholders, Steering, can_be_made, looks_like_a_project, needs_closing};
 use crate::view::{Guard, Origin};
-use crate::{Result, text};
 
 impl Finder {
     /// What is readable inside a write-only grant is found again by name for the next call. So it must not be

@@ -6,11 +6,12 @@
 use std::iter::Peekable;
 use std::path::{Path, PathBuf};
 
+use touba_base::Stamp;
 use touba_protocol::Rights;
 
 use crate::path_map::is_within;
 use crate::scratch::{DEVICES, Scratch};
-use crate::view::{Entry, Guard, Node, Origin, Stamp, View};
+use crate::view::{Entry, Guard, Node, Origin, View};
 
 /// More loose files than this in one place are staged.
 const FEW: usize = 16;

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use touba_base::Stamp;
 use touba_protocol::Rights;
 
 use crate::Resolved;
@@ -12,7 +13,7 @@ use crate::code::has_source_extension;
 use crate::discover::{Finder, Runtime};
 use crate::paths::{is_installed, is_system};
 use crate::target::Command;
-use crate::view::{Guard, Node, Origin, Stamp};
+use crate::view::{Guard, Node, Origin};
 
 /// The SHA-256 that each locked file must have.
 pub type Pins = Arc<HashMap<PathBuf, [u8; 32]>>;

@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
-use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::geteuid;
+use touba_base::files::open_regular;
+use touba_base::paths::parent;
 
 use crate::witness;
 
@@ -33,24 +32,6 @@ pub fn is_system(path: &Path) -> bool {
 /// Whether a real path is, or lies in, a directory of installed Python or npm packages.
 pub fn is_installed(path: &Path) -> bool {
     path.iter().any(|name| ["node_modules", "site-packages", "dist-packages"].iter().any(|known| name == *known))
-}
-
-/// Whether one of two paths is, or lies in, the other.
-pub fn overlap(a: &Path, b: &Path) -> bool {
-    a.starts_with(b) || b.starts_with(a)
-}
-
-/// Whether this account owns what a path leads to.
-pub(crate) fn is_own(path: &Path) -> bool {
-    path.metadata().is_ok_and(|stat| stat.uid() == geteuid().as_raw())
-}
-
-pub fn is_bare_name(program: &Path) -> bool {
-    !program.as_os_str().as_encoded_bytes().contains(&b'/')
-}
-
-pub(crate) fn parent(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
 }
 
 /// The directory that a program was installed into: the one above `bin`, else its own.
@@ -80,72 +61,12 @@ pub fn without_planted_links(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// Follows the links of an absolute path as far as it exists.
-pub fn real_so_far(path: &Path) -> PathBuf {
-    let real = path.ancestors().find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?)));
-    real.map_or_else(|| path.to_owned(), |(real, rest)| real.components().chain(rest.components()).collect())
-}
-
-/// Opens a real path. It fails if any part has become a link since the path was followed.
-pub fn open_exactly(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
-    let mode = if flags.contains(OFlag::O_CREAT) { Mode::S_IRUSR | Mode::S_IWUSR } else { Mode::empty() };
-    let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).mode(mode).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    Ok(openat2(AT_FDCWD, path, how)?)
-}
-
-/// Opens a regular file at a real path for reading. A FIFO put in its place does not block.
-pub fn open_regular(path: &Path) -> io::Result<File> {
-    let file = File::from(open_exactly(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?);
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
-}
-
-/// Opens a regular file as `options` say, following links. It refuses a FIFO, which would block, and a device.
-///
-/// This is for a file that Touba finds by itself. One that the user names in a flag may be a pipe.
-pub fn open_file_with(options: &mut OpenOptions, path: impl AsRef<Path>) -> io::Result<File> {
-    let irregular = || io::Error::other("it is not a regular file");
-    match options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
-        Ok(file) if file.metadata()?.is_file() => Ok(file),
-        Ok(_) => Err(irregular()),
-        // It is a socket, or a FIFO that nobody reads.
-        Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Err(irregular()),
-        Err(error) => Err(error),
-    }
-}
-
-/// Opens a regular file for reading, as [`open_file_with`] does.
-pub fn open_file(path: impl AsRef<Path>) -> io::Result<File> {
-    open_file_with(File::options().read(true), path)
-}
-
-/// Reads the whole of a regular file, which is opened as [`open_file_with`] does.
-pub fn read_file(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    open_file(path)?.read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-/// Opens a directory, to lock it or to sync it. Anything else in its place is refused, and does not block.
-pub fn open_directory(path: impl AsRef<Path>) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)
-}
-
-/// Makes a private directory in a real one, unless a directory is there, without following any link.
-pub(crate) fn make_directory(above: &Path, name: &std::ffi::OsStr) -> io::Result<PathBuf> {
-    match mkdirat(open_exactly(above, OFlag::O_PATH)?, name, Mode::S_IRWXU) {
-        Ok(()) | Err(nix::Error::EEXIST) => {
-            open_exactly(&above.join(name), OFlag::O_PATH | OFlag::O_DIRECTORY).map(|_| above.join(name))
-        }
-        Err(errno) => Err(errno.into()),
-    }
-}
-
 /// The text of a settings file that a runtime or a package keeps.
 pub(crate) fn read_text(path: &Path) -> Option<String> {
     witness::reading(path);
     let real = path.canonicalize().ok()?;
     witness::reading(&real);
-    crate::text::read(&open_regular(&real).ok()?).ok()
+    touba_base::text::read(&open_regular(&real).ok()?).ok()
 }
 
 #[derive(Clone, Debug)]

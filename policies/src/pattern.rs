@@ -1,15 +1,16 @@
 //! Walks directories, and expands globs.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirEntry};
-use std::io;
+use std::fs::DirEntry;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use globset::{GlobBuilder, GlobMatcher};
 use nix::unistd::{AccessFlags, access, geteuid};
+use touba_base::{Refusal, RefusalCode, text};
 
-use crate::{Refusal, RefusalCode, Result, text};
+use crate::Result;
 
 type Filter<'a> = dyn Fn(&Path) -> bool + 'a;
 type Visitor<'a> = dyn FnMut(&DirEntry) -> Result<()> + 'a;

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use touba_base::{Refusal, RefusalCode};
 
-use crate::{Handler, HostPattern, Refusal, RefusalCode, document};
+use crate::{Handler, HostPattern, document};
 
 pub const MAX_PATHS: usize = 100_000;
 pub const MAX_TIMEOUT_MS: u64 = 366 * 24 * 60 * 60 * 1000;
@@ -174,7 +175,7 @@ impl Policy {
             *path = base.join(&path);
         }
         let programs = self.sandbox.interpreter.iter_mut().chain(&mut self.sandbox.allowed_commands);
-        let programs = programs.filter(|program| !crate::paths::is_bare_name(program));
+        let programs = programs.filter(|program| !touba_base::paths::is_bare_name(program));
         for path in programs.chain(&mut self.sandbox.state_dir) {
             *path = base.join(&path);
         }
@@ -207,7 +208,7 @@ impl Policy {
             presets.into_iter().partition(|name| crate::preset::is_built_in(name));
         let allowed_count = allowed_commands.len();
         let allowed_commands: Vec<_> =
-            allowed_commands.into_iter().filter(|name| crate::paths::is_bare_name(name)).collect();
+            allowed_commands.into_iter().filter(|name| touba_base::paths::is_bare_name(name)).collect();
         let dropped = [
             ("grants", self.grants.contains(&Grant::Network)),
             ("secrets", !self.secrets.is_empty()),

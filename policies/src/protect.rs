@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use touba_base::paths::{parent, real_so_far};
 use touba_protocol::Rights;
 
 use crate::Result;
 use crate::deny::PROTECTED;
 use crate::discover::Finder;
 use crate::grants::invalid;
-use crate::paths::{Link, Route, parent, real_so_far};
+use crate::paths::{Link, Route};
 use crate::steering::Steering;
 use crate::view::Guard;
 

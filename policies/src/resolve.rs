@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use touba_base::Redactor;
+use touba_base::{Redactor, Refusal, RefusalCode};
 use touba_protocol::{Instruction, Rights};
 
 use crate::discover::{Finder, Python, Runtime, SYSTEM_PATH};
 use crate::grants::{SOCKETS_ABI, invalid};
-use crate::layout::{self, Mount};
+use crate::layout::Mount;
 use crate::scratch::Scratch;
-use crate::seccomp::{self, Abilities};
+use crate::seccomp::Abilities;
 use crate::steering::{Placeholders, Steering};
 use crate::target::Command;
 use crate::view::{Guard, Node, READ, Shown, View};
-use crate::{Grant, Pins, Policy, Refusal, RefusalCode, Result, SecretSource, Target, Witness, placeholder, rules};
+use crate::{Grant, Pins, Policy, Result, SecretSource, Target, Witness, layout, placeholder, rules, seccomp};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -349,7 +349,7 @@ fn notes(policy: &Policy, view: &View, listed: &[PathBuf]) -> Vec<String> {
         notes.push(format!(
             "{name} is write-only: a file opened there for reading too, as by mkstemp, is denied. --rw gives both."
         ));
-        if listed.iter().any(|directory| crate::paths::overlap(path, directory)) {
+        if listed.iter().any(|directory| touba_base::paths::overlap(path, directory)) {
             notes.push(format!("Names in {name} can be listed, because Python lists the directories of its code."));
         }
     }

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use touba_base::paths::overlap;
 use touba_protocol::Rights;
 
 use crate::path_map::is_within;
-use crate::paths::overlap;
 use crate::scratch::{DEVICES, Scratch};
 use crate::view::{Node, Origin, READ, View};
 

@@ -6,9 +6,10 @@ use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RE
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
+use touba_base::RefusalCode;
 use touba_protocol::Instruction;
 
-use crate::{RefusalCode, Result, syscalls};
+use crate::{Result, syscalls};
 
 /// A test of one argument, by its index. An `int` is compared as 32 bits, since the kernel ignores the rest.
 #[derive(Clone, Copy)]

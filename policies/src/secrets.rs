@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 
-use touba_base::Redactor;
+use touba_base::{Redactor, RefusalCode};
 
-use crate::{RefusalCode, Result};
+use crate::Result;
 
 #[derive(Clone, Default, PartialEq)]
 pub enum SecretSource {

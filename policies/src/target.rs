@@ -3,11 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use touba_base::RefusalCode;
+use touba_base::paths::parent;
+
+use crate::Result;
 use crate::discover::{Finder, Program, Runtime, missing};
 use crate::grants::invalid;
-use crate::paths::parent;
 use crate::scratch::OWN_DIRECTORY;
-use crate::{RefusalCode, Result};
 
 /// A function's runner has pipes of its own, so that nothing the function prints or reads can disturb them.
 pub const INPUT_DESCRIPTOR: i32 = 61;
@@ -178,7 +180,7 @@ impl Finder {
             }
         }
         let hint = "Install it, or choose one with --interpreter.".into();
-        Err(crate::Refusal { hint, ..missing(Path::new(names[0]), "is not on PATH") })
+        Err(touba_base::Refusal { hint, ..missing(Path::new(names[0]), "is not on PATH") })
     }
 
     fn show_command(&mut self, arguments: &[OsString], directory: &Path) -> Result<Command> {

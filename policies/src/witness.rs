@@ -3,14 +3,16 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::{self, Metadata};
+use std::fs;
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
+use touba_base::Stamp;
 use touba_protocol::Rights;
 
-use crate::view::{Node, Stamp, View};
+use crate::view::{Node, View};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Seen {

@@ -7,12 +7,16 @@ use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::elf::{self, Binary};
-use super::{Finder, memo};
+use touba_base::RefusalCode;
+use touba_base::files::open_regular;
+use touba_base::paths::{is_bare_name, parent};
+
+use super::elf::Binary;
+use super::{Finder, elf, memo};
 use crate::grants::invalid;
-use crate::paths::{Route, installation, is_bare_name, is_part_of, is_system, open_regular, parent, read_text};
+use crate::paths::{Route, installation, is_part_of, is_system, read_text};
 use crate::view::{Origin, READ, RUN};
-use crate::{RefusalCode, Result, pattern};
+use crate::{Result, pattern};
 
 /// Where some distributions install the packages of other languages, inside the library directory.
 const PACKAGE_DIRECTORIES: [&str; 7] = ["node_modules", "nodejs", "perl5", "ruby", "php", "lua", "R"];
@@ -219,7 +223,7 @@ fn configured_directories() -> Vec<PathBuf> {
     text.lines().map(str::trim).filter(|line| line.starts_with('/')).map(PathBuf::from).collect()
 }
 
-fn outside(program: &Path, library: &Path) -> crate::Refusal {
+fn outside(program: &Path, library: &Path) -> touba_base::Refusal {
     let flaw = format!("needs {}, which lies outside its installation and the system's directories", library.display());
     invalid("program", program, flaw, format!("If that is right, add --code {}.", library.display()))
 }

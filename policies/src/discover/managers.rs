@@ -2,8 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::paths::{parent, read_text};
-use crate::{RefusalCode, Result};
+use touba_base::RefusalCode;
+use touba_base::paths::parent;
+
+use crate::Result;
+use crate::paths::read_text;
 
 pub(super) enum Shim {
     Not,

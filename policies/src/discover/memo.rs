@@ -1,15 +1,17 @@
 //! Remembers, in Touba's cache, what was read from the files of a directory.
 
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use touba_base::Stamp;
+use touba_base::files::{open_file_with, read_file};
 
-use crate::Stamp;
-use crate::paths::{Route, open_file_with, read_file};
+use crate::paths::Route;
 
 /// Directories share this many files, so the cache cannot grow.
 const SLOTS: u64 = 256;

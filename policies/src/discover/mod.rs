@@ -17,12 +17,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub(crate) use python::Python;
+use touba_base::files::open_regular;
+use touba_base::paths::{is_bare_name, parent};
+use touba_base::{Refusal, RefusalCode, text};
 
+use crate::Result;
 use crate::grants::{invalid, planted};
-use crate::paths::{Link, Route, Walker, installation, is_bare_name, is_part_of, is_system, open_regular, parent};
+use crate::paths::{Link, Route, Walker, installation, is_part_of, is_system};
 use crate::view::{Guard, Node, Origin, READ, RUN, View};
-use crate::{Refusal, RefusalCode, Result, text};
+
+pub(crate) use python::Python;
 
 /// The kernel's own limit on scripts whose interpreter is a script.
 const MAX_SCRIPT_DEPTH: usize = 4;

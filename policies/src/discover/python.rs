@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use touba_base::paths::parent;
+
 use super::elf::Binary;
 use super::{Finder, libraries};
 use crate::grants::invalid;
-use crate::paths::{Route, parent, read_text};
+use crate::paths::{Route, read_text};
 use crate::view::{Origin, READ};
 use crate::{Result, pattern};
 

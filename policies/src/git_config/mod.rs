@@ -8,11 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::User;
+use touba_base::files::open_regular;
+use touba_base::paths::parent;
+use touba_base::text::MAX_FILE_BYTES;
+
+use crate::witness;
 
 pub(crate) use self::syntax::{Setting, settings};
-use crate::paths::{open_regular, parent};
-use crate::text::MAX_FILE_BYTES;
-use crate::witness;
 
 /// The system's file and the caller's own, in git's order.
 pub(crate) fn global_files() -> Vec<PathBuf> {

@@ -9,11 +9,13 @@ mod python;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::python::top_level_names;
+use touba_base::paths::parent;
+
 use crate::Result;
 use crate::discover::{Finder, Python, Runtime};
-use crate::paths::parent;
 use crate::target::Command;
+
+pub(crate) use self::python::top_level_names;
 
 impl Finder {
     /// The handler's own or, for a shell, one that it may run.

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use touba_base::RefusalCode;
 
+use crate::Result;
 use crate::discover::Finder;
 use crate::grants::invalid;
 use crate::paths::read_text;
 use crate::pattern::entries;
 use crate::view::Origin;
-use crate::{RefusalCode, Result};
 
 const MODULES: &str = "node_modules";
 

@@ -4,14 +4,18 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
-use super::marker::{self, Environment, normalise};
+use touba_base::RefusalCode;
+use touba_base::paths::parent;
+use touba_base::spelling::hint_for_unknown;
+
+use super::marker;
+use super::marker::{Environment, normalise};
+use crate::Result;
 use crate::discover::{Finder, Python};
 use crate::grants::invalid;
-use crate::paths::{is_distributed, parent, read_text};
+use crate::paths::{is_distributed, read_text};
 use crate::pattern::entries;
-use crate::refusal::hint_for_unknown;
 use crate::view::{Origin, READ};
-use crate::{RefusalCode, Result};
 
 /// `name[extra, …]`, with the version left out: what is installed is what there is.
 struct Requirement {
@@ -235,7 +239,7 @@ fn normalise_path(path: &Path) -> PathBuf {
     plain
 }
 
-fn not_installed(name: &str, python: &Python, installed: &HashMap<String, PathBuf>) -> crate::Refusal {
+fn not_installed(name: &str, python: &Python, installed: &HashMap<String, PathBuf>) -> touba_base::Refusal {
     // People know `yaml` and `PIL` by what they import.
     let provides = |record: &PathBuf| {
         listed_files("", record).iter().any(|file| {
@@ -253,7 +257,7 @@ fn not_installed(name: &str, python: &Python, installed: &HashMap<String, PathBu
     RefusalCode::PathInvalid.because(format!("the Python distribution {name} is not installed in {place}"), hint)
 }
 
-fn stray(name: &str, path: &Path) -> crate::Refusal {
+fn stray(name: &str, path: &Path) -> touba_base::Refusal {
     let flaw = format!("is claimed by the package {name}, but lies outside its installation");
     invalid("file", path, flaw, "Install the package again, as a copy and not as links.")
 }

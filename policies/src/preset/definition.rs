@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use touba_base::files::open_file;
+use touba_base::spelling::hint_for_unknown;
+use touba_base::{RefusalCode, text};
 
-use crate::paths::open_file;
+use crate::Result;
 use crate::pattern::entries;
-use crate::refusal::hint_for_unknown;
-use crate::{RefusalCode, Result, text};
 
 /// A name, the programs that imply it when they are the command, and the definition.
 const PRESETS: [(&str, &[&str], &str); 8] = [

@@ -7,18 +7,21 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use touba_base::RefusalCode;
+use touba_base::paths::parent;
 use touba_protocol::Rights;
 
-pub use self::definition::is_built_in;
 use self::definition::{Cache, Place, Preset};
-pub(crate) use self::definition::{implied_by, settings_directories, users_files};
+use crate::Result;
 use crate::discover::{Finder, SYSTEM_PATH};
 use crate::grants::invalid;
-use crate::paths::{Link, Route, installation, is_system, parent};
+use crate::paths::{Link, Route, installation, is_system};
 use crate::pattern::{Pattern, entries};
 use crate::scratch::is_reserved;
 use crate::view::{Origin, READ, RUN};
-use crate::{RefusalCode, Result};
+
+pub use self::definition::is_built_in;
+pub(crate) use self::definition::{implied_by, settings_directories, users_files};
 
 /// Each takes a few microseconds on every call.
 const MAX_CACHE_LINKS: usize = 50_000;
@@ -94,7 +97,7 @@ impl Finder {
 
         for name in &preset.require {
             self.require_program(Path::new(name))
-                .map_err(|refusal| crate::Refusal { program_missing: false, ..refusal })?;
+                .map_err(|refusal| touba_base::Refusal { program_missing: false, ..refusal })?;
         }
         for name in &preset.programs {
             let found = self.locate(Path::new(name))?;

@@ -4,9 +4,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use touba_base::paths::parent;
+
 use super::scan::{Found, Kind, pointed_to};
 use crate::git_config;
-use crate::paths::parent;
 
 /// By section.
 const KEYS: [(&str, &str); 13] = [

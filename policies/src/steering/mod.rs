@@ -15,23 +15,25 @@ mod scan;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
-use std::io;
+use std::fs::Permissions;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fs, io};
 
 use nix::fcntl::{OFlag, RenameFlags, renameat, renameat2};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use touba_base::files::open_exactly;
+use touba_base::paths::{is_own, parent};
+
+use self::scan::{Found, Visitor};
 
 pub(crate) use self::closed::{Closing, looks_like_a_project, needs_closing};
 pub use self::placeholders::{JANITOR_COMMAND, Placeholders, run_janitor};
 pub(crate) use self::placeholders::{can_be_made, is_placeholder};
-use self::scan::{Found, Visitor};
 pub use self::scan::{SIGNS, fixed_paths};
-use crate::paths::{is_own, open_exactly, parent};
 
 /// Each takes a mount or two. Past this many, one that is harmless is only looked at again afterwards.
 const MANY: usize = 64;

@@ -11,8 +11,8 @@
 //! A *janitor*, which is Touba started again, removes them if their supervisor is killed. If both are, the next call in
 //! that project does.
 
-use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, ErrorKind};
+use std::fs::{File, Metadata, Permissions};
+use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
@@ -20,16 +20,18 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::{Mode, fstat, mkdirat};
 use nix::unistd::{AccessFlags, UnlinkatFlags, access, geteuid, unlinkat};
+use touba_base::files::open_exactly;
+use touba_base::paths::parent;
 
 use super::SetAside;
 use super::catalog::CATALOG;
 use super::closed::is_inside_a_grant;
-use crate::paths::{open_exactly, parent};
 
 /// The hidden command of the calling program that must lead to [`run_janitor`].
 pub const JANITOR_COMMAND: &str = "remove-placeholders";

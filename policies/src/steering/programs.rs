@@ -1,14 +1,18 @@
 //! The part of the scan that follows other programs than git: clients, hook managers, and the scripts that they start.
 
 use std::fs::Metadata;
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use touba_base::files::open_regular;
+use touba_base::paths::parent;
+
 use super::catalog::{CATALOG, Entry};
-use super::commands::{self, SOMEWHERE, Script};
+use super::commands;
+use super::commands::{SOMEWHERE, Script};
 use super::scan::{Kind, Scan};
-use crate::paths::{open_regular, parent};
 use crate::{git_config, witness};
 
 /// A larger file is a compiled program, or data.

@@ -2,15 +2,18 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::fs::{self, Metadata};
+use std::fs;
+use std::fs::Metadata;
 use std::io::ErrorKind::PermissionDenied;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
+use touba_base::paths::parent;
+
 use super::catalog::CATALOG;
-use crate::git_config::{self, Setting};
-use crate::paths::{MAX_LINKS, parent};
-use crate::witness;
+use crate::git_config::Setting;
+use crate::paths::MAX_LINKS;
+use crate::{git_config, witness};
 
 /// Touba's settings and records, at the top of a tree.
 const OWN_NAMES: [&str; 6] = [

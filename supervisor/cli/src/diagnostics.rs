@@ -1,14 +1,16 @@
 //! The `--handler-diagnostics` file: a line of JSON for each failure.
 
 use std::fs::{File, Permissions};
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use nix::fcntl::OFlag;
+use touba_base::files::open_exactly;
+use touba_base::{Refusal, RefusalCode, text};
 use touba_engine::{CallOutcome, Error, Failure};
-use touba_policies::paths::{open_exactly, without_planted_links};
-use touba_policies::{Refusal, RefusalCode, text};
+use touba_policies::paths::without_planted_links;
 
 pub struct Diagnostics(File);
 

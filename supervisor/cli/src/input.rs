@@ -2,11 +2,12 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 
 use serde_json::value::RawValue;
-use touba_policies::text;
+use touba_base::text;
 
 pub enum Error {
     TooLarge,

@@ -99,7 +99,7 @@ fn drop_far_suggestion(error: &mut clap::Error) {
         return;
     };
     let is_cut_short = suggested.strip_prefix(typed).is_some_and(|rest| !rest.contains('-'));
-    if !is_cut_short && touba_policies::nearest(typed, [suggested.as_str()]).is_none() {
+    if !is_cut_short && touba_base::spelling::nearest(typed, [suggested.as_str()]).is_none() {
         error.remove(ContextKind::SuggestedArg);
     }
 }
@@ -118,7 +118,7 @@ fn start_log() {
     }
 }
 
-fn block_on<T>(work: impl Future<Output = T>) -> Result<T, touba_policies::Refusal> {
+fn block_on<T>(work: impl Future<Output = T>) -> Result<T, touba_base::Refusal> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(touba_engine::exhausted)?;
     let done = runtime.block_on(work);

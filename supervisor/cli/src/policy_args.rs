@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use touba_policies::{Grant, Policy, Refusal, RefusalCode, Request, Target, text};
+use touba_base::{Refusal, RefusalCode, text};
+use touba_policies::{Grant, Policy, Request, Target};
 
 use crate::units;
 

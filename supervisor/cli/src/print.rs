@@ -1,9 +1,10 @@
 //! Results go to stdout, and all else to stderr. Neither may panic when it is closed or full.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use serde::Serialize;
-use touba_policies::{Refusal, text};
+use touba_base::{Refusal, text};
 
 use crate::status;
 

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
+use touba_base::text::printable;
 use touba_engine::probe::{Report, probe};
-use touba_policies::text::printable;
 
 use crate::args::Format;
 use crate::{block_on, print, status};

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use touba_base::Refusal;
 use touba_engine::{CallOptions, CallOutcome, Engine, Error, ExecOutcome, Failure, FailureCode, Output, Part};
-use touba_policies::{Bounds, Refusal, Request, Resolved, Target};
+use touba_policies::{Bounds, Request, Resolved, Target};
 
 use crate::args::{Call, Exec, Format};
 use crate::diagnostics::Diagnostics;

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::json;
+use touba_base::Refusal;
+use touba_base::text::printable;
 use touba_engine::{Engine, Error};
-use touba_policies::text::printable;
-use touba_policies::{Grant, Origin, Refusal, Resolved, Target};
+use touba_policies::{Grant, Origin, Resolved, Target};
 use touba_protocol::Rights;
 
 use crate::args::{Call, Format, PolicyCommand};

@@ -10,8 +10,8 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
+use touba_base::Refusal;
 use touba_engine::{Interrupt, Interrupts, exhausted, is_ignored};
-use touba_policies::Refusal;
 
 const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 

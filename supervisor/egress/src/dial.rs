@@ -49,7 +49,7 @@ impl Session {
         match UPSTREAM.intercept(&address).filter(|_| !destination.host.is_loopback()) {
             Some(_) if !addresses::is_listed(hosts, destination) => Err(Denial::Unlisted),
             Some(upstream) => through(&upstream, destination, purpose).await.map_err(|error| {
-                Denial::Failed(format!("the upstream proxy failed: {}", touba_policies::text::cause(&error)))
+                Denial::Failed(format!("the upstream proxy failed: {}", touba_base::text::cause(&error)))
             }),
             None => {
                 let allowed = addresses::allowed(hosts, destination, resolve).await?;

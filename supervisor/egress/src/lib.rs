@@ -129,7 +129,7 @@ impl Session {
 
 impl From<io::Error> for Denial {
     fn from(error: io::Error) -> Self {
-        Self::Failed(touba_policies::text::cause(&error))
+        Self::Failed(touba_base::text::cause(&error))
     }
 }
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use touba_policies::RefusalCode::Unavailable;
+use touba_base::RefusalCode::Unavailable;
 
 use crate::{Engine, Result, exhausted, host};
 

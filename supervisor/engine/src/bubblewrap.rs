@@ -2,7 +2,8 @@
 
 use std::ffi::{CString, OsStr};
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io;
+use std::io::{Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -15,13 +16,14 @@ use nix::sys::stat::fstat;
 use nix::unistd::{Pid, geteuid};
 use tokio::net::unix::pipe;
 use tokio::task::spawn_blocking;
-use touba_policies::paths::{open_exactly, open_regular};
-use touba_policies::{Mount, Pins, Refusal, RefusalCode, Resolved, Staged, text};
+use touba_base::files::{open_exactly, open_regular};
+use touba_base::{Refusal, RefusalCode, text};
+use touba_policies::{Mount, Pins, Resolved, Staged};
 use touba_protocol::{Identity, MountCheck};
 
 use crate::process::Process;
-use crate::stage::{self, Lease};
-use crate::{Engine, Result, capture, exhausted, open_files, remedy, sys};
+use crate::stage::Lease;
+use crate::{Engine, Result, capture, exhausted, open_files, remedy, stage, sys};
 
 /// Each bind makes the next one slower: 500 take about half a second, and 2,900 take fifteen.
 const MAX_BINDS: usize = 500;

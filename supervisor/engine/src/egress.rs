@@ -3,8 +3,9 @@
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use touba_base::RefusalCode;
 use touba_egress::{Listener, Rules, Secret};
-use touba_policies::{RefusalCode, Resolved};
+use touba_policies::Resolved;
 
 use crate::Result;
 

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use touba_policies::{HostFacts, OwnPlaces, Refusal, RefusalCode, Request, Resolved, Witness};
+use touba_base::{Refusal, RefusalCode};
+use touba_policies::{HostFacts, OwnPlaces, Request, Resolved, Witness};
 use touba_protocol::{MAX_ABI_VARIABLE, MIN_LANDLOCK_ABI};
 
 use crate::{Observer, Result, apparmor, cache, cgroup, remedy};

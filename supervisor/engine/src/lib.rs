@@ -42,11 +42,11 @@ pub use sys::is_ignored;
 pub use timer::within;
 pub use trusted::call_trusted;
 
-type Result<T> = std::result::Result<T, touba_policies::Refusal>;
+type Result<T> = std::result::Result<T, touba_base::Refusal>;
 
 /// Refuses a launch because the supervisor lacks something as plain as a descriptor.
-pub fn exhausted(error: impl Into<std::io::Error>) -> touba_policies::Refusal {
-    let message = format!("cannot prepare the sandbox: {}", touba_policies::text::cause(&error.into()));
+pub fn exhausted(error: impl Into<std::io::Error>) -> touba_base::Refusal {
+    let message = format!("cannot prepare the sandbox: {}", touba_base::text::cause(&error.into()));
     let hint = "Check this account's limits on open files, processes and memory (ulimit -a).";
-    touba_policies::RefusalCode::Unavailable.because(message, hint)
+    touba_base::RefusalCode::Unavailable.because(message, hint)
 }

@@ -1,7 +1,8 @@
 //! The limit on open files, which a handler inherits from the supervisor.
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use touba_policies::{FAULT_DESCRIPTOR, RefusalCode};
+use touba_base::RefusalCode;
+use touba_policies::FAULT_DESCRIPTOR;
 
 use crate::Result;
 

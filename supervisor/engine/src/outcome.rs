@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use touba_policies::Refusal;
+use touba_base::Refusal;
 use touba_policies::steering::SetAside;
 use touba_protocol::{Class, Ending, Status, Summary};
 

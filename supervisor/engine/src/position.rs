@@ -2,8 +2,8 @@
 
 use std::io::{BufRead, BufReader, Read};
 
+use touba_base::files::open_regular;
 use touba_policies::Resolved;
-use touba_policies::paths::open_regular;
 
 use crate::Position;
 

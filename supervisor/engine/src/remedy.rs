@@ -6,8 +6,8 @@
 use std::fs;
 
 use nix::errno::Errno;
-use touba_policies::RefusalCode::{ExecutionFailed, PathInvalid, Unavailable};
-use touba_policies::{Refusal, text};
+use touba_base::RefusalCode::{ExecutionFailed, PathInvalid, Unavailable};
+use touba_base::{Refusal, text};
 use touba_protocol::{MIN_LANDLOCK_ABI, Plan, Refused, Step, kernel_landlock_abi};
 
 use crate::{Engine, apparmor, exhausted, open_files};

@@ -13,9 +13,10 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
+use touba_base::RefusalCode;
 use touba_egress::{Proxy, Rules};
 use touba_policies::steering::SetAside;
-use touba_policies::{RefusalCode, Resolved, observing};
+use touba_policies::{Resolved, observing};
 use touba_protocol::{Command, Ending, Plan, Report, Status, Summary, Waiter, channel, codec, seal};
 
 use crate::bubblewrap::{Bubblewrap, Setup};

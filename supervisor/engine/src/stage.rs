@@ -14,19 +14,21 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::{self, File, FileTimes};
-use std::io::{self, Read, Write};
+use std::fs::{File, FileTimes};
+use std::io::{Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fstatat};
 use sha2::{Digest, Sha256};
-use touba_policies::paths::{open_directory, open_file, open_regular};
-use touba_policies::{MAX_STAGED_FILE_BYTES, Pins, Refusal, RefusalCode, Staged, Stamp};
+use touba_base::files::{open_directory, open_file, open_regular};
+use touba_base::{Refusal, RefusalCode, Stamp};
+use touba_policies::{MAX_STAGED_FILE_BYTES, Pins, Staged};
 
 use crate::bubblewrap::unusable;
 use crate::{cache, exhausted};

@@ -21,8 +21,9 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::{AccessFlags, access, geteuid};
 use tokio::time::{Instant, sleep};
-use touba_policies::paths::open_exactly;
-use touba_policies::{Mount, Refusal, RefusalCode};
+use touba_base::files::open_exactly;
+use touba_base::{Refusal, RefusalCode};
+use touba_policies::Mount;
 
 use crate::{Engine, Result};
 

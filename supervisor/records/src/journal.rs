@@ -1,14 +1,15 @@
 //! The hash chain: appending to it, and checking it in one pass.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io;
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use touba_policies::paths::{open_file, open_file_with};
+use touba_base::files::{open_file, open_file_with};
 
 use crate::durable::{Draft, PRIVATE, sync_directory_of};
 use crate::{Code, Problem, PublicKey, Record, Result, SigningKey, sha256};
@@ -75,7 +76,7 @@ fn too_new(path: &Path) -> Problem {
 fn read_head(path: &Path) -> Result<Head> {
     let mut bytes = Vec::new();
     let read = open_file(path).and_then(|file| file.take(4096).read_to_end(&mut bytes));
-    read.map_err(|error| invalid(path, format!(" cannot be read: {}", touba_policies::text::cause(&error))))?;
+    read.map_err(|error| invalid(path, format!(" cannot be read: {}", touba_base::text::cause(&error))))?;
     let head: Head = serde_json::from_slice(&bytes).map_err(|_| invalid(path, " is not a journal's head"))?;
     if head.head_version == HEAD_VERSION { Ok(head) } else { Err(too_new(path)) }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ed25519_dalek::pkcs8::{DecodePrivateKey, DecodePublicKey};
 use ed25519_dalek::{Signature, Signer};
-use touba_policies::text;
+use touba_base::text;
 
 use crate::{Code, Result};
 

@@ -5,7 +5,7 @@ use std::{fmt, io};
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use touba_policies::{Refusal, text};
+use touba_base::{Refusal, text};
 
 /// It speaks of the project, the host and the record, and never of a run's data.
 #[derive(Clone, Debug, Serialize, JsonSchema)]

@@ -2,13 +2,14 @@
 //!
 //! Each is one file, named by its number: a line of JSON, then the bytes that a file had, then those proposed for it.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
+use std::{fs, io};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_policies::paths::open_file;
+use touba_base::files::open_file;
 
 use crate::durable::{Draft, PRIVATE, sync_directory_of};
 use crate::{Code, Problem, Result, sha256};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
-use touba_policies::paths::read_file;
+use touba_base::files::read_file;
 
 use crate::durable::{Draft, PRIVATE};
 use crate::{Code, Problem, Result, random_hex};

@@ -11,7 +11,7 @@ use std::fs::{DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use touba_policies::paths::{overlap, real_so_far};
+use touba_base::paths::{overlap, real_so_far};
 
 use crate::durable::sync_directory_of;
 use crate::{Code, Problem, Result, Shelf, ToolJournal, sha256};

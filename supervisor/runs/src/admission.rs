@@ -184,8 +184,7 @@ fn as_planned(plan: &Plan, files: &mut Files) -> Result<Project> {
         return Err(no_lock());
     }
     for (name, digest) in &plan.inputs {
-        let limit =
-            if Some(name) == plan.lock.as_ref() { MAX_LOCK_BYTES } else { touba_policies::text::MAX_FILE_BYTES };
+        let limit = if Some(name) == plan.lock.as_ref() { MAX_LOCK_BYTES } else { touba_base::text::MAX_FILE_BYTES };
         if files.text_within(name, limit).map_err(|problem| drift(plan, problem.message))?.sha256 != *digest {
             return Err(drift(plan, format!("changed {name}")));
         }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use touba_policies::paths::real_so_far;
-use touba_policies::text;
+use touba_base::paths::real_so_far;
+use touba_base::text;
 use touba_records::durable::{Draft, PRIVATE, directory_of};
 use touba_records::{Code, Event, History, OpenRun, Outcome, Person, Stage, Store};
 

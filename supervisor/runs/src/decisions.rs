@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use touba_base::spelling::hint_for_unknown;
 use touba_engine::Engine;
-use touba_policies::hint_for_unknown;
 use touba_records::Code;
 
 use crate::files::{Files, Text, pretty};

@@ -50,7 +50,7 @@ impl Run {
     }
 
     /// A path that is denied, protected or a client's may have appeared since admission, and must be covered like any other.
-    async fn current_view(&self, reference: &str) -> Result<Arc<Resolved>, touba_policies::Refusal> {
+    async fn current_view(&self, reference: &str) -> Result<Arc<Resolved>, touba_base::Refusal> {
         let ((request, verified), engine) = (self.admitted.code[reference].clone(), self.admitted.engine.clone());
         let sandbox = &request.policy.sandbox;
         if sandbox.deny_paths.is_empty() && sandbox.protect_paths.is_empty() && verified.placeholders.is_empty() {
@@ -59,9 +59,8 @@ impl Run {
         let resolve = move || {
             let mut resolved = Arc::unwrap_or_clone(engine.resolve(&request)?);
             let hint = "Run `touba prepare --mode check`.";
-            let changed = || {
-                touba_policies::RefusalCode::PathInvalid.because("code files have come or gone since admission", hint)
-            };
+            let changed =
+                || touba_base::RefusalCode::PathInvalid.because("code files have come or gone since admission", hint);
             resolved.inherit_pins(&verified).then(|| resolved.into()).ok_or_else(changed)
         };
         tokio::task::spawn_blocking(resolve).await.map_err(touba_engine::exhausted)?

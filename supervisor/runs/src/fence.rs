@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::Redactor;
-use touba_policies::paths::{is_bare_name, is_installed, is_system, real_so_far};
+use touba_base::paths::{is_bare_name, real_so_far};
+use touba_policies::paths::{is_installed, is_system};
 use touba_policies::{Binding, HostPattern, Origin, Policy, Resolved, Shown, is_built_in_preset};
 use touba_records::{Code, Problem};
 

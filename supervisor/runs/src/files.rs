@@ -1,13 +1,15 @@
 //! A project's own files. Each is read once, so that what is parsed is what was hashed.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-use touba_policies::paths::open_regular;
-use touba_policies::paths::real_so_far;
-use touba_policies::{RefusalCode, document, text};
+use touba_base::files::open_regular;
+use touba_base::paths::real_so_far;
+use touba_base::{RefusalCode, text};
+use touba_policies::document;
 use touba_records::{Code, Problem, sha256};
 
 use crate::{Fence, Result};

@@ -1,15 +1,17 @@
 //! The lock: the SHA-256 of everything that a run is made of.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use touba_policies::paths::open_regular;
-use touba_policies::{Request, Resolved, text};
+use touba_base::files::open_regular;
+use touba_base::text;
+use touba_policies::{Request, Resolved};
 use touba_records::Code;
 
 use crate::files::{Files, Text};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_policies::text;
+use touba_base::text;
 use touba_records::Code;
 
 use crate::budget::Budgets;

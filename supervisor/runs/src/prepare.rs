@@ -72,7 +72,7 @@ pub fn prepare(
     let root = fence.map_or_else(nearest, |fence| &fence.project);
     let (mut files, mut prepared, engine) = (Files::new(root, fence), Prepared::default(), Engine::new()?);
     // Two at once could each write half of the set. The directory itself serves as the lock.
-    let _turn = touba_policies::paths::open_directory(root)
+    let _turn = touba_base::files::open_directory(root)
         .and_then(|lock| if mode == Mode::Write { lock.lock() } else { lock.lock_shared() }.map(|()| lock));
 
     let file = ProjectFile::load(&mut files)?;

@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use touba_base::Redactor;
-use touba_policies::{Binding, HandlerKind, Policy, hint_for_unknown};
+use touba_base::spelling::hint_for_unknown;
+use touba_policies::{Binding, HandlerKind, Policy};
 use touba_records::durable::directory_of;
 use touba_records::{Code, Problem};
 
-use crate::Result;
 use crate::budget::{Budget, Budgets, MAX_BUDGET};
 use crate::decisions::Added;
 use crate::files::{Files, Text};
-use crate::source::{self, Source, is_name};
+use crate::source::{Source, is_name};
+use crate::{Result, source};
 
 pub const PROJECT_FILE: &str = "touba.project.json";
 const PROJECT_VERSION: &str = "touba-project-v1";

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use touba_base::paths::real_so_far;
 use touba_engine::Engine;
-use touba_policies::paths::real_so_far;
 use touba_policies::{Binding, Grant, Origin, Resolved};
 use touba_protocol::Rights as Access;
 use touba_records::Problem;

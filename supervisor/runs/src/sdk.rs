@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use touba_base::files::read_file;
 use touba_engine::Engine;
-use touba_policies::paths::read_file;
 use touba_policies::{Binding, Origin, Policy, Request};
 
 use crate::Result;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use touba_policies::hint_for_unknown;
+use touba_base::spelling::hint_for_unknown;
 use touba_records::{Code, Problem};
 
 use crate::budget::{Budget, Budgets, MAX_BUDGET};

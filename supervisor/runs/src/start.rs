@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
+use touba_base::paths::real_so_far;
 use touba_engine::CallOptions;
-use touba_policies::paths::real_so_far;
 use touba_records::durable::sync_directory_of;
 use touba_records::{Code, Event, OpenRun, Problem, SigningKey, Stage, Start, Status, Store, Values};
 
 use crate::admission::{Admitted, Terms, Trace, admit};
-
 use crate::json::{canonical, one_line, raw};
 use crate::run::{Ledger, Sitting};
 use crate::{Checkpoint, Fence, Plan, Report, Result, Run};

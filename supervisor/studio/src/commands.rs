@@ -12,8 +12,8 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Child;
 use tokio::sync::{OwnedRwLockWriteGuard, watch};
+use touba_base::text::printable;
 use touba_engine::exhausted;
-use touba_policies::text::printable;
 use touba_records::Code;
 
 use crate::database::{Command, Filter, Metadata, Status};

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use touba_policies::Stamp;
+use touba_base::Stamp;
 use touba_records::{Code, PublicKey, Record, SigningKey, Store, Verified};
 
 use crate::Result;

@@ -4,8 +4,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use touba_policies::paths::{open_regular, overlap};
-use touba_policies::text;
+use touba_base::files::open_regular;
+use touba_base::paths::overlap;
+use touba_base::text;
 use touba_records::durable::{Draft, PRIVATE, sync_directory_of};
 use touba_records::{Code, Problem, Store, WorkspaceRecords, random_hex};
 use touba_runs::{Fence, PROJECT_FILE};

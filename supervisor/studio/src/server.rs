@@ -9,8 +9,8 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
+use touba_base::text;
 use touba_engine::{Interrupts, exhausted};
-use touba_policies::text;
 
 use crate::settings::{Settings, invalid};
 use crate::studio::Studio;

@@ -4,9 +4,10 @@ use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use touba_base::Redactor;
-use touba_policies::paths::{is_system, overlap};
-use touba_policies::{HostPattern, text};
+use touba_base::paths::overlap;
+use touba_base::{Redactor, text};
+use touba_policies::HostPattern;
+use touba_policies::paths::is_system;
 use touba_records::{Code, Problem, SigningKey, random_hex};
 use touba_runs::Allowance;
 
@@ -57,7 +58,7 @@ impl Settings {
     pub fn of(options: Options) -> Result<Self> {
         let (given, mut allowance) = (given_token()?, allowance(&options.hosts, &options.secrets)?);
         let load_key = |path: &PathBuf| {
-            Ok::<_, Problem>((touba_policies::paths::real_so_far(path), SigningKey::load(path)?.public_hex()))
+            Ok::<_, Problem>((touba_base::paths::real_so_far(path), SigningKey::load(path)?.public_hex()))
         };
         let signing_key = options.signing_key.as_ref().map(load_key).transpose()?;
         let author = Author::of(options.author, options.author_policy, options.working_directory)?;
@@ -140,7 +141,7 @@ fn claim(chosen: Option<PathBuf>) -> Result<(PathBuf, File)> {
         DirBuilder::new().recursive(true).mode(0o700).create(path.join("projects"))?;
         let real = path.canonicalize()?;
         real.ancestors().take(3).for_each(|made| _ = touba_records::durable::sync_directory_of(made));
-        touba_policies::paths::open_directory(&real).and_then(|directory| Ok((real, directory.metadata()?, directory)))
+        touba_base::files::open_directory(&real).and_then(|directory| Ok((real, directory.metadata()?, directory)))
     };
     let (real, stat, directory) = open().map_err(|error| unusable(&text::cause(&error)))?;
     if stat.uid() != nix::unistd::geteuid().as_raw() || stat.mode() & 0o022 != 0 {

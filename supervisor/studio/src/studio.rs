@@ -20,7 +20,7 @@ pub(crate) struct Studio {
     /// Held while a project is added or deleted, so that no two can come to overlap.
     pub registry: Mutex<()>,
     /// How each project's directory of runs stood when it was last indexed.
-    pub indexed: Mutex<HashMap<i64, touba_policies::Stamp>>,
+    pub indexed: Mutex<HashMap<i64, touba_base::Stamp>>,
     turns: Mutex<HashMap<i64, Arc<RwLock<()>>>>,
 }
 

@@ -4,8 +4,9 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::{Map, Value};
+use touba_base::spelling::hint_for_unknown;
 use touba_engine::ExecOutcome;
-use touba_policies::{Grant, hint_for_unknown};
+use touba_policies::Grant;
 use touba_records::Code;
 
 use crate::commands::{DEFAULT_TIMEOUT, ExecuteProcess, GateEval, Verdicts};

@@ -138,7 +138,7 @@ impl<O: Offer> ServerHandler for Server<O> {
             Ok(value) => {
                 let mut result = CallToolResult::success(vec![ContentBlock::text(value.get())]);
                 result.structured_content =
-                    touba_policies::json::parse(value.get().as_bytes()).ok().filter(Value::is_object);
+                    touba_base::json::parse(value.get().as_bytes()).ok().filter(Value::is_object);
                 Ok(result.into())
             }
             // The protocol counts this one as the client's mistake, not the model's.

@@ -71,7 +71,7 @@ impl Stdio {
                 output.write_all(&lines).await?;
                 output.flush().await
             };
-            written.await.inspect_err(|error| _ = failure.send_replace(Some(touba_policies::text::cause(error))))
+            written.await.inspect_err(|error| _ = failure.send_replace(Some(touba_base::text::cause(error))))
         }
     }
 
@@ -224,7 +224,7 @@ fn parse_batch(line: &[u8]) -> Line {
 }
 
 fn parse(json: &[u8]) -> Parsed {
-    let mut whole = touba_policies::json::parse(json).map_err(|error| malformed(&error, first_id(json)))?;
+    let mut whole = touba_base::json::parse(json).map_err(|error| malformed(&error, first_id(json)))?;
     // The library would read a tool's arguments with `Value`'s own reader, which misreads one key. So they bypass it.
     let is_call = whole["method"] == "tools/call";
     let arguments = match whole.pointer_mut("/params/arguments") {

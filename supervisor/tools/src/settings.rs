@@ -7,8 +7,11 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use touba_policies::paths::{is_bare_name, is_system, open_regular, overlap, real_so_far};
-use touba_policies::{Bounds, MAX_TIMEOUT_MS, Policy, Refusal, RefusalCode, Sandbox, document, text};
+use touba_base::files::open_regular;
+use touba_base::paths::{is_bare_name, overlap, real_so_far};
+use touba_base::{Refusal, RefusalCode, text};
+use touba_policies::paths::is_system;
+use touba_policies::{Bounds, MAX_TIMEOUT_MS, Policy, Sandbox, document};
 use touba_records::{Code, Problem};
 
 use crate::{Result, quoted};

@@ -180,7 +180,7 @@ fn make_integers_plain(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(make_integers_plain),
         Value::Object(entries) => entries.values_mut().for_each(make_integers_plain),
         Value::Number(number) if number.is_f64() => {
-            if let Some(integer) = number.as_f64().and_then(touba_policies::json::whole_number) {
+            if let Some(integer) = number.as_f64().and_then(touba_base::json::whole_number) {
                 *number = integer.into();
             }
         }

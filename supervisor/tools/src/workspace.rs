@@ -3,17 +3,19 @@
 //! The rules are then applied to the name that the kernel arrived at, and the file is opened by that name with no
 //! link allowed. So a link that is swapped in meanwhile leads nowhere.
 
-use std::fs::{self, File, Metadata};
-use std::io;
+use std::fs::{File, Metadata};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
-use touba_policies::paths::{open_exactly, real_so_far};
+use touba_base::files::open_exactly;
+use touba_base::paths::real_so_far;
+use touba_base::text;
 use touba_policies::steering::{Steering, fixed_paths};
-use touba_policies::{Denials, Denied, OwnPlaces, text};
+use touba_policies::{Denials, Denied, OwnPlaces};
 use touba_records::{Code, Problem};
 
 use crate::{Result, quoted};

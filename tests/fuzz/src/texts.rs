@@ -1,6 +1,7 @@
 //! Files that people, and other programs, write.
 
-use touba_policies::{Binding, HostPattern, Policy, document, text};
+use touba_base::text;
+use touba_policies::{Binding, HostPattern, Policy, document};
 
 use crate::{git_syntax, marker};
 

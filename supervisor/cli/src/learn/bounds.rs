@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use touba_base::Refusal;
+use touba_base::paths::real_so_far;
 use touba_engine::{Engine, Need};
-use touba_policies::paths::real_so_far;
-use touba_policies::{Grant, Host, Origin, Policy, Refusal, Request, Resolved, Target};
+use touba_policies::{Grant, Host, Origin, Policy, Request, Resolved, Target};
 use touba_protocol::Rights;
 
 pub struct Bounds {

@@ -10,8 +10,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::json;
 use serde_json::value::RawValue;
+use touba_base::{Refusal, RefusalCode};
 use touba_engine::{CallOptions, Denied, Engine, Error, FailureCode, Input, Interrupts, Need, Part};
-use touba_policies::{Grant, Policy, Refusal, RefusalCode, Request, Resolved, Target};
+use touba_policies::{Grant, Policy, Request, Resolved, Target};
 
 use self::bounds::Bounds;
 use self::draft::Draft;

@@ -1,11 +1,12 @@
 //! `touba approve`, `touba reject` and `touba resolve`.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io;
+use std::io::{BufRead, Read, Write};
 
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
-use touba_policies::text::printable;
+use touba_base::text::printable;
 use touba_records::{Person, Problem, Store};
 use touba_runs::Pending;
 

@@ -1,9 +1,10 @@
 //! `touba journal`.
 
-use std::io::{self, BufWriter, Write};
+use std::io;
+use std::io::{BufWriter, Write};
 
 use serde_json::json;
-use touba_policies::text::printable;
+use touba_base::text::printable;
 use touba_records::{Problem, PublicKey, Record, Store, Verified};
 
 use super::args::{Chosen, Journal, Named};

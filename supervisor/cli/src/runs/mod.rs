@@ -130,7 +130,7 @@ fn headline(report: &Report) -> String {
     match &report.run_id {
         Some(id) => format!(
             "{status}: run {}, {} steps, {} ms",
-            touba_policies::text::printable(id),
+            touba_base::text::printable(id),
             report.usage.steps,
             report.usage.run_ms
         ),

@@ -1,7 +1,7 @@
 //! `touba init` and `touba prepare`.
 
 use serde_json::json;
-use touba_policies::text::printable;
+use touba_base::text::printable;
 use touba_records::Problem;
 use touba_runs::Prepared;
 

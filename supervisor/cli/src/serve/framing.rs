@@ -1,12 +1,13 @@
 //! JSON-RPC 2.0, a message a line, in bounded memory.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io;
+use std::io::{BufRead, Read, Write};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
-use touba_policies::Refusal;
+use touba_base::Refusal;
 
 pub const MAX_LINE_BYTES: usize = 32 << 20;
 
@@ -73,7 +74,7 @@ fn parse(line: &[u8]) -> Result<Message, Flaw> {
     let is_id = |id: &RawValue| {
         id.get().len() <= 256
             && matches!(
-                touba_policies::json::parse(id.get().as_bytes()),
+                touba_base::json::parse(id.get().as_bytes()),
                 Ok(Value::Null | Value::Number(_) | Value::String(_))
             )
     };

@@ -8,13 +8,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use touba_base::{Refusal, RefusalCode};
 use touba_engine::{
     CallOptions, CallOutcome, Engine, Error, ExecOutcome, FailureCode, Input, Interrupts, Part, Pool, exhausted,
 };
-use touba_policies::{Refusal, RefusalCode, Request, Resolved, Role, SecretSource, Target};
+use touba_policies::{Request, Resolved, Role, SecretSource, Target};
 
 use super::framing::{RpcError, json};
-use super::params::{self, Reuse};
+use super::params;
+use super::params::Reuse;
 use crate::diagnostics::Diagnostics;
 
 /// Further calls wait their turn, and their clocks do not run meanwhile.

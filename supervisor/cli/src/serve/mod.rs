@@ -14,8 +14,8 @@ use std::{io, thread};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, Semaphore, mpsc};
+use touba_base::Refusal;
 use touba_engine::{CallOptions, Interrupt, exhausted};
-use touba_policies::Refusal;
 use touba_records::Code;
 use touba_runs::{Caller, Report};
 

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use touba_policies::{Policy, Refusal, Request, SecretSource, Target};
+use touba_base::Refusal;
+use touba_policies::{Policy, Request, SecretSource, Target};
 
 use super::framing::{RpcError, even_null};
 
@@ -35,7 +36,7 @@ pub struct Open {
 /// Takes `2.0` as well as `2`, since some languages write every number so.
 fn count<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {
     let Some(number) = Option::<f64>::deserialize(reader)? else { return Ok(None) };
-    match touba_policies::json::whole_number(number) {
+    match touba_base::json::whole_number(number) {
         Some(count) => Ok(Some(count as usize)),
         None => Err(serde::de::Error::custom(format!("{number} is not a whole number, 0 or more"))),
     }

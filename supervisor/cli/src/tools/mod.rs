@@ -61,7 +61,7 @@ fn on_a_signal() -> Result<CancellationToken, Problem> {
 
 pub fn tool(args: args::Tool) -> u8 {
     let input = match json_flag("--input", args.input.as_deref()) {
-        Ok(input) => touba_policies::json::parse(input.as_ref().map_or("{}", |input| input.get()).as_bytes()),
+        Ok(input) => touba_base::json::parse(input.as_ref().map_or("{}", |input| input.get()).as_bytes()),
         Err(status) => return status,
     };
     let outcome = args.place.with_toolbox(&args.restrictions, |toolbox| {

@@ -1,7 +1,7 @@
 //! `touba history` and `touba proposals`.
 
 use serde_json::{Value, json};
-use touba_policies::text::printable;
+use touba_base::text::printable;
 use touba_records::{FileRecord, Problem, Shelf, Stored};
 use touba_tools::Desk;
 

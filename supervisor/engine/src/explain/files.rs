@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::sys::stat::Mode;
 use nix::sys::statvfs::{FsFlags, fstatvfs};
-use touba_policies::paths::{real_so_far, without_planted_links};
+use touba_base::paths::real_so_far;
+use touba_policies::paths::without_planted_links;
 use touba_policies::{MISSING_MODULES, Resolved, preset_of};
 use touba_protocol::Rights;
 

@@ -15,7 +15,8 @@ use std::{fs, io};
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use touba_policies::{Grant, Policy, Refusal, RefusalCode, Request, Target, text};
+use touba_base::{Refusal, RefusalCode, text};
+use touba_policies::{Grant, Policy, Request, Target};
 
 use self::attempts::{ACTIONS, CANARY, Scene};
 use crate::cgroup::Cgroup;

@@ -10,14 +10,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use rusqlite::{Connection, ErrorCode};
-use touba_policies::paths::open_file_with;
-use touba_policies::text;
+use touba_base::files::open_file_with;
+use touba_base::text;
 use touba_records::{Code, Problem};
+
+use crate::Result;
+use crate::studio::locked;
 
 pub(crate) use self::commands::{Command, Filter, Metadata, Status};
 pub(crate) use self::projects::ProjectRow;
-use crate::Result;
-use crate::studio::locked;
 
 /// `user_version` counts those that a database has had. One that has been released is never changed.
 const MIGRATIONS: [&str; 1] = [include_str!("1-first.sql")];

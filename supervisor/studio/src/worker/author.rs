@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use touba_base::Redactor;
+use touba_base::{Redactor, text};
 use touba_engine::{Engine, Error, ExecOutcome, Input};
-use touba_policies::{Grant, Policy, Request, Target, text};
+use touba_policies::{Grant, Policy, Request, Target};
 use touba_records::{Code, Problem};
 use touba_runs::Allowance;
 use touba_tools::{CancellationToken, Desk, Document, interrupts_of};

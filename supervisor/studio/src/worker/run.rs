@@ -107,7 +107,7 @@ struct Follower {
 
 impl Follower {
     fn of(journal: PathBuf, first: u64) -> Self {
-        Self { lines: touba_policies::paths::open_file(journal).ok().map(BufReader::new), line: Vec::new(), first }
+        Self { lines: touba_base::files::open_file(journal).ok().map(BufReader::new), line: Vec::new(), first }
     }
 
     fn catch_up(&mut self) {

@@ -5,14 +5,16 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::io::ErrorKind::NotFound;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
-use touba_policies::paths::{open_file_with, read_file, real_so_far};
+use touba_base::files::{open_file_with, read_file};
+use touba_base::paths::real_so_far;
 use touba_policies::steering::{SetAside, Steering};
 use touba_records::durable::{Draft, PRIVATE};
 use touba_records::{Code, Problem, WorkspaceRecords};

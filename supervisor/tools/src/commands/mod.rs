@@ -13,14 +13,16 @@ use std::time::Duration;
 use nix::errno::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use touba_base::RefusalCode;
 use touba_engine::{Error, ExecOutcome, FailureCode, Input};
-use touba_policies::{Agent, Bounds, Grant, RefusalCode, Request, Target};
+use touba_policies::{Agent, Bounds, Grant, Request, Target};
 use touba_records::{Code, Problem, ToolEnd};
 
-pub(crate) use self::guard::Guard;
 use crate::settings::{Gate, Mode};
 use crate::workspace::{RUN_RECORDS, unusable};
 use crate::{CancellationToken, Result, Toolbox, blocking, interrupts_of, quoted};
+
+pub(crate) use self::guard::Guard;
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// With the directories above them, about so many use up the mounts of a sandbox.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use nix::unistd::{AccessFlags, access, geteuid};
-use touba_policies::Stamp;
+use touba_base::Stamp;
 use touba_policies::steering::{SIGNS, reopen};
 
 #[derive(Default)]

@@ -1,7 +1,8 @@
 //! Finds and reads the source files beneath a path, in order, and hands them on in batches.
 
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,12 +12,12 @@ use memchr::memmem;
 use nix::dir::{Dir, Type};
 use nix::fcntl::OFlag;
 use tokio::sync::mpsc;
-use touba_base::Redactor;
-use touba_policies::{Denied, text};
+use touba_base::{Redactor, text};
+use touba_policies::Denied;
 use touba_records::Code;
 
-use super::languages::{self, Language};
-use super::{Skipped, parser};
+use super::languages::Language;
+use super::{Skipped, languages, parser};
 use crate::files::encoding::Text;
 use crate::toolbox::Patience;
 use crate::workspace::{Workspace, unusable};

@@ -1,0 +1,32 @@
+//! Small questions about paths.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::geteuid;
+
+/// Whether one of two paths is, or lies in, the other.
+pub fn overlap(a: &Path, b: &Path) -> bool {
+    a.starts_with(b) || b.starts_with(a)
+}
+
+/// Whether this account owns what a path leads to.
+pub fn is_own(path: &Path) -> bool {
+    path.metadata().is_ok_and(|stat| stat.uid() == geteuid().as_raw())
+}
+
+/// Whether a program is named without a directory, and so is to be looked for on `PATH`.
+pub fn is_bare_name(program: &Path) -> bool {
+    !program.as_os_str().as_encoded_bytes().contains(&b'/')
+}
+
+/// The directory that holds a path. The root is its own parent, as it is to the kernel.
+pub fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// Follows the links of an absolute path as far as it exists.
+pub fn real_so_far(path: &Path) -> PathBuf {
+    let real = path.ancestors().find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?)));
+    real.map_or_else(|| path.to_owned(), |(real, rest)| real.components().chain(rest.components()).collect())
+}
