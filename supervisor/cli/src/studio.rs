@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use touba_records::Problem;
 use touba_studio::{Options, Server};
 
 use crate::policy_args::working_directory;
@@ -63,7 +62,7 @@ pub fn run(args: Studio) -> u8 {
             failed => Ok(failed),
         }
     };
-    let served = block_on(serve).map_err(Problem::from).flatten();
+    let served = block_on(serve).flatten();
     served.unwrap_or_else(|problem| (print::hinted(&problem.to_string(), &problem.hint), status::FAILED).1)
 }
 

@@ -1,11 +1,10 @@
 //! How a call ended. The comments here become the descriptions in the outcome schemas in `contracts`.
 
-use std::fmt;
-
 use nix::sys::signal::Signal;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
+pub use touba_base::FailureCode;
 use touba_base::Refusal;
 use touba_policies::steering::SetAside;
 use touba_protocol::{Class, Ending, Status, Summary};
@@ -70,7 +69,7 @@ pub struct ExecOutcome {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Error {
-    Refused(Refusal),
+    Refused(#[schemars(with = "touba_base::RefusalSchema")] Refusal),
     Failed(Failure),
 }
 
@@ -93,44 +92,6 @@ pub struct Failure {
 
 fn class_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({ "enum": Class::ALL.iter().map(|class| class.name()).collect::<Vec<_>>() })
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub enum FailureCode {
-    /// An uncaught exception, or a signal.
-    #[serde(rename = "ToolHandlerProcessError")]
-    ProcessError,
-    #[serde(rename = "ToolHandlerNonZeroExit")]
-    NonZeroExit,
-    /// A process handler answered with `"ok": false`.
-    #[serde(rename = "ToolHandlerReportedError")]
-    ReportedError,
-    /// A process handler's output is not one JSON value.
-    #[serde(rename = "ToolHandlerInvalidJson")]
-    InvalidJson,
-    /// A process handler's answer has the wrong shape, or a function's result is not JSON.
-    #[serde(rename = "ToolHandlerInvalidResponse")]
-    InvalidResponse,
-    #[serde(rename = "ToolHandlerTimeout")]
-    Timeout,
-    #[serde(rename = "ToolHandlerCancelled")]
-    Cancelled,
-    /// The input is larger than `max_payload_bytes`.
-    #[serde(rename = "ToolHandlerPayloadTooLarge")]
-    PayloadTooLarge,
-    /// The result is larger than `max_payload_bytes`.
-    #[serde(rename = "ToolHandlerOutputTooLarge")]
-    OutputTooLarge,
-    #[serde(rename = "ToolHandlerMemoryExceeded")]
-    MemoryExceeded,
-    #[serde(rename = "ToolHandlerCpuExceeded")]
-    CpuExceeded,
-    /// Only where tasks are sampled. Elsewhere the kernel refuses the new task with EAGAIN.
-    #[serde(rename = "ToolHandlerTasksExceeded")]
-    TasksExceeded,
-    /// The sandbox died after the handler started.
-    #[serde(rename = "ToolHandlerLost")]
-    Lost,
 }
 
 /// The innermost frame in the user's own code.
@@ -222,11 +183,5 @@ impl From<Error> for CallOutcome {
 impl From<Refusal> for ExecOutcome {
     fn from(refusal: Refusal) -> Self {
         Self { error: Some(Error::Refused(refusal)), ..Self::default() }
-    }
-}
-
-impl fmt::Display for FailureCode {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(out)
     }
 }

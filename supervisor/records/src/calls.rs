@@ -6,9 +6,10 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use touba_base::{Code, Problem, Result, RunCode, WorkspaceCode};
 
-use crate::journal::{self, Link, Paths, Writer};
-use crate::{Code, Person, Problem, Record, Result, Verified};
+use crate::event::{Person, Record};
+use crate::journal::{self, Link, Paths, Verified, Writer};
 
 const VERSION: &str = "touba-tool-journal-v1";
 
@@ -48,7 +49,7 @@ pub struct ToolCall {
 pub struct ToolEnd {
     /// The code of the call's error, or of its command's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
+    pub error: Option<Code>,
     /// The id under which the previous version was archived.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archived: Option<String>,
@@ -69,12 +70,12 @@ impl Link for ToolEvent {
 pub struct ToolJournal(Paths);
 
 fn recoded(problem: Problem, paths: &Paths) -> Problem {
-    if !problem.is(Code::RunJournalInvalid) {
-        return problem.recoded(Code::WorkspaceStorageFailed);
+    if !problem.is(RunCode::JournalInvalid) {
+        return problem.recoded(WorkspaceCode::StorageFailed);
     }
     let directory = paths.journal.parent().unwrap_or(&paths.journal).display();
     let hint = format!("{} To begin a new journal, move {directory} elsewhere.", problem.hint);
-    Problem { hint, ..problem.recoded(Code::WorkspaceJournalInvalid) }
+    Problem { hint, ..problem.recoded(WorkspaceCode::JournalInvalid) }
 }
 
 impl ToolJournal {

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use tempfile::NamedTempFile;
-
-use crate::{Problem, Result};
+use touba_base::{Problem, Result};
 
 pub const PRIVATE: u32 = 0o600;
 /// Less what the umask takes away.

@@ -5,6 +5,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use touba_base::Code;
 
 use crate::journal::Link;
 
@@ -67,7 +68,7 @@ pub enum Event {
     },
     /// It can be resumed.
     RunStopped {
-        reason: String,
+        reason: Code,
     },
     RunFinished {
         status: Status,
@@ -105,9 +106,9 @@ pub enum Outcome {
 }
 
 /// The `error` of a call's outcome, without the words of a refusal.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CallError {
-    pub code: String,
+    pub code: Code,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub class: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -164,9 +165,8 @@ impl Event {
     pub fn describe(&self) -> String {
         let how = |outcome: &Outcome| match outcome {
             Outcome::Value(_) => "ok".to_owned(),
-            Outcome::Error(error) => {
-                [Some(&error.code), error.class.as_ref()].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ")
-            }
+            Outcome::Error(CallError { code, class: Some(class), .. }) => format!("{code} {class}"),
+            Outcome::Error(CallError { code, .. }) => code.to_string(),
         };
         match self {
             Self::RunStarted(start) => {
@@ -211,7 +211,8 @@ impl Link for Event {
 }
 
 impl CallError {
-    pub fn coded(code: impl ToString) -> Self {
-        Self { code: code.to_string(), ..Self::default() }
+    /// Makes an error that has nothing but a code.
+    pub fn coded(code: impl Into<Code>) -> Self {
+        Self { code: code.into(), class: None, position: None, reported: None }
     }
 }

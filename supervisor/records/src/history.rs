@@ -1,7 +1,9 @@
 //! Where a run stands, as its journal tells it.
 
+use touba_base::RunCode;
+
+use crate::event::{CallError, Event, Outcome, Start, Status};
 use crate::journal::Link;
-use crate::{CallError, Code, Event, Outcome, Start, Status};
 
 #[derive(Clone, Debug)]
 pub struct History {
@@ -91,7 +93,7 @@ impl History {
             }
             Event::ApprovalDecided { step, call, approved, .. } if *stage_of(step)? == Stage::Asked(call.clone()) => {
                 self.steps[*step].approved = approved.then(|| call.clone());
-                let rejected = Stage::Done(Outcome::Error(CallError::coded(Code::ApprovalRejected)));
+                let rejected = Stage::Done(Outcome::Error(CallError::coded(RunCode::ApprovalRejected)));
                 (step, if *approved { Stage::Ready } else { rejected })
             }
             Event::CallStarted { step } if *stage_of(step)? == Stage::Ready => (step, Stage::Started),

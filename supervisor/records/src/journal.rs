@@ -1,8 +1,7 @@
 //! The hash chain: appending to it, and checking it in one pass.
 
 use std::fs::File;
-use std::io;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -10,9 +9,12 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use touba_base::files::{open_file, open_file_with};
+use touba_base::{Problem, Result, RunCode};
 
 use crate::durable::{Draft, PRIVATE, sync_directory_of};
-use crate::{Code, Problem, PublicKey, Record, Result, SigningKey, sha256};
+use crate::event::Record;
+use crate::keys::{PublicKey, SigningKey};
+use crate::sha256;
 
 const HEAD_VERSION: &str = "touba-journal-head-v1";
 /// A head is rewritten in place. At this fixed size it lies in one sector, and so is never half written.
@@ -65,12 +67,12 @@ pub(crate) struct Paths {
 
 fn invalid(path: &Path, flaw: impl AsRef<str>) -> Problem {
     let hint = "Do not trust this record. Restore it from a copy, if you have one.";
-    Code::RunJournalInvalid.because(format!("{}{}", path.display(), flaw.as_ref()), hint)
+    RunCode::JournalInvalid.because(format!("{}{}", path.display(), flaw.as_ref()), hint)
 }
 
 fn too_new(path: &Path) -> Problem {
     let message = format!("{} has a version that this Touba does not know", path.display());
-    Code::RunJournalInvalid.because(message, "Use the Touba that wrote it, or a later one.")
+    RunCode::JournalInvalid.because(message, "Use the Touba that wrote it, or a later one.")
 }
 
 fn read_head(path: &Path) -> Result<Head> {
@@ -203,7 +205,7 @@ impl Writer {
         };
         let journal = open(&paths.journal)?;
         journal.try_lock().map_err(|error| match error {
-            std::fs::TryLockError::WouldBlock => Code::RunBusy
+            std::fs::TryLockError::WouldBlock => RunCode::Busy
                 .because(format!("the run {} is in use", paths.run_id), "Wait for the other command to end."),
             std::fs::TryLockError::Error(error) => Problem::storage("lock", &paths.journal, &error),
         })?;

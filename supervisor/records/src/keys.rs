@@ -5,9 +5,7 @@ use std::path::Path;
 
 use ed25519_dalek::pkcs8::{DecodePrivateKey, DecodePublicKey};
 use ed25519_dalek::{Signature, Signer};
-use touba_base::text;
-
-use crate::{Code, Result};
+use touba_base::{Result, RunCode, text};
 
 pub struct SigningKey(ed25519_dalek::SigningKey);
 pub struct PublicKey(ed25519_dalek::VerifyingKey);
@@ -20,7 +18,7 @@ fn load<K>(
     pem: fn(&str) -> Option<K>,
     raw: fn(&[u8; 32]) -> Option<K>,
 ) -> Result<K> {
-    let unusable = |cause| Code::RunKeyInvalid.because(format!("cannot use the key {}: {cause}", path.display()), hint);
+    let unusable = |cause| RunCode::KeyInvalid.because(format!("cannot use the key {}: {cause}", path.display()), hint);
     let text = File::open(path).and_then(|file| text::read(&file)).map_err(|error| unusable(text::cause(&error)))?;
     let text = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
     let key = pem(&text).or_else(|| raw(&hex::decode(&text).ok()?.try_into().ok()?));

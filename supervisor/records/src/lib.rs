@@ -15,7 +15,6 @@ mod event;
 mod history;
 mod journal;
 mod keys;
-mod problem;
 mod shelf;
 mod store;
 mod values;
@@ -26,13 +25,11 @@ pub use event::{CallError, Event, Outcome, Person, Record, Start, Status};
 pub use history::{History, Stage, Step};
 pub use journal::Verified;
 pub use keys::{PublicKey, SigningKey};
-pub use problem::{Code, Problem};
 pub use shelf::{FileRecord, Shelf, Stored};
 pub use store::{OpenRun, Store};
+pub use touba_base::Problem;
 pub use values::Values;
 pub use workspace::WorkspaceRecords;
-
-pub type Result<T> = std::result::Result<T, Problem>;
 
 /// Bytes that nobody can guess, in hexadecimal.
 pub fn random_hex<const N: usize>() -> String {

@@ -2,17 +2,17 @@
 //!
 //! Each is one file, named by its number: a line of JSON, then the bytes that a file had, then those proposed for it.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
-use std::{fs, io};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::files::open_file;
+use touba_base::{Problem, Result, WorkspaceCode};
 
 use crate::durable::{Draft, PRIVATE, sync_directory_of};
-use crate::{Code, Problem, Result, sha256};
+use crate::sha256;
 
 const MAX_HEADER_BYTES: u64 = 64 << 10;
 
@@ -94,7 +94,7 @@ impl Shelf {
         let stored = Draft::new(&counter, id.as_bytes(), PRIVATE)
             .and_then(Draft::replace)
             .and_then(|()| Draft::new(&self.directory.join(&id), &bytes, PRIVATE)?.create());
-        stored.map(|()| id).map_err(|problem| problem.recoded(Code::WorkspaceStorageFailed))
+        stored.map(|()| id).map_err(|problem| problem.recoded(WorkspaceCode::StorageFailed))
     }
 
     /// Oldest first.
@@ -142,7 +142,7 @@ impl Shelf {
         let header: Header<serde_json::Value> = serde_json::from_slice(&line).map_err(|_| self.damaged(id))?;
         if header.record_version != self.version {
             let message = format!("{} has a version that this Touba does not know", self.directory.join(id).display());
-            return Err(Code::WorkspaceRecordInvalid.because(message, "Use the Touba that wrote it, or a later one."));
+            return Err(WorkspaceCode::RecordInvalid.because(message, "Use the Touba that wrote it, or a later one."));
         }
         Ok((serde_json::from_value(header.record).map_err(|_| self.damaged(id))?, file))
     }
@@ -156,16 +156,16 @@ impl Shelf {
 
     fn failed(&self, action: &str, id: &str, error: &io::Error) -> Problem {
         match error.kind() {
-            io::ErrorKind::NotFound => Code::WorkspaceRecordNotFound.because(
+            io::ErrorKind::NotFound => WorkspaceCode::RecordNotFound.because(
                 format!("there is no {id:?} in this workspace's {}", self.command),
                 format!("`touba {} list` shows the ids.", self.command),
             ),
-            _ => Problem::storage(action, &self.directory.join(id), error).recoded(Code::WorkspaceStorageFailed),
+            _ => Problem::storage(action, &self.directory.join(id), error).recoded(WorkspaceCode::StorageFailed),
         }
     }
 
     fn damaged(&self, id: &str) -> Problem {
         let message = format!("{} is damaged", self.directory.join(id).display());
-        Code::WorkspaceRecordInvalid.because(message, "Restore it from a copy, or remove it.")
+        WorkspaceCode::RecordInvalid.because(message, "Restore it from a copy, or remove it.")
     }
 }

@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::value::RawValue;
+use touba_base::{Problem, Result, RunCode};
 
 use crate::durable::sync_directory_of;
-use crate::event::VERSION;
-use crate::journal::{self, Paths, Writer};
-use crate::{
-    Code, Event, History, Person, Problem, PublicKey, Record, Result, SigningKey, Start, Values, Verified, random_hex,
-};
+use crate::event::{Event, Person, Record, Start, VERSION};
+use crate::history::History;
+use crate::journal::{self, Paths, Verified, Writer};
+use crate::keys::{PublicKey, SigningKey};
+use crate::random_hex;
+use crate::values::Values;
 
 const DRAFT: &str = ".draft-";
 
@@ -99,7 +101,7 @@ impl Store {
         if let Some(key) = &writer.key
             && self.start(run_id)?.public_key != Some(key.public_hex())
         {
-            return Err(Code::RunKeyInvalid
+            return Err(RunCode::KeyInvalid
                 .because("this run was not begun with that key", "Give the same --signing-key, or none."));
         }
         let history;
@@ -145,7 +147,7 @@ impl Store {
         let directory = paths.journal.with_file_name("values");
         let lock = Writer::lock(&paths, false, None)
             .map(Some)
-            .or_else(|problem| if problem.is(Code::RunBusy) { Err(problem) } else { Ok(None) })?;
+            .or_else(|problem| if problem.is(RunCode::Busy) { Err(problem) } else { Ok(None) })?;
         match fs::remove_dir_all(&directory).and_then(|()| sync_directory_of(&directory)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(Problem::storage("remove", &directory, &error));
@@ -221,5 +223,5 @@ fn is_id(name: &str) -> bool {
 
 fn not_found(run_id: &str) -> Problem {
     let hint = "Run this in the project's directory. Its runs are the names in .touba/runs.";
-    Code::RunNotFound.because(format!("there is no run {run_id:?}"), hint)
+    RunCode::NotFound.because(format!("there is no run {run_id:?}"), hint)
 }

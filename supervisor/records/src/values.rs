@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 use touba_base::files::read_file;
+use touba_base::{Problem, Result, RunCode};
 
 use crate::durable::{Draft, PRIVATE};
-use crate::{Code, Problem, Result, random_hex};
+use crate::random_hex;
 
 const VERSION: &str = "touba-value-v1";
 const SALT: &str = "salt";
@@ -79,7 +80,7 @@ impl Values {
 fn read(directory: &Path, name: &str) -> Result<Box<RawValue>> {
     let path = directory.join(format!("{name}.json"));
     let bytes = read_file(&path).map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => Code::RunValuesPurged
+        io::ErrorKind::NotFound => RunCode::ValuesPurged
             .because("this run's stored values have been removed", "Only its journal is left, to show and to verify."),
         _ => Problem::storage("read", &path, &error),
     })?;
@@ -89,5 +90,5 @@ fn read(directory: &Path, name: &str) -> Result<Box<RawValue>> {
 
 fn changed(path: &Path) -> Problem {
     let message = format!("the stored value {} is not the one that the journal names", path.display());
-    Code::RunJournalInvalid.because(message, "Do not trust this record. Restore it from a copy, if you have one.")
+    RunCode::JournalInvalid.because(message, "Do not trust this record. Restore it from a copy, if you have one.")
 }

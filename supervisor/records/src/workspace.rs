@@ -12,9 +12,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use touba_base::paths::{overlap, real_so_far};
+use touba_base::{Problem, Result, WorkspaceCode};
 
+use crate::calls::ToolJournal;
 use crate::durable::sync_directory_of;
-use crate::{Code, Problem, Result, Shelf, ToolJournal, sha256};
+use crate::sha256;
+use crate::shelf::Shelf;
 
 pub struct WorkspaceRecords {
     pub directory: PathBuf,
@@ -30,14 +33,14 @@ impl WorkspaceRecords {
     /// Makes nothing yet. `workspace` is a real path.
     pub fn of(workspace: &Path) -> Result<Self> {
         let place = touba_policies::records_place().map(|place| real_so_far(&place)).ok_or_else(|| {
-            Code::WorkspaceInvalid.because("there is no home to keep records in", "Set HOME or XDG_STATE_HOME.")
+            WorkspaceCode::Invalid.because("there is no home to keep records in", "Set HOME or XDG_STATE_HOME.")
         })?;
         let around = place.parent().unwrap_or(&place);
         if overlap(around, workspace) {
             let message =
                 format!("the workspace {} overlaps Touba's records in {}", workspace.display(), around.display());
             let hint = "Give --workspace a project's own directory, by its full path. Or set XDG_STATE_HOME.";
-            return Err(Code::WorkspaceInvalid.because(message, hint));
+            return Err(WorkspaceCode::Invalid.because(message, hint));
         }
         let hash = sha256(workspace.as_os_str().as_encoded_bytes())[..16].to_owned();
         let name = workspace.file_name().unwrap_or_default().to_string_lossy();
@@ -60,7 +63,7 @@ impl WorkspaceRecords {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
             made.and_then(|()| directory.ancestors().take(4).try_for_each(sync_directory_of)).map_err(|error| {
                 let hint = "Check that path, or set XDG_STATE_HOME to a directory of your own.".into();
-                Problem { hint, ..Problem::storage("create", directory, &error).recoded(Code::WorkspaceStorageFailed) }
+                Problem { hint, ..Problem::storage("create", directory, &error).recoded(WorkspaceCode::StorageFailed) }
             })?;
         }
         Ok(())
@@ -69,6 +72,6 @@ impl WorkspaceRecords {
     /// Keeps every other Touba from changing the workspace's files or these records, until it is dropped.
     pub fn lock(&self) -> Result<File> {
         let locked = File::open(&self.directory).and_then(|directory| directory.lock().map(|()| directory));
-        locked.map_err(|error| Problem::storage("lock", &self.directory, &error).recoded(Code::WorkspaceStorageFailed))
+        locked.map_err(|error| Problem::storage("lock", &self.directory, &error).recoded(WorkspaceCode::StorageFailed))
     }
 }

@@ -5,20 +5,23 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use touba_base::Redactor;
 use touba_base::redact::Style;
+use touba_base::{Code, HardenedCode, Problem, Redactor, Result, RunCode};
 use touba_engine::{Engine, Kept, probe};
 use touba_policies::{Binding, Request, Resolved};
 use touba_records::durable::{Draft, PRIVATE, directory_of};
-use touba_records::{Code, Problem, Store, random_hex};
+use touba_records::{Store, random_hex};
 
-use crate::code::Setting;
+use crate::code::{ResolveError, Setting};
+use crate::fence::Fence;
 use crate::files::{Files, MAX_LOCK_BYTES};
 use crate::json::raw;
-use crate::profile::{MECHANISM, dotted};
+use crate::lock::Lock;
+use crate::plan::Plan;
+use crate::profile::{MECHANISM, Profile, dotted};
 use crate::project::{ENTRY, Project, RunProfile, of};
 use crate::report::Check;
-use crate::{Fence, Lock, Plan, Profile, Result, opaque, prepare};
+use crate::{opaque, prepare};
 
 /// What a run is asked to be admitted with.
 #[derive(Clone, Default)]
@@ -85,9 +88,10 @@ pub(crate) async fn admit(plan: Plan, root: &Path, terms: &Terms, trace: &mut Tr
     let probe = async { if is_hardened && !terms.is_replay { Some(probe::probe().await) } else { None } };
     let (verified, probed) = tokio::join!(verify, probe);
     let (project, found) = trace.check("supply_chain", verified.expect("a panic aborts the program"))?;
-    if let Some(problem) = found.as_ref().err().filter(|problem| problem.is(Code::StudioRightNotAllowed)) {
-        return trace.check("allowance", Err(problem.clone()));
-    }
+    let found = match found {
+        Err(ResolveError::Fenced(problem)) => return trace.check("allowance", Err(problem)),
+        found => found.map_err(ResolveError::into_problem),
+    };
 
     let mut redactor = project.known_secrets();
     if !terms.is_replay {
@@ -106,7 +110,7 @@ pub(crate) async fn admit(plan: Plan, root: &Path, terms: &Terms, trace: &mut Tr
     }
     let available = probed.map_or(Ok(()), available).and(found);
     let available = available
-        .map_err(|problem| if is_hardened { problem.recoded(Code::HardenedSandboxUnavailable) } else { problem });
+        .map_err(|problem| if is_hardened { problem.recoded(HardenedCode::SandboxUnavailable) } else { problem });
     let ((engine, code), _kept) = trace.check("sandbox_available", available)?;
     if let Some(profile) = profile.filter(|_| !terms.is_replay) {
         trace.check("sandbox_version", versions(&profile, &engine))?;
@@ -129,23 +133,23 @@ pub(crate) fn foreseen(
 
 fn no_lock() -> Problem {
     let hint = "Set `require_supply_chain_lock` to true in the run profile.";
-    Code::HardenedSupplyChainEvidenceRequired.because("the run profile has no lock", hint)
+    HardenedCode::SupplyChainEvidenceRequired.because("the run profile has no lock", hint)
 }
 
 pub(crate) fn code_stands_apart(name: &str, resolved: &Resolved) -> Result<()> {
     resolved.gap_in_the_lock().map_or(Ok(()), |gap| {
         let hint = "Name its script, declare code in `code_paths` or `packages`, and grant only directories of data.";
-        Err(Code::HardenedSupplyChainEvidenceRequired.because(format!("{name} {gap}"), hint))
+        Err(HardenedCode::SupplyChainEvidenceRequired.because(format!("{name} {gap}"), hint))
     })
 }
 
 /// The inner result says whether this host can run the code, which is a later check's to report.
-fn supply_chain(plan: &Plan, mut files: Files, terms: &Terms) -> Result<(Project, Result<Staged>)> {
+fn supply_chain(plan: &Plan, mut files: Files, terms: &Terms) -> Result<(Project, Result<Staged, ResolveError>)> {
     let project = as_planned(plan, &mut files)?;
     let mut setting = Setting::new(&project, &files, plan.lock.is_some(), terms.is_replay);
     setting.protected.extend(terms.protected.iter().chain([&terms.plan_path, &terms.checkpoint]).cloned());
     setting.hidden.extend(terms.hidden.iter().cloned());
-    let mut found: Result<Found> = Engine::new().map_err(Problem::from).and_then(|engine| {
+    let mut found: Result<Found, ResolveError> = Engine::new().map_err(ResolveError::Refused).and_then(|engine| {
         let engine = engine.observed_by(terms.explainer.clone());
         setting.resolve(&engine, &project, |name| !terms.is_replay || name == ENTRY).map(|code| (engine, code))
     });
@@ -167,15 +171,15 @@ fn supply_chain(plan: &Plan, mut files: Files, terms: &Terms) -> Result<(Project
             return Err(drift(plan, named.join(", ") + if changes.len() > 5 { ", and more" } else { "" }));
         }
     }
-    Ok((project, found.and_then(stage)))
+    Ok((project, found.and_then(|found| Ok(stage(found)?))))
 }
 
 fn drift_code(plan: &Plan) -> Code {
-    if plan.lock.is_some() { Code::HardenedSupplyChainEvidenceRequired } else { Code::RunPlanInvalid }
+    if plan.lock.is_some() { HardenedCode::SupplyChainEvidenceRequired.into() } else { RunCode::PlanInvalid.into() }
 }
 
 fn drift(plan: &Plan, change: String) -> Problem {
-    drift_code(plan).because(format!("the project is not as it was prepared: {change}"), prepare::ADVICE)
+    Problem::new(drift_code(plan), format!("the project is not as it was prepared: {change}"), prepare::ADVICE)
 }
 
 /// The project, provided that its own files give this very plan again.
@@ -207,7 +211,7 @@ fn stage((engine, code): Found) -> Result<Staged> {
 
 /// Sends a canary, and each real secret, through what a result goes through.
 fn redaction<'a>(secrets: impl Iterator<Item = &'a String>, terms: &Terms) -> Result<()> {
-    let code = Code::HardenedRedactionEvidenceRequired;
+    let code = HardenedCode::RedactionEvidenceRequired;
     if terms.shows_stderr {
         return Err(
             code.because("--show-stderr would print what handlers say", "Leave it out, or use another profile.")
@@ -249,30 +253,33 @@ fn checkpoint<'a>(
     is_hardened: bool,
     mut code: impl Iterator<Item = (&'a String, &'a (Request, Resolved))>,
 ) -> Result<()> {
-    let failed = if is_hardened { Code::HardenedDurableCheckpointRequired } else { Code::RunCheckpointInvalid };
+    let failed: Code =
+        if is_hardened { HardenedCode::DurableCheckpointRequired.into() } else { RunCode::CheckpointInvalid.into() };
     let (path, elsewhere) =
         (&terms.checkpoint, "Give --human-checkpoint-out a path such as .touba/pending-approval.json.");
     if is_hardened && !terms.has_named_checkpoint {
-        return Err(failed.because("the run has no place for a checkpoint", elsewhere));
+        return Err(Problem::new(failed, "the run has no place for a checkpoint", elsewhere));
     }
     if terms.is_checkpoint_taken {
         let hint = "Decide it and go on with --resume, name another path, or delete it to give that run up.";
-        return Err(
-            failed.because(format!("{} exists, and a pending checkpoint is never overwritten", path.display()), hint)
-        );
+        return Err(Problem::new(
+            failed,
+            format!("{} exists, and a pending checkpoint is never overwritten", path.display()),
+            hint,
+        ));
     }
     // A file that does not exist yet cannot be covered by a mount.
     if let Some((name, _)) = code.find(|(_, (_, resolved))| resolved.may_write(path)) {
-        return Err(failed.because(format!("{name} could write the checkpoint {}", path.display()), elsewhere));
+        return Err(Problem::new(failed, format!("{name} could write the checkpoint {}", path.display()), elsewhere));
     }
-    let runs = Store::of(root).make().map_err(|problem| problem.recoded(failed))?;
+    let runs = Store::of(root).make().map_err(|problem| problem.recoded(failed.clone()))?;
     for place in [path, &runs.join("journal.jsonl")] {
-        if Draft::new(place, b"probe", PRIVATE).map_err(|problem| problem.recoded(failed))?.is_in_memory()
+        if Draft::new(place, b"probe", PRIVATE).map_err(|problem| problem.recoded(failed.clone()))?.is_in_memory()
             && is_hardened
         {
             let message =
                 format!("{} is kept in memory, and would not outlast a restart", directory_of(place).display());
-            return Err(failed.because(message, "Keep the project and its checkpoint on a disk."));
+            return Err(Problem::new(failed, message, "Keep the project and its checkpoint on a disk."));
         }
     }
     Ok(())
@@ -281,9 +288,9 @@ fn checkpoint<'a>(
 fn secrets_policy(project: &Project, profile: Option<&Profile>) -> Result<Redactor> {
     let bindings = || project.bindings.iter().map(|(name, (binding, _))| (name, binding));
     let names = bindings().flat_map(|(_, binding)| &binding.policy.secrets);
-    let redactor = touba_policies::SecretSource::Environment.redactor(names).map_err(Problem::from);
+    let redactor = touba_policies::SecretSource::Environment.redactor(names);
     let Some(profile) = profile else { return redactor };
-    let code = Code::HardenedSecretsPolicyInvalid;
+    let code = HardenedCode::SecretsPolicyInvalid;
     if profile.controls.secrets_policy.as_deref() != Some("handles_only") {
         return Err(code.because("`controls.secrets_policy` is not one that Touba enforces", r#"Use "handles_only"."#));
     }
@@ -304,7 +311,7 @@ fn secrets_policy(project: &Project, profile: Option<&Profile>) -> Result<Redact
 fn provider_mode(profile: &Profile) -> Result<()> {
     match profile.controls.provider_content_mode.as_deref() {
         Some("opaque_refs") => Ok(()),
-        _ => Err(Code::HardenedProviderModeInvalid.because(
+        _ => Err(HardenedCode::ProviderModeInvalid.because(
             "`controls.provider_content_mode` is not one that keeps data from providers",
             r#"Use "opaque_refs"."#,
         )),
@@ -315,13 +322,13 @@ fn budgets(profile: &Profile, project: &Project) -> Result<()> {
     let missing = profile.controls.require_budgets.iter().find(|budget| !project.source.limits.contains_key(budget));
     missing.map_or(Ok(()), |budget| {
         let hint = format!("Add `{} as …` to its `limits run` block. The manifest can only lower it.", budget.name());
-        Err(Code::HardenedBudgetRequired
+        Err(HardenedCode::BudgetRequired
             .because(format!("{} does not set `{}`", project.file.source, budget.name()), hint))
     })
 }
 
 fn bindings(project: &Project, is_hardened: bool, allows_unconfined: bool) -> Result<()> {
-    let code = Code::HardenedSandboxBindingRequired;
+    let code = HardenedCode::SandboxBindingRequired;
     match project.unconfined().first() {
         Some(name) if is_hardened || !allows_unconfined => {
             let decision = format!(r#"{{"bindings":{{"{name}":{{"sandbox":{{"required":true}}}}}}}}"#);
@@ -339,12 +346,12 @@ fn bindings(project: &Project, is_hardened: bool, allows_unconfined: bool) -> Re
 fn available(report: probe::Report) -> Result<()> {
     report.checks.into_iter().find(|check| !check.ok).map_or(Ok(()), |check| {
         let message = format!("the probe failed at \"{}\": {}", check.name, check.detail);
-        Err(Code::HardenedSandboxUnavailable.because(message, check.remedy.unwrap_or_default()))
+        Err(HardenedCode::SandboxUnavailable.because(message, check.remedy.unwrap_or_default()))
     })
 }
 
 fn versions(profile: &Profile, engine: &Engine) -> Result<()> {
-    let (code, wanted) = (Code::HardenedSandboxVersionUnsupported, &profile.controls.sandbox.minimum_versions);
+    let (code, wanted) = (HardenedCode::SandboxVersionUnsupported, &profile.controls.sandbox.minimum_versions);
     if !wanted.contains_key(MECHANISM) && !wanted.contains_key("bubblewrap") {
         return Err(code
             .because("`minimum_versions` names no mechanism of this platform", format!(r#"Add "{MECHANISM}": "1"."#)));

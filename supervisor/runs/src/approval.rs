@@ -6,11 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use touba_base::paths::real_so_far;
-use touba_base::text;
+use touba_base::{Problem, Result, RunCode, text};
 use touba_records::durable::{Draft, PRIVATE, directory_of};
-use touba_records::{Code, Event, History, OpenRun, Outcome, Person, Stage, Store};
+use touba_records::{Event, History, OpenRun, Outcome, Person, Stage, Store};
 
-use crate::Result;
 use crate::files::{Files, Text, pretty};
 use crate::json::one_line;
 use crate::project::Project;
@@ -33,12 +32,12 @@ pub struct Checkpoint {
     call: String,
 }
 
-fn invalid(message: String) -> touba_records::Problem {
-    Code::RunCheckpointInvalid.because(message, "`touba run --resume` writes the checkpoint of a call that waits.")
+fn invalid(message: String) -> Problem {
+    RunCode::CheckpointInvalid.because(message, "`touba run --resume` writes the checkpoint of a call that waits.")
 }
 
-fn decided() -> touba_records::Problem {
-    Code::RunCheckpointInvalid.because("this call has been decided already", "Go on with `touba run --resume`.")
+fn decided() -> Problem {
+    RunCode::CheckpointInvalid.because("this call has been decided already", "Go on with `touba run --resume`.")
 }
 
 impl Checkpoint {
@@ -49,7 +48,7 @@ impl Checkpoint {
         text.parse_versioned(
             "checkpoint_version",
             VERSION,
-            Code::RunCheckpointInvalid,
+            RunCode::CheckpointInvalid,
             "Move it away. `touba run --resume` writes it again.",
         )
     }
@@ -159,7 +158,7 @@ pub fn settle(
         uncertain(&run.history).into_iter().find(|(_, id)| call_id.is_none_or(|wanted| wanted == id))
     else {
         let message = format!("the run {run_id} has no such call without a recorded end");
-        return Err(Code::RunNotFound.because(message, "`touba run --resume` names the calls that need settling."));
+        return Err(RunCode::NotFound.because(message, "`touba run --resume` names the calls that need settling."));
     };
     let keep = |value| {
         let project = Project::load(&mut Files::new(directory_of(&store.directory), None))?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_records::{Code, Problem};
+use touba_base::{BudgetCode, Problem, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Budget {
@@ -49,17 +49,13 @@ impl Budget {
         }
     }
 
-    pub(crate) fn is_code_of_any(code: &str) -> bool {
-        Self::ALL.iter().any(|budget| budget.exceeded(0).code == code)
-    }
-
     pub(crate) fn exceeded(self, limit: u64) -> Problem {
         let code = match self {
-            Self::Time => Code::RunTimeBudgetExceeded,
-            Self::Steps => Code::StepBudgetExceeded,
-            Self::ToolCalls => Code::ToolCallBudgetExceeded,
-            Self::AgentInvocations => Code::AgentInvocationBudgetExceeded,
-            Self::ProviderCalls => Code::AgentDecisionProviderBudgetExceeded,
+            Self::Time => BudgetCode::Time,
+            Self::Steps => BudgetCode::Steps,
+            Self::ToolCalls => BudgetCode::ToolCalls,
+            Self::AgentInvocations => BudgetCode::AgentInvocations,
+            Self::ProviderCalls => BudgetCode::ProviderCalls,
         };
         let hint =
             "Raise it in the source's `limits run` block, and in the manifest's `run_limits` if it is there too.";

@@ -9,11 +9,13 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use touba_engine::{FailureCode, Interrupt, Interrupts, Part, exhausted};
+use touba_base::{FailureCode, Result};
+use touba_engine::{Interrupt, Interrupts, Part, exhausted};
 use touba_records::CallError;
 
 use crate::project::ENTRY;
-use crate::{Answer, Report, Run};
+use crate::report::Report;
+use crate::run::{Answer, Run};
 
 const MAX_LINE_BYTES: u32 = 32 << 20;
 /// Past this much in calls whose answers the entry has not read, no more are taken. Each counts as a share at least.

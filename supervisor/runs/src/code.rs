@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use touba_base::{Problem, Result};
 use touba_engine::Engine;
 use touba_policies::{Binding, MAX_TIMEOUT_MS, Request, Resolved, Role};
 use touba_records::Store;
 
+use crate::fence::Fence;
 use crate::files::Files;
-use crate::project::{ENTRY, Project, of};
-use crate::{Fence, Result};
+use crate::project::{ENTRY, Project};
 
 /// For an entry that no budget of time would end.
 const ENTRY_DEFAULT_MS: u64 = 60 * 60 * 1000;
@@ -22,6 +23,35 @@ pub(crate) struct Setting {
     /// Nothing is to run, so nothing may be made or needed that only a run would use.
     pub is_dry: bool,
     fence: Option<Fence>,
+}
+
+/// Why a binding's code was not resolved. Admission reports the two kinds under different checks.
+pub(crate) enum ResolveError {
+    /// The binding asks for more than the fence allows.
+    Fenced(Problem),
+    /// Its policy is flawed, or this host cannot run it.
+    Refused(Problem),
+}
+
+impl ResolveError {
+    pub fn into_problem(self) -> Problem {
+        match self {
+            Self::Fenced(problem) | Self::Refused(problem) => problem,
+        }
+    }
+
+    fn about(self, binding: &str) -> Self {
+        match self {
+            Self::Fenced(problem) => Self::Fenced(problem.about(binding)),
+            Self::Refused(problem) => Self::Refused(problem.about(binding)),
+        }
+    }
+}
+
+impl From<Problem> for ResolveError {
+    fn from(problem: Problem) -> Self {
+        Self::Refused(problem)
+    }
 }
 
 impl Setting {
@@ -51,18 +81,25 @@ impl Setting {
         engine: &Engine,
         project: &Project,
         wanted: impl Fn(&str) -> bool,
-    ) -> Result<BTreeMap<String, (Request, Resolved)>> {
+    ) -> Result<BTreeMap<String, (Request, Resolved)>, ResolveError> {
         for (name, (binding, directory)) in &project.bindings {
-            let check = |fence: &Fence| fence.check_asked(binding, name == ENTRY, directory);
-            self.fence.iter().try_for_each(check).map_err(|problem| of(name, problem))?;
+            if let Some(fence) = &self.fence {
+                let checked = fence.check_asked(binding, name == ENTRY, directory).map_err(fence.refuse);
+                checked.map_err(|problem| ResolveError::Fenced(problem.about(name)))?;
+            }
         }
         let resolve = |name: &String| {
-            Ok((name.clone(), self.resolve_one(engine, project, name).map_err(|problem| of(name, problem))?))
+            Ok((name.clone(), self.resolve_one(engine, project, name).map_err(|error| error.about(name))?))
         };
         project.bindings.keys().filter(|name| wanted(name)).map(resolve).collect()
     }
 
-    pub fn resolve_one(&self, engine: &Engine, project: &Project, name: &str) -> Result<(Request, Resolved)> {
+    pub fn resolve_one(
+        &self,
+        engine: &Engine,
+        project: &Project,
+        name: &str,
+    ) -> Result<(Request, Resolved), ResolveError> {
         let (binding, directory) = &project.bindings[name];
         let mut request = self.request(binding, directory)?;
         if name == ENTRY {
@@ -74,7 +111,9 @@ impl Setting {
             request.policy.sandbox.code_paths.extend(project.entry_sdk.iter().map(Into::into));
         }
         let resolved = std::sync::Arc::unwrap_or_clone(engine.resolve(&request)?);
-        self.fence.iter().try_for_each(|fence| fence.check_resolved(&resolved))?;
+        if let Some(fence) = &self.fence {
+            fence.check_resolved(&resolved).map_err(fence.refuse).map_err(ResolveError::Fenced)?;
+        }
         Ok((request, resolved))
     }
 }

@@ -6,13 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use touba_base::spelling::hint_for_unknown;
+use touba_base::{Result, RunCode};
 use touba_engine::Engine;
-use touba_records::Code;
 
 use crate::files::{Files, Text, pretty};
 use crate::json::{Json, raw};
 use crate::project::{MANIFEST_VERSION, Manifest, ProjectFile};
-use crate::{Result, sdk};
+use crate::sdk;
 
 const NAME: &str = "--host-decisions-json";
 
@@ -37,7 +37,8 @@ struct Decisions {
 
 fn tree(text: &Text) -> Result<Json> {
     let parsed = serde_json::from_str::<&RawValue>(&text.text).ok().and_then(Json::parse);
-    parsed.ok_or_else(|| Code::ProjectInvalid.because(format!("{} cannot be read as JSON", text.name), "Correct it."))
+    parsed
+        .ok_or_else(|| RunCode::ProjectInvalid.because(format!("{} cannot be read as JSON", text.name), "Correct it."))
 }
 
 fn code_paths(binding: &Json) -> Option<Vec<String>> {
@@ -84,7 +85,9 @@ pub(crate) fn apply(
         if !known.contains_key(name) && decision.get("handler").is_none() {
             let hint = hint_for_unknown(name, "bindings", known.keys().map(String::as_str));
             let hint = format!("{hint} To add a binding, give its `handler` too.");
-            return Err(Code::ProjectInvalid.because(format!("{NAME}: the manifest has no binding `{name:.80}`"), hint));
+            return Err(
+                RunCode::ProjectInvalid.because(format!("{NAME}: the manifest has no binding `{name:.80}`"), hint)
+            );
         }
         if let (Some(extra), Some(added)) = (code_paths(decision), prepared.get_mut(name)) {
             added.extra = extra.into_iter().filter(|path| !own[name].contains(path)).collect();

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
+use touba_base::Result;
 use touba_engine::{CallOutcome, Error, Interrupt, Interrupts, Part, call_trusted};
 use touba_policies::Resolved;
 
-use crate::Run;
 use crate::admission::Admitted;
+use crate::run::Run;
 
 impl Run {
     pub(crate) async fn effect(

@@ -1,15 +1,14 @@
 //! How a sitting of a run ends: what is recorded, and what is reported.
 
 use serde_json::value::RawValue;
-use touba_engine::FailureCode;
-use touba_records::{CallError, Code, Event, Outcome, Problem, Stage, Status};
+use touba_base::{Code, FailureCode, Problem, Result, RunCode};
+use touba_records::{CallError, Event, Outcome, Stage, Status};
 
-use crate::budget::{Budget, Usage};
+use crate::budget::Usage;
 use crate::json::one_line;
 use crate::opaque::Flaw;
-use crate::report::Waiting;
-use crate::run::{Ledger, MAX_EFFECTS, State};
-use crate::{Answer, Report, Run};
+use crate::report::{Report, Waiting};
+use crate::run::{Answer, Ledger, MAX_EFFECTS, Run, State};
 
 /// Of the values that its references stand for.
 const MAX_FINAL_BYTES: u64 = 32 << 20;
@@ -23,8 +22,8 @@ impl Run {
             let status = if matches!(outcome, Outcome::Value(_)) { Status::Completed } else { Status::Failed };
             self.close(&mut state, Event::RunFinished { status, outcome: Some(outcome) });
         } else if let Some(problem) = state.halt.clone() {
-            let is_spent = Budget::is_code_of_any(&problem.code);
-            let outcome = Some(Outcome::Error(CallError::coded(&problem.code)));
+            let is_spent = matches!(problem.code, Code::Budget(_));
+            let outcome = Some(Outcome::Error(CallError::coded(problem.code.clone())));
             let event = if is_spent {
                 Event::RunFinished { status: Status::Failed, outcome }
             } else {
@@ -41,7 +40,7 @@ impl Run {
     pub async fn pause(&self) -> Report {
         let error = self.halt(
             &mut self.state(),
-            Code::RunPaused.because("the run waits for its next call", "Go on with --resume."),
+            RunCode::Paused.because("the run waits for its next call", "Go on with --resume."),
         );
         self.finish(Err(error)).await
     }
@@ -50,7 +49,7 @@ impl Run {
     pub(crate) fn let_go(&self, state: &mut State) {
         state.ledger = Ledger::Fixed(state.history().clone().into());
         state.is_over = true;
-        self.halt(state, Code::RunInterrupted.because("the run is over", "Start another."));
+        self.halt(state, RunCode::Interrupted.because("the run is over", "Start another."));
     }
 
     /// For a project that has no entry.
@@ -70,18 +69,12 @@ impl Run {
     pub(crate) fn outcome(&self, state: &mut State, result: Answer) -> Option<Outcome> {
         let stop = |state: &mut State, problem: Problem| (self.halt(state, problem), None).1;
         // The host failed, and not the entry, which can therefore be run again.
-        let is_hosts =
-            |error: &CallError| error.code.starts_with("HandlerSandbox") || error.code == FailureCode::Lost.to_string();
+        let is_hosts = |error: &CallError| matches!(error.code, Code::Refusal(_) | Code::Failure(FailureCode::Lost));
         match result {
             _ if state.halt.is_some() => None,
-            Err(error) if is_hosts(&error) && error.position.is_none() => stop(
-                state,
-                Problem {
-                    code: error.code,
-                    message: "the entry could not be run to its end".into(),
-                    hint: "Go on with --resume.".into(),
-                },
-            ),
+            Err(error) if is_hosts(&error) && error.position.is_none() => {
+                stop(state, Problem::new(error.code, "the entry could not be run to its end", "Go on with --resume."))
+            }
             _ if !state.catch_up.is_complete() => stop(state, state.diverged("ended too soon")),
             Err(error) => Some(Outcome::Error(error)),
             Ok(value) => match self.resolve(state, &one_line(&value), MAX_FINAL_BYTES) {
@@ -142,7 +135,7 @@ impl Run {
                 );
                 Report { status: *status, ..report }
             }
-            (None, Some(problem)) if problem.is(Code::ApprovalRequired) => {
+            (None, Some(problem)) if problem.is(RunCode::ApprovalRequired) => {
                 Report { status: Status::PendingApproval, ..report }.because(problem.clone())
             }
             (None, Some(problem)) => report.because(problem.clone()),

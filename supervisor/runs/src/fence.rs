@@ -1,22 +1,22 @@
-//! For a project whose files nobody has vouched for: the rights that it may ask for at all. Studio sets one.
+//! Limits what a project may ask for, when nobody has vouched for its files.
 //!
-//! It is applied to the same reading of the files that is then run, so no edit can slip between the two.
+//! The fence is applied to the same reading of the files that is then run, so no edit can slip between the two. It
+//! reports a [`Violation`], and whoever set the fence words the refusal and its remedy.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_base::Redactor;
 use touba_base::paths::{is_bare_name, real_so_far};
+use touba_base::{Problem, Redactor, Result};
 use touba_policies::paths::{is_installed, is_system};
 use touba_policies::{Binding, HostPattern, Origin, Policy, Resolved, Shown, is_built_in_preset};
-use touba_records::{Code, Problem};
 
-use crate::{Result, sdk};
+use crate::sdk;
 
 const KEY_SUFFIX: &str = "_API_KEY";
-/// A shorter value would be found in ordinary text.
+/// A shorter value is not redacted, because it would be found in ordinary text.
 const MIN_REDACTED_BYTES: usize = 8;
 
 /// What the operator allows to every project.
@@ -31,138 +31,221 @@ pub struct Allowance {
     pub secrets: BTreeMap<String, Vec<String>>,
 }
 
+/// The bounds of one project: its own directory, and what the operator allows beyond that.
 #[derive(Clone)]
 pub struct Fence {
-    /// A real path.
+    /// The real path of the project's directory.
     pub project: PathBuf,
     pub allowance: Allowance,
+    /// Words the refusal of a violation. Only whoever set the fence knows how it can be widened.
+    pub refuse: fn(Violation) -> Problem,
 }
 
-fn refused(message: String, flag: &str) -> Problem {
-    let hint = format!("Change the project or, if you mean to allow that, start Studio with `{flag}`.");
-    Code::StudioRightNotAllowed.because(message, hint)
-}
-
-fn is_covered<'a>(host: &str, allowed: impl IntoIterator<Item = &'a String>) -> bool {
-    let mut allowed = allowed.into_iter().filter_map(|text| HostPattern::parse(text));
-    HostPattern::parse(host).is_some_and(|host| allowed.any(|allowed| allowed.covers(&host)))
+/// Something that a project asks for, and that its fence does not allow.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Violation {
+    /// One of the project's own files, by this name, leads outside its directory.
+    FileOutside(String),
+    /// A binding would run as trusted host code.
+    Unconfined,
+    /// A binding names this preset, which is not built in.
+    Preset(String),
+    /// A binding asks for the host's whole network.
+    WholeNetwork,
+    /// A binding would hold the value of this secret, and not a placeholder.
+    SecretValue(String),
+    /// The proxy would send a secret to a host that may not have it.
+    SecretHost { name: String, host: String },
+    /// A binding would reach this host.
+    Host(String),
+    /// A binding would be shown this real path.
+    Path(PathBuf),
 }
 
 impl Allowance {
-    /// Knows each secret of this process that a project could be given, and the `others`.
+    /// Makes a redactor for each secret of this process that a project could be given, and for those named in `others`.
     pub fn redactor(&self, others: &[String]) -> Redactor {
         let is_secret = |name: &str| self.has_secret(name) || others.iter().any(|other| other == name);
-        let secrets = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_secret));
-        let values: Vec<_> =
-            secrets.map(|(_, value)| value).filter(|value| value.len() >= MIN_REDACTED_BYTES).collect();
+        let mut values = Vec::new();
+        for (name, value) in std::env::vars_os() {
+            if name.to_str().is_some_and(is_secret) && value.len() >= MIN_REDACTED_BYTES {
+                values.push(value);
+            }
+        }
         Redactor::new(values.iter().map(|value| value.as_encoded_bytes()))
+    }
+
+    /// Checks that a policy keeps to named hosts, and that its handler holds none of its secrets.
+    pub fn check_is_proxied(policy: &Policy) -> Result<(), Violation> {
+        if policy.has_whole_network() {
+            return Err(Violation::WholeNetwork);
+        }
+        for name in &policy.secrets {
+            if !policy.sandbox.secret_hosts.contains_key(name) {
+                return Err(Violation::SecretValue(name.clone()));
+            }
+        }
+        Ok(())
     }
 
     fn has_secret(&self, name: &str) -> bool {
         name.ends_with(KEY_SUFFIX) || self.secrets.contains_key(name)
     }
 
-    /// Whether a policy keeps to named hosts, and holds none of its secrets.
-    pub fn check_is_proxied(policy: &Policy) -> Result<()> {
-        let never = |message: String, hint| Err(Code::StudioRightNotAllowed.because(message, hint));
-        if policy.has_whole_network() {
-            return never("it asks for the host's whole network".into(), "Name its hosts in `sandbox.network_hosts`.");
-        }
-        match policy.secrets.iter().find(|name| !policy.sandbox.secret_hosts.contains_key(*name)) {
-            None => Ok(()),
-            Some(name) => never(
-                format!("it asks for the value of {name}, which it could send anywhere"),
-                "Name that secret's hosts in `sandbox.secret_hosts`. The handler then gets a placeholder.",
-            ),
-        }
-    }
-
-    fn check_network(&self, policy: &Policy) -> Result<()> {
+    fn check_network(&self, policy: &Policy) -> Result<(), Violation> {
         Self::check_is_proxied(policy)?;
         for (name, hosts) in &policy.sandbox.secret_hosts {
-            let own = self.secrets.get(name).filter(|hosts| !hosts.is_empty());
-            let is_allowed = |host: &&String| self.has_secret(name) && is_covered(host, own.unwrap_or(&self.hosts));
-            if let Some(host) = hosts.iter().find(|host| !is_allowed(host)) {
-                return Err(refused(format!("it would send {name} to {host}"), &format!("--secret {name}@{host}")));
+            let allowed = match self.secrets.get(name) {
+                Some(own) if !own.is_empty() => own,
+                _ => &self.hosts,
+            };
+            for host in hosts {
+                if !self.has_secret(name) || !is_covered(host, allowed) {
+                    return Err(Violation::SecretHost { name: name.clone(), host: host.clone() });
+                }
             }
         }
-        let all = || self.hosts.iter().chain(self.secrets.values().flatten());
-        match policy.sandbox.network_hosts.iter().flatten().find(|host| !is_covered(host, all())) {
-            None => Ok(()),
-            Some(host) => Err(refused(format!("it would reach {host}"), &format!("--allow-host {host}"))),
+        for host in policy.sandbox.network_hosts.iter().flatten() {
+            let allowed = self.hosts.iter().chain(self.secrets.values().flatten());
+            if !is_covered(host, allowed) {
+                return Err(Violation::Host(host.clone()));
+            }
         }
+        Ok(())
     }
 }
 
 impl Fence {
-    /// For one of the project's own files, by its real path.
-    pub(crate) fn check_file(&self, name: &str, real: &Path) -> Result<()> {
-        if is_beneath(real, &self.project) {
-            return Ok(());
+    /// Checks one of the project's own files, by its real path.
+    pub(crate) fn check_file(&self, name: &str, real: &Path) -> Result<(), Violation> {
+        if !is_beneath(real, &self.project) {
+            return Err(Violation::FileOutside(name.into()));
         }
-        let hint = "Keep the source, the manifest, the profile and the lock in the project's directory.";
-        Err(Code::StudioRightNotAllowed.because(format!("{name} leads outside the project"), hint))
+        Ok(())
     }
 
-    /// Before anything is looked up or made for the binding. Its paths start at `directory`.
-    pub(crate) fn check_asked(&self, binding: &Binding, is_entry: bool, directory: &Path) -> Result<()> {
-        let (sandbox, never) = (&binding.policy.sandbox, Code::StudioRightNotAllowed);
+    /// Checks what a binding asks for, before anything is looked up or made for it. Its paths start at `directory`.
+    pub(crate) fn check_asked(&self, binding: &Binding, is_entry: bool, directory: &Path) -> Result<(), Violation> {
+        let sandbox = &binding.policy.sandbox;
         if !is_entry && !binding.is_confined() {
-            return Err(never.because("Studio runs no unconfined binding", "Set its `sandbox.required` to true."));
+            return Err(Violation::Unconfined);
         }
         if let Some(name) = sandbox.presets.iter().find(|name| !is_built_in_preset(name)) {
-            let hint = "Name its programs in `sandbox.allowed_commands`, and its files in `sandbox.read_paths`.";
-            return Err(never.because(format!("Studio gives only built-in presets, and `{name}` is none"), hint));
+            return Err(Violation::Preset(name.clone()));
         }
         self.allowance.check_network(&binding.policy)?;
 
         let base = directory.join(binding.handler.cwd.clone().unwrap_or_default());
-        let named = [&sandbox.read_paths, &sandbox.write_paths, &sandbox.local_sockets].into_iter().flatten();
-        let named = named.chain(&sandbox.state_dir).map(|path| base.join(path));
-        named.chain([base.clone()]).try_for_each(|path| self.check_path(&real_so_far(&path)))?;
+        let granted = [&sandbox.read_paths, &sandbox.write_paths, &sandbox.local_sockets].into_iter().flatten();
+        for path in granted.chain(&sandbox.state_dir) {
+            self.check_path(&real_so_far(&base.join(path)))?;
+        }
+        self.check_path(&real_so_far(&base))?;
 
-        // Whoever may run a program can read it. The engine checks where one that is a link may lead.
-        let command = binding.handler.command.iter().map(Path::new);
-        let programs = sandbox.interpreter.iter().chain(&sandbox.allowed_commands).map(PathBuf::as_path).chain(command);
-        let placed = programs.filter(|program| !is_bare_name(program)).map(|program| {
-            let path = base.join(program);
-            path.parent().zip(path.file_name()).map_or(path.clone(), |(above, name)| real_so_far(above).join(name))
-        });
-        placed.filter(|path| !is_system(path) || !is_plain(path)).try_for_each(|path| self.check_path(&path))
+        for program in sandbox.interpreter.iter().chain(&sandbox.allowed_commands) {
+            self.check_program(program, &base)?;
+        }
+        if let Some(command) = &binding.handler.command {
+            self.check_program(Path::new(command), &base)?;
+        }
+        Ok(())
     }
 
-    /// What the sandbox will really show: code is found by globs and among a program's arguments too.
-    pub(crate) fn check_resolved(&self, resolved: &Resolved) -> Result<()> {
-        let is_allowed = |shown: &Shown| {
-            self.has(shown.path)
-                || match shown.origin {
-                    Origin::Runtime => true,
-                    // An npm workspace links a package to its sources, wherever those are.
-                    Origin::Package => is_installed(shown.path) || is_system(shown.path),
-                    Origin::Code => sdk::is_released(shown.path),
-                    Origin::Data => false,
-                }
-        };
-        resolved.shown().find(|shown| !is_allowed(shown)).map_or(Ok(()), |shown| self.check_path(shown.path))
+    /// Checks what the sandbox will really show, since code is found by globs and among a program's arguments too.
+    pub(crate) fn check_resolved(&self, resolved: &Resolved) -> Result<(), Violation> {
+        for shown in resolved.shown() {
+            if !self.has(shown.path) && !is_allowed_anywhere(&shown) {
+                return Err(Violation::Path(shown.path.into()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whoever may run a program can read it. The engine checks where one that is a link may lead.
+    fn check_program(&self, program: &Path, base: &Path) -> Result<(), Violation> {
+        if is_bare_name(program) {
+            return Ok(());
+        }
+        let mut path = base.join(program);
+        if let (Some(directory), Some(name)) = (path.parent(), path.file_name()) {
+            path = real_so_far(directory).join(name);
+        }
+        if is_system(&path) && is_plain(&path) {
+            return Ok(());
+        }
+        self.check_path(&path)
+    }
+
+    fn check_path(&self, real: &Path) -> Result<(), Violation> {
+        if !self.has(real) {
+            return Err(Violation::Path(real.into()));
+        }
+        Ok(())
     }
 
     fn has(&self, real: &Path) -> bool {
-        self.allowance.paths.iter().chain([&self.project]).any(|root| is_beneath(real, root))
-    }
-
-    fn check_path(&self, real: &Path) -> Result<()> {
-        if self.has(real) {
-            return Ok(());
-        }
-        Err(refused(format!("{} lies outside the project", real.display()), "--allow-path DIR"))
+        is_beneath(real, &self.project) || self.allowance.paths.iter().any(|root| is_beneath(real, root))
     }
 }
 
-/// The part of a path that does not exist may still hold a `..`.
+/// Says whether any project may be shown this, wherever it lies.
+fn is_allowed_anywhere(shown: &Shown) -> bool {
+    match shown.origin {
+        Origin::Runtime => true,
+        // An npm workspace links a package to its sources, wherever those are.
+        Origin::Package => is_installed(shown.path) || is_system(shown.path),
+        Origin::Code => sdk::is_released(shown.path),
+        Origin::Data => false,
+    }
+}
+
+fn is_covered<'a>(host: &str, allowed: impl IntoIterator<Item = &'a String>) -> bool {
+    let Some(host) = HostPattern::parse(host) else { return false };
+    allowed.into_iter().filter_map(|text| HostPattern::parse(text)).any(|pattern| pattern.covers(&host))
+}
+
+/// Says whether a path has no `..`, which the part of it that does not exist may still hold.
 fn is_plain(path: &Path) -> bool {
     !path.iter().any(|name| name == "..")
 }
 
 fn is_beneath(real: &Path, root: &Path) -> bool {
     real.starts_with(root) && is_plain(real)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(host: &str, secret: Option<&str>) -> Result<(), Violation> {
+        let allowance = Allowance {
+            paths: Vec::new(),
+            hosts: vec!["*.api.example".into()],
+            secrets: BTreeMap::from([("TOKEN".into(), vec!["git.example".into()])]),
+        };
+        let mut policy = Policy::default();
+        policy.sandbox.network_hosts = Some(vec![host.into()]);
+        if let Some(name) = secret {
+            policy.secrets.push(name.into());
+            policy.sandbox.secret_hosts.insert(name.into(), vec![host.into()]);
+        }
+        allowance.check_network(&policy)
+    }
+
+    #[test]
+    fn only_an_allowed_host_may_be_reached() {
+        assert_eq!(check("eu.api.example", None), Ok(()));
+        assert_eq!(check("git.example", None), Ok(()));
+        assert_eq!(check("other.example", None), Err(Violation::Host("other.example".into())));
+    }
+
+    #[test]
+    fn a_secret_goes_only_to_its_own_hosts() {
+        assert_eq!(check("git.example", Some("TOKEN")), Ok(()));
+        assert_eq!(check("eu.api.example", Some("MODEL_API_KEY")), Ok(()));
+        for (host, name) in [("eu.api.example", "TOKEN"), ("git.example", "MODEL_API_KEY"), ("eu.api.example", "OTHER")]
+        {
+            assert_eq!(check(host, Some(name)), Err(Violation::SecretHost { name: name.into(), host: host.into() }));
+        }
+    }
 }

@@ -1,18 +1,17 @@
 //! A project's own files. Each is read once, so that what is parsed is what was hashed.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use touba_base::files::open_regular;
 use touba_base::paths::real_so_far;
-use touba_base::{RefusalCode, text};
+use touba_base::{Code, Problem, RefusalCode, Result, RunCode, text};
 use touba_policies::document;
-use touba_records::{Code, Problem, sha256};
+use touba_records::sha256;
 
-use crate::{Fence, Result};
+use crate::fence::Fence;
 
 /// A lock of 100,000 files is longer than anything that a person writes.
 pub(crate) const MAX_LOCK_BYTES: u64 = 64 << 20;
@@ -47,7 +46,7 @@ impl Text {
 
     /// `schema` names the format.
     pub fn parse<T: DeserializeOwned>(&self, schema: &str) -> Result<T> {
-        document::parse(&self.text, schema).map_err(|(line, refusal)| self.at_line(line, refusal.into()))
+        document::parse(&self.text, schema).map_err(|(line, refusal)| self.at_line(line, refusal))
     }
 
     /// Gives a problem the line of the value at a path of keys.
@@ -57,15 +56,17 @@ impl Text {
 
     pub fn at_line(&self, line: usize, problem: Problem) -> Problem {
         let problem = Problem { message: format!("{}:{line}: {}", self.name, problem.message), ..problem };
-        if problem.code == RefusalCode::PolicyInvalid.to_string() {
-            problem.recoded(Code::ProjectInvalid)
-        } else {
-            problem
-        }
+        if problem.code == RefusalCode::PolicyInvalid { problem.recoded(RunCode::ProjectInvalid) } else { problem }
     }
 
     /// Reads a file that Touba wrote, whose first concern is its version.
-    pub fn parse_versioned<T: DeserializeOwned>(&self, key: &str, version: &str, code: Code, hint: &str) -> Result<T> {
+    pub fn parse_versioned<T: DeserializeOwned>(
+        &self,
+        key: &str,
+        version: &str,
+        code: impl Into<Code>,
+        hint: &str,
+    ) -> Result<T> {
         let fields: BTreeMap<String, &serde_json::value::RawValue> =
             serde_json::from_str(&self.text).unwrap_or_default();
         let flaw = match fields.get(key).and_then(|found| serde_json::from_str::<String>(found.get()).ok()) {
@@ -75,7 +76,7 @@ impl Text {
                 Err(error) => format!("is no {version} file: line {} is not as Touba writes it", error.line()),
             },
         };
-        Err(code.because(format!("{} {flaw}", self.name), hint))
+        Err(Problem::new(code, format!("{} {flaw}", self.name), hint))
     }
 }
 
@@ -90,13 +91,15 @@ impl Files {
 
     pub fn text_within(&mut self, name: &str, limit: u64) -> Result<Text> {
         if !self.read.contains_key(name) {
-            self.fence.iter().try_for_each(|fence| fence.check_file(name, &self.real(name)))?;
+            if let Some(fence) = &self.fence {
+                fence.check_file(name, &self.real(name)).map_err(fence.refuse)?;
+            }
             let text = Text::read(&self.root.join(name), name, limit).map_err(|error| {
                 let hint = match error.kind() {
                     io::ErrorKind::NotFound => "Correct the path, or start a project with `touba init`.",
                     _ => "It must be a text file in UTF-8 or UTF-16 that you can read.",
                 };
-                Code::ProjectInvalid.because(format!("cannot read {name}: {}", text::cause(&error)), hint)
+                RunCode::ProjectInvalid.because(format!("cannot read {name}: {}", text::cause(&error)), hint)
             })?;
             self.put(text);
         }
@@ -117,7 +120,7 @@ impl Files {
     pub fn name_of(&self, path: &Path) -> Result<String> {
         let name = path.strip_prefix(&self.root).unwrap_or(path).to_str().map(String::from);
         name.ok_or_else(|| {
-            Code::ProjectInvalid.because(format!("the name of {} is not UTF-8", path.display()), "Rename it.")
+            RunCode::ProjectInvalid.because(format!("the name of {} is not UTF-8", path.display()), "Rename it.")
         })
     }
 }

@@ -32,7 +32,7 @@ mod template;
 
 pub use approval::{Checkpoint, Pending, settle};
 pub use budget::{Budgets, Usage};
-pub use fence::{Allowance, Fence};
+pub use fence::{Allowance, Fence, Violation};
 pub use lock::Lock;
 pub use plan::Plan;
 pub use prepare::{Change, Mode, Prepared, prepare};
@@ -44,4 +44,4 @@ pub use rights::{Rights, rights};
 pub use run::{Answer, Run};
 pub use start::{Caller, Observer, Options, Resume, start};
 pub use template::{PROFILE, init};
-use touba_records::Result;
+use touba_base::Result;

@@ -1,8 +1,7 @@
 //! The lock: the SHA-256 of everything that a run is made of.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,13 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use touba_base::files::open_regular;
-use touba_base::text;
+use touba_base::{HardenedCode, Result, RunCode, text};
 use touba_policies::{Request, Resolved};
-use touba_records::Code;
 
 use crate::files::{Files, Text};
-use crate::prepare::{Change, Kind};
-use crate::{Result, prepare};
+use crate::prepare::{self, Change, Kind};
 
 const VERSION: &str = "touba-lock-v1";
 
@@ -36,7 +33,7 @@ pub struct Lock {
 
 impl Lock {
     pub(crate) fn parse(text: &Text) -> Result<Self> {
-        text.parse_versioned("lock_version", VERSION, Code::HardenedSupplyChainEvidenceRequired, prepare::ADVICE)
+        text.parse_versioned("lock_version", VERSION, HardenedCode::SupplyChainEvidenceRequired, prepare::ADVICE)
     }
 
     /// Hashes the project as it is now, and pins each binding's code to what was found.
@@ -111,7 +108,7 @@ fn hash_all(paths: &[&Path]) -> Result<HashMap<PathBuf, [u8; 32]>> {
     let mut buffer = vec![0; BUFFER_BYTES];
     let one = |path: &&Path| match hash(path, &mut buffer) {
         Ok(digest) => Ok((path.to_path_buf(), digest)),
-        Err(error) => Err(Code::ProjectInvalid.because(
+        Err(error) => Err(RunCode::ProjectInvalid.because(
             format!("cannot read {}: {}", path.display(), text::cause(&error)),
             "Check your own access to it.",
         )),

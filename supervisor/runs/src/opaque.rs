@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use touba_base::{Problem, RunCode};
 use touba_engine::FailureCode;
-use touba_records::{CallError, Code, Problem, Values};
+use touba_records::{CallError, Values};
 
 use crate::json::{Json, point, raw};
 
@@ -67,7 +68,7 @@ impl References {
 }
 
 fn invalid() -> Flaw {
-    Flaw::Call(CallError::coded(Code::OpaqueRefInvalid))
+    Flaw::Call(CallError::coded(RunCode::OpaqueRefInvalid))
 }
 
 struct Resolver<'a> {

@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_base::text;
-use touba_records::Code;
+use touba_base::{Result, RunCode, text};
 
 use crate::budget::Budgets;
 use crate::files::{Files, MAX_LOCK_BYTES, Text};
+use crate::prepare;
 use crate::project::Project;
-use crate::{Result, prepare};
 
 const VERSION: &str = "touba-run-plan-v1";
 
@@ -68,10 +67,10 @@ impl Plan {
     pub(crate) fn load(path: &Path) -> Result<(Self, String, PathBuf)> {
         let unreadable = |error| {
             let message = format!("cannot read the run plan {}: {}", path.display(), text::cause(&error));
-            Code::RunPlanInvalid.because(message, "Write it with `touba prepare --mode write`.")
+            RunCode::PlanInvalid.because(message, "Write it with `touba prepare --mode write`.")
         };
         let text = Text::read(path, &path.display().to_string(), text::MAX_FILE_BYTES).map_err(unreadable)?;
-        let plan: Self = text.parse_versioned("plan_version", VERSION, Code::RunPlanInvalid, prepare::ADVICE)?;
+        let plan: Self = text.parse_versioned("plan_version", VERSION, RunCode::PlanInvalid, prepare::ADVICE)?;
         // By name, since `.touba` may be a link to another disk.
         let mut root = touba_records::durable::directory_of(path).to_owned();
         Path::new(&plan.project).iter().for_each(|part| {

@@ -6,15 +6,19 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use touba_base::{Problem, Result, RunCode};
 use touba_engine::Engine;
 use touba_policies::{Grant, Resolved};
 use touba_records::durable::{Draft, ORDINARY, directory_of};
-use touba_records::{Code, Problem};
 
 use crate::code::Setting;
+use crate::fence::Fence;
 use crate::files::{Files, MAX_LOCK_BYTES, Text, pretty};
+use crate::lock::Lock;
+use crate::plan::Plan;
+use crate::profile::Profile;
 use crate::project::{ENTRY, PROJECT_FILE, Project, ProjectFile};
-use crate::{Fence, Lock, Plan, Profile, Result, admission, decisions, sdk};
+use crate::{admission, decisions, sdk};
 
 pub(crate) const ADVICE: &str = "Review what `touba prepare --mode plan` shows, then run `touba prepare --mode write`.";
 
@@ -86,7 +90,7 @@ pub fn prepare(
     }
     let mut code = match Setting::new(&project, &files, true, true).resolve(&engine, &project, |_| true) {
         Ok(code) => code,
-        Err(problem) => return Err(with_drift(problem, &project, &mut files)),
+        Err(error) => return Err(with_drift(error.into_problem(), &project, &mut files)),
     };
     for (name, (_, resolved)) in &code {
         let paths = resolved.locked().map(|(path, _)| files.name_of(path));
@@ -112,7 +116,7 @@ pub fn prepare(
                 old.as_ref().is_some_and(|old| old.text.contains("\"lock_version\"") || old.text.is_empty());
             if root.join(path).exists() && !is_a_lock || outputs[0].name == path {
                 let hint = "Give `supply_chain_lock` a name of its own, or remove that file.";
-                return Err(Code::ProjectInvalid
+                return Err(RunCode::ProjectInvalid
                     .because(format!("{path} is not a lock, and will not be replaced by one"), hint));
             }
             prepared
@@ -182,7 +186,7 @@ fn write(files: &Files, outputs: &[Text]) -> Result<()> {
         let is_inside = path.starts_with(&files.root) || path.starts_with(files.real(".touba"));
         if !is_inside || path.iter().any(|part| part == "..") {
             let message = format!("{} lies outside the project, or is a link that leads out of it", output.name);
-            return Err(Code::ProjectInvalid.because(message, "Touba writes only inside the project."));
+            return Err(RunCode::ProjectInvalid.because(message, "Touba writes only inside the project."));
         }
         fs::create_dir_all(directory_of(&path))
             .map_err(|error| Problem::storage("create", directory_of(&path), &error))?;

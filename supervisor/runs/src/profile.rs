@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use touba_records::Code;
+use touba_base::{HardenedCode, Result};
 
-use crate::Result;
 use crate::budget::Budget;
 use crate::files::{Files, Text};
 
@@ -65,21 +64,21 @@ pub(crate) struct Sandbox {
 
 impl Profile {
     pub(crate) fn load(files: &mut Files, name: &str) -> Result<Self> {
-        let text = files.text(name).map_err(|problem| problem.recoded(Code::HardenedProfileInvalid))?;
+        let text = files.text(name).map_err(|problem| problem.recoded(HardenedCode::ProfileInvalid))?;
         let profile: Self =
-            text.parse("hardened-profile").map_err(|problem| problem.recoded(Code::HardenedProfileInvalid))?;
+            text.parse("hardened-profile").map_err(|problem| problem.recoded(HardenedCode::ProfileInvalid))?;
         profile.check(&text).map(|()| profile)
     }
 
     fn check(&self, text: &Text) -> Result<()> {
-        let flaw = |code: Code, key: &str, flaw: &str, hint: &str| {
+        let flaw = |code: HardenedCode, key: &str, flaw: &str, hint: &str| {
             Err(text.at(key.split('.'), code.because(format!("`{key:.80}` {flaw}"), hint)))
         };
         let Controls { sandbox, .. } = &self.controls;
         if !sandbox.minimum_versions.values().all(|version| dotted(version).is_some()) {
             let key = "controls.sandbox.minimum_versions";
             return flaw(
-                Code::HardenedProfileInvalid,
+                HardenedCode::ProfileInvalid,
                 key,
                 "holds something that is no version",
                 r#"Write "1" or "0.8.0"."#,
@@ -91,11 +90,11 @@ impl Profile {
             places.iter().find_map(|(place, unknown)| unknown.keys().next().map(|key| format!("{place}{key}")))
         {
             let hint = "Touba cannot enforce it. Compare the file with `touba contract hardened-profile`.";
-            return flaw(Code::HardenedProfileExtensionUnknown, &key, "is unknown", hint);
+            return flaw(HardenedCode::ProfileExtensionUnknown, &key, "is unknown", hint);
         }
         if self.schema_version != VERSION {
             return flaw(
-                Code::HardenedProfileVersionUnsupported,
+                HardenedCode::ProfileVersionUnsupported,
                 "schema_version",
                 "is not supported",
                 &format!("This Touba reads {VERSION}."),
@@ -114,7 +113,7 @@ impl Profile {
         ];
         required.into_iter().find(|(_, is_set)| !is_set).map_or(Ok(()), |(key, _)| {
             let hint = "No control can be turned off. Restore it from `touba contract hardened-profile`.";
-            flaw(Code::HardenedControlRequired, &format!("controls.{key}"), "is missing or weakened", hint)
+            flaw(HardenedCode::ControlRequired, &format!("controls.{key}"), "is missing or weakened", hint)
         })
     }
 }

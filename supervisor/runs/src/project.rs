@@ -5,17 +5,15 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use touba_base::Redactor;
 use touba_base::spelling::hint_for_unknown;
+use touba_base::{Problem, Redactor, Result, RunCode};
 use touba_policies::{Binding, HandlerKind, Policy};
 use touba_records::durable::directory_of;
-use touba_records::{Code, Problem};
 
 use crate::budget::{Budget, Budgets, MAX_BUDGET};
 use crate::decisions::Added;
 use crate::files::{Files, Text};
-use crate::source::{Source, is_name};
-use crate::{Result, source};
+use crate::source::{self, Source, is_name};
 
 pub const PROJECT_FILE: &str = "touba.project.json";
 const PROJECT_VERSION: &str = "touba-project-v1";
@@ -87,7 +85,7 @@ pub(crate) struct Project {
 }
 
 fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Problem {
-    Code::ProjectInvalid.because(message, hint)
+    RunCode::ProjectInvalid.because(message, hint)
 }
 
 fn check_version(text: &Text, key: &str, found: &str, known: &str) -> Result<()> {

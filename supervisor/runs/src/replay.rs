@@ -1,16 +1,17 @@
 //! Runs the entry again against a run's recorded results. No binding is called, and nothing is written.
 
 use serde::Serialize;
+use touba_base::{BudgetCode, Code, Problem, Result, RunCode};
 use touba_engine::Interrupts;
 use touba_records::durable::directory_of;
-use touba_records::{Code, History, Outcome, Problem, Store};
+use touba_records::{History, Outcome, Store};
 
 use crate::admission::{Terms, Trace, admit};
-use crate::budget::Budget;
+use crate::fence::Fence;
 use crate::json::escaped;
+use crate::plan::Plan;
 use crate::project::ENTRY;
-use crate::run::{Ledger, Sitting, State};
-use crate::{Fence, Plan, Result, Run};
+use crate::run::{Ledger, Run, Sitting, State};
 
 #[derive(Serialize)]
 pub struct Replayed {
@@ -38,7 +39,7 @@ fn recorded_end(history: &History) -> Option<&Outcome> {
         .as_ref()?
         .1
         .as_ref()
-        .filter(|outcome| !matches!(outcome, Outcome::Error(error) if Budget::is_code_of_any(&error.code)))
+        .filter(|outcome| !matches!(outcome, Outcome::Error(error) if matches!(error.code, Code::Budget(_))))
 }
 
 pub(crate) fn entry_failed(history: &History) -> bool {
@@ -49,7 +50,7 @@ pub(crate) fn entry_failed(history: &History) -> bool {
 pub(crate) fn past_the_record(history: &History, state: &State, reference: &str) -> Problem {
     match recorded_end(history) {
         Some(_) => state.diverged(&format!("made a call of {reference} that is not on record")),
-        None => Code::ApprovalRequired.because("the record ends here", ""),
+        None => RunCode::ApprovalRequired.because("the record ends here", ""),
     }
 }
 
@@ -66,7 +67,7 @@ pub async fn replay(
     let terms = Terms { checkpoint: plan_path.clone(), plan_path, is_replay: true, fence, ..Terms::default() };
     let admitted = admit(plan, &root, &terms, &mut Trace::default()).await?;
     if !admitted.code.contains_key(ENTRY) {
-        return Err(Code::ProjectInvalid
+        return Err(RunCode::ProjectInvalid
             .because("the project has no entry to replay", "`touba journal verify` checks the record."));
     }
 
@@ -86,8 +87,7 @@ pub async fn replay(
     {
         outcome = run.outcome(&mut state, Ok(escaped(&value)));
     }
-    let is_cut_short =
-        |problem: &Problem| problem.is(Code::ApprovalRequired) || problem.is(Code::RunTimeBudgetExceeded);
+    let is_cut_short = |problem: &Problem| problem.is(RunCode::ApprovalRequired) || problem.is(BudgetCode::Time);
     match (state.halt.clone(), recorded, outcome) {
         (Some(problem), None, _) if is_cut_short(&problem) && state.catch_up.is_complete() => Ok(replayed),
         (Some(problem), ..) => Err(problem),

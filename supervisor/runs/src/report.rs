@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use touba_records::{CallError, Problem, Status};
+use touba_base::{Code, Problem};
+use touba_records::{CallError, Status};
 
 use crate::budget::Usage;
 
@@ -14,7 +15,7 @@ pub struct Report {
     /// Null if the run was refused before it had a record.
     pub run_id: Option<String>,
     /// A code. Null when the run completed or was only admitted.
-    pub reason: Option<String>,
+    pub reason: Option<Code>,
     /// What the entry returned, with its references resolved.
     pub value: Option<Box<RawValue>>,
     pub usage: Usage,
@@ -44,7 +45,7 @@ pub struct Check {
     pub check: &'static str,
     pub ok: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub code: Option<String>,
+    pub code: Option<Code>,
 }
 
 #[derive(Serialize, JsonSchema)]

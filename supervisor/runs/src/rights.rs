@@ -8,15 +8,18 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Serialize;
 use touba_base::paths::real_so_far;
+use touba_base::{Problem, Result};
 use touba_engine::Engine;
 use touba_policies::{Binding, Grant, Origin, Resolved};
 use touba_protocol::Rights as Access;
-use touba_records::Problem;
 
-use crate::code::Setting;
+use crate::budget::Budgets;
+use crate::code::{ResolveError, Setting};
+use crate::fence::Fence;
 use crate::files::Files;
+use crate::plan::Plan;
+use crate::prepare::{Change, Mode, Prepared};
 use crate::project::{ENTRY, Project};
-use crate::{Budgets, Change, Fence, Mode, Plan, Prepared, Result, prepare};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Rights {
@@ -76,16 +79,18 @@ pub fn rights(fence: &Fence) -> Result<Rights> {
     let root = &fence.project;
     let mut files = Files::new(root, Some(fence));
     let (project, engine) = (Project::load(&mut files)?, Engine::new());
-    let (drift, notes, problem) = match prepare(root, Mode::Check, None, None, Some(fence)) {
+    let (drift, notes, problem) = match crate::prepare::prepare(root, Mode::Check, None, None, Some(fence)) {
         Ok(Prepared { changes, notes, .. }) => (Some(changes), notes, None),
         Err(problem) => (None, Vec::new(), Some(problem)),
     };
     let setting = Setting::new(&project, &files, true, true);
     let describe = |(name, (binding, directory)): (&String, &(Binding, PathBuf))| {
         let mut rights = BindingRights::asked(name, binding, directory, root);
-        let resolved = fence
-            .check_asked(binding, name == ENTRY, directory)
-            .and_then(|()| setting.resolve_one(engine.as_ref().map_err(Clone::clone)?, &project, name));
+        let resolved = fence.check_asked(binding, name == ENTRY, directory).map_err(fence.refuse).and_then(|()| {
+            setting
+                .resolve_one(engine.as_ref().map_err(Clone::clone)?, &project, name)
+                .map_err(ResolveError::into_problem)
+        });
         match resolved {
             Ok((_, resolved)) => rights.add(&resolved, root, drift.as_deref().unwrap_or_default()),
             Err(problem) => rights.problem = Some(problem),

@@ -9,18 +9,21 @@ use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, watch};
-use touba_engine::{CallOptions, CallOutcome, Error, FailureCode, Interrupts, within};
+use touba_base::{FailureCode, Problem, Result, RunCode};
+use touba_engine::{CallOptions, CallOutcome, Error, Interrupts, within};
 use touba_policies::Binding;
-use touba_records::{CallError, Code, Event, History, OpenRun, Outcome, Problem, Stage, Values};
+use touba_records::{CallError, Event, History, OpenRun, Outcome, Stage, Values};
 
 use crate::admission::Admitted;
+use crate::approval::Checkpoint;
 use crate::budget::{Budget, Usage};
 use crate::catch_up::CatchUp;
 use crate::json::{canonical, escaped, one_line};
 use crate::opaque::{self, Flaw, References};
 use crate::project::{ENTRY, of};
+use crate::replay;
 use crate::report::Check;
-use crate::{Caller, Checkpoint, replay};
+use crate::start::Caller;
 
 /// Further calls wait, and are charged when their turn comes.
 pub(crate) const MAX_EFFECTS: u32 = 16;
@@ -84,7 +87,7 @@ impl State {
     }
 
     fn check_halt(&self) -> Result<(), CallError> {
-        self.halt.as_ref().map_or(Ok(()), |problem| Err(CallError::coded(&problem.code)))
+        self.halt.as_ref().map_or(Ok(()), |problem| Err(CallError::coded(problem.code.clone())))
     }
 
     pub fn diverged(&self, how: &str) -> Problem {
@@ -94,7 +97,7 @@ impl State {
             .map(|step| format!("did not repeat call {step}, of {}", self.history().steps[step].reference));
         let hint =
             "An entry must make the same calls, given the same results. Keep clocks and random numbers in tools.";
-        Code::RunReplayDiverged.because(format!("the entry {}", missing.as_deref().unwrap_or(how)), hint)
+        RunCode::ReplayDiverged.because(format!("the entry {}", missing.as_deref().unwrap_or(how)), hint)
     }
 }
 
@@ -200,14 +203,14 @@ impl Run {
 
     /// Stops the run at once. An effect that this cuts short is left without a recorded end.
     pub fn interrupt(&self) {
-        self.halt(&mut self.state(), Code::RunInterrupted.because("the run was interrupted", "Go on with --resume."));
+        self.halt(&mut self.state(), RunCode::Interrupted.because("the run was interrupted", "Go on with --resume."));
         self.is_aborted.send_replace(true);
     }
 
     /// The first reason stands, unless the record itself has failed.
     pub(crate) fn halt(&self, state: &mut State, problem: Problem) -> CallError {
-        let error = CallError::coded(&problem.code);
-        if state.halt.is_none() || problem.is(Code::RunStorageFailed) {
+        let error = CallError::coded(problem.code.clone());
+        if state.halt.is_none() || problem.is(RunCode::StorageFailed) {
             state.halt = Some(problem);
         }
         self.progress.send_replace(());
@@ -223,7 +226,7 @@ impl Run {
 
     pub async fn call(&self, reference: &str, input: &RawValue, interrupts: &mut Interrupts) -> Answer {
         let known = self.admitted.project.bindings.get(reference).filter(|_| reference != ENTRY);
-        let (binding, _) = known.ok_or_else(|| CallError::coded(Code::RunBindingUnknown))?;
+        let (binding, _) = known.ok_or_else(|| CallError::coded(RunCode::BindingUnknown))?;
         let is_provider = Budget::of(reference) == Some(Budget::ProviderCalls);
         let answer = |step: usize, outcome, state: &mut State| {
             self.hand_over(state, &step.to_string(), (!is_provider).then_some(&binding.expose), outcome)
@@ -371,7 +374,7 @@ impl Run {
                 let path = path.strip_prefix(std::env::current_dir().unwrap_or_default()).unwrap_or(path);
                 let hint =
                     format!("Run `touba approve {}` or `touba reject`, then run again with --resume.", path.display());
-                Code::ApprovalRequired.because("a call waits for a person's decision", hint)
+                RunCode::ApprovalRequired.because("a call waits for a person's decision", hint)
             }
             Err(problem) => problem,
         };
@@ -384,7 +387,7 @@ impl Run {
                 Outcome::Value(self.values.put(&self.redacted(&value)).map_err(|problem| self.halt(state, problem))?)
             }
             // Nobody knows how far it got.
-            Err(error) if *self.is_aborted.borrow() && error.code == FailureCode::Cancelled.to_string() => {
+            Err(error) if *self.is_aborted.borrow() && error.code == FailureCode::Cancelled => {
                 return Err(state.check_halt().err().unwrap_or(error));
             }
             Err(error) => Outcome::Error(error),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use touba_base::spelling::hint_for_unknown;
-use touba_records::{Code, Problem};
+use touba_base::{Problem, Result, RunCode};
 
 use crate::budget::{Budget, Budgets, MAX_BUDGET};
 
@@ -31,7 +31,7 @@ pub(crate) fn parse(text: &str) -> Result<Source, (usize, Problem)> {
     let (mut source, mut place, mut has_block) = (Source::default(), Place::Start, false);
     let mut is_in_string = false;
     for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
-        let flaw = |message: String, hint: &str| Err((number, Code::ProjectInvalid.because(message, hint)));
+        let flaw = |message: String, hint: &str| Err((number, RunCode::ProjectInvalid.because(message, hint)));
         let code = without_comment(line);
         let began_in_string = is_in_string;
         is_in_string ^= if is_in_string { line } else { code }.matches(r#"""""#).count() % 2 == 1;
@@ -82,14 +82,14 @@ pub(crate) fn parse(text: &str) -> Result<Source, (usize, Problem)> {
     }
     match place {
         Place::Start => {
-            Err((1, Code::ProjectInvalid.because("the source is empty", "Begin it with `module` and a name.")))
+            Err((1, RunCode::ProjectInvalid.because("the source is empty", "Begin it with `module` and a name.")))
         }
         _ => Ok(source),
     }
 }
 
 fn add_limit(limits: &mut Budgets, words: &[&str]) -> Result<(), Problem> {
-    let invalid = |message: String, hint: String| Code::ProjectInvalid.because(message, hint);
+    let invalid = |message: String, hint: String| RunCode::ProjectInvalid.because(message, hint);
     let name = words[0].trim_end_matches([':', '=']);
     let budget = Budget::ALL.into_iter().find(|budget| budget.name() == name).ok_or_else(|| {
         let hint = hint_for_unknown(name, "limits", Budget::ALL.map(Budget::name));

@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use touba_base::paths::real_so_far;
+use touba_base::{Problem, Result, RunCode};
 use touba_engine::CallOptions;
 use touba_records::durable::sync_directory_of;
-use touba_records::{Code, Event, OpenRun, Problem, SigningKey, Stage, Start, Status, Store, Values};
+use touba_records::{Event, OpenRun, SigningKey, Stage, Start, Status, Store, Values};
 
 use crate::admission::{Admitted, Terms, Trace, admit};
+use crate::approval::Checkpoint;
+use crate::fence::Fence;
 use crate::json::{canonical, one_line, raw};
-use crate::run::{Ledger, Sitting};
-use crate::{Checkpoint, Fence, Plan, Report, Result, Run};
+use crate::plan::Plan;
+use crate::report::Report;
+use crate::run::{Ledger, Run, Sitting};
 
 const DEFAULT_CHECKPOINT: &str = ".touba/pending-approval.json";
 
@@ -73,7 +77,7 @@ pub async fn start(options: Options) -> std::result::Result<Arc<Run>, Box<Report
             "Find out whether it had its effect. Then run `touba resolve {} --done VALUE`, or --retry.",
             history.start.run_id
         );
-        run.halt(&mut state, Code::RunEffectUncertain.because(message, hint));
+        run.halt(&mut state, RunCode::EffectUncertain.because(message, hint));
     } else if history.steps_that(|stage| matches!(stage, Stage::Asked(_))).count() > 0 {
         run.ask_a_person(&mut state);
     } else if options.resume.is_none() || run.record(&mut state, &[Event::RunResumed]).is_ok() {
@@ -96,7 +100,7 @@ async fn open(options: &Options, trace: &mut Trace, run_id: &mut Option<String>)
     let is_alike = |id: &String| {
         store.start(id).is_ok_and(|start| start.profile == profile && start.checkpoint == checkpoint_name)
     };
-    let none = || Code::RunNotFound.because("there is no run to resume", "Leave out --resume, to begin one.");
+    let none = || RunCode::NotFound.because("there is no run to resume", "Leave out --resume, to begin one.");
     *run_id = match (&options.resume, &there) {
         (None, _) => None,
         (Some(Resume::Id(id)), _) => Some(id.clone()),
@@ -155,18 +159,18 @@ fn resume(
     if history.start.plan != plan {
         let hint = "Put the project back as it was, or remove the checkpoint and begin a new run.";
         return Err(
-            Code::RunReplayDiverged.because("the project or its profile has changed since this run began", hint)
+            RunCode::ReplayDiverged.because("the project or its profile has changed since this run began", hint)
         );
     }
     if let Some(input) = input
         && canonical(input) != canonical(&values.get(&history.start.input)?)
     {
         return Err(
-            Code::RunReplayDiverged.because("--input is not the input that this run began with", "Leave it out.")
+            RunCode::ReplayDiverged.because("--input is not the input that this run began with", "Leave it out.")
         );
     }
     if history.start.public_key.is_some() && !run.is_signing() {
-        return Err(Code::RunKeyInvalid.because("this run's journal is signed", "Give the same --signing-key."));
+        return Err(RunCode::KeyInvalid.because("this run's journal is signed", "Give the same --signing-key."));
     }
     // The journal has the decision, so its checkpoint is pending no more.
     if history.steps_that(|stage| matches!(stage, Stage::Asked(_))).count() == 0 && checkpoint.exists() {

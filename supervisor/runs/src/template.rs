@@ -3,10 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use touba_base::{Problem, Result, RunCode};
 use touba_records::durable::{Draft, ORDINARY, directory_of};
-use touba_records::{Code, Problem};
-
-use crate::Result;
 
 pub const PROFILE: &str = include_str!("../../../contracts/hardened/profile.json");
 
@@ -26,7 +24,7 @@ pub fn init(directory: &Path) -> Result<Vec<&'static str>> {
     let exists = |name: &str| directory.join(name).symlink_metadata().is_ok();
     if let Some((name, _)) = files.iter().find(|(name, _)| exists(name)) {
         let message = format!("{} exists", directory.join(name).display());
-        return Err(Code::ProjectInvalid.because(message, "Name a new directory, as in `touba init orders`."));
+        return Err(RunCode::ProjectInvalid.because(message, "Name a new directory, as in `touba init orders`."));
     }
     files.extend(Some(("out/.gitkeep", "")).filter(|(name, _)| !exists(name)));
     let draft = |(name, text): &(&str, &str)| {

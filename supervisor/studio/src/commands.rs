@@ -13,15 +13,14 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Child;
 use tokio::sync::{OwnedRwLockWriteGuard, watch};
 use touba_base::text::printable;
+use touba_base::{Result, StudioCode};
 use touba_engine::exhausted;
-use touba_records::Code;
 
 use crate::database::{Command, Filter, Metadata, Status};
 use crate::order::{Kind, Order};
 use crate::settings::TOKEN_VARIABLES;
 use crate::studio::{Studio, locked};
-use crate::worker::{Message, Task, VERSION};
-use crate::{Result, WORKER_COMMAND};
+use crate::worker::{Message, Task, VERSION, WORKER_COMMAND};
 
 const MAX_RUNNING: usize = 8;
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
@@ -56,7 +55,7 @@ impl Studio {
         let project_id = project.as_ref().map(|project| project.row.id);
         if order.command == Kind::Author && self.settings.author.is_none() {
             let hint = "Start Studio with `--author-policy FILE -- PROGRAM ARGS…`.";
-            return Err(Code::StudioAuthorMissing.because("no author is configured", hint));
+            return Err(StudioCode::AuthorMissing.because("no author is configured", hint));
         }
         let alone = project_id.filter(|_| order.command.needs_the_project_alone());
         let turn = alone.map(|id| self.turn_alone(id)).transpose()?;
@@ -70,7 +69,7 @@ impl Studio {
             command: order.command,
             status: Status::Running,
             run_id: order.run_id.clone(),
-            started_at: crate::now(),
+            started_at: touba_records::now(),
             duration_ms: None,
             metadata: self.masked_metadata(order.metadata()),
         };
@@ -93,7 +92,7 @@ impl Studio {
         let mut running = locked(&self.running);
         if running.is_closed || running.stops.len() >= MAX_RUNNING {
             let message = format!("Studio is stopping, or has {MAX_RUNNING} commands running, which is the limit");
-            return Err(Code::StudioBusy.because(message, "Wait for one to end, or cancel one."));
+            return Err(StudioCode::Busy.because(message, "Wait for one to end, or cancel one."));
         }
         let (worker, (stop, stopped)) = (spawn()?, watch::channel(None));
         command.id = self.database.add_command(project_id, &command)?;
@@ -176,7 +175,7 @@ impl Studio {
                 let how = exit.map_or_else(|error| error.to_string(), |status| status.to_string());
                 let hint = "Find out what killed it. A run can be resumed.";
                 let problem =
-                    Code::StudioWorkerLost.because(format!("the command ended without a result ({how})"), hint);
+                    StudioCode::WorkerLost.because(format!("the command ended without a result ({how})"), hint);
                 self.hear(&mut progress, Message::Text(problem.to_string()));
                 progress.command.metadata.insert("error".into(), json!(problem));
                 Status::Failed
@@ -239,5 +238,5 @@ fn spawn() -> Result<Child> {
     // In a group of its own, it does not get the terminal's Ctrl-C before Studio has noted why it ends.
     command.arg(WORKER_COMMAND).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
     TOKEN_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
-    Ok(command.spawn().map_err(exhausted)?)
+    command.spawn().map_err(exhausted)
 }

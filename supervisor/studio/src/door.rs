@@ -12,9 +12,9 @@ use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
-use touba_records::{Code, sha256};
+use touba_base::{Result, StudioCode};
+use touba_records::sha256;
 
-use crate::Result;
 use crate::api::{HEALTH, failure};
 use crate::studio::Studio;
 
@@ -54,7 +54,7 @@ fn check(request: &Request, token: &str) -> Result<()> {
     };
     let is_aimed_here = request.uri().authority().is_none_or(|authority| is_loopback(authority.as_str()));
     let Some(host) = only(HOST.as_str()).filter(|host| is_loopback(host) && is_aimed_here) else {
-        return Err(Code::StudioHostInvalid
+        return Err(StudioCode::HostInvalid
             .because("the Host header does not name this machine", "Use localhost, 127.0.0.1 or [::1]."));
     };
     let is_api = path == "/api" || path.starts_with("/api/");
@@ -63,13 +63,13 @@ fn check(request: &Request, token: &str) -> Result<()> {
     let is_foreign = headers.get_all(ORIGIN).iter().any(|origin| *origin != format!("http://{host}"))
         || !is_a_visit && headers.get_all("sec-fetch-site").iter().any(|site| site != "same-origin" && site != "none");
     if is_foreign {
-        return Err(Code::StudioOriginInvalid.because("another origin sent this request", "Use Studio's own pages."));
+        return Err(StudioCode::OriginInvalid.because("another origin sent this request", "Use Studio's own pages."));
     }
     // Digests have one length, so not even the token's shows in the time taken.
     let is_right = |given: &str| sha256(given.as_bytes()).as_bytes().ct_eq(sha256(token.as_bytes()).as_bytes()).into();
     if is_api && path != HEALTH && request.method() != Method::OPTIONS && !only(TOKEN_HEADER).is_some_and(is_right) {
         let hint = "Open the link that `touba studio` printed, or give the value of TOUBA_STUDIO_TOKEN.";
-        return Err(Code::StudioTokenInvalid.because(format!("{TOKEN_HEADER} is missing or wrong"), hint));
+        return Err(StudioCode::TokenInvalid.because(format!("{TOKEN_HEADER} is missing or wrong"), hint));
     }
     Ok(())
 }

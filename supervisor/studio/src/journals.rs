@@ -6,10 +6,9 @@ use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use touba_base::Stamp;
-use touba_records::{Code, PublicKey, Record, SigningKey, Store, Verified};
+use touba_base::{Result, RunCode, Stamp};
+use touba_records::{PublicKey, Record, SigningKey, Store, Verified};
 
-use crate::Result;
 use crate::studio::{Studio, locked};
 
 /// A journal that is sound.
@@ -42,7 +41,7 @@ pub(crate) fn verify(
     if known_head.is_some() && !matches_stored_head {
         let message = format!("the journal of {run_id} lacks a record that Studio saw: it was rewritten, or put back");
         return Err(
-            Code::RunJournalInvalid.because(message, "Do not trust it. Restore it from a copy, if you have one.")
+            RunCode::JournalInvalid.because(message, "Do not trust it. Restore it from a copy, if you have one.")
         );
     }
     Ok(Verdict { verified, matches_stored_head })
@@ -60,7 +59,7 @@ fn check_files(store: &Store, run_id: &str) -> Result<()> {
     let own = [home, journal, values.clone(), store.head_of(run_id)];
     own.into_iter().find(is_odd).or_else(odd_value).map_or(Ok(()), |path| {
         let message = format!("{} is a link or a special file", path.display());
-        Err(Code::RunJournalInvalid.because(message, "Touba makes no such thing. Do not trust this run."))
+        Err(RunCode::JournalInvalid.because(message, "Touba makes no such thing. Do not trust this run."))
     })
 }
 

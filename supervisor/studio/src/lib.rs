@@ -12,6 +12,7 @@ mod api;
 mod commands;
 mod database;
 mod door;
+mod fence;
 mod journals;
 mod order;
 mod pages;
@@ -25,7 +26,6 @@ mod worker;
 pub use api::openapi;
 pub use server::Server;
 pub use settings::Options;
-use touba_records::{Result, now};
 pub use worker::{WORKER_COMMAND, work};
 
 /// Quotes what a request sent, which can be megabytes long.

@@ -6,9 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
-use touba_records::Code;
+use touba_base::{Result, StudioCode};
 
-use crate::Result;
 use crate::database::Metadata;
 
 const MAX_NAME_BYTES: usize = 256;
@@ -107,7 +106,7 @@ impl Order {
         } else {
             return Ok(());
         };
-        Err(Code::StudioRequestInvalid.because(flaw, "Correct the request."))
+        Err(StudioCode::RequestInvalid.because(flaw, "Correct the request."))
     }
 
     /// What is stored beside the command's own columns.

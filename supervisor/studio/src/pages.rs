@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, Uri};
 use axum::response::{IntoResponse, Response};
-use touba_records::Code;
+use touba_base::StudioCode;
 
 use crate::api::failure;
 use crate::studio::Studio;
@@ -27,7 +27,7 @@ pub(crate) async fn serve(State(studio): State<Arc<Studio>>, method: Method, uri
     let found = FILES.iter().find(|(name, _)| *name == wanted && [Method::GET, Method::HEAD].contains(&method));
     let Some((name, text)) = found else {
         let hint = "`touba contract studio.openapi` prints the routes.";
-        return failure(&studio, Code::StudioNotFound.because("there is no such page or route", hint));
+        return failure(&studio, StudioCode::NotFound.because("there is no such page or route", hint));
     };
     let kind = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",

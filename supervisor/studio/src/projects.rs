@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 
 use touba_base::files::open_regular;
 use touba_base::paths::overlap;
-use touba_base::text;
+use touba_base::{Problem, Result, StudioCode, text};
 use touba_records::durable::{Draft, PRIVATE, sync_directory_of};
-use touba_records::{Code, Problem, Store, WorkspaceRecords, random_hex};
+use touba_records::{Store, WorkspaceRecords, random_hex};
 use touba_runs::{Fence, PROJECT_FILE};
 use touba_tools::Desk;
 
 use crate::database::ProjectRow;
+use crate::fence::fence_around;
+use crate::quoted;
 use crate::studio::{Studio, locked};
-use crate::{Result, quoted};
 
 const MADE: &str = "projects";
 /// No handler can reach it there.
@@ -37,16 +38,16 @@ fn is_slug(text: &str) -> bool {
 }
 
 fn invalid(message: String, hint: &str) -> Problem {
-    Code::StudioProjectInvalid.because(message, hint)
+    StudioCode::ProjectInvalid.because(message, hint)
 }
 
 fn storage(action: &str, path: &Path, error: &std::io::Error) -> Problem {
-    Problem::storage(action, path, error).recoded(Code::StudioStorageFailed)
+    Problem::storage(action, path, error).recoded(StudioCode::StorageFailed)
 }
 
 fn row_in(all: &[ProjectRow], slug: &str) -> Result<ProjectRow> {
     all.iter().find(|row| row.slug == slug).cloned().ok_or_else(|| {
-        Code::StudioNotFound.because(format!("there is no project {}", quoted(slug)), "Choose one from the list.")
+        StudioCode::NotFound.because(format!("there is no project {}", quoted(slug)), "Choose one from the list.")
     })
 }
 
@@ -115,7 +116,7 @@ impl Studio {
     pub fn add_project(&self, name: String, path: Option<&str>) -> Result<ProjectRow> {
         if name.trim().is_empty() || name.chars().count() > MAX_NAME_CHARACTERS || name.contains('\0') {
             let hint = format!("Give 1 to {MAX_NAME_CHARACTERS} characters, without a zero byte.");
-            return Err(Code::StudioRequestInvalid.because("the project's name is empty or unusable", hint));
+            return Err(StudioCode::RequestInvalid.because("the project's name is empty or unusable", hint));
         }
         let (_alone, others) = (locked(&self.registry), self.database.projects()?);
         let slug = self.free_slug(&name, &others);
@@ -176,7 +177,7 @@ impl Studio {
         let (_alone, row) = (locked(&self.registry), self.row(slug)?);
         if created_at.is_some_and(|shown| shown != row.created_at) {
             let message = format!("the project that was shown is gone, and another is now called {}", quoted(slug));
-            return Err(Code::StudioNotFound.because(message, "Nothing was removed. Load the list again."));
+            return Err(StudioCode::NotFound.because(message, "Nothing was removed. Load the list again."));
         }
         let (_turn, root) = (self.turn_alone(row.id)?, self.place_of(&row));
         let Some(mark) = row.mark.as_ref().filter(|_| with_directory) else {
@@ -217,7 +218,7 @@ impl Studio {
     }
 
     pub fn fence(&self, project: &Project) -> Fence {
-        Fence { project: project.root.clone(), allowance: self.settings.allowance.clone() }
+        fence_around(project.root.clone(), self.settings.allowance.clone())
     }
 
     pub fn desk(&self, project: &Project) -> Result<Desk> {

@@ -9,12 +9,12 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
-use touba_base::text;
+use touba_base::{Result, text};
 use touba_engine::{Interrupts, exhausted};
 
-use crate::settings::{Settings, invalid};
+use crate::settings::{Options, Settings, invalid};
 use crate::studio::Studio;
-use crate::{Options, Result, api, door, pages};
+use crate::{api, door, pages};
 
 /// Further ones wait, so that idle connections cannot use up the descriptors that commands need.
 const MAX_CONNECTIONS: usize = 256;

@@ -5,14 +5,14 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use touba_base::paths::overlap;
-use touba_base::{Redactor, text};
+use touba_base::{Problem, Redactor, Result, StudioCode, text};
 use touba_policies::HostPattern;
 use touba_policies::paths::is_system;
-use touba_records::{Code, Problem, SigningKey, random_hex};
+use touba_records::{SigningKey, random_hex};
 use touba_runs::Allowance;
 
+use crate::quoted;
 use crate::worker::Author;
-use crate::{Result, quoted};
 
 /// The first that is set counts. The second is the name that the Touba agent runtime's console reads.
 pub(crate) const TOKEN_VARIABLES: [&str; 2] = ["TOUBA_STUDIO_TOKEN", "AGENTL_STUDIO_TOKEN"];
@@ -51,7 +51,7 @@ pub(crate) struct Settings {
 }
 
 pub(crate) fn invalid(message: String, hint: &str) -> Problem {
-    Code::StudioSettingsInvalid.because(message, hint)
+    StudioCode::SettingsInvalid.because(message, hint)
 }
 
 impl Settings {

@@ -5,10 +5,10 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
-use touba_records::{Code, Store, sha256};
+use touba_base::{Result, RunCode, ToolCode};
+use touba_records::{Store, sha256};
 use touba_runs::Rights;
 
-use crate::Result;
 use crate::journals::verify;
 use crate::order::Order;
 use crate::projects::Project;
@@ -38,11 +38,11 @@ impl Studio {
             let verdict = verify(&Store::of(&project.root), run_id, None, None, |_| {})?;
             if verdict.verified.head != *shown {
                 let hint = "It was not resumed. Read its timeline as it is now.";
-                return Err(Code::RunCheckpointInvalid.because("the run has gone on since it was shown", hint));
+                return Err(RunCode::CheckpointInvalid.because("the run has gone on since it was shown", hint));
             }
         } else if self.rights(project)?.version != *shown {
             let hint = "Nothing was started. Review its rights as they are now.";
-            return Err(Code::FileChanged.because("the project has changed since its rights were shown", hint));
+            return Err(ToolCode::FileChanged.because("the project has changed since its rights were shown", hint));
         }
         Ok(())
     }

@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::Value;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
-use touba_records::{Code, Problem};
+use touba_base::{Problem, Result, StudioCode};
 
-use crate::Result;
 use crate::commands::Running;
 use crate::database::Database;
 use crate::settings::Settings;
@@ -33,7 +32,7 @@ impl Studio {
         let database = Database::open(&settings.data.join("studio.db"))?;
         database.mark_interrupted()?;
         let (running, registry, indexed, turns) = Default::default();
-        let studio = Self { settings, started_at: crate::now(), database, running, registry, indexed, turns };
+        let studio = Self { settings, started_at: touba_records::now(), database, running, registry, indexed, turns };
         studio.sweep_projects();
         Ok(studio)
     }
@@ -71,5 +70,5 @@ impl Studio {
 }
 
 fn busy() -> Problem {
-    Code::StudioBusy.because("a command is at work in this project", "Wait for it to end, or cancel it.")
+    StudioCode::Busy.because("a command is at work in this project", "Wait for it to end, or cancel it.")
 }

@@ -5,17 +5,18 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::{Map, Value};
 use touba_base::spelling::hint_for_unknown;
+use touba_base::{Result, ToolCode};
 use touba_engine::ExecOutcome;
 use touba_policies::Grant;
-use touba_records::Code;
 
 use crate::commands::{DEFAULT_TIMEOUT, ExecuteProcess, GateEval, Verdicts};
 use crate::files::edit::{ReplaceFileContent, Replaced, WriteToFile, Written};
 use crate::files::view::{Page, ViewFile};
 use crate::mcp::Listing;
+use crate::quoted;
 use crate::settings::Mode;
 use crate::symbols::{AstInspect, Symbols, languages};
-use crate::{Result, Toolbox, quoted};
+use crate::toolbox::Toolbox;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Tool {
@@ -51,7 +52,7 @@ impl Tool {
     pub fn named(name: &str) -> Result<Self> {
         Self::ALL.into_iter().find(|tool| tool.name() == name).ok_or_else(|| {
             let hint = hint_for_unknown(name, "tools", Self::ALL.map(Self::name));
-            Code::ToolUnknown.because(format!("there is no tool {}", quoted(name)), hint)
+            ToolCode::Unknown.because(format!("there is no tool {}", quoted(name)), hint)
         })
     }
 

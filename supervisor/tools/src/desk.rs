@@ -4,12 +4,11 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use touba_base::Redactor;
 use touba_base::redact::MARK;
+use touba_base::{Redactor, Result};
 use touba_policies::steering::SetAside;
 use touba_records::{ToolCall, ToolEnd, ToolEvent, WorkspaceRecords};
 
-use crate::Result;
 use crate::files::change::Version;
 use crate::files::encoding::Text;
 use crate::workspace::Workspace;

@@ -8,15 +8,16 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 use schemars::JsonSchema;
 use serde::Serialize;
-use touba_base::Redactor;
+use touba_base::{Redactor, Result, ToolCode};
 use touba_engine::own_places;
-use touba_records::{Code, ToolEnd, WorkspaceRecords, sha256};
+use touba_records::{ToolEnd, WorkspaceRecords, sha256};
 
+use crate::desk::Desk;
 use crate::files::change::{Change, Version};
 use crate::files::edit::rewritten;
 use crate::files::encoding::Text;
+use crate::quoted;
 use crate::workspace::{DRAFT_PREFIX, Workspace, unusable};
-use crate::{Desk, Result, quoted};
 
 /// Kept from an agent, and a person's to edit.
 const SETTINGS: [&str; 4] = ["touba.project.json", "touba.manifest.json", "touba.hardened-profile.json", "prumo.json"];
@@ -111,7 +112,8 @@ impl Desk {
         let missing = || unusable(asked.as_ref(), &nix::errno::Errno::ENOENT.into());
         let Version { bytes, .. } = self.read_whole(&place)?.ok_or_else(missing)?;
         let text = Text::of(&bytes).ok_or_else(|| {
-            Code::FileBinary.because(format!("{} is not a text file", quoted(asked)), "Open it with another program.")
+            ToolCode::FileBinary
+                .because(format!("{} is not a text file", quoted(asked)), "Open it with another program.")
         })?;
         Ok(Document {
             path: place.path.to_string_lossy().into(),
@@ -160,7 +162,7 @@ impl Desk {
         }
         let message = format!("{} is a link to {}, and the history cannot keep a link", quoted(asked), quoted(real));
         let hint = "Nothing was removed. Remove the link with `rm`, or open the file that it leads to and remove that.";
-        Err(Code::FileUnusable.because(message, hint))
+        Err(ToolCode::FileUnusable.because(message, hint))
     }
 
     fn revised(
@@ -173,17 +175,17 @@ impl Desk {
         let name = quoted(path);
         match (old.map(|old| sha256(&old.bytes)).as_deref(), version) {
             (now, then) if now == then => {}
-            (_, None) => return Err(Code::FileExists.because(format!("{name} exists"), "Open it first.")),
+            (_, None) => return Err(ToolCode::FileExists.because(format!("{name} exists"), "Open it first.")),
             (now, _) => {
                 let message = format!("{name} was {} after it was opened", now.map_or("removed", |_| "changed"));
-                return Err(Code::FileChanged.because(message, "Nothing was written. Open it again, and merge."));
+                return Err(ToolCode::FileChanged.because(message, "Nothing was written. Open it again, and merge."));
             }
         }
         let Some(new) = new else { return Ok(None) };
         check_size(path, new.len())?;
         if old.is_some_and(|old| self.would_lose_a_secret(old, new)) {
             let message = format!("{name} holds a secret, which is shown as [redacted]");
-            return Err(Code::FileUnusable.because(message, "Remove that line, or use another editor."));
+            return Err(ToolCode::FileUnusable.because(message, "Remove that line, or use another editor."));
         }
         old.and_then(|old| Text::of(&old.bytes)).map_or(Ok(new.into()), |old| rewritten(path, old, new)).map(Some)
     }
@@ -194,5 +196,5 @@ fn check_size(path: impl AsRef<std::ffi::OsStr>, bytes: usize) -> Result<()> {
         return Ok(());
     }
     let message = format!("{} is, or would be, larger than the editor's limit of 1 MiB", quoted(path));
-    Err(Code::FileTooLarge.because(message, "Use another editor."))
+    Err(ToolCode::FileTooLarge.because(message, "Use another editor."))
 }

@@ -22,7 +22,7 @@ pub use settings::{Restrictions, SettingsFile};
 pub use symbols::{PARSER_COMMAND, run_parser};
 pub use tokio_util::sync::CancellationToken;
 pub use toolbox::{ToolOutcome, Toolbox, interrupts_of};
-use touba_records::Result;
+use touba_base::Result;
 
 /// Quotes a path or a name for a message. One that is too long to be either is left out whole: a part of it could hold
 /// a part of a secret, which redaction would not recognise.

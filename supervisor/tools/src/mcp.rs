@@ -13,10 +13,11 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
-use touba_records::Code;
+use tokio_util::sync::CancellationToken;
+use touba_base::{Result, ToolCode};
 
 use crate::mcp_stdio::Stdio;
-use crate::{CancellationToken, Toolbox};
+use crate::toolbox::Toolbox;
 
 /// Running or waiting. A further call is refused at once, so that a cancellation is always read.
 const MAX_CALLS: u32 = 256;
@@ -126,7 +127,7 @@ impl<O: Offer> ServerHandler for Server<O> {
         let share = weight(&input).clamp((MAX_INPUT_BYTES / MAX_CALLS) as usize, MAX_INPUT_BYTES as usize);
         let Ok(_room) = self.room.try_acquire_many(share as u32) else {
             let problem =
-                Code::ToolBusy.because("too many calls are under way", "Wait for some to end, and call again.");
+                ToolCode::Busy.because("too many calls are under way", "Wait for some to end, and call again.");
             return Ok(failure(&problem).into());
         };
         let answer = tokio::select! {
@@ -142,7 +143,7 @@ impl<O: Offer> ServerHandler for Server<O> {
                 Ok(result.into())
             }
             // The protocol counts this one as the client's mistake, not the model's.
-            Err(error) if error["code"] == Code::ToolUnknown.to_string() => {
+            Err(error) if error["code"] == ToolCode::Unknown.as_str() => {
                 let [message, hint] = ["message", "hint"].map(|key| error[key].as_str().unwrap_or_default());
                 Err(ErrorData::invalid_params(format!("{message}. {hint}"), Some(error)))
             }

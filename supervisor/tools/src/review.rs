@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use similar::TextDiff;
-use touba_base::Redactor;
-use touba_records::{Code, FileRecord, Person, Stored, ToolCall, ToolEnd, sha256};
+use touba_base::{Redactor, Result, ToolCode};
+use touba_records::{FileRecord, Person, Stored, ToolCall, ToolEnd, sha256};
 
+use crate::desk::Desk;
 use crate::files::change::Change;
 use crate::files::encoding::Text;
-use crate::{Desk, Result, quoted};
+use crate::quoted;
 
 impl Desk {
     /// The file as it is now, if there is one.
@@ -44,7 +45,9 @@ impl Desk {
                 let now = now.map(|now| now.bytes.as_slice());
                 if shown.is_some_and(|shown| shown != restore_version(&record, now)) {
                     let message = format!("{} has changed since its diff was shown", quoted(&record.path));
-                    return Err(Code::FileChanged.because(message, "Nothing was restored. Read the diff as it is now."));
+                    return Err(
+                        ToolCode::FileChanged.because(message, "Nothing was restored. Read the diff as it is now.")
+                    );
                 }
                 Ok(before.clone())
             })?;
@@ -66,7 +69,7 @@ impl Desk {
                     return Ok(after.clone());
                 }
                 let message = format!("{} has changed since the proposal {id} was made", quoted(&record.path));
-                Err(Code::ProposalStale
+                Err(ToolCode::ProposalStale
                     .because(message, format!("Run `touba proposals reject {id}`, and ask for another.")))
             })?;
             end.archived = Some(archived.clone());
@@ -111,7 +114,7 @@ fn same_proposal(proposal: &FileRecord, shown: Option<&str>) -> Result<()> {
         return Ok(());
     }
     let message = format!("the proposal {} is not the one that was shown", proposal.id);
-    Err(Code::ProposalStale.because(message, "Nothing was decided. Read it as it is now."))
+    Err(ToolCode::ProposalStale.because(message, "Nothing was decided. Read it as it is now."))
 }
 
 /// A link that was made since would carry the write to a file that the person was not shown.
@@ -120,7 +123,7 @@ fn same_place(record: &FileRecord, path: &std::path::Path) -> Result<()> {
         return Ok(());
     }
     let message = format!("{} now leads to {}", quoted(&record.path), quoted(path));
-    Err(Code::FileUnusable.because(message, "Remove that link first."))
+    Err(ToolCode::FileUnusable.because(message, "Remove that link first."))
 }
 
 fn diff(path: &str, old: Option<&[u8]>, new: Option<&[u8]>, redactor: &Redactor) -> String {

@@ -9,12 +9,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use touba_base::files::open_regular;
 use touba_base::paths::{is_bare_name, overlap, real_so_far};
-use touba_base::{Refusal, RefusalCode, text};
+use touba_base::{Problem, Refusal, RefusalCode, Result, WorkspaceCode, text};
 use touba_policies::paths::is_system;
 use touba_policies::{Bounds, MAX_TIMEOUT_MS, Policy, Sandbox, document};
-use touba_records::{Code, Problem};
 
-use crate::{Result, quoted};
+use crate::quoted;
 
 const VERSION: &str = "touba-harness-v1";
 pub(crate) const IN_A_WORKSPACE: [&str; 2] = ["prumo.json", "touba.project.json"];
@@ -193,7 +192,7 @@ fn outside_every_grant(asked: &Sandbox, granted: &Sandbox, root: &Path) -> Vec<S
 }
 
 fn invalid(message: String, hint: &str) -> Problem {
-    Code::WorkspaceSettingsInvalid.because(message, hint)
+    WorkspaceCode::SettingsInvalid.because(message, hint)
 }
 
 fn at(path: &Path, (line, refusal): document::Flaw) -> Problem {

@@ -11,16 +11,19 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, mpsc};
-use touba_engine::{Engine, FailureCode, Interrupt, Interrupts};
+use tokio_util::sync::CancellationToken;
+use touba_base::{FailureCode, Problem, Result, ToolCode, WorkspaceCode};
+use touba_engine::{Engine, Interrupt, Interrupts};
 use touba_policies::document::shorten;
 use touba_policies::{Denials, SecretSource};
-use touba_records::{Code, Problem, ToolEnd, WorkspaceRecords};
+use touba_records::{ToolEnd, WorkspaceRecords};
 
 use crate::catalog::Tool;
 use crate::commands::Guard;
+use crate::desk::Desk;
 use crate::settings::{IN_A_WORKSPACE, Restrictions, Settings};
 use crate::workspace::Workspace;
-use crate::{CancellationToken, Desk, Result, blocking, symbols};
+use crate::{blocking, symbols};
 
 /// Further commands wait, and their time starts when their turn comes.
 const MAX_COMMANDS: usize = 8;
@@ -66,7 +69,7 @@ impl Patience {
             }
             () => return Ok(()),
         };
-        Err(Problem { code: code.to_string(), message: message.into(), hint: "Ask for less at a time.".into() })
+        Err(code.because(message, "Ask for less at a time."))
     }
 }
 
@@ -84,7 +87,7 @@ impl Toolbox {
     /// Reads the settings, once. Both paths are absolute.
     pub fn open(workspace: &Path, config: Option<&Path>, restrictions: &Restrictions) -> Result<Self> {
         let root = touba_policies::real_directory("workspace", workspace)
-            .map_err(|refusal| Problem::from(refusal).recoded(Code::WorkspaceInvalid))?;
+            .map_err(|refusal| refusal.recoded(WorkspaceCode::Invalid))?;
         let (engine, records, mut guard) = (Engine::new()?, WorkspaceRecords::of(&root)?, Guard::new(root.clone()));
         let (mut set_aside, before) = guard.recover(&records)?;
         let is_users = |path: &Path| before.as_ref().is_none_or(|before| before.had(path));
@@ -112,7 +115,7 @@ impl Toolbox {
         if let Some(aside) = set_aside.iter().find(|it| config.is_none() && IN_A_WORKSPACE.contains(&it.path.as_str()))
         {
             return Err(
-                Code::WorkspaceSettingsInvalid.because(aside.to_string(), "Look at it, and then start Touba again.")
+                WorkspaceCode::SettingsInvalid.because(aside.to_string(), "Look at it, and then start Touba again.")
             );
         }
         let (turns, parsers) = (Semaphore::new(MAX_COMMANDS), Semaphore::new(symbols::parsers_at_once()));
@@ -132,10 +135,10 @@ impl Toolbox {
             Ok(value) => {
                 ToolOutcome { ok: true, value: Some(self.desk.redactor.value(&value)), error: None, duration_ms }
             }
-            Err(Problem { code, message, hint }) => {
+            Err(Problem { code, message, hint, .. }) => {
                 // A message quotes what the model sent, which can be megabytes long.
                 let message = shorten(&self.desk.redactor.text(&message));
-                let problem = Problem { code, message, hint: self.desk.redactor.text(&hint) };
+                let problem = Problem::new(code, message, self.desk.redactor.text(&hint));
                 ToolOutcome { ok: false, value: None, error: Some(problem), duration_ms }
             }
         }
@@ -191,7 +194,7 @@ fn make_integers_plain(value: &mut Value) {
 fn parse<T: DeserializeOwned>(mut input: Value) -> Result<T> {
     let hint = "Correct that key. The tool's input schema lists them all.";
     if !input.is_object() {
-        return Err(Code::ToolInputInvalid.because("the input is not a JSON object", "Give the arguments by name."));
+        return Err(ToolCode::InputInvalid.because("the input is not a JSON object", "Give the arguments by name."));
     }
     make_integers_plain(&mut input);
     serde_path_to_error::deserialize(input).map_err(|error| {
@@ -203,6 +206,6 @@ fn parse<T: DeserializeOwned>(mut input: Value) -> Result<T> {
             .replace("a sequence", "a list")
             .replace("u64", "a whole number");
         let message = if key == "." || cause.starts_with("unknown key") { cause } else { format!("`{key}`: {cause}") };
-        Code::ToolInputInvalid.because(message, hint)
+        ToolCode::InputInvalid.because(message, hint)
     })
 }

@@ -3,22 +3,21 @@
 //! The rules are then applied to the name that the kernel arrived at, and the file is opened by that name with no
 //! link allowed. So a link that is swapped in meanwhile leads nowhere.
 
-use std::fs::{File, Metadata};
+use std::fs::{self, File, Metadata};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
-use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
 use touba_base::files::open_exactly;
 use touba_base::paths::real_so_far;
-use touba_base::text;
+use touba_base::{Problem, Result, ToolCode, WorkspaceCode, text};
 use touba_policies::steering::{Steering, fixed_paths};
 use touba_policies::{Denials, Denied, OwnPlaces};
-use touba_records::{Code, Problem};
 
-use crate::{Result, quoted};
+use crate::quoted;
 
 const MAX_PATH_BYTES: usize = 4095;
 const MAX_LINKS: usize = 40;
@@ -53,7 +52,7 @@ impl Workspace {
     pub fn open(root: PathBuf, alias: PathBuf, denied: &[PathBuf], own: OwnPlaces) -> Result<Self> {
         let directory = open_exactly(&root, OFlag::O_PATH | OFlag::O_DIRECTORY).map_err(|error| {
             let message = format!("cannot open the workspace {}: {}", root.display(), text::cause(&error));
-            Code::WorkspaceInvalid.because(message, "Check that path, and your own access to it.")
+            WorkspaceCode::Invalid.because(message, "Check that path, and your own access to it.")
         })?;
         let is_near = |path: &PathBuf| path.starts_with(&root) || root.starts_with(path);
         let near = |paths: Vec<PathBuf>| paths.into_iter().map(|path| real_so_far(&path)).filter(is_near);
@@ -78,7 +77,7 @@ impl Workspace {
             return Ok(());
         }
         let message = format!("the workspace {} was moved or replaced", self.root.display());
-        Err(Code::WorkspaceInvalid.because(message, "Ask the user to start Touba again."))
+        Err(WorkspaceCode::Invalid.because(message, "Ask the user to start Touba again."))
     }
 
     pub fn denied(&self) -> Denied<'_> {
@@ -90,7 +89,7 @@ impl Workspace {
         if asked.is_empty() || asked.contains('\0') || asked.len() > MAX_PATH_BYTES {
             let message = format!("the path {} is empty, too long or holds a zero byte", quoted(asked));
             return Err(
-                Code::ToolInputInvalid.because(message, r#"Give a path from the workspace, or "." for itself."#)
+                ToolCode::InputInvalid.because(message, r#"Give a path from the workspace, or "." for itself."#)
             );
         }
         self.check_unmoved()?;
@@ -99,7 +98,7 @@ impl Workspace {
             let full = self.root.join(path);
             let is_denied_file = |above: &Path| above.symlink_metadata().is_ok_and(|stat| denied.is(&stat));
             match denied.covers(&full) || full.ancestors().take(path.iter().count() + 1).any(is_denied_file) {
-                true => Err(Code::WorkspacePathDenied.because(
+                true => Err(WorkspaceCode::PathDenied.because(
                     format!("{} is hidden by the workspace's settings", quoted(asked)),
                     "No tool can reach it. Go on without it, or ask the user.",
                 )),
@@ -135,7 +134,7 @@ impl Workspace {
             is_directory |= names_a_directory(&target);
             path = self.respelt(&real.with_file_name("").join(target));
         }
-        Err(Code::FileUnusable.because(format!("{} is a loop of links", quoted(asked)), "Name the file itself."))
+        Err(ToolCode::FileUnusable.because(format!("{} is a loop of links", quoted(asked)), "Name the file itself."))
     }
 
     /// The directory entry that a path names: its directories are followed, and its last name is not. This applies no
@@ -163,7 +162,7 @@ impl Workspace {
         let spellings = [&full, &self.root.join(self.respelt(asked.as_ref()))];
         if spellings.iter().any(|path| read_only.covers(path)) || full.ancestors().any(is_protected_file) {
             let message = format!("{} is read-only by the workspace's settings", quoted(asked));
-            return Err(Code::WorkspacePathProtected.because(message, "Go on without changing it, or ask the user."));
+            return Err(WorkspaceCode::PathProtected.because(message, "Go on without changing it, or ask the user."));
         }
         // With a `HEAD`, any directory becomes a repository. On some file systems, case makes no difference.
         let lower = PathBuf::from(place.path.as_os_str().to_ascii_lowercase());
@@ -182,7 +181,7 @@ impl Workspace {
                 true => "Ask the user to change it. To commit, run git with execute_process.",
                 false => "Ask the user to change it.",
             };
-            return Err(Code::WorkspacePathProtected.because(message, hint));
+            return Err(WorkspaceCode::PathProtected.because(message, hint));
         }
         Ok(place)
     }
@@ -258,13 +257,13 @@ pub(crate) fn regular(stat: &Metadata) -> io::Result<()> {
 /// Says what a failure with a workspace's path means for the caller.
 pub(crate) fn unusable(path: &Path, error: &io::Error) -> Problem {
     let name = quoted(if path.as_os_str().is_empty() { Path::new(".") } else { path });
-    let failed = |hint| Code::FileUnusable.because(format!("cannot use {name}: {}", text::cause(error)), hint);
+    let failed = |hint| ToolCode::FileUnusable.because(format!("cannot use {name}: {}", text::cause(error)), hint);
     match error.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::EXDEV) => Code::WorkspacePathOutside.because(
+        Some(Errno::EXDEV) => WorkspaceCode::PathOutside.because(
             format!("{name} leads outside the workspace"),
             "Give a path from the workspace, such as src/main.rs. No link may lead out of it, even on the way.",
         ),
-        Some(Errno::ENOENT) => Code::FileNotFound.because(
+        Some(Errno::ENOENT) => ToolCode::FileNotFound.because(
             format!("{name} does not exist"),
             "Paths start at the workspace. List a directory with ls, or find a symbol with ast_inspect.",
         ),

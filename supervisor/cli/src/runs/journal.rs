@@ -38,7 +38,7 @@ pub fn run(command: Journal) -> u8 {
         Journal::Replay(Named { run_id: id, output }) => {
             let replayed =
                 block_on(async { touba_runs::replay(&store_of(&id)?, &id, None, &mut signals::cancelling()?).await });
-            let replayed = replayed.map_err(Problem::from).flatten();
+            let replayed = replayed.flatten();
             conclude(output.format, replayed.map(|replayed| (with_ok(&replayed), replayed.describe())))
         }
         Journal::Purge(Named { run_id: id, output }) => {

@@ -11,8 +11,9 @@ use std::sync::Arc;
 
 use serde_json::json;
 use serde_json::value::RawValue;
+use touba_base::BudgetCode;
 use touba_engine::CallOptions;
-use touba_records::{Code, Problem, Status};
+use touba_records::{Problem, Status};
 use touba_runs::{Caller, Observer, Options, Report, Resume};
 
 use crate::args::Format;
@@ -104,7 +105,7 @@ pub fn run(args: args::Run) -> u8 {
             Err(report) => *report,
         })
     };
-    let report = block_on(attempt).map_err(Problem::from).flatten().unwrap_or_else(Report::refused);
+    let report = block_on(attempt).flatten().unwrap_or_else(Report::refused);
     match args.output.format {
         Format::Json => print::json(&report, exit_status(&report)),
         Format::Text => {
@@ -120,7 +121,7 @@ pub fn exit_status(report: &Report) -> u8 {
         Status::Completed | Status::Admitted => status::DONE,
         Status::PendingApproval => status::PENDING,
         Status::Refused => status::REFUSED,
-        Status::Failed if report.reason == Some(Code::RunTimeBudgetExceeded.to_string()) => status::TIMED_OUT,
+        Status::Failed if report.reason == Some(BudgetCode::Time.into()) => status::TIMED_OUT,
         Status::Failed => status::FAILED,
     }
 }

@@ -2,7 +2,6 @@
 
 use serde_json::json;
 use touba_base::text::printable;
-use touba_records::Problem;
 use touba_runs::Prepared;
 
 use super::args::{Init, Mode, Prepare};
@@ -37,7 +36,7 @@ pub fn prepare(args: Prepare) -> u8 {
         Mode::Check => touba_runs::Mode::Check,
     };
     let decisions = decisions.as_ref().map(|decisions| decisions.get());
-    let here = working_directory().map_err(Problem::from);
+    let here = working_directory();
     match here.and_then(|here| touba_runs::prepare(&here, mode, args.profile.as_deref(), decisions, None)) {
         Ok(prepared) => {
             let status = if prepared.ok { status::DONE } else { status::FAILED };

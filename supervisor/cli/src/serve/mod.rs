@@ -15,8 +15,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, Semaphore, mpsc};
 use touba_base::Refusal;
+use touba_base::RunCode;
 use touba_engine::{CallOptions, Interrupt, exhausted};
-use touba_records::Code;
 use touba_runs::{Caller, Report};
 
 use self::framing::{Flaw, MAX_LINE_BYTES, Message, RpcError, response};
@@ -126,7 +126,7 @@ async fn serve(service: Service) -> Result<u8, Refusal> {
         Service::Planned(planned) => {
             match planned.leave().await {
                 // A client may simply leave between two calls.
-                report if report.reason == Some(Code::RunInterrupted.to_string()) && report.waiting.is_empty() => {
+                report if report.reason == Some(RunCode::Interrupted.into()) && report.waiting.is_empty() => {
                     status::DONE
                 }
                 report => (runs::explain(report), runs::exit_status(report)).1,

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
+use touba_base::RunCode;
 use touba_engine::Interrupts;
-use touba_records::{CallError, Code};
+use touba_records::CallError;
 use touba_runs::{Answer, Report, Run};
 
 use super::framing::{RpcError, json};
@@ -51,7 +52,8 @@ impl Planned {
             }
             "run" => {
                 let params::Nothing {} = params::parse(params)?;
-                let input = self.run.input().map_err(|error| RpcError::new(RpcError::REFUSED, error.code))?;
+                let input =
+                    self.run.input().map_err(|error| RpcError::new(RpcError::REFUSED, error.code.to_string()))?;
                 Ok(json(&Begun { run_id: self.run.id(), input }))
             }
             "finish" => {
@@ -72,6 +74,6 @@ impl Planned {
     /// For when the client has gone. Unless it has finished the run, that can be resumed.
     pub async fn leave(&self) -> &Report {
         self.run.interrupt();
-        self.finish(Err(CallError::coded(Code::RunInterrupted))).await
+        self.finish(Err(CallError::coded(RunCode::Interrupted))).await
     }
 }

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use touba_records::{Code, Problem, Record, ToolCall, ToolEvent, ToolJournal, WorkspaceRecords};
+use touba_base::{Code, WorkspaceCode};
+use touba_records::{Problem, Record, ToolCall, ToolEvent, ToolJournal, WorkspaceRecords};
 
 use crate::policy_args::working_directory;
 
 pub fn of(workspace: &Path) -> Result<ToolJournal, Problem> {
     let root = touba_policies::real_directory("workspace", &working_directory()?.join(workspace));
-    Ok(WorkspaceRecords::of(&root.map_err(|refusal| Problem::from(refusal).recoded(Code::WorkspaceInvalid))?)?.journal)
+    Ok(WorkspaceRecords::of(&root.map_err(|refusal| refusal.recoded(WorkspaceCode::Invalid))?)?.journal)
 }
 
 pub fn describe(record: &Record<ToolEvent>) -> String {
@@ -20,7 +21,7 @@ pub fn describe(record: &Record<ToolEvent>) -> String {
         ToolEvent::JournalStarted { .. } => "journal started".into(),
         ToolEvent::CallStarted(call) => format!("{}: started", named(call)),
         ToolEvent::CallFinished { call, end, .. } => {
-            let mut text = format!("{}: {}", named(call), end.error.as_deref().unwrap_or("ok"));
+            let mut text = format!("{}: {}", named(call), end.error.as_ref().map_or("ok", Code::as_str));
             text.extend(end.archived.iter().map(|id| format!(", history {id}")));
             text.extend(end.proposal.iter().map(|id| format!(", proposal {id}")));
             text.extend(end.set_aside.iter().map(|path| format!(", set aside {path}")));

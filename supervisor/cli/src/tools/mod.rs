@@ -7,8 +7,9 @@ pub mod review;
 
 use std::sync::Arc;
 
+use touba_base::{Code, ToolCode, WorkspaceCode};
 use touba_engine::FailureCode;
-use touba_records::{Code, Problem};
+use touba_records::Problem;
 use touba_tools::mcp::{self, Offer, WorkspaceOffer};
 use touba_tools::{CancellationToken, Desk, Restrictions, ToolOutcome, Toolbox};
 
@@ -18,14 +19,14 @@ use crate::{block_on, print, signals, status};
 
 /// Beside the refusals of a launch.
 const REFUSALS: [Code; 8] = [
-    Code::CommandNotAllowed,
-    Code::VariableNotAllowed,
-    Code::WorkspaceInvalid,
-    Code::WorkspacePathDenied,
-    Code::WorkspacePathOutside,
-    Code::WorkspacePathProtected,
-    Code::WorkspaceReadOnly,
-    Code::WorkspaceSettingsInvalid,
+    Code::Tool(ToolCode::CommandNotAllowed),
+    Code::Tool(ToolCode::VariableNotAllowed),
+    Code::Workspace(WorkspaceCode::Invalid),
+    Code::Workspace(WorkspaceCode::PathDenied),
+    Code::Workspace(WorkspaceCode::PathOutside),
+    Code::Workspace(WorkspaceCode::PathProtected),
+    Code::Workspace(WorkspaceCode::ReadOnly),
+    Code::Workspace(WorkspaceCode::SettingsInvalid),
 ];
 
 impl args::Place {
@@ -65,18 +66,16 @@ pub fn tool(args: args::Tool) -> u8 {
         Err(status) => return status,
     };
     let outcome = args.place.with_toolbox(&args.restrictions, |toolbox| {
-        let input = input.map_err(|error| Code::ToolInputInvalid.because(error.to_string(), "Correct the JSON."))?;
+        let input = input.map_err(|error| ToolCode::InputInvalid.because(error.to_string(), "Correct the JSON."))?;
         block_on(async { Ok(toolbox.call(&args.name, input, on_a_signal()?).await) })?
     });
     let outcome =
         outcome.unwrap_or_else(|problem| ToolOutcome { ok: false, value: None, error: Some(problem), duration_ms: 0 });
     let status = match &outcome.error {
         None => status::DONE,
-        Some(problem) if problem.is(Code::ToolUnknown) => status::USAGE,
-        Some(problem) if problem.code == FailureCode::Timeout.to_string() => status::TIMED_OUT,
-        Some(problem)
-            if problem.code.starts_with("HandlerSandbox") || REFUSALS.iter().any(|code| problem.is(*code)) =>
-        {
+        Some(problem) if problem.is(ToolCode::Unknown) => status::USAGE,
+        Some(problem) if problem.code == FailureCode::Timeout => status::TIMED_OUT,
+        Some(problem) if matches!(problem.code, Code::Refusal(_)) || REFUSALS.contains(&problem.code) => {
             status::REFUSED
         }
         Some(_) => status::FAILED,
@@ -87,7 +86,7 @@ pub fn tool(args: args::Tool) -> u8 {
 pub fn mcp(args: args::Mcp) -> u8 {
     crate::serve::allow_more_descriptors();
     let served = match &args.run_plan {
-        Some(plan) => block_on(planned::serve(plan, &args.sitting)).map_err(Problem::from).flatten(),
+        Some(plan) => block_on(planned::serve(plan, &args.sitting)).flatten(),
         None => args.place.with_toolbox(&args.restrictions, |toolbox| {
             block_on(serve(WorkspaceOffer { toolbox: toolbox.clone(), note: print::note }))?
         }),

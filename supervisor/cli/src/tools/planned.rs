@@ -7,9 +7,10 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
+use touba_base::{RunCode, ToolCode};
 use touba_engine::FailureCode;
 use touba_policies::{Binding, Grant};
-use touba_records::{CallError, Code, Problem};
+use touba_records::{CallError, Problem};
 use touba_runs::{Caller, Options, Report, Resume};
 use touba_tools::mcp::{Answer, Listing, Offer};
 use touba_tools::{CancellationToken, interrupts_of};
@@ -94,7 +95,7 @@ impl Offer for Planned {
 
     async fn call(&self, name: &str, input: Value, cancel: CancellationToken) -> Answer {
         let Some((_, reference, _)) = self.bindings.iter().find(|(known, ..)| known == name) else {
-            return Err(json!(Code::ToolUnknown.because("the project has no such tool", "List the tools again.")));
+            return Err(json!(ToolCode::Unknown.because("the project has no such tool", "List the tools again.")));
         };
         let options = cancel.run_until_cancelled(self.options.lock()).await.filter(|_| !cancel.is_cancelled());
         let options = options.ok_or_else(|| json!(CallError::coded(FailureCode::Cancelled)))?;
@@ -113,11 +114,11 @@ impl Offer for Planned {
 fn stopped(report: &Report) -> Value {
     runs::explain(report);
     let hint = match &report.hint {
-        Some(_) if report.reason == Some(Code::ApprovalRequired.to_string()) => {
+        Some(_) if report.reason == Some(RunCode::ApprovalRequired.into()) => {
             "Ask the user to decide with `touba approve` or `touba reject`. Then make the same call again."
         }
         _ => "The run cannot go on. Tell the user.",
     };
-    let code = report.reason.clone().unwrap_or_else(|| Code::RunInterrupted.to_string());
-    json!(Problem { code, message: report.message.clone().unwrap_or("the run has ended".into()), hint: hint.into() })
+    let code = report.reason.clone().unwrap_or_else(|| RunCode::Interrupted.into());
+    json!(Problem::new(code, report.message.as_deref().unwrap_or("the run has ended"), hint))
 }

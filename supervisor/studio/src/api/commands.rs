@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_records::Code;
+use touba_base::{Result, StudioCode};
 
 use super::routes::Nothing;
 use super::{Limit, Page};
-use crate::Result;
 use crate::database::{Command, Filter};
 use crate::order::{Kind, Order};
 use crate::studio::Studio;
@@ -41,7 +40,7 @@ pub(super) struct CommandOutput {
 pub(super) fn list(studio: &Arc<Studio>, _: Nothing, selection: Selection) -> Result<Page<Command>> {
     let Selection { project, command, run_id, before, limit: Limit(limit) } = selection;
     if run_id.is_some() && project.is_none() {
-        return Err(Code::StudioRequestInvalid.because("`run_id` needs `project`", "Give both."));
+        return Err(StudioCode::RequestInvalid.because("`run_id` needs `project`", "Give both."));
     }
     let project = project.map(|slug| studio.row(&slug)).transpose()?.map(|row| row.id);
     let commands = studio.commands(&Filter { id: None, project, command, run_id, before, limit: limit + 1 })?;
@@ -55,7 +54,7 @@ pub(super) fn start(studio: &Arc<Studio>, _: Nothing, order: Order) -> Result<Co
 pub(super) fn show(studio: &Arc<Studio>, Numbered { id }: Numbered, _: Nothing) -> Result<CommandOutput> {
     // The status first: if that says it has ended, the output is whole.
     let command = studio.commands(&Filter { id: Some(id), limit: 1, ..Filter::default() })?.pop();
-    let missing = || Code::StudioNotFound.because(format!("there is no command {id}"), "Choose one from the list.");
+    let missing = || StudioCode::NotFound.because(format!("there is no command {id}"), "Choose one from the list.");
     Ok(CommandOutput { command: command.ok_or_else(missing)?, output: studio.database.output(id)? })
 }
 

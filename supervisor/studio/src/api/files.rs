@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use touba_base::Result;
 use touba_records::{FileRecord, Shelf, Stored};
 use touba_tools::{Desk, Document, Listing, Saved, proposal_version, restore_version};
 
 use super::routes::Nothing;
 use super::{DONE, Done, InProject, Limit, Page};
-use crate::Result;
 use crate::studio::Studio;
 
 #[derive(Deserialize, JsonSchema)]

@@ -14,11 +14,10 @@ use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_records::{Code, Problem};
+use touba_base::{Code, Problem, Result, RunCode, StudioCode, ToolCode, WorkspaceCode};
 use touba_runs::Allowance;
 
 use self::routes::{Document, Nothing, Routes, respond};
-use crate::Result;
 use crate::studio::Studio;
 
 pub(crate) const HEALTH: &str = "/api/health";
@@ -66,7 +65,7 @@ pub(crate) fn router() -> Router<Arc<Studio>> {
     let mut router = Router::new();
     table(&mut router);
     router.method_not_allowed_fallback(async |State(studio): State<Arc<Studio>>| {
-        let error = Code::StudioRequestInvalid.because("this route has no such method", "See the Allow header.");
+        let error = StudioCode::RequestInvalid.because("this route has no such method", "See the Allow header.");
         respond(&studio, StatusCode::METHOD_NOT_ALLOWED, &Failure { error })
     })
 }
@@ -83,30 +82,33 @@ struct Failure {
 }
 
 pub(crate) fn failure(studio: &Studio, error: Problem) -> Response {
-    use Code::*;
-    const STATUSES: [(StatusCode, &[Code]); 7] = [
-        (StatusCode::BAD_REQUEST, &[StudioHostInvalid, StudioRequestInvalid, ToolInputInvalid]),
-        (StatusCode::UNAUTHORIZED, &[StudioTokenInvalid]),
-        (
-            StatusCode::FORBIDDEN,
-            &[
-                StudioOriginInvalid,
-                StudioRightNotAllowed,
-                WorkspacePathDenied,
-                WorkspacePathOutside,
-                WorkspacePathProtected,
-            ],
-        ),
-        (StatusCode::NOT_FOUND, &[StudioNotFound, FileNotFound, RunNotFound, WorkspaceRecordNotFound]),
-        (
-            StatusCode::CONFLICT,
-            &[StudioBusy, FileBusy, FileChanged, FileExists, ProposalStale, RunBusy, RunCheckpointInvalid],
-        ),
-        (StatusCode::PAYLOAD_TOO_LARGE, &[StudioRequestTooLarge, FileTooLarge]),
-        (StatusCode::INTERNAL_SERVER_ERROR, &[StudioStorageFailed, RunStorageFailed, WorkspaceStorageFailed]),
-    ];
-    let known = STATUSES.iter().find(|(_, codes)| codes.iter().any(|code| error.is(*code)));
-    respond(studio, known.map_or(StatusCode::UNPROCESSABLE_ENTITY, |(status, _)| *status), &Failure { error })
+    respond(studio, http_status(&error.code), &Failure { error })
+}
+
+/// Chooses the HTTP status for a problem's code.
+fn http_status(code: &Code) -> StatusCode {
+    match code {
+        Code::Studio(StudioCode::HostInvalid | StudioCode::RequestInvalid) | Code::Tool(ToolCode::InputInvalid) => {
+            StatusCode::BAD_REQUEST
+        }
+        Code::Studio(StudioCode::TokenInvalid) => StatusCode::UNAUTHORIZED,
+        Code::Studio(StudioCode::OriginInvalid | StudioCode::RightNotAllowed)
+        | Code::Workspace(WorkspaceCode::PathDenied | WorkspaceCode::PathOutside | WorkspaceCode::PathProtected) => {
+            StatusCode::FORBIDDEN
+        }
+        Code::Studio(StudioCode::NotFound)
+        | Code::Tool(ToolCode::FileNotFound)
+        | Code::Run(RunCode::NotFound)
+        | Code::Workspace(WorkspaceCode::RecordNotFound) => StatusCode::NOT_FOUND,
+        Code::Studio(StudioCode::Busy)
+        | Code::Tool(ToolCode::FileBusy | ToolCode::FileChanged | ToolCode::FileExists | ToolCode::ProposalStale)
+        | Code::Run(RunCode::Busy | RunCode::CheckpointInvalid) => StatusCode::CONFLICT,
+        Code::Studio(StudioCode::RequestTooLarge) | Code::Tool(ToolCode::FileTooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::Studio(StudioCode::StorageFailed)
+        | Code::Run(RunCode::StorageFailed)
+        | Code::Workspace(WorkspaceCode::StorageFailed) => StatusCode::INTERNAL_SERVER_ERROR,
+        _ => StatusCode::UNPROCESSABLE_ENTITY,
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_records::Problem;
+use touba_base::{Problem, Result};
 
 use super::InProject;
 use super::routes::Nothing;
-use crate::Result;
 use crate::database::ProjectRow;
 use crate::shown::VersionedRights;
 use crate::studio::Studio;

@@ -15,11 +15,10 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use touba_base::{Problem, Result, StudioCode};
 use touba_policies::document::shorten;
-use touba_records::{Code, Problem};
 
 use super::{Failure, HEALTH, failure};
-use crate::Result;
 use crate::door::TOKEN_HEADER;
 use crate::studio::Studio;
 
@@ -56,7 +55,7 @@ fn has_body(method: &Method) -> bool {
 }
 
 fn invalid(cause: String) -> Problem {
-    Code::StudioRequestInvalid.because(shorten(&cause), "`touba contract studio.openapi` describes each route.")
+    StudioCode::RequestInvalid.because(shorten(&cause), "`touba contract studio.openapi` describes each route.")
 }
 
 pub(super) fn respond(studio: &Studio, status: StatusCode, value: &impl Serialize) -> Response {
@@ -103,7 +102,7 @@ async fn read<P: Input, I: Input>(request: Request) -> Result<(P, I)> {
 }
 
 async fn read_body(body: Body) -> Result<axum::body::Bytes> {
-    let too_large = || Code::StudioRequestTooLarge.because("the body is larger than the limit of 4 MiB", "Send less.");
+    let too_large = || StudioCode::RequestTooLarge.because("the body is larger than the limit of 4 MiB", "Send less.");
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large());
     }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_records::{Code, History, Outcome, Problem, Record, Stage, Store};
+use touba_base::{Problem, Result, RunCode, StudioCode};
+use touba_records::{History, Outcome, Record, Stage, Store};
 use touba_runs::{Budgets, Checkpoint, Pending, Plan, Usage};
 
 use super::routes::Nothing;
 use super::{InProject, Limit, Page};
-use crate::Result;
 use crate::database::Filter;
 use crate::journals::{Verdict, verify};
 use crate::order::Kind;
@@ -222,7 +222,7 @@ pub(super) fn result(studio: &Arc<Studio>, OfRun { project, run_id }: OfRun, _: 
     let project = studio.project(&project)?;
     let (_, history) = verified(studio, &project, &run_id, |_| {})?;
     let Some((_, Some(Outcome::Value(digest)))) = &history.end else {
-        return Err(Code::StudioNotFound.because("this run has not ended with a value", "Its timeline says why."));
+        return Err(StudioCode::NotFound.because("this run has not ended with a value", "Its timeline says why."));
     };
     Ok(RunResult { value: Store::of(&project.root).values(&history)?.get(digest)?.get().into() })
 }
@@ -250,12 +250,12 @@ pub(super) fn decide(studio: &Arc<Studio>, OfRun { project, run_id }: OfRun, dec
     let (_, history) = verified(studio, &project, &run_id, |_| {})?;
     if decision.approved && is_stale(&project, &history) {
         let message = "the project has been prepared anew since this run began";
-        return Err(Code::RunReplayDiverged.because(message, "Reject the call, and start another run."));
+        return Err(RunCode::ReplayDiverged.because(message, "Reject the call, and start another run."));
     }
     let mut pending = Pending::of_run(&project.root, &run_id)?;
     if (&*pending.call_id, pending.digest()) != (&*decision.call_id, &*decision.digest) {
         let message = "the run waits at another call, or with another input, than the one that was shown";
-        return Err(Code::RunCheckpointInvalid.because(message, "Nothing was decided. Look at it again."));
+        return Err(RunCode::CheckpointInvalid.because(message, "Nothing was decided. Look at it again."));
     }
     pending.decide(decision.approved)?;
     let end = pending.journal_end();

@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use touba_base::Result;
 
 use super::Database;
-use crate::Result;
 use crate::order::Kind;
 
 pub(crate) type Metadata = serde_json::Map<String, Value>;

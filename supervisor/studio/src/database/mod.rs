@@ -11,10 +11,8 @@ use std::sync::Mutex;
 
 use rusqlite::{Connection, ErrorCode};
 use touba_base::files::open_file_with;
-use touba_base::text;
-use touba_records::{Code, Problem};
+use touba_base::{Problem, Result, StudioCode, text};
 
-use crate::Result;
 use crate::studio::locked;
 
 pub(crate) use self::commands::{Command, Filter, Metadata, Status};
@@ -31,7 +29,7 @@ pub(crate) struct Database {
 }
 
 fn failed(path: &Path, cause: &str, hint: &str) -> Problem {
-    Code::StudioStorageFailed.because(format!("cannot use {}: {cause}", path.display()), hint)
+    StudioCode::StorageFailed.because(format!("cannot use {}: {cause}", path.display()), hint)
 }
 
 fn describe(path: &Path, error: &rusqlite::Error) -> Problem {

@@ -1,7 +1,8 @@
 //! The table of projects. Nothing in a row is trusted: `crate::projects` checks it before each use.
 
+use touba_base::Result;
+
 use super::Database;
-use crate::Result;
 
 #[derive(Clone)]
 pub(crate) struct ProjectRow {
@@ -28,7 +29,7 @@ impl Database {
 
     pub fn add_project(&self, slug: String, name: String, path: String, mark: Option<String>) -> Result<ProjectRow> {
         let insert = "INSERT INTO projects (slug, name, path, mark, created_at) VALUES (?, ?, ?, ?, ?)";
-        let created_at = crate::now();
+        let created_at = touba_records::now();
         let id = self.with(|db| db.prepare(insert)?.insert((&slug, &name, &path, &mark, &created_at)))?;
         Ok(ProjectRow { id, slug, name, path, mark, created_at })
     }

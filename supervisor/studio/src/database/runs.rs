@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use rusqlite::OptionalExtension;
+use touba_base::Result;
 
 use super::Database;
-use crate::Result;
 
 impl Database {
     /// Newest first.

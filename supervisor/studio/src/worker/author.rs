@@ -8,17 +8,16 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use touba_base::{Redactor, text};
+use touba_base::{Problem, Redactor, Result, StudioCode, ToolCode, text};
 use touba_engine::{Engine, Error, ExecOutcome, Input};
 use touba_policies::{Grant, Policy, Request, Target};
-use touba_records::{Code, Problem};
 use touba_runs::Allowance;
 use touba_tools::{CancellationToken, Desk, Document, interrupts_of};
 
 use super::{Task, found, report, say, status_of};
 use crate::database::Status;
+use crate::quoted;
 use crate::settings::invalid;
-use crate::{Result, quoted};
 
 const INSTRUCTIONS: &str = include_str!("author.md");
 const DEFAULT_TIMEOUT_MS: u64 = 10 * 60 * 1000;
@@ -75,13 +74,14 @@ impl Author {
             return Err(invalid("the author's sandbox is read-only, and has no socket of the host's".into(), hint));
         }
         Allowance::check_is_proxied(&policy)
+            .map_err(crate::fence::refusal_of)
             .map_err(|problem| invalid(format!("the author's policy: {}", problem.message), &problem.hint))?;
         Ok(policy)
     }
 }
 
 fn failed(message: impl Into<String>, hint: &str) -> Problem {
-    Code::StudioAuthorFailed.because(message, hint)
+    StudioCode::AuthorFailed.because(message, hint)
 }
 
 pub(super) async fn ask(
@@ -154,7 +154,7 @@ fn answer(
     let mut answers =
         starts.filter_map(|text| serde_json::Deserializer::from_str(text).into_iter::<Answer>().next()?.ok());
     let problem = match (error, answers.next()) {
-        (Some(Error::Refused(refusal)), _) => return Err(refusal.into()),
+        (Some(Error::Refused(refusal)), _) => return Err(refusal),
         (Some(error), _) => {
             failed(format!("the author ended with {}", error.code()), "Try its command with `touba exec --explain`.")
         }
@@ -189,11 +189,11 @@ fn propose(
         ));
     }
     desk.suggest(path, content, sent.map(|sent| sent.version.as_str())).map(Some).map_err(|problem| match problem {
-        _ if problem.is(Code::FileExists) => failed(
+        _ if problem.is(ToolCode::FileExists) => failed(
             format!("the author would replace {}, which it was not sent", quoted(path)),
             "Choose it as a source, and ask again.",
         ),
-        _ if problem.is(Code::FileChanged) => Problem { hint: "Ask again.".into(), ..problem },
+        _ if problem.is(ToolCode::FileChanged) => Problem { hint: "Ask again.".into(), ..problem },
         problem => problem,
     })
 }

@@ -9,15 +9,16 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use touba_base::{Code, Problem, Result, StudioCode};
 use touba_engine::Interrupts;
-use touba_records::{Code, Problem};
-use touba_runs::{Allowance, Fence};
+use touba_runs::Allowance;
 use touba_tools::CancellationToken;
 
-pub(crate) use self::author::Author;
-use crate::Result;
 use crate::database::{Metadata, Status};
+use crate::fence::fence_around;
 use crate::order::{Kind, Order};
+
+pub(crate) use self::author::Author;
 
 /// The hidden command of the calling program that must lead to [`work`].
 pub const WORKER_COMMAND: &str = "studio-worker";
@@ -84,7 +85,7 @@ pub async fn work(contracts: &[(&str, &str)], mut signals: Interrupts) {
         Ok(status) => status,
         Err(problem) => {
             report(&problem);
-            let is_refusal = problem.is(Code::StudioRightNotAllowed) || problem.code.starts_with("HandlerSandbox");
+            let is_refusal = problem.is(StudioCode::RightNotAllowed) || matches!(problem.code, Code::Refusal(_));
             if is_refusal { Status::Refused } else { Status::Failed }
         }
     };
@@ -92,7 +93,7 @@ pub async fn work(contracts: &[(&str, &str)], mut signals: Interrupts) {
 }
 
 async fn carry_out(task: Task, contracts: &[(&str, &str)], cancel: &CancellationToken) -> Result<Status> {
-    let fence = Fence { project: task.project.clone().unwrap_or_default(), allowance: task.allowance.clone() };
+    let fence = fence_around(task.project.clone().unwrap_or_default(), task.allowance.clone());
     match task.order.command {
         Kind::Probe => Ok(cancel.run_until_cancelled(probe()).await.unwrap_or(Status::Cancelled)),
         Kind::Prepare => abandonable(cancel, move || project::prepare(&fence, task.order.profile.as_deref())).await,

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use touba_base::{Result, ToolCode};
 use touba_runs::{Fence, Mode};
 use touba_tools::{CancellationToken, Toolbox};
 
 use super::{found, say, status_of};
-use crate::Result;
 use crate::database::Status;
 
 pub(super) fn prepare(fence: &Fence, profile: Option<&str>) -> Result<Status> {
@@ -32,7 +32,7 @@ pub(super) async fn gates(root: &Path, only: Option<String>, cancel: &Cancellati
     let names: Vec<_> = only.map_or_else(|| toolbox.gates().map(String::from).collect(), |name| vec![name]);
     if names.is_empty() {
         let hint = r#"Add {"harness": {"gates": {"test": {"command": …, "args": […]}}}} to touba.project.json."#;
-        return Err(touba_records::Code::GateUnknown.because("the project has no gates", hint));
+        return Err(ToolCode::GateUnknown.because("the project has no gates", hint));
     }
     let mut verdicts = Vec::new();
     for name in names {

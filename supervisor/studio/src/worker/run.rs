@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
-use touba_records::{Problem, Record, Store, Verified, random_hex, sha256};
+use touba_base::{Code, Problem, Result};
+use touba_records::{Record, Store, Verified, random_hex, sha256};
 use touba_runs::{Checkpoint, Fence, Options, Plan, Report, Resume};
 use touba_tools::{CancellationToken, interrupts_of};
 
 use super::{Message, Task, found, report, say, send};
-use crate::Result;
 use crate::database::Status;
 use crate::journals::{Verdict, verify};
 
@@ -82,19 +82,28 @@ fn conclude(
         touba_records::Status::Refused => Status::Refused,
         touba_records::Status::Failed => Status::Failed,
     };
-    let failure = || {
-        let error = error.unwrap_or_default();
-        let place = error.position.map(|position| format!(" at {}:{}", position.file, position.line));
-        let class = error.class.or(error.reported).map(|class| format!(" with {class}"));
-        format!("the run failed{}{}", class.unwrap_or_default(), place.unwrap_or_default())
+    let code = reason.unwrap_or_else(|| Code::Unknown(Default::default()));
+    let message = message.unwrap_or_else(|| describe_failure(error));
+    let advice = if matches!(code, Code::Failure(_)) {
+        "A handler's own messages are never kept. To see them, use `touba call --show-stderr`."
+    } else {
+        "The entry did not catch this error of a call. The timeline shows which."
     };
-    let code = reason.unwrap_or_default();
-    let advice = match code.starts_with("ToolHandler") {
-        true => "A handler's own messages are never kept. To see them, use `touba call --show-stderr`.",
-        false => "The entry did not catch this error of a call. The timeline shows which.",
-    };
-    report(&Problem { code, message: message.unwrap_or_else(failure), hint: hint.unwrap_or_else(|| advice.into()) });
+    report(&Problem::new(code, message, hint.unwrap_or_else(|| advice.into())));
     status
+}
+
+/// Words a handler's failure, which has no message of its own.
+fn describe_failure(error: Option<touba_records::CallError>) -> String {
+    let mut message = "the run failed".to_owned();
+    let Some(error) = error else { return message };
+    if let Some(class) = error.class.or(error.reported) {
+        message += &format!(" with {class}");
+    }
+    if let Some(position) = error.position {
+        message += &format!(" at {}:{}", position.file, position.line);
+    }
+    message
 }
 
 /// Says each record as the run writes it.

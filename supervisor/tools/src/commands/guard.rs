@@ -15,9 +15,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use touba_base::files::{open_file_with, read_file};
 use touba_base::paths::real_so_far;
+use touba_base::{Problem, WorkspaceCode};
 use touba_policies::steering::{SetAside, Steering};
+use touba_records::WorkspaceRecords;
 use touba_records::durable::{Draft, PRIVATE};
-use touba_records::{Code, Problem, WorkspaceRecords};
 
 use super::repositories::{Found, Repositories};
 use crate::Result;
@@ -151,13 +152,13 @@ fn now() -> i64 {
 }
 
 fn failed(records: &WorkspaceRecords, name: &str, error: &std::io::Error) -> Problem {
-    Problem::storage("use", &records.directory.join(name), error).recoded(Code::WorkspaceStorageFailed)
+    Problem::storage("use", &records.directory.join(name), error).recoded(WorkspaceCode::StorageFailed)
 }
 
 fn write(records: &WorkspaceRecords, name: &str, value: &impl Serialize) -> Result<()> {
     let bytes = serde_json::to_vec(value).expect("it has string keys");
     let written = Draft::new(&records.directory.join(name), &bytes, PRIVATE).and_then(Draft::replace);
-    written.map_err(|problem| problem.recoded(Code::WorkspaceStorageFailed))
+    written.map_err(|problem| problem.recoded(WorkspaceCode::StorageFailed))
 }
 
 fn open_running(records: &WorkspaceRecords) -> Result<File> {
@@ -185,7 +186,7 @@ fn read_note(records: &WorkspaceRecords) -> Result<Option<Note>> {
     let note = serde_json::from_slice(&bytes).ok().filter(|note: &Note| note.guard_version == VERSION);
     note.map(Some).ok_or_else(|| {
         let hint = "Check the workspace's git hooks and settings yourself, and then remove that file.";
-        Code::WorkspaceRecordInvalid.because(format!("{} is damaged, or from a later Touba", path.display()), hint)
+        WorkspaceCode::RecordInvalid.because(format!("{} is damaged, or from a later Touba", path.display()), hint)
     })
 }
 

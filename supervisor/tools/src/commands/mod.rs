@@ -13,14 +13,16 @@ use std::time::Duration;
 use nix::errno::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_base::RefusalCode;
-use touba_engine::{Error, ExecOutcome, FailureCode, Input};
+use tokio_util::sync::CancellationToken;
+use touba_base::{Code, FailureCode, Problem, RefusalCode, Result, ToolCode};
+use touba_engine::{Error, ExecOutcome, Input};
 use touba_policies::{Agent, Bounds, Grant, Request, Target};
-use touba_records::{Code, Problem, ToolEnd};
+use touba_records::ToolEnd;
 
 use crate::settings::{Gate, Mode};
+use crate::toolbox::{Toolbox, interrupts_of};
 use crate::workspace::{RUN_RECORDS, unusable};
-use crate::{CancellationToken, Result, Toolbox, blocking, interrupts_of, quoted};
+use crate::{blocking, quoted};
 
 pub(crate) use self::guard::Guard;
 
@@ -92,9 +94,9 @@ impl Toolbox {
         let outcome = self.run(self.check(input)?, cancel, end).await?;
         match outcome.error {
             Some(Error::Refused(refusal)) if refusal.program_missing => {
-                Err(Problem { hint: "It is allowed, but not installed. Tell the user.".into(), ..refusal.into() })
+                Err(Problem { hint: "It is allowed, but not installed. Tell the user.".into(), ..refusal })
             }
-            Some(Error::Refused(refusal)) => Err(refusal.into()),
+            Some(Error::Refused(refusal)) => Err(refusal),
             _ => Ok(outcome),
         }
     }
@@ -118,13 +120,13 @@ impl Toolbox {
             gates.push(Verdict { name: name.clone(), passed: outcome.ok, outcome });
         }
         match input.gate {
-            _ if all.is_empty() => Err(Code::GateUnknown.because(
+            _ if all.is_empty() => Err(ToolCode::GateUnknown.because(
                 "the workspace has no gates",
                 "Run the tests with execute_process. Only the user can define a gate, under `harness.gates`.",
             )),
             Some(name) if gates.is_empty() => {
                 let hint = format!("The gates are: {}.", self.gate_names());
-                Err(Code::GateUnknown.because(format!("there is no gate {}", quoted(name)), hint))
+                Err(ToolCode::GateUnknown.because(format!("there is no gate {}", quoted(name)), hint))
             }
             _ => Ok(Verdicts { passed: gates.iter().all(|gate| gate.passed), gates }),
         }
@@ -141,21 +143,21 @@ impl Toolbox {
                 [] => "This workspace allows no command.".into(),
                 all => format!("Give one of these as `command`, and its arguments in `args`: {}.", all.join(", ")),
             };
-            return Err(Code::CommandNotAllowed.because(format!("{} is not allowed", quoted(&input.command)), hint));
+            return Err(ToolCode::CommandNotAllowed.because(format!("{} is not allowed", quoted(&input.command)), hint));
         }
         let variables = input.env.unwrap_or_default();
         variables::check(&variables, &settings.policy)?;
         let timeout = match input.timeout_seconds {
             None => DEFAULT_TIMEOUT,
             Some(seconds) if seconds > 0.0 => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
-            Some(_) => return Err(Code::ToolInputInvalid.because("`timeout_seconds` is not above 0", "Leave it out.")),
+            Some(_) => return Err(ToolCode::InputInvalid.because("`timeout_seconds` is not above 0", "Leave it out.")),
         };
         let (args, stdin) = (input.args.unwrap_or_default(), input.stdin.unwrap_or_default());
         let words = args.iter().chain(variables.iter().flat_map(|(name, value)| [name, value]));
         let limit = Bounds::of(&settings.policy).payload_bytes;
         if (words.map(|word| word.len() + 1).sum::<usize>() + stdin.len()) as u64 > limit {
             let message = format!("`args`, `env` and `stdin` together are over the limit of {limit} bytes");
-            return Err(Code::ToolInputInvalid.because(message, "Write the data to a file first."));
+            return Err(ToolCode::InputInvalid.because(message, "Write the data to a file first."));
         }
         let directory = match self.desk.workspace.locate_existing(input.cwd.as_deref().unwrap_or("."))? {
             (path, stat) if stat.is_dir() => Some(self.desk.workspace.root.join(path)),
@@ -172,7 +174,7 @@ impl Toolbox {
     ) -> Result<ExecOutcome> {
         let Some(_turn) = cancel.run_until_cancelled(self.turns.acquire()).await.filter(|_| !cancel.is_cancelled())
         else {
-            end.error = Some(FailureCode::Cancelled.to_string());
+            end.error = Some(FailureCode::Cancelled.into());
             return Ok(ExecOutcome::unstarted(FailureCode::Cancelled));
         };
         let (this, mut request) = (self.clone(), self.request(&launch));
@@ -206,7 +208,7 @@ impl Toolbox {
             outcome.set_aside.extend(blocking(move || this.guard.end(&this.desk.records, running)).await?);
         }
         self.desk.report_set_aside(&mut outcome.set_aside, end);
-        end.error = end.error.take().or(outcome.error.as_ref().map(Error::code));
+        end.error = end.error.take().or(outcome.error.as_ref().map(code_of));
         Ok(outcome)
     }
 
@@ -245,6 +247,13 @@ impl Toolbox {
             agent: Some(Agent { workspace: root.clone(), companions }),
             ..Request::new(policy, Target::Program(words), root.clone())
         }
+    }
+}
+
+fn code_of(error: &Error) -> Code {
+    match error {
+        Error::Refused(refusal) => refusal.code.clone(),
+        Error::Failed(failure) => failure.code.into(),
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use touba_base::{Result, ToolCode};
 use touba_policies::Policy;
-use touba_records::Code;
 
-use crate::{Result, quoted};
+use crate::quoted;
 
 /// In any case. A `*` stands for any beginning or end.
 const RESERVED: &[&str] = &[
@@ -67,13 +67,15 @@ pub(super) fn check(variables: &BTreeMap<String, String>, policy: &Policy) -> Re
         let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if name.is_empty() || !is_word || value.contains('\0') {
             let hint = "A name has letters, digits and `_`. A value holds no zero byte.";
-            return Err(Code::ToolInputInvalid.because(format!("the variable {} is malformed", quoted(name)), hint));
+            return Err(ToolCode::InputInvalid.because(format!("the variable {} is malformed", quoted(name)), hint));
         }
         let upper = name.to_ascii_uppercase();
         let is_reserved = RESERVED.iter().any(|pattern| crate::symbols::matches_name(pattern, &upper));
         if is_reserved || policy.sandbox.env.contains_key(name) || policy.secrets.contains(name) {
             let hint = "Leave it out of `env`. Only the user can set it, in `harness.policy.sandbox.env`.";
-            return Err(Code::VariableNotAllowed.because(format!("the variable {} cannot be set", quoted(name)), hint));
+            return Err(
+                ToolCode::VariableNotAllowed.because(format!("the variable {} cannot be set", quoted(name)), hint)
+            );
         }
     }
     Ok(())

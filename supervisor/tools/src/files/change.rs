@@ -10,12 +10,14 @@ use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{AccessFlags, faccessat};
-use touba_records::Code;
+use touba_base::{Result, ToolCode};
 
 use super::swap::Slot;
-pub(crate) use super::swap::Version;
+use crate::desk::Desk;
+use crate::quoted;
 use crate::workspace::{DRAFT_PREFIX, Place, regular, unusable};
-use crate::{Desk, Result, quoted};
+
+pub(crate) use super::swap::Version;
 
 pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_PROPOSALS: usize = 1000;
@@ -60,7 +62,7 @@ impl Desk {
             std::thread::sleep(Duration::from_millis(attempt * 5));
         }
         let message = format!("another program keeps changing {}, or has it open for writing", quoted(change.path));
-        Err(Code::FileBusy.because(message, "Nothing was written. Try again when that program is done."))
+        Err(ToolCode::FileBusy.because(message, "Nothing was written. Try again when that program is done."))
     }
 
     /// Gives the proposal's id. The caller holds the workspace's lock.
@@ -70,7 +72,7 @@ impl Desk {
         check_size(&path, new.len() as u64)?;
         if self.records.proposals.numbers().len() >= MAX_PROPOSALS {
             let message = format!("{MAX_PROPOSALS} proposals are waiting, which is the limit");
-            return Err(Code::ProposalLimitReached.because(message, "Ask the user to apply or reject some."));
+            return Err(ToolCode::ProposalLimitReached.because(message, "Ask the user to apply or reject some."));
         }
         self.records.proposals.add(name_of(&path)?, change.cause, old.as_ref().map(stored), Some(&new))
     }
@@ -92,7 +94,7 @@ impl Desk {
         match (self.workspace.open_exactly(above, OFlag::O_PATH | OFlag::O_DIRECTORY), place.path.file_name()) {
             (Err(Errno::ENOENT), _) if !change.makes_parents => {
                 let message = format!("the directory {} does not exist", quoted(above));
-                Err(Code::FileNotFound
+                Err(ToolCode::FileNotFound
                     .because(message, "Correct the path. write_to_file makes it with `create_parents`."))
             }
             // A rename would replace a file that its mode protects.
@@ -137,5 +139,5 @@ fn check_size(path: &Path, bytes: u64) -> Result<()> {
         return Ok(());
     }
     let message = format!("{} is, or would be, larger than the limit of 16 MiB for a write", quoted(path));
-    Err(Code::FileTooLarge.because(message, "Change it with a program, through execute_process."))
+    Err(ToolCode::FileTooLarge.because(message, "Change it with a program, through execute_process."))
 }

@@ -6,17 +6,18 @@ use memchr::memmem;
 use nix::errno::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_base::Redactor;
 use touba_base::redact::{MARK, Style};
-use touba_records::{Code, Problem, ToolEnd};
+use touba_base::{Problem, Redactor, Result, ToolCode, WorkspaceCode};
+use touba_records::ToolEnd;
 
 use super::change::{Change, Edit};
 use super::encoding::Text;
 use super::view::binary;
 use crate::catalog::Tool;
+use crate::quoted;
 use crate::settings::Mode;
+use crate::toolbox::Toolbox;
 use crate::workspace::unusable;
-use crate::{Result, Toolbox, quoted};
 
 const MAX_LINES_NAMED: usize = 20;
 
@@ -75,11 +76,11 @@ impl Toolbox {
         let proposed = self.write_or_propose(&change, end, &mut |path, old| {
             if old.is_some() && input.overwrite != Some(true) {
                 let hint = "Change a part with replace_file_content, or replace it all with `overwrite`: true.";
-                return Err(Code::FileExists.because(format!("{} exists", quoted(path)), hint));
+                return Err(ToolCode::FileExists.because(format!("{} exists", quoted(path)), hint));
             }
             if old.is_some_and(|old| self.desk.would_lose_a_secret(old, &input.content)) {
                 let message = format!("{} holds a secret, which you were shown as [redacted]", quoted(path));
-                return Err(Code::ToolInputInvalid.because(message, "Change other parts with replace_file_content."));
+                return Err(ToolCode::InputInvalid.because(message, "Change other parts with replace_file_content."));
             }
             let new = match old.and_then(|old| Text::of(&old.bytes)) {
                 Some(old) => written_like(old, &input.content).map_err(|character| unencodable(path, character))?,
@@ -94,7 +95,7 @@ impl Toolbox {
     pub(crate) fn replace_file_content(&self, input: ReplaceFileContent, end: &mut ToolEnd) -> Result<Replaced> {
         if input.old_text.is_empty() {
             let hint = "To insert, give a neighbouring line as `old_text`, and repeat it in `new_text`.";
-            return Err(Code::ToolInputInvalid.because("`old_text` is empty", hint));
+            return Err(ToolCode::InputInvalid.because("`old_text` is empty", hint));
         }
         let cause = Tool::ReplaceFileContent.name();
         let (change, mut line) = (Change { path: &input.path, cause, makes_parents: false, mode: None }, 0);
@@ -115,7 +116,7 @@ impl Toolbox {
             Mode::Propose => end.proposal = Some(self.desk.propose(change, edit)?),
             Mode::ReadOnly => {
                 let hint = "Describe the change to the user.";
-                return Err(Code::WorkspaceReadOnly.because("the workspace is in the mode `read_only`", hint));
+                return Err(WorkspaceCode::ReadOnly.because("the workspace is in the mode `read_only`", hint));
             }
         }
         Ok(Proposed { proposal: end.proposal.clone() })
@@ -124,7 +125,8 @@ impl Toolbox {
 
 fn unencodable(path: &Path, character: char) -> Problem {
     let message = format!("{} is not UTF-8, and as Latin-1 cannot hold {character:?}", quoted(path));
-    Code::TextUnencodable.because(message, "Write that character another way. To convert the file, remove it first.")
+    ToolCode::TextUnencodable
+        .because(message, "Write that character another way. To convert the file, remove it first.")
 }
 
 fn with_breaks(text: &str, is_crlf: bool) -> String {
@@ -220,13 +222,14 @@ fn only_match(path: &Path, whole: &str, old: &str, redactor: &Redactor) -> Resul
                 }
                 None => "Read the file again with view_file, and copy the text exactly.".into(),
             };
-            Err(Code::TextNotFound.because(format!("`old_text` has 0 matches in {}", quoted(path)), hint))
+            Err(ToolCode::TextNotFound.because(format!("`old_text` has 0 matches in {}", quoted(path)), hint))
         }
         (_, more) => {
             let lines: Vec<_> = found.iter().map(|index| line_of(whole, *index).to_string()).collect();
             let (count, name, rest) = (found.len() + more, quoted(path), if more > 0 { ", …" } else { "" });
             let message = format!("`old_text` has {count} matches in {name}, at lines {}{rest}", lines.join(", "));
-            Err(Code::TextAmbiguous.because(message, "Add neighbouring lines to both texts, until only one matches."))
+            Err(ToolCode::TextAmbiguous
+                .because(message, "Add neighbouring lines to both texts, until only one matches."))
         }
     }
 }

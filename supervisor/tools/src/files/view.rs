@@ -6,12 +6,12 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::redact::Style;
-use touba_records::{Code, Problem};
+use touba_base::{Problem, Result, ToolCode};
 
 use super::encoding::{Encoding, FromUtf16, SNIFFED_BYTES, Text, decode_utf8};
-use crate::toolbox::Patience;
+use crate::quoted;
+use crate::toolbox::{Patience, Toolbox};
 use crate::workspace::{regular, unusable};
-use crate::{Result, Toolbox, quoted};
 
 const CHUNK: usize = 64 << 10;
 
@@ -43,7 +43,7 @@ pub(crate) struct Page {
 
 pub(crate) fn binary(path: &Path, bytes: u64) -> Problem {
     let message = format!("{} is a binary file of {bytes} bytes", quoted(path));
-    Code::FileBinary.because(message, "The file tools work on text. Use a program, through execute_process.")
+    ToolCode::FileBinary.because(message, "The file tools work on text. Use a program, through execute_process.")
 }
 
 impl Toolbox {
@@ -51,7 +51,7 @@ impl Toolbox {
         let (first, last) = (input.start_line.unwrap_or(1), input.end_line.unwrap_or(u64::MAX));
         if first == 0 || last < first {
             let hint = "Lines count from 1, and `end_line` is `start_line` or later.";
-            return Err(Code::ToolInputInvalid.because("the range holds no line", hint));
+            return Err(ToolCode::InputInvalid.because("the range holds no line", hint));
         }
         let (path, stat) = self.desk.workspace.locate_existing(&input.path)?;
         let failed = |error| unusable(&path, &error);
@@ -70,7 +70,7 @@ impl Toolbox {
         let skipped = lines.skip(first - 1)?;
         if first > 1 && lines.is_at_end()? {
             let message = format!("{} has {skipped} lines, so there is no line {first}", quoted(&path));
-            return Err(Code::ToolInputInvalid.because(message, "Give a lower `start_line`."));
+            return Err(ToolCode::InputInvalid.because(message, "Give a lower `start_line`."));
         }
         lines.page(first, last, self.settings.output_bytes as usize)
     }

@@ -14,15 +14,16 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
+use touba_base::{Result, ToolCode};
 use touba_engine::{ExecOutcome, Input, exhausted};
 use touba_policies::{Policy, Request, Resolved, Target};
-use touba_records::Code;
 
-pub use self::parser::{PARSER_COMMAND, run_parser};
 use self::parser::{Parsed, Query};
 use self::sources::{Batch, Sources};
-use crate::toolbox::Patience;
-use crate::{Result, Toolbox, blocking, interrupts_of};
+use crate::blocking;
+use crate::toolbox::{Patience, Toolbox, interrupts_of};
+
+pub use self::parser::{PARSER_COMMAND, run_parser};
 
 const MAX_SKIPPED: usize = 20;
 const MAX_NAME_BYTES: usize = 256;
@@ -97,7 +98,7 @@ impl Toolbox {
     pub(crate) async fn ast_inspect(self: &Arc<Self>, input: AstInspect, patience: &Patience) -> Result<Symbols> {
         if input.name.as_ref().is_some_and(|name| name.is_empty() || name.len() > MAX_NAME_BYTES) {
             let message = format!("`name` is empty, or longer than {MAX_NAME_BYTES} bytes");
-            return Err(Code::ToolInputInvalid.because(message, "Leave it out to list every symbol."));
+            return Err(ToolCode::InputInvalid.because(message, "Leave it out to list every symbol."));
         }
         let query = Query { kind: input.kind, name: input.name.clone(), room: self.settings.output_bytes as usize };
         let (mut room, parser) = (query.room, self.parser(&query)?);
@@ -140,7 +141,7 @@ impl Toolbox {
         let touba = touba_engine::own_program()?;
         let query = serde_json::to_string(query).expect("a query has string keys");
         let words = [touba.into(), PARSER_COMMAND.into(), OsString::from(query)];
-        Ok(self.engine.resolve(&Request::new(policy, Target::Program(words.into()), "/".into()))?)
+        self.engine.resolve(&Request::new(policy, Target::Program(words.into()), "/".into()))
     }
 
     async fn parse(

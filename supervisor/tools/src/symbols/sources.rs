@@ -1,8 +1,7 @@
 //! Finds and reads the source files beneath a path, in order, and hands them on in batches.
 
 use std::ffi::OsStr;
-use std::io;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,16 +11,16 @@ use memchr::memmem;
 use nix::dir::{Dir, Type};
 use nix::fcntl::OFlag;
 use tokio::sync::mpsc;
-use touba_base::{Redactor, text};
+use touba_base::{Redactor, Result, ToolCode, text};
 use touba_policies::Denied;
-use touba_records::Code;
 
-use super::languages::Language;
-use super::{Skipped, languages, parser};
+use super::languages::{self, Language};
+use super::{Skipped, parser};
+use crate::desk::Desk;
 use crate::files::encoding::Text;
+use crate::quoted;
 use crate::toolbox::Patience;
 use crate::workspace::{Workspace, unusable};
-use crate::{Desk, Result, quoted};
 
 const MAX_SOURCE_BYTES: u64 = 2 << 20;
 /// Parsing this much takes many times as long as starting a sandbox.
@@ -84,11 +83,12 @@ impl<'a> Sources<'a> {
         } else {
             let language = Language::of(&path).ok_or_else(|| {
                 let hint = format!("It reads {}. Use view_file or grep.", languages::NAMES);
-                Code::FileUnusable.because(format!("{} is in no language that ast_inspect reads", quoted(&path)), hint)
+                ToolCode::FileUnusable
+                    .because(format!("{} is in no language that ast_inspect reads", quoted(&path)), hint)
             })?;
             self.add(&path, language).map_err(|error| match error.kind() {
                 io::ErrorKind::FileTooLarge => {
-                    Code::FileTooLarge.because(format!("cannot parse {}: {error}", quoted(&path)), "Use grep.")
+                    ToolCode::FileTooLarge.because(format!("cannot parse {}: {error}", quoted(&path)), "Use grep.")
                 }
                 _ => unusable(&path, &error),
             })?;
