@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod code;
+pub mod durable;
 pub mod files;
 pub mod json;
 pub mod paths;

@@ -44,7 +44,7 @@ fn the_schemas_are_current() {
     check::<touba_records::Record>("journal", printed());
     check::<touba_tools::SettingsFile>("harness", written());
     check::<touba_tools::ToolOutcome>("tool-outcome", printed());
-    check::<touba_records::Record<touba_records::ToolEvent>>("tool-journal", printed());
+    check::<touba_records::Record<touba_workspace::ToolEvent>>("tool-journal", printed());
     check::<touba_engine::CallOutcome>("outcome", printed());
     check::<touba_engine::ExecOutcome>("exec-outcome", printed());
     check::<touba_engine::probe::Report>("probe", printed());

@@ -4,10 +4,9 @@
 //! so that a short one cannot be guessed from its digest.
 
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use touba_base::Code;
-
-use crate::journal::Link;
 
 pub(crate) const VERSION: &str = "touba-journal-v1";
 
@@ -196,7 +195,7 @@ impl Event {
     }
 }
 
-impl Link for Event {
+impl JournalEvent for Event {
     fn is_too_new(&self) -> bool {
         matches!(self, Self::RunStarted(start) if start.journal_version != VERSION)
     }
@@ -205,7 +204,7 @@ impl Link for Event {
         matches!(self, Self::RunStarted(start) if start.run_id != run_id)
     }
 
-    fn is_a_persons(&self) -> bool {
+    fn is_by_a_person(&self) -> bool {
         matches!(self, Self::ApprovalDecided { .. } | Self::CallResolved { .. } | Self::ValuesPurged { .. })
     }
 }
@@ -214,5 +213,19 @@ impl CallError {
     /// Makes an error that has nothing but a code.
     pub fn coded(code: impl Into<Code>) -> Self {
         Self { code: code.into(), class: None, position: None, reported: None }
+    }
+}
+
+/// What a journal's records tell of.
+pub trait JournalEvent: Clone + Serialize + DeserializeOwned {
+    fn is_too_new(&self) -> bool;
+
+    fn is_foreign_to(&self, _run_id: &str) -> bool {
+        false
+    }
+
+    /// A person may record it without the run's signing key. The next signature covers it.
+    fn is_by_a_person(&self) -> bool {
+        false
     }
 }

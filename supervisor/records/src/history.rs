@@ -2,8 +2,8 @@
 
 use touba_base::RunCode;
 
+use crate::event::JournalEvent;
 use crate::event::{CallError, Event, Outcome, Start, Status};
-use crate::journal::Link;
 
 #[derive(Clone, Debug)]
 pub struct History {
@@ -107,7 +107,7 @@ impl History {
         };
         let ended = matches!(stage, Stage::Done(_)).then_some(*step);
         self.ended.extend(ended);
-        self.settled.extend(ended.filter(|_| event.is_a_persons()));
+        self.settled.extend(ended.filter(|_| event.is_by_a_person()));
         self.steps[*step].stage = stage;
         Some(())
     }

@@ -6,13 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use touba_base::durable::{Draft, PRIVATE, sync_directory_of};
 use touba_base::files::{open_file, open_file_with};
 use touba_base::{Problem, Result, RunCode};
 
-use crate::durable::{Draft, PRIVATE, sync_directory_of};
-use crate::event::Record;
+use crate::event::{JournalEvent, Record};
 use crate::keys::{PublicKey, SigningKey};
 use crate::sha256;
 
@@ -20,20 +19,6 @@ const HEAD_VERSION: &str = "touba-journal-head-v1";
 /// A head is rewritten in place. At this fixed size it lies in one sector, and so is never half written.
 const HEAD_BYTES: usize = 160;
 const MAX_LINE_BYTES: u64 = 1 << 20;
-
-/// What a journal's records tell of.
-pub(crate) trait Link: Clone + Serialize + DeserializeOwned {
-    fn is_too_new(&self) -> bool;
-
-    fn is_foreign_to(&self, _run_id: &str) -> bool {
-        false
-    }
-
-    /// A person may record it without the run's signing key. The next signature covers it.
-    fn is_a_persons(&self) -> bool {
-        false
-    }
-}
 
 /// It is written after its record, so after a crash the journal may be longer, but never shorter.
 #[derive(Serialize, Deserialize)]
@@ -59,7 +44,7 @@ pub struct Verified {
     bytes: u64,
 }
 
-pub(crate) struct Paths {
+pub struct JournalFiles {
     pub run_id: String,
     pub journal: PathBuf,
     pub head: PathBuf,
@@ -84,9 +69,9 @@ fn read_head(path: &Path) -> Result<Head> {
 }
 
 /// Whether a shared journal has never had a record.
-pub(crate) fn is_blank(paths: &Paths) -> bool {
-    paths.journal.metadata().map_or(true, |stat| stat.len() == 0)
-        && (!paths.head.exists() || read_head(&paths.head).is_ok_and(|head| head.records == 0))
+pub fn is_blank(files: &JournalFiles) -> bool {
+    files.journal.metadata().map_or(true, |stat| stat.len() == 0)
+        && (!files.head.exists() || read_head(&files.head).is_ok_and(|head| head.records == 0))
 }
 
 /// Where a journal ends, by its last whole line alone.
@@ -117,21 +102,21 @@ fn read_end(file: &File, path: &Path) -> Result<Verified> {
 }
 
 /// Checks every link, in flat memory. `visit` says whether a record makes sense.
-pub(crate) fn read<E: Link>(
-    paths: &Paths,
+pub fn read<E: JournalEvent>(
+    files: &JournalFiles,
     key: Option<&PublicKey>,
     mut visit: impl FnMut(Record<E>) -> bool,
 ) -> Result<Verified> {
     // First, so that a run that is still going cannot move the head past what is read.
-    let head = read_head(&paths.head)?;
-    let unreadable = |error| Problem::storage("read", &paths.journal, &error);
-    let mut lines = BufReader::new(open_file(&paths.journal).map_err(unreadable)?);
+    let head = read_head(&files.head)?;
+    let unreadable = |error| Problem::storage("read", &files.journal, &error);
+    let mut lines = BufReader::new(open_file(&files.journal).map_err(unreadable)?);
     let (mut found, mut line, mut last_signed) = (Verified::default(), Vec::new(), None);
     let mut unsigned = 0;
     loop {
         line.clear();
         lines.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(unreadable)?;
-        let flawed = |flaw: &str| invalid(&paths.journal, format!(":{}: {flaw}", found.records + 1));
+        let flawed = |flaw: &str| invalid(&files.journal, format!(":{}: {flaw}", found.records + 1));
         let Some(text) = line.strip_suffix(b"\n") else {
             break if line.len() as u64 == MAX_LINE_BYTES {
                 return Err(flawed("the line is too long"));
@@ -139,8 +124,8 @@ pub(crate) fn read<E: Link>(
         };
         let record: Record<E> = serde_json::from_slice(text).map_err(|_| flawed("this is not a record"))?;
         match &record.event {
-            event if event.is_too_new() => return Err(too_new(&paths.journal)),
-            event if event.is_foreign_to(&paths.run_id) => return Err(flawed("this is another run's")),
+            event if event.is_too_new() => return Err(too_new(&files.journal)),
+            event if event.is_foreign_to(&files.run_id) => return Err(flawed("this is another run's")),
             _ if record.seq != found.records => return Err(flawed("a record is missing or out of order")),
             _ if record.prev != found.head => return Err(flawed("the line before this one was changed")),
             _ => {}
@@ -152,7 +137,7 @@ pub(crate) fn read<E: Link>(
         match &record.signature {
             _ if key.is_none() => {}
             Some(signature) => (last_signed, unsigned) = (Some((text.to_vec(), signature.clone())), 0),
-            None if record.event.is_a_persons() => unsigned += 1,
+            None if record.event.is_by_a_person() => unsigned += 1,
             None => return Err(flawed("this record is not signed")),
         }
         if !visit(record) {
@@ -161,7 +146,7 @@ pub(crate) fn read<E: Link>(
         found = Verified { records: found.records + 1, head: hash, bytes: found.bytes + line.len() as u64, ..found };
     }
     if found.records < head.records.max(1) {
-        return Err(invalid(&paths.journal, format!(" was cut: it has {} of {} records", found.records, head.records)));
+        return Err(invalid(&files.journal, format!(" was cut: it has {} of {} records", found.records, head.records)));
     }
     // Through the chain, the last signature covers every line before it.
     let is_signed_by = |key: &PublicKey| {
@@ -170,7 +155,7 @@ pub(crate) fn read<E: Link>(
         key.has_signed(&[unsigned, b"}"].concat(), &signature).then_some(())
     };
     match key.map(is_signed_by) {
-        Some(None) => Err(invalid(&paths.journal, " was rewritten, or was not signed with this key")),
+        Some(None) => Err(invalid(&files.journal, " was rewritten, or was not signed with this key")),
         signed => Ok(Verified { unsigned_records: signed.map(|_| unsigned), partial_line: !line.is_empty(), ..found }),
     }
 }
@@ -185,33 +170,33 @@ fn signature_suffix(signature: &str) -> String {
 }
 
 /// Holds the lock that keeps every other writer out.
-pub(crate) struct Writer {
+pub struct JournalWriter {
     path: PathBuf,
     journal: File,
     head: File,
-    pub key: Option<SigningKey>,
-    pub end: Verified,
-    /// It does not wait for the disk, and so leaves the head where it is.
-    pub is_lazy: bool,
+    pub(crate) key: Option<SigningKey>,
+    pub(crate) end: Verified,
+    /// A lazy writer does not wait for the disk, and so leaves the head where it is.
+    is_lazy: bool,
     /// After a failed sync nobody knows what is on the disk, so nothing more is written.
     failure: Option<Problem>,
 }
 
-impl Writer {
-    pub fn lock(paths: &Paths, is_new: bool, key: Option<SigningKey>) -> Result<Self> {
+impl JournalWriter {
+    pub fn lock(files: &JournalFiles, is_new: bool, key: Option<SigningKey>) -> Result<Self> {
         let open = |path| {
             let file = open_file_with(File::options().write(true).create_new(is_new), path);
             file.map_err(|error| Problem::storage("write", path, &error))
         };
-        let journal = open(&paths.journal)?;
+        let journal = open(&files.journal)?;
         journal.try_lock().map_err(|error| match error {
             std::fs::TryLockError::WouldBlock => RunCode::Busy
-                .because(format!("the run {} is in use", paths.run_id), "Wait for the other command to end."),
-            std::fs::TryLockError::Error(error) => Problem::storage("lock", &paths.journal, &error),
+                .because(format!("the run {} is in use", files.run_id), "Wait for the other command to end."),
+            std::fs::TryLockError::Error(error) => Problem::storage("lock", &files.journal, &error),
         })?;
-        let head = if is_new { open(&paths.head) } else { read_head(&paths.head).and_then(|_| open(&paths.head)) }?;
+        let head = if is_new { open(&files.head) } else { read_head(&files.head).and_then(|_| open(&files.head)) }?;
         Ok(Self {
-            path: paths.journal.clone(),
+            path: files.journal.clone(),
             journal,
             head,
             key,
@@ -222,30 +207,41 @@ impl Writer {
     }
 
     /// Waits for a journal that several processes write, and begins it if need be. Only its end is checked.
-    pub fn join(paths: &Paths) -> Result<Self> {
-        let failed = |error| Problem::storage("write", &paths.journal, &error);
+    pub fn join(files: &JournalFiles) -> Result<Self> {
+        let failed = |error| Problem::storage("write", &files.journal, &error);
         let journal =
-            open_file_with(File::options().read(true).write(true).create(true).truncate(false), &paths.journal);
+            open_file_with(File::options().read(true).write(true).create(true).truncate(false), &files.journal);
         let journal = journal.and_then(|file| file.lock().map(|()| file)).map_err(failed)?;
-        let end = read_end(&journal, &paths.journal)?;
-        if end.records == 0 && !paths.head.exists() {
-            sync_directory_of(&paths.journal).map_err(failed)?;
-            Draft::new(&paths.head, head_line(&end).as_bytes(), PRIVATE)?.create()?;
+        let end = read_end(&journal, &files.journal)?;
+        if end.records == 0 && !files.head.exists() {
+            sync_directory_of(&files.journal).map_err(failed)?;
+            Draft::new(&files.head, head_line(&end).as_bytes(), PRIVATE)?.create()?;
         }
-        let known = read_head(&paths.head)?;
+        let known = read_head(&files.head)?;
         if end.records < known.records || end.records == known.records && end.head != known.sha256 {
-            return Err(invalid(&paths.journal, " was cut, or its last record was changed"));
+            return Err(invalid(&files.journal, " was cut, or its last record was changed"));
         }
-        let head = open_file_with(File::options().write(true), &paths.head).map_err(failed)?;
-        Ok(Self { path: paths.journal.clone(), journal, head, key: None, end, is_lazy: false, failure: None })
+        let head = open_file_with(File::options().write(true), &files.head).map_err(failed)?;
+        Ok(Self { path: files.journal.clone(), journal, head, key: None, end, is_lazy: false, failure: None })
     }
 
-    pub fn moved_to(&mut self, path: &Path) {
+    /// Says where the journal ends now.
+    pub fn end(&self) -> &Verified {
+        &self.end
+    }
+
+    /// Lets every later append return without waiting for the disk.
+    pub fn skip_syncing(&mut self) {
+        self.is_lazy = true;
+    }
+
+    /// Notes the journal's new path, for messages, after its directory has been renamed.
+    pub(crate) fn moved_to(&mut self, path: &Path) {
         self.path = path.into();
     }
 
     /// Unless it is lazy, the records are on the disk when this returns.
-    pub fn append<E: Link>(&mut self, events: &[E], active_ms: u64) -> Result<()> {
+    pub fn append<E: JournalEvent>(&mut self, events: &[E], active_ms: u64) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
         let (mut end, mut lines) = (self.end.clone(), String::new());
         for event in events {
@@ -285,7 +281,7 @@ impl Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for JournalWriter {
     fn drop(&mut self) {
         if !self.is_lazy {
             let _ = self.sync_head();

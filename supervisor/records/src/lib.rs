@@ -9,27 +9,20 @@
 //! This crate is internal to Touba.
 #![forbid(unsafe_code)]
 
-mod calls;
-pub mod durable;
 mod event;
 mod history;
-mod journal;
+pub mod journal;
 mod keys;
-mod shelf;
 mod store;
 mod values;
-mod workspace;
 
-pub use calls::{ToolCall, ToolEnd, ToolEvent, ToolJournal};
-pub use event::{CallError, Event, Outcome, Person, Record, Start, Status};
+pub use event::{CallError, Event, JournalEvent, Outcome, Person, Record, Start, Status};
 pub use history::{History, Stage, Step};
 pub use journal::Verified;
 pub use keys::{PublicKey, SigningKey};
-pub use shelf::{FileRecord, Shelf, Stored};
 pub use store::{OpenRun, Store};
 pub use touba_base::Problem;
 pub use values::Values;
-pub use workspace::WorkspaceRecords;
 
 /// Bytes that nobody can guess, in hexadecimal.
 pub fn random_hex<const N: usize>() -> String {

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::value::RawValue;
+use touba_base::durable::sync_directory_of;
 use touba_base::{Problem, Result, RunCode};
 
-use crate::durable::sync_directory_of;
 use crate::event::{Event, Person, Record, Start, VERSION};
 use crate::history::History;
-use crate::journal::{self, Paths, Verified, Writer};
+use crate::journal::{self, JournalFiles, JournalWriter, Verified};
 use crate::keys::{PublicKey, SigningKey};
 use crate::random_hex;
 use crate::values::Values;
@@ -28,7 +28,7 @@ pub struct Store {
 /// A run that nobody else can write to.
 pub struct OpenRun {
     pub history: History,
-    writer: Writer,
+    writer: JournalWriter,
 }
 
 impl Store {
@@ -39,7 +39,7 @@ impl Store {
     /// The store that has this run, in a directory or above it.
     pub fn find(start: &Path, run_id: &str) -> Result<Self> {
         let mut stores = start.ancestors().map(Self::of);
-        stores.find(|store| store.paths(run_id).is_ok()).ok_or_else(|| not_found(run_id))
+        stores.find(|store| store.files(run_id).is_ok()).ok_or_else(|| not_found(run_id))
     }
 
     /// Makes its directories, and gives the one that holds the runs.
@@ -72,31 +72,32 @@ impl Store {
         let now = crate::now();
         let run_id = format!("{}-{}", now.replace(['-', ':', '.'], ""), random_hex::<4>());
         let (draft, home) = (runs.join(format!("{DRAFT}{run_id}")), runs.join(&run_id));
-        let paths = Paths { journal: draft.join("journal.jsonl"), head: self.head_of(&run_id), run_id: run_id.clone() };
+        let files =
+            JournalFiles { journal: draft.join("journal.jsonl"), head: self.head_of(&run_id), run_id: run_id.clone() };
         let fill = || {
             fs::create_dir(&draft).map_err(|error| Problem::storage("create", &home, &error))?;
             let values = Values::create(draft.join("values"))?;
             let public_key = key.as_ref().map(SigningKey::public_hex);
             let start =
                 Start { journal_version: VERSION.into(), run_id, input: values.put(input)?, public_key, ..start };
-            let mut writer = Writer::lock(&paths, true, key)?;
+            let mut writer = JournalWriter::lock(&files, true, key)?;
             writer.append(&[Event::RunStarted(start.clone())], 0)?;
             let publish = || -> io::Result<()> {
                 writer.sync_head()?;
-                [&paths.head, &paths.journal].into_iter().try_for_each(|path| sync_directory_of(path))?;
+                [&files.head, &files.journal].into_iter().try_for_each(|path| sync_directory_of(path))?;
                 fs::rename(&draft, &home).and_then(|()| sync_directory_of(&home))
             };
             publish().map_err(|error| Problem::storage("create", &home, &error))?;
             writer.moved_to(&home.join("journal.jsonl"));
             Ok((OpenRun { history: History::new(start), writer }, Values::open(home.join("values"))?))
         };
-        fill().inspect_err(|_| _ = fs::remove_dir_all(&draft).and_then(|()| fs::remove_file(&paths.head)))
+        fill().inspect_err(|_| _ = fs::remove_dir_all(&draft).and_then(|()| fs::remove_file(&files.head)))
     }
 
     /// With a key, the journal must be one that this key has signed.
     pub fn open(&self, run_id: &str, key: Option<SigningKey>) -> Result<OpenRun> {
-        let paths = self.paths(run_id)?;
-        let mut writer = Writer::lock(&paths, false, key)?;
+        let files = self.files(run_id)?;
+        let mut writer = JournalWriter::lock(&files, false, key)?;
         let public = writer.key.as_ref().map(PublicKey::of);
         if let Some(key) = &writer.key
             && self.start(run_id)?.public_key != Some(key.public_hex())
@@ -105,18 +106,18 @@ impl Store {
                 .because("this run was not begun with that key", "Give the same --signing-key, or none."));
         }
         let history;
-        (history, writer.end) = fold(&paths, public.as_ref())?;
+        (history, writer.end) = fold(&files, public.as_ref())?;
         Ok(OpenRun { history, writer })
     }
 
     pub fn history(&self, run_id: &str) -> Result<History> {
-        fold(&self.paths(run_id)?, None).map(|(history, _)| history)
+        fold(&self.files(run_id)?, None).map(|(history, _)| history)
     }
 
     /// Only the first record, unchecked.
     pub fn start(&self, run_id: &str) -> Result<Start> {
         let mut start = None;
-        let read = journal::read(&self.paths(run_id)?, None, |record: Record| {
+        let read = journal::read(&self.files(run_id)?, None, |record: Record| {
             start = if let Event::RunStarted(start) = record.event { Some(start) } else { None };
             false
         });
@@ -125,7 +126,7 @@ impl Store {
 
     pub fn verify(&self, run_id: &str, key: Option<&PublicKey>, mut visit: impl FnMut(&Record)) -> Result<Verified> {
         let mut has_ended = false;
-        journal::read(&self.paths(run_id)?, key, |record| {
+        journal::read(&self.files(run_id)?, key, |record| {
             visit(&record);
             let may_follow = !has_ended || record.event.may_follow_the_end();
             has_ended |= matches!(record.event, Event::RunFinished { .. });
@@ -134,7 +135,7 @@ impl Store {
     }
 
     pub fn journal_of(&self, run_id: &str) -> Result<PathBuf> {
-        self.paths(run_id).map(|paths| paths.journal)
+        self.files(run_id).map(|files| files.journal)
     }
 
     pub fn values(&self, history: &History) -> Result<Values> {
@@ -143,9 +144,9 @@ impl Store {
 
     /// The values go first, so that this works on a full disk and on a damaged journal.
     pub fn purge(&self, run_id: &str) -> Result<()> {
-        let paths = self.paths(run_id)?;
-        let directory = paths.journal.with_file_name("values");
-        let lock = Writer::lock(&paths, false, None)
+        let files = self.files(run_id)?;
+        let directory = files.journal.with_file_name("values");
+        let lock = JournalWriter::lock(&files, false, None)
             .map(Some)
             .or_else(|problem| if problem.is(RunCode::Busy) { Err(problem) } else { Ok(None) })?;
         match fs::remove_dir_all(&directory).and_then(|()| sync_directory_of(&directory)) {
@@ -162,10 +163,10 @@ impl Store {
         self.directory.join(format!("heads/{run_id}.json"))
     }
 
-    fn paths(&self, run_id: &str) -> Result<Paths> {
+    fn files(&self, run_id: &str) -> Result<JournalFiles> {
         let home = Some(self.directory.join("runs").join(run_id)).filter(|home| is_id(run_id) && home.is_dir());
         let journal = home.ok_or_else(|| not_found(run_id))?.join("journal.jsonl");
-        Ok(Paths { run_id: run_id.into(), journal, head: self.head_of(run_id) })
+        Ok(JournalFiles { run_id: run_id.into(), journal, head: self.head_of(run_id) })
     }
 
     /// A draft whose maker was killed holds an input.
@@ -204,9 +205,9 @@ impl OpenRun {
     }
 }
 
-fn fold(paths: &Paths, key: Option<&PublicKey>) -> Result<(History, Verified)> {
+fn fold(files: &JournalFiles, key: Option<&PublicKey>) -> Result<(History, Verified)> {
     let mut history: Option<History> = None;
-    let end = journal::read(paths, key, |record: Record| match (&mut history, record.event) {
+    let end = journal::read(files, key, |record: Record| match (&mut history, record.event) {
         (None, Event::RunStarted(start)) => history.replace(History::new(start)).is_none(),
         (None, _) => false,
         (Some(history), event) => {

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
+use touba_base::durable::{Draft, PRIVATE};
 use touba_base::files::read_file;
 use touba_base::{Problem, Result, RunCode};
 
-use crate::durable::{Draft, PRIVATE};
 use crate::random_hex;
 
 const VERSION: &str = "touba-value-v1";

@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use touba_base::durable::{Draft, PRIVATE, directory_of};
 use touba_base::redact::Style;
 use touba_base::{Code, HardenedCode, Problem, Redactor, Result, RunCode};
 use touba_engine::{Engine, Kept, probe};
 use touba_policies::{Binding, Request, Resolved};
-use touba_records::durable::{Draft, PRIVATE, directory_of};
 use touba_records::{Store, random_hex};
 
 use crate::code::{ResolveError, Setting};

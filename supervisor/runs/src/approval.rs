@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use touba_base::durable::{Draft, PRIVATE, directory_of};
 use touba_base::paths::real_so_far;
 use touba_base::{Problem, Result, RunCode, text};
-use touba_records::durable::{Draft, PRIVATE, directory_of};
 use touba_records::{Event, History, OpenRun, Outcome, Person, Stage, Store};
 
 use crate::files::{Files, Text, pretty};

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use touba_base::durable::directory_of;
 use touba_base::{Result, RunCode, text};
 
 use crate::budget::Budgets;
@@ -72,7 +73,7 @@ impl Plan {
         let text = Text::read(path, &path.display().to_string(), text::MAX_FILE_BYTES).map_err(unreadable)?;
         let plan: Self = text.parse_versioned("plan_version", VERSION, RunCode::PlanInvalid, prepare::ADVICE)?;
         // By name, since `.touba` may be a link to another disk.
-        let mut root = touba_records::durable::directory_of(path).to_owned();
+        let mut root = directory_of(path).to_owned();
         Path::new(&plan.project).iter().for_each(|part| {
             if part == ".." && root.file_name().is_some() {
                 root.pop();

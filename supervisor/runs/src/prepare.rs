@@ -6,10 +6,10 @@ use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use touba_base::durable::{Draft, ORDINARY, directory_of};
 use touba_base::{Problem, Result, RunCode};
 use touba_engine::Engine;
 use touba_policies::{Grant, Resolved};
-use touba_records::durable::{Draft, ORDINARY, directory_of};
 
 use crate::code::Setting;
 use crate::fence::Fence;

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use touba_base::durable::directory_of;
 use touba_base::spelling::hint_for_unknown;
 use touba_base::{Problem, Redactor, Result, RunCode};
 use touba_policies::{Binding, HandlerKind, Policy};
-use touba_records::durable::directory_of;
 
 use crate::budget::{Budget, Budgets, MAX_BUDGET};
 use crate::decisions::Added;

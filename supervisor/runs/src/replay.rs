@@ -1,9 +1,9 @@
 //! Runs the entry again against a run's recorded results. No binding is called, and nothing is written.
 
 use serde::Serialize;
+use touba_base::durable::directory_of;
 use touba_base::{BudgetCode, Code, Problem, Result, RunCode};
 use touba_engine::Interrupts;
-use touba_records::durable::directory_of;
 use touba_records::{History, Outcome, Store};
 
 use crate::admission::{Terms, Trace, admit};

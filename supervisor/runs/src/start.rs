@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
+use touba_base::durable::sync_directory_of;
 use touba_base::paths::real_so_far;
 use touba_base::{Problem, Result, RunCode};
 use touba_engine::CallOptions;
-use touba_records::durable::sync_directory_of;
 use touba_records::{Event, OpenRun, SigningKey, Stage, Start, Status, Store, Values};
 
 use crate::admission::{Admitted, Terms, Trace, admit};

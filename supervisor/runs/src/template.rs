@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use touba_base::durable::{Draft, ORDINARY, directory_of};
 use touba_base::{Problem, Result, RunCode};
-use touba_records::durable::{Draft, ORDINARY, directory_of};
 
 pub const PROFILE: &str = include_str!("../../../contracts/hardened/profile.json");
 

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use touba_base::durable::directory_of;
 use touba_base::{Result, RunCode, Stamp};
 use touba_records::{PublicKey, Record, SigningKey, Store, Verified};
 
@@ -50,7 +51,7 @@ pub(crate) fn verify(
 /// A link could lead to another project's run, or to a device that never ends. No handler can make one there.
 fn check_files(store: &Store, run_id: &str) -> Result<()> {
     let journal = store.journal_of(run_id)?;
-    let (home, values) = (touba_records::durable::directory_of(&journal).to_owned(), journal.with_file_name("values"));
+    let (home, values) = (directory_of(&journal).to_owned(), journal.with_file_name("values"));
     let is_odd =
         |path: &std::path::PathBuf| path.symlink_metadata().is_ok_and(|stat| !stat.is_file() && !stat.is_dir());
     let mut stored = fs::read_dir(&values).into_iter().flatten().flatten();

@@ -4,13 +4,14 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use touba_base::durable::{Draft, PRIVATE, sync_directory_of};
 use touba_base::files::open_regular;
 use touba_base::paths::overlap;
 use touba_base::{Problem, Result, StudioCode, text};
-use touba_records::durable::{Draft, PRIVATE, sync_directory_of};
-use touba_records::{Store, WorkspaceRecords, random_hex};
+use touba_records::{Store, random_hex};
 use touba_runs::{Fence, PROJECT_FILE};
 use touba_tools::Desk;
+use touba_workspace::WorkspaceRecords;
 
 use crate::database::ProjectRow;
 use crate::fence::fence_around;

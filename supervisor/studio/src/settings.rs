@@ -4,6 +4,7 @@ use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use touba_base::durable::sync_directory_of;
 use touba_base::paths::overlap;
 use touba_base::{Problem, Redactor, Result, StudioCode, text};
 use touba_policies::HostPattern;
@@ -140,7 +141,7 @@ fn claim(chosen: Option<PathBuf>) -> Result<(PathBuf, File)> {
     let open = || {
         DirBuilder::new().recursive(true).mode(0o700).create(path.join("projects"))?;
         let real = path.canonicalize()?;
-        real.ancestors().take(3).for_each(|made| _ = touba_records::durable::sync_directory_of(made));
+        real.ancestors().take(3).for_each(|made| _ = sync_directory_of(made));
         touba_base::files::open_directory(&real).and_then(|directory| Ok((real, directory.metadata()?, directory)))
     };
     let (real, stat, directory) = open().map_err(|error| unusable(&text::cause(&error)))?;

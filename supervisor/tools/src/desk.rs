@@ -7,7 +7,7 @@ use std::time::Instant;
 use touba_base::redact::MARK;
 use touba_base::{Redactor, Result};
 use touba_policies::steering::SetAside;
-use touba_records::{ToolCall, ToolEnd, ToolEvent, WorkspaceRecords};
+use touba_workspace::{ToolCall, ToolEnd, ToolEvent, WorkspaceRecords};
 
 use crate::files::change::Version;
 use crate::files::encoding::Text;

@@ -10,7 +10,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use touba_base::{Redactor, Result, ToolCode};
 use touba_engine::own_places;
-use touba_records::{ToolEnd, WorkspaceRecords, sha256};
+use touba_records::sha256;
+use touba_workspace::{ToolEnd, WorkspaceRecords};
 
 use crate::desk::Desk;
 use crate::files::change::{Change, Version};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use similar::TextDiff;
 use touba_base::{Redactor, Result, ToolCode};
-use touba_records::{FileRecord, Person, Stored, ToolCall, ToolEnd, sha256};
+use touba_records::{Person, sha256};
+use touba_workspace::{FileRecord, StoredFile, ToolCall, ToolEnd};
 
 use crate::desk::Desk;
 use crate::files::change::Change;
@@ -38,7 +39,7 @@ impl Desk {
     /// `shown` is the [`restore_version`] of the diff that the person read. With it, no other change is made.
     pub fn restore(&self, id: &str, shown: Option<&str>) -> Result<(FileRecord, String)> {
         self.decide("restore", id, |end| {
-            let Stored { record, before, .. } = self.records.history.get(id)?;
+            let StoredFile { record, before, .. } = self.records.history.get(id)?;
             let change = Change { path: &record.path, cause: "restore", makes_parents: true, mode: record.mode };
             let archived = self.write(&change, &mut |path, now| {
                 same_place(&record, path)?;
@@ -61,7 +62,7 @@ impl Desk {
     /// `shown` is the [`proposal_version`] of the proposal that the person read. With it, no other is applied.
     pub fn apply(&self, id: &str, shown: Option<&str>) -> Result<(FileRecord, String)> {
         self.decide("apply", id, |end| {
-            let Stored { record, before, after } = self.records.proposals.get(id)?;
+            let StoredFile { record, before, after } = self.records.proposals.get(id)?;
             same_proposal(&record, shown)?;
             let change = Change { path: &record.path, cause: "apply", makes_parents: true, mode: None };
             let archived = self.write(&change, &mut |path, now| {

@@ -16,7 +16,7 @@ use touba_base::{FailureCode, Problem, Result, ToolCode, WorkspaceCode};
 use touba_engine::{Engine, Interrupt, Interrupts};
 use touba_policies::document::shorten;
 use touba_policies::{Denials, SecretSource};
-use touba_records::{ToolEnd, WorkspaceRecords};
+use touba_workspace::{ToolEnd, WorkspaceRecords};
 
 use crate::catalog::Tool;
 use crate::commands::Guard;

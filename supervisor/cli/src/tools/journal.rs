@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use touba_base::{Code, WorkspaceCode};
-use touba_records::{Problem, Record, ToolCall, ToolEvent, ToolJournal, WorkspaceRecords};
+use touba_records::{Problem, Record};
+use touba_workspace::{ToolCall, ToolEvent, ToolJournal, WorkspaceRecords};
 
 use crate::policy_args::working_directory;
 

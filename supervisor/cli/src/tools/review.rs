@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 use touba_base::text::printable;
-use touba_records::{FileRecord, Problem, Shelf, Stored};
+use touba_records::Problem;
 use touba_tools::Desk;
+use touba_workspace::{FileRecord, Shelf, Stored};
 
 use super::args::{History, Numbered, Proposals, Review};
 use crate::print;

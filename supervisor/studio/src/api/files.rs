@@ -6,8 +6,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::Result;
-use touba_records::{FileRecord, Shelf, Stored};
 use touba_tools::{Desk, Document, Listing, Saved, proposal_version, restore_version};
+use touba_workspace::{FileRecord, FileStore, StoredFile};
 
 use super::routes::Nothing;
 use super::{DONE, Done, InProject, Limit, Page};
@@ -107,10 +107,10 @@ pub(super) fn remove(studio: &Arc<Studio>, InProject { project }: InProject, rem
 }
 
 /// A record that is damaged does not hide the others.
-fn page(desk: &Desk, shelf: &Shelf, Selection { path, before, limit }: Selection) -> Result<Page<FileRecord>> {
+fn page(desk: &Desk, store: &FileStore, Selection { path, before, limit }: Selection) -> Result<Page<FileRecord>> {
     let within = desk.recorded_name(path.as_deref().unwrap_or("."))?;
-    let numbers = shelf.numbers().into_iter().rev().filter(|number| before.is_none_or(|before| *number < before));
-    let records = numbers.filter_map(|number| shelf.record(&number.to_string()).ok());
+    let numbers = store.numbers().into_iter().rev().filter(|number| before.is_none_or(|before| *number < before));
+    let records = numbers.filter_map(|number| store.record(&number.to_string()).ok());
     let chosen = records.filter(|record| Path::new(&record.path).starts_with(&within));
     Ok(Page::of(chosen.take(limit.0 as usize + 1).collect(), limit.0, |record| record.id.clone()))
 }
@@ -133,7 +133,7 @@ pub(super) fn proposals(
 
 pub(super) fn version(studio: &Arc<Studio>, Numbered { project, id }: Numbered, _: Nothing) -> Result<Comparison> {
     let desk = desk(studio, &project)?;
-    let Stored { record, before, .. } = desk.records.history.get(&id)?;
+    let StoredFile { record, before, .. } = desk.records.history.get(&id)?;
     let on_disk = desk.current(&record)?;
     Ok(Comparison {
         diff: desk.diff(&record.path, on_disk.as_deref(), before.as_deref()),
@@ -145,7 +145,7 @@ pub(super) fn version(studio: &Arc<Studio>, Numbered { project, id }: Numbered, 
 
 pub(super) fn proposal(studio: &Arc<Studio>, Numbered { project, id }: Numbered, _: Nothing) -> Result<Comparison> {
     let desk = desk(studio, &project)?;
-    let Stored { record, before, after } = desk.records.proposals.get(&id)?;
+    let StoredFile { record, before, after } = desk.records.proposals.get(&id)?;
     Ok(Comparison {
         diff: desk.diff(&record.path, before.as_deref(), after.as_deref()),
         stale: desk.is_stale(&record),

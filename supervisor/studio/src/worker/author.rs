@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use touba_base::durable::directory_of;
 use touba_base::{Problem, Redactor, Result, StudioCode, ToolCode, text};
 use touba_engine::{Engine, Error, ExecOutcome, Input};
 use touba_policies::{Grant, Policy, Request, Target};
@@ -59,7 +60,7 @@ impl Author {
                 )
             })?;
             Policy::parse_file(&text, &file)?;
-            Ok((text, touba_records::durable::directory_of(&file).to_owned()))
+            Ok((text, directory_of(&file).to_owned()))
         };
         let policy = policy.map(read).transpose()?;
         Ok((!command.is_empty()).then_some(Self { command, base, policy }))

@@ -13,12 +13,12 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+use touba_base::durable::{Draft, PRIVATE};
 use touba_base::files::{open_file_with, read_file};
 use touba_base::paths::real_so_far;
 use touba_base::{Problem, WorkspaceCode};
 use touba_policies::steering::{SetAside, Steering};
-use touba_records::WorkspaceRecords;
-use touba_records::durable::{Draft, PRIVATE};
+use touba_workspace::WorkspaceRecords;
 
 use super::repositories::{Found, Repositories};
 use crate::Result;

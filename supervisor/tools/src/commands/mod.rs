@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use touba_base::{Code, FailureCode, Problem, RefusalCode, Result, ToolCode};
 use touba_engine::{Error, ExecOutcome, Input};
 use touba_policies::{Agent, Bounds, Grant, Request, Target};
-use touba_records::ToolEnd;
+use touba_workspace::ToolEnd;
 
 use crate::settings::{Gate, Mode};
 use crate::toolbox::{Toolbox, interrupts_of};

@@ -11,6 +11,7 @@ use nix::fcntl::{AtFlags, OFlag};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{AccessFlags, faccessat};
 use touba_base::{Result, ToolCode};
+use touba_workspace::NewRecord;
 
 use super::swap::Slot;
 use crate::desk::Desk;
@@ -47,7 +48,7 @@ impl Desk {
             let slot = self.slot(&path, new.is_some()).map_err(failed)?;
             let draft = new.map(|bytes| slot.draft(&bytes, old.as_ref(), change.mode)).transpose().map_err(failed)?;
 
-            let id = self.records.history.add(name, change.cause, old.as_ref().map(stored), None)?;
+            let id = self.records.history.add(record_of(name, change, old.as_ref(), None))?;
             let is_done = match (draft, &old) {
                 (Some(draft), Some(old)) => draft.replace(old),
                 (Some(draft), None) => draft.create(),
@@ -74,7 +75,7 @@ impl Desk {
             let message = format!("{MAX_PROPOSALS} proposals are waiting, which is the limit");
             return Err(ToolCode::ProposalLimitReached.because(message, "Ask the user to apply or reject some."));
         }
-        self.records.proposals.add(name_of(&path)?, change.cause, old.as_ref().map(stored), Some(&new))
+        self.records.proposals.add(record_of(name_of(&path)?, change, old.as_ref(), Some(&new)))
     }
 
     pub(crate) fn read_whole(&self, place: &Place) -> Result<Option<Version>> {
@@ -126,8 +127,10 @@ fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
-fn stored(version: &Version) -> (&[u8], u32) {
-    (&version.bytes, version.stat.mode() & 0o777)
+fn record_of<'a>(path: &'a str, change: &Change, old: Option<&'a Version>, after: Option<&'a [u8]>) -> NewRecord<'a> {
+    let before = old.map(|old| old.bytes.as_slice());
+    let mode = old.map(|old| old.stat.mode() & 0o777);
+    NewRecord { path, cause: change.cause, before, mode, after }
 }
 
 fn name_of(path: &Path) -> Result<&str> {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::redact::{MARK, Style};
 use touba_base::{Problem, Redactor, Result, ToolCode, WorkspaceCode};
-use touba_records::ToolEnd;
+use touba_workspace::ToolEnd;
 
 use super::change::{Change, Edit};
 use super::encoding::Text;

@@ -8,29 +8,33 @@
 //! ```
 
 use std::fs::{DirBuilder, File};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use touba_base::durable::sync_directory_of;
 use touba_base::paths::{overlap, real_so_far};
 use touba_base::{Problem, Result, WorkspaceCode};
+use touba_records::sha256;
 
-use crate::calls::ToolJournal;
-use crate::durable::sync_directory_of;
-use crate::sha256;
-use crate::shelf::Shelf;
+use crate::journal::ToolJournal;
+use crate::store::FileStore;
 
+/// The place where Touba keeps one workspace's records.
 pub struct WorkspaceRecords {
+    /// Holds the journal, the history and the proposals.
     pub directory: PathBuf,
+    /// The lasting HOME of the workspace's commands.
     pub home: PathBuf,
-    /// Of the workspace's real path.
+    /// The start of the SHA-256 of the workspace's real path.
     pub hash: String,
     pub journal: ToolJournal,
-    pub history: Shelf,
-    pub proposals: Shelf,
+    pub history: FileStore,
+    pub proposals: FileStore,
 }
 
 impl WorkspaceRecords {
-    /// Makes nothing yet. `workspace` is a real path.
+    /// Finds the place for the workspace with this real path. Nothing is made yet.
     pub fn of(workspace: &Path) -> Result<Self> {
         let place = touba_policies::records_place().map(|place| real_so_far(&place)).ok_or_else(|| {
             WorkspaceCode::Invalid.because("there is no home to keep records in", "Set HOME or XDG_STATE_HOME.")
@@ -45,33 +49,47 @@ impl WorkspaceRecords {
         let hash = sha256(workspace.as_os_str().as_encoded_bytes())[..16].to_owned();
         let name = workspace.file_name().unwrap_or_default().to_string_lossy();
         let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
-        let [directory, home] = [&place, &around.join("homes")].map(|above| above.join(format!("{name}-{hash}")));
-        let shelf = |command, version| Shelf { directory: directory.join(command), version, command };
+        let directory = place.join(format!("{name}-{hash}"));
         Ok(Self {
             journal: ToolJournal::at(&directory.join("journal")),
-            history: shelf("history", "touba-history-v1"),
-            proposals: shelf("proposals", "touba-proposal-v1"),
+            history: FileStore::new(&directory, "history", "touba-history-v1"),
+            proposals: FileStore::new(&directory, "proposals", "touba-proposal-v1"),
+            home: around.join("homes").join(format!("{name}-{hash}")),
             directory,
-            home,
             hash,
         })
     }
 
+    /// Makes the directories that do not exist yet.
     pub fn make(&self) -> Result<()> {
         let own = ["journal", "history", "proposals"].map(|name| self.directory.join(name));
-        for directory in own.iter().chain([&self.home]).filter(|directory| !directory.is_dir()) {
-            let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
-            made.and_then(|()| directory.ancestors().take(4).try_for_each(sync_directory_of)).map_err(|error| {
-                let hint = "Check that path, or set XDG_STATE_HOME to a directory of your own.".into();
-                Problem { hint, ..Problem::storage("create", directory, &error).recoded(WorkspaceCode::StorageFailed) }
+        for directory in own.iter().chain([&self.home]) {
+            make_lasting_directory(directory).map_err(|error| {
+                Problem::storage("create", directory, &error)
+                    .recoded(WorkspaceCode::StorageFailed)
+                    .with_hint("Check that path, or set XDG_STATE_HOME to a directory of your own.")
             })?;
         }
         Ok(())
     }
 
-    /// Keeps every other Touba from changing the workspace's files or these records, until it is dropped.
+    /// Keeps every other Touba from changing the workspace's files or these records, until the result is dropped.
     pub fn lock(&self) -> Result<File> {
-        let locked = File::open(&self.directory).and_then(|directory| directory.lock().map(|()| directory));
-        locked.map_err(|error| Problem::storage("lock", &self.directory, &error).recoded(WorkspaceCode::StorageFailed))
+        let failed = |error| Problem::storage("lock", &self.directory, &error).recoded(WorkspaceCode::StorageFailed);
+        let directory = File::open(&self.directory).map_err(failed)?;
+        directory.lock().map_err(failed)?;
+        Ok(directory)
     }
+}
+
+fn make_lasting_directory(directory: &Path) -> io::Result<()> {
+    if directory.is_dir() {
+        return Ok(());
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    // The directories above it may be new too, up to Touba's own.
+    for made in directory.ancestors().take(4) {
+        sync_directory_of(made)?;
+    }
+    Ok(())
 }

@@ -1,0 +1,24 @@
+//! A workspace's guards, history, changes and proposals.
+//!
+//! A *workspace* is the directory that an agent works on. What Touba keeps about it lies outside it, where no command
+//! can reach. [`WorkspaceRecords`] finds that place, and holds:
+//!
+//! - the [`ToolJournal`], with a line for each call of an agent tool and each decision of a person;
+//! - the *history*, a [`FileStore`] with the version that a file had before each write;
+//! - the *proposals*, another [`FileStore`], with the writes that wait for a person.
+//!
+//! To change a file, a caller records a [`ToolEvent::CallStarted`], takes [`WorkspaceRecords::lock`], adds the old
+//! version to the history, writes the file, and records a [`ToolEvent::CallFinished`].
+//!
+//! This crate lies below the engine, and starts no sandbox. It is internal to Touba.
+#![forbid(unsafe_code)]
+
+mod journal;
+mod records;
+mod store;
+
+pub use journal::{ToolCall, ToolEnd, ToolEvent, ToolJournal};
+pub use records::WorkspaceRecords;
+pub use store::{FileRecord, FileStore, NewRecord, StoredFile};
+// The names that the command line still uses.
+pub use store::{FileStore as Shelf, StoredFile as Stored};
