@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use touba_policies::{Destination, Host, HostPattern};
 
-use crate::Denial;
+use crate::denial::Denial;
 
-/// With the length of each prefix.
+/// The IPv4 ranges that are not public, each as its start and the length of its prefix.
 const NOT_PUBLIC: [([u8; 4], u32); 14] = [
     ([0, 0, 0, 0], 8),        // this host
     ([10, 0, 0, 0], 8),       // private
@@ -41,19 +41,23 @@ fn is_public(address: IpAddr) -> bool {
     }
 }
 
+/// Says whether any of the patterns matches a destination.
 pub(crate) fn is_listed(hosts: &[HostPattern], destination: &Destination) -> bool {
     hosts.iter().any(|pattern| pattern.matches(destination))
 }
 
-/// Asks the resolver at most once, and only about a listed name. Only these addresses may then be connected to.
+/// Gives the addresses at which a destination may be connected to. It asks the resolver at most once, and only about a
+/// listed name.
 pub(crate) async fn allowed<R: Future<Output = io::Result<Vec<IpAddr>>>>(
     hosts: &[HostPattern],
     destination: &Destination,
     resolve: impl FnOnce(String) -> R,
 ) -> Result<Vec<IpAddr>, Denial> {
+    if !is_listed(hosts, destination) {
+        return Err(Denial::Unlisted);
+    }
     let loopback = || vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     let found = match &destination.host {
-        _ if !is_listed(hosts, destination) => return Err(Denial::Unlisted),
         Host::Address(address) => return Ok(vec![*address]),
         // Whoever lists such a name means this machine.
         host if host.is_loopback() => return Ok(loopback()),
@@ -62,11 +66,13 @@ pub(crate) async fn allowed<R: Future<Output = io::Result<Vec<IpAddr>>>>(
     let is_allowed = |address: &IpAddr| {
         is_public(*address) || is_listed(hosts, &Destination { host: Host::Address(*address), port: destination.port })
     };
-    match found.iter().map(IpAddr::to_canonical).partition::<Vec<_>, _>(is_allowed) {
-        (allowed, _) if !allowed.is_empty() => Ok(allowed),
-        (_, refused) => {
-            Err(refused.first().map_or(Denial::Failed("its name has no address".into()), |it| Denial::Private(*it)))
-        }
+    let (allowed, refused): (Vec<_>, Vec<_>) = found.iter().map(IpAddr::to_canonical).partition(is_allowed);
+    if !allowed.is_empty() {
+        return Ok(allowed);
+    }
+    match refused.first() {
+        Some(address) => Err(Denial::Private(*address)),
+        None => Err(Denial::Failed("its name has no address".into())),
     }
 }
 

@@ -12,18 +12,18 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::http::uri::{Authority, Scheme};
 use hyper::server::conn::http1 as server;
 use hyper::service::service_fn;
-use hyper::upgrade;
-use hyper::{HeaderMap, Method, Request, Response, StatusCode, Version};
+use hyper::{HeaderMap, Method, Request, Response, StatusCode, Version, upgrade};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use touba_base::Redactor;
 use touba_policies::{Destination, Host};
 
-use crate::dial::Purpose;
+use crate::connection::{Connection, Stream};
+use crate::denial::Denial;
+use crate::dial::{Peer, Purpose};
 use crate::masked::{MASK, Masked};
-use crate::tunnel::Stream;
-use crate::{Denial, Session, secrets, tls, websocket};
+use crate::{secrets, tls, websocket};
 
 const MAX_BUFFER_BYTES: usize = 256 << 10;
 /// These speak of one connection, and are not passed on. hyper frames each body anew.
@@ -49,11 +49,13 @@ struct Intercepted {
     sender: Option<SendRequest<Incoming>>,
 }
 
-impl Session {
+impl Connection {
+    /// Serves a client that speaks to the proxy itself.
     pub(crate) async fn serve_http(self, client: TcpStream) -> io::Result<()> {
         serve(client, |request| self.clone().answer(request)).await
     }
 
+    /// Serves a client whose TLS the proxy has answered in the destination's name.
     pub(crate) async fn serve_intercepted(
         self,
         client: impl Stream,
@@ -64,26 +66,33 @@ impl Session {
         serve(client, |request| self.clone().answer_intercepted(request, link.clone())).await
     }
 
+    /// Answers a CONNECT, or forwards a plain request.
     async fn answer(self, mut request: Request<Incoming>) -> Result<Reply, Denial> {
         let is_tunnel = request.method() == Method::CONNECT;
-        let authority =
-            request.uri().authority().filter(|_| is_tunnel || request.uri().scheme() == Some(&Scheme::HTTP));
-        let destination = authority.and_then(|authority| destination_of(authority, (!is_tunnel).then_some(80)));
+        let destination = match request.uri().authority() {
+            Some(authority) if is_tunnel => destination_of(authority, None),
+            Some(authority) if request.uri().scheme() == Some(&Scheme::HTTP) => destination_of(authority, Some(80)),
+            _ => None,
+        };
         let destination = destination.ok_or_else(|| self.deny(None, Denial::Malformed))?;
         let dialled = self.dial(&destination, if is_tunnel { Purpose::Tunnel } else { Purpose::PlainRequest }).await?;
         if is_tunnel {
-            let (session, client) = (self.clone(), upgrade::on(request));
+            let connection = self.clone();
+            let client = upgrade::on(request);
             self.spawn(async move {
                 let client = TokioIo::new(client.await.map_err(io::Error::other)?);
-                session.tunnel(client, dialled.stream, destination).await
+                connection.tunnel(client, dialled.stream, destination).await
             });
             return Ok(text(StatusCode::OK, String::new()));
         }
-        address_to(&mut request, &destination, 80, dialled.upstream.is_some())?;
-        request.headers_mut().extend(dialled.upstream.flatten().map(|it| (header::PROXY_AUTHORIZATION, it)));
+        address_to(&mut request, &destination, 80, &dialled.peer)?;
+        if let Peer::Proxy { credentials: Some(credentials) } = dialled.peer {
+            request.headers_mut().insert(header::PROXY_AUTHORIZATION, credentials);
+        }
         self.forward(request, &mut self.speak(dialled.stream).await?, Redactor::default()).await
     }
 
+    /// Forwards a request to the verified host, with its secrets filled in.
     async fn answer_intercepted(
         self,
         mut request: Request<Incoming>,
@@ -108,7 +117,7 @@ impl Session {
             Some(sender) if is_open => sender,
             _ => sender.insert(self.speak_verified(unused.take(), destination).await?),
         };
-        address_to(&mut request, destination, 443, false)?;
+        address_to(&mut request, destination, 443, &Peer::Destination)?;
         let headers = request.headers_mut();
         let own = self.rules.secrets.iter().filter(|secret| secret.is_for(destination));
         secrets::fill(headers, own.clone());
@@ -119,6 +128,7 @@ impl Session {
         self.forward(request, sender, redactor).await.map_err(|denial| self.deny(Some(destination), denial))
     }
 
+    /// Begins HTTP over TLS with a destination, on the `open` connection if there is one.
     async fn speak_verified(
         &self,
         open: Option<TcpStream>,
@@ -133,6 +143,7 @@ impl Session {
         self.speak(tls::verify(server, &destination.host).await.map_err(failed)?).await
     }
 
+    /// Begins HTTP on a connection to a server.
     async fn speak(&self, server: impl Stream) -> Result<SendRequest<Incoming>, Denial> {
         let mut settings = client::Builder::new();
         let settings = settings.preserve_header_case(true).title_case_headers(true).max_buf_size(MAX_BUFFER_BYTES);
@@ -141,6 +152,7 @@ impl Session {
         Ok(sender)
     }
 
+    /// Sends a request, and gives the reply with all that `redactor` knows masked.
     async fn forward(
         &self,
         mut request: Request<Incoming>,
@@ -149,10 +161,9 @@ impl Session {
     ) -> Result<Reply, Denial> {
         let near = request.headers().contains_key(header::UPGRADE).then(|| upgrade::on(&mut request));
         let mut reply = server.send_request(request).await.map_err(io::Error::other)?;
-        match near {
-            _ if reply.status() != StatusCode::SWITCHING_PROTOCOLS => {}
-            Some(near) => self.spawn(websocket::join(near, upgrade::on(&mut reply), redactor.clone())),
-            None => return Err(Denial::Failed("the server changed protocols unasked".into())),
+        if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let Some(near) = near else { return Err(Denial::Failed("the server changed protocols unasked".into())) };
+            self.spawn(websocket::join(near, upgrade::on(&mut reply), redactor.clone()));
         }
         let (mut head, body) = reply.into_parts();
         let encodings = [header::CONTENT_ENCODING, header::TRANSFER_ENCODING].map(|name| head.headers.get_all(name));
@@ -164,7 +175,8 @@ impl Session {
         head.version = Version::HTTP_11;
         if redactor.is_empty() {
             return Ok(Response::from_parts(head, body.boxed()));
-        } else if !is_plain {
+        }
+        if !is_plain {
             return Err(Denial::Failed(
                 "the reply is compressed, although that was declined, so it cannot be masked".into(),
             ));
@@ -172,16 +184,19 @@ impl Session {
         // Built anew, since the head also carries the reason phrase and the names as they were spelt.
         let mut reply = Response::new(Masked::new(body, &redactor).boxed());
         *reply.status_mut() = head.status;
-        for (name, value) in head.headers.iter().filter(|(name, _)| !redactor.finds_in_lower_case(name.as_str())) {
-            reply
-                .headers_mut()
-                .extend(HeaderValue::from_bytes(&redactor.whole(value.as_bytes(), MASK)).map(|it| (name.clone(), it)));
+        for (name, value) in &head.headers {
+            if redactor.finds_in_lower_case(name.as_str()) {
+                continue;
+            }
+            if let Ok(masked) = HeaderValue::from_bytes(&redactor.whole(value.as_bytes(), MASK)) {
+                reply.headers_mut().append(name.clone(), masked);
+            }
         }
         Ok(reply)
     }
 }
 
-/// There is no timer: a connection may stay idle for as long as its call lasts.
+/// Answers each request of a client. There is no timer: a connection may stay idle for as long as its call lasts.
 async fn serve<A: Future<Output = Result<Reply, Denial>>>(
     client: impl Stream,
     answer: impl Fn(Request<Incoming>) -> A,
@@ -218,17 +233,20 @@ fn destination_of(authority: &Authority, usual_port: Option<u16>) -> Option<Dest
     })
 }
 
-/// Whatever host the request named, it now names the one that was checked.
+/// Makes a request name the destination that was checked, whatever host it named before.
 fn address_to(
     request: &mut Request<Incoming>,
     destination: &Destination,
     usual_port: u16,
-    is_for_a_proxy: bool,
+    peer: &Peer,
 ) -> Result<(), Denial> {
     let host = if destination.port == usual_port { destination.host.to_string() } else { destination.to_string() };
     let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
     let path = if path.starts_with('/') { path.into() } else { format!("/{path}") };
-    let address = if is_for_a_proxy { format!("http://{host}{path}") } else { path };
+    let address = match peer {
+        Peer::Proxy { .. } => format!("http://{host}{path}"),
+        Peer::Destination => path,
+    };
     *request.uri_mut() = address.parse().map_err(|_| Denial::Malformed)?;
     *request.version_mut() = Version::HTTP_11;
     drop_own_headers(request.headers_mut());
@@ -236,13 +254,15 @@ fn address_to(
     Ok(())
 }
 
-/// A WebSocket's upgrade stays.
+/// Removes the headers that speak of one connection alone. A WebSocket's upgrade stays.
 fn drop_own_headers(headers: &mut HeaderMap) {
     let is_websocket = headers.get(header::UPGRADE).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
     let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let listed: Vec<HeaderName> =
         listed.flat_map(|value| value.split(',')).filter_map(|name| name.trim().parse().ok()).collect();
-    listed.into_iter().chain(OWN_HEADERS.map(HeaderName::from_static)).for_each(|name| drop(headers.remove(name)));
+    for name in listed.into_iter().chain(OWN_HEADERS.map(HeaderName::from_static)) {
+        headers.remove(name);
+    }
     // With both, two parties could disagree on where the message ends.
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);

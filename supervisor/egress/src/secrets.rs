@@ -10,7 +10,8 @@ use touba_policies::{Destination, HostPattern};
 
 use crate::addresses::is_listed;
 
-/// It has no `Debug`, so that it cannot be logged.
+/// A value that the handler never holds, and the hosts to which it may be sent. It has no `Debug`, so that it cannot be
+/// logged.
 pub struct Secret {
     placeholder: String,
     value: Vec<u8>,
@@ -18,7 +19,8 @@ pub struct Secret {
 }
 
 impl Secret {
-    /// `None` if no header can hold the value. One that was read from a file often ends in a line break.
+    /// Gives `None` if no header can hold the value. White space around it is dropped, since one that was read from a
+    /// file often ends in a line break.
     pub fn new(name: &str, value: &[u8], hosts: Vec<HostPattern>) -> Option<Self> {
         let value = value.trim_ascii().to_vec();
         let is_fit = !value.is_empty() && HeaderValue::from_bytes(&value).is_ok();
@@ -29,29 +31,49 @@ impl Secret {
         is_listed(&self.hosts, destination)
     }
 
+    /// Replaces each placeholder in a text with the value.
     fn put_into(&self, text: &[u8]) -> Vec<u8> {
-        let (mut filled, mut taken) = (Vec::new(), 0);
+        let mut filled = Vec::new();
+        let mut taken = 0;
         for index in memmem::find_iter(text, &self.placeholder) {
-            filled.extend([&text[taken..index], &self.value].concat());
+            filled.extend_from_slice(&text[taken..index]);
+            filled.extend_from_slice(&self.value);
             taken = index + self.placeholder.len();
         }
-        [&filled, &text[taken..]].concat()
+        filled.extend_from_slice(&text[taken..]);
+        filled
     }
 }
 
+/// Makes the redactor that masks these secrets in a reply.
 pub(crate) fn redactor<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Redactor {
     Redactor::with_unseen(&[], &secrets.map(|secret| secret.value.as_slice()).collect::<Vec<_>>())
 }
 
+/// Replaces the secrets' placeholders in every header but `Host`, and inside the Base64 of basic authentication.
 pub(crate) fn fill<'a>(headers: &mut HeaderMap, secrets: impl Iterator<Item = &'a Secret> + Clone) {
     let fill = |text: &[u8]| secrets.clone().fold(text.to_vec(), |text, secret| secret.put_into(&text));
-    for (name, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
-        let basic = value.as_bytes().split_at_checked(6).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"basic "));
-        let filled =
-            match basic.filter(|_| name == AUTHORIZATION).and_then(|(_, rest)| BASE64_STANDARD.decode(rest).ok()) {
-                Some(credentials) => format!("Basic {}", BASE64_STANDARD.encode(fill(&credentials))).into_bytes(),
-                None => fill(value.as_bytes()),
-            };
+    for (name, value) in headers.iter_mut() {
+        if name == HOST {
+            continue;
+        }
+        let filled = if name == AUTHORIZATION
+            && let Some(credentials) = basic_credentials(value)
+        {
+            format!("Basic {}", BASE64_STANDARD.encode(fill(&credentials))).into_bytes()
+        } else {
+            fill(value.as_bytes())
+        };
         *value = HeaderValue::from_bytes(&filled).expect("it is made of parts that a header can hold");
     }
+}
+
+/// Decodes `user:password`, if the header is of the scheme `Basic`.
+fn basic_credentials(value: &HeaderValue) -> Option<Vec<u8>> {
+    const SCHEME: &[u8] = b"basic ";
+    let (scheme, encoded) = value.as_bytes().split_at_checked(SCHEME.len())?;
+    if !scheme.eq_ignore_ascii_case(SCHEME) {
+        return None;
+    }
+    BASE64_STANDARD.decode(encoded).ok()
 }

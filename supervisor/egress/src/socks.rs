@@ -7,8 +7,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use touba_policies::{Destination, Host};
 
+use crate::connection::Connection;
+use crate::denial::Denial;
 use crate::dial::Purpose;
-use crate::{Denial, Session};
 
 pub(crate) const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;
@@ -20,7 +21,8 @@ const NOT_ALLOWED: u8 = 2;
 const UNREACHABLE: u8 = 4;
 const UNSUPPORTED: u8 = 7;
 
-impl Session {
+impl Connection {
+    /// Serves a client whose first byte was SOCKS5's version.
     pub(crate) async fn serve_socks(self, mut client: TcpStream) -> io::Result<()> {
         client.read_u8().await?;
         if !counted(&mut client).await?.contains(&NO_AUTHENTICATION) {
@@ -47,7 +49,7 @@ impl Session {
     }
 }
 
-/// The command, and its destination if that is well formed.
+/// Reads a request. Gives its command, and its destination if that is well formed.
 async fn request(client: &mut (impl AsyncRead + Unpin)) -> io::Result<(u8, Option<Destination>)> {
     let [version, command, _, kind] = client.read_u32().await?.to_be_bytes();
     let address = |address: IpAddr| Some(Host::Address(address.to_canonical()));
@@ -61,8 +63,9 @@ async fn request(client: &mut (impl AsyncRead + Unpin)) -> io::Result<(u8, Optio
     Ok((command, host.map(|host| Destination { host, port })))
 }
 
-/// A length, and so many bytes.
+/// Reads a length of one byte, and then so many bytes.
 async fn counted(client: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; client.read_u8().await?.into()];
-    client.read_exact(&mut bytes).await.map(|_| bytes)
+    client.read_exact(&mut bytes).await?;
+    Ok(bytes)
 }

@@ -16,11 +16,11 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 use touba_policies::Host;
 
-use crate::tunnel::Stream;
+use crate::connection::Stream;
 
 const HTTP_1: &[u8] = b"http/1.1";
 
-/// Those of `SSL_CERT_FILE` and `SSL_CERT_DIR`, or else the system's.
+/// The authorities that the supervisor trusts: those of `SSL_CERT_FILE` and `SSL_CERT_DIR`, or else the system's.
 static ROOTS: LazyLock<Vec<CertificateDer<'static>>> = LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
 
 static CLIENT: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
@@ -50,7 +50,8 @@ fn authority() -> io::Result<&'static CertifiedIssuer<'static, KeyPair>> {
     AUTHORITY.as_ref().map_err(|error| io::Error::other(error.to_string()))
 }
 
-/// What a handler is to trust, in PEM: whatever the supervisor does and, if it has secrets, the proxy.
+/// Gives what a handler is to trust, in PEM: whatever the supervisor does and, if it has secrets, the proxy's
+/// authority.
 pub fn certificates(with_authority: bool) -> io::Result<String> {
     let own = with_authority.then(authority).transpose()?.map(|authority| authority.der());
     let mut text = String::new();
@@ -82,7 +83,7 @@ pub(crate) async fn accept<S: Stream>(client: S, host: &Host) -> io::Result<serv
     TlsAcceptor::from(Arc::new(settings)).accept(client).await
 }
 
-/// Fails unless the server proves that it is the host.
+/// Begins TLS with a server, and fails unless it proves that it is the host.
 pub(crate) async fn verify(server: TcpStream, host: &Host) -> io::Result<client::TlsStream<TcpStream>> {
     let name = ServerName::try_from(name_of(host)).map_err(io::Error::other)?;
     TlsConnector::from(CLIENT.clone()).connect(name, server).await

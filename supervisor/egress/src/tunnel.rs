@@ -3,11 +3,13 @@
 use std::io;
 
 use rustls::server::Acceptor;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
 use tokio::net::TcpStream;
 use touba_policies::{Destination, Host};
 
-use crate::{Denial, Session, tls};
+use crate::connection::{Connection, Stream};
+use crate::denial::Denial;
+use crate::tls;
 
 const UPLOAD_BYTES: usize = 64 << 10;
 const DOWNLOAD_BYTES: usize = 256 << 10;
@@ -17,17 +19,15 @@ const RECORD_TYPES: std::ops::RangeInclusive<u8> = 20..=24;
 /// A fatal `access_denied`.
 const ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
-
+/// What a client's first bytes turn out to be.
 enum Opening {
     Plain,
     Tls { name: Option<String> },
     BrokenTls,
 }
 
-impl Session {
+impl Connection {
+    /// Carries bytes between a client and the server that was dialled for it, until either closes.
     pub(crate) async fn tunnel(
         self,
         mut client: impl Stream,
@@ -35,7 +35,8 @@ impl Session {
         destination: Destination,
     ) -> io::Result<()> {
         // In some protocols the server speaks first.
-        let (mut sent, mut greeting) = (Vec::with_capacity(4096), [0; 1024]);
+        let mut sent = Vec::with_capacity(4096);
+        let mut greeting = [0; 1024];
         loop {
             tokio::select! {
                 length = client.read_buf(&mut sent) => break length.map(drop)?,
@@ -70,7 +71,8 @@ impl Session {
 
 /// Reads on until it is clear what the client is speaking. Nothing has gone to the server by then.
 async fn opening(client: &mut impl Stream, sent: &mut Vec<u8>) -> io::Result<Opening> {
-    let (mut acceptor, mut taken) = (Acceptor::default(), 0);
+    let mut acceptor = Acceptor::default();
+    let mut taken = 0;
     loop {
         match sent[..] {
             [kind] | [kind, 3, ..] if RECORD_TYPES.contains(&kind) => {}

@@ -16,22 +16,24 @@ const CONTINUATION: u8 = 0;
 /// A bit of its second, which only a client may set.
 const MASKED: u8 = 0x80;
 
+/// Copies between the handler's end, `near`, and the server's, `far`, and masks what the server sends.
 pub(crate) async fn join(near: OnUpgrade, far: OnUpgrade, redactor: Redactor) -> io::Result<()> {
     let (near, far) = tokio::try_join!(near, far).map_err(io::Error::other)?;
     let [(mut from_near, mut to_near), (mut from_far, mut to_far)] =
         [near, far].map(|it| tokio::io::split(TokioIo::new(it)));
     let up = async { tokio::io::copy(&mut from_near, &mut to_far).await.and(to_far.shutdown().await) };
     let down = async {
-        let copied = match redactor.is_empty() {
-            true => tokio::io::copy(&mut from_far, &mut to_near).await.map(drop),
-            false => copy_frames(&mut from_far, &mut to_near, &redactor).await,
+        let copied = if redactor.is_empty() {
+            tokio::io::copy(&mut from_far, &mut to_near).await.map(drop)
+        } else {
+            copy_frames(&mut from_far, &mut to_near, &redactor).await
         };
         copied.and(to_near.shutdown().await)
     };
     tokio::try_join!(up, down).map(drop)
 }
 
-/// A frame's first byte, and the length of its payload. `None` at the end of the connection.
+/// Reads a frame's first byte, and the length of its payload. Gives `None` at the end of the connection.
 async fn read_head(server: &mut (impl AsyncRead + Unpin)) -> io::Result<Option<(u8, u64)>> {
     let mut first = [0];
     if server.read(&mut first).await? == 0 {
@@ -54,7 +56,7 @@ fn head(first: u8, length: u64) -> Vec<u8> {
     }
 }
 
-/// Nothing is held past the end of a message, for which the client may be waiting.
+/// Copies a server's frames, masked. Nothing is held past the end of a message, for which the client may be waiting.
 async fn copy_frames(
     server: &mut (impl AsyncRead + Unpin),
     client: &mut (impl AsyncWrite + Unpin),
