@@ -12,13 +12,14 @@ pub(crate) const VERSION: &str = "touba-journal-v1";
 
 /// One line of a journal.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Record<E = Event> {
-    /// From 0.
+pub struct Record<E = RunEvent> {
+    /// The record's number, counted from 0.
     pub seq: u64,
     /// The SHA-256 of the line before, without its line break. Empty in the first.
     pub prev: String,
+    /// When it was written, in RFC 3339.
     pub at: String,
-    /// How long the run has been active, in all its sittings. In a workspace's journal, how long the call took.
+    /// How long the run has been active, across all its resumes. In a workspace's journal, how long the call took.
     pub active_ms: u64,
     #[serde(flatten)]
     pub event: E,
@@ -27,10 +28,11 @@ pub struct Record<E = Event> {
     pub signature: Option<String>,
 }
 
+/// One event in a run's journal.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub enum Event {
-    RunStarted(Start),
+pub enum RunEvent {
+    RunStarted(RunStart),
     /// The run passed admission again.
     RunResumed,
     /// A call was charged to the budgets. `request` is the digest of what the entry asked.
@@ -57,49 +59,55 @@ pub enum Event {
     },
     CallFinished {
         step: usize,
-        outcome: Outcome,
+        outcome: StoredOutcome,
     },
     /// A person settled a call that has no recorded end. Without an outcome, it is to be made again.
     CallResolved {
         step: usize,
-        outcome: Option<Outcome>,
+        outcome: Option<StoredOutcome>,
         by: Person,
     },
-    /// It can be resumed.
+    /// The run has stopped, and can be resumed.
     RunStopped {
         reason: Code,
     },
+    /// The run has ended for good.
     RunFinished {
-        status: Status,
-        outcome: Option<Outcome>,
+        status: RunStatus,
+        outcome: Option<StoredOutcome>,
     },
+    /// A person removed the run's stored values.
     ValuesPurged {
         by: Person,
     },
 }
 
+/// What a run was begun with.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Start {
+#[schemars(rename = "Start")]
+pub struct RunStart {
     pub journal_version: String,
     pub run_id: String,
     pub profile: String,
     /// The SHA-256 of the run plan, which holds that of the lock.
     pub plan: String,
-    /// The checks that it passed.
+    /// The checks that the run passed.
     pub admission: Vec<String>,
     /// Bindings that run as trusted host code.
     pub unconfined: Vec<String>,
-    /// From the project's directory.
+    /// The path of the run's checkpoint, from the project's directory.
     pub checkpoint: String,
     /// The digest of the run's input.
     pub input: String,
     pub public_key: Option<String>,
 }
 
+/// How a call or a run ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    /// Its digest.
+#[schemars(rename = "Outcome")]
+pub enum StoredOutcome {
+    /// It gave the value that has this digest.
     Value(String),
     Error(CallError),
 }
@@ -111,22 +119,26 @@ pub struct CallError {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub class: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub position: Option<Position>,
+    pub position: Option<StoredPosition>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reported: Option<String>,
 }
 
+/// The innermost frame in the user's own code.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Position {
+#[schemars(rename = "Position")]
+pub struct StoredPosition {
     pub file: String,
     pub line: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub column: Option<u32>,
 }
 
+/// How a run stands when `touba run` returns.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Status {
+#[schemars(rename = "Status")]
+pub enum RunStatus {
     Completed,
     /// The project has no entry, so nothing ran.
     Admitted,
@@ -144,6 +156,7 @@ pub struct Person {
 }
 
 impl Person {
+    /// Looks up the account that runs this process.
     pub fn current() -> Self {
         let uid = nix::unistd::getuid();
         Self { uid: uid.as_raw(), name: nix::unistd::User::from_uid(uid).ok().flatten().map(|user| user.name) }
@@ -159,13 +172,13 @@ impl std::fmt::Display for Person {
     }
 }
 
-impl Event {
-    /// For people.
+impl RunEvent {
+    /// Words the event for a person to read.
     pub fn describe(&self) -> String {
-        let how = |outcome: &Outcome| match outcome {
-            Outcome::Value(_) => "ok".to_owned(),
-            Outcome::Error(CallError { code, class: Some(class), .. }) => format!("{code} {class}"),
-            Outcome::Error(CallError { code, .. }) => code.to_string(),
+        let how = |outcome: &StoredOutcome| match outcome {
+            StoredOutcome::Value(_) => "ok".to_owned(),
+            StoredOutcome::Error(CallError { code, class: Some(class), .. }) => format!("{code} {class}"),
+            StoredOutcome::Error(CallError { code, .. }) => code.to_string(),
         };
         match self {
             Self::RunStarted(start) => {
@@ -195,7 +208,7 @@ impl Event {
     }
 }
 
-impl JournalEvent for Event {
+impl JournalEvent for RunEvent {
     fn is_too_new(&self) -> bool {
         matches!(self, Self::RunStarted(start) if start.journal_version != VERSION)
     }
@@ -216,15 +229,18 @@ impl CallError {
     }
 }
 
-/// What a journal's records tell of.
+/// What the hash chain must know of the events that a journal holds.
 pub trait JournalEvent: Clone + Serialize + DeserializeOwned {
+    /// Says whether this event begins a journal of a version that this Touba does not know.
     fn is_too_new(&self) -> bool;
 
+    /// Says whether this event begins the journal of another run.
     fn is_foreign_to(&self, _run_id: &str) -> bool {
         false
     }
 
-    /// A person may record it without the run's signing key. The next signature covers it.
+    /// Says whether a person records this event. They may do so without the run's signing key, and the next signature
+    /// covers it.
     fn is_by_a_person(&self) -> bool {
         false
     }

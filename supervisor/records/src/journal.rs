@@ -1,6 +1,9 @@
-//! The hash chain: appending to it, and checking it in one pass.
+//! The hash chain of a journal: appending to it, and checking it in one pass.
+//!
+//! Each line holds the SHA-256 of the line before it. A separate file, the *head*, holds the number of lines and the
+//! SHA-256 of the last, so that a journal that was cut short is noticed too.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -20,7 +23,8 @@ const HEAD_VERSION: &str = "touba-journal-head-v1";
 const HEAD_BYTES: usize = 160;
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
-/// It is written after its record, so after a crash the journal may be longer, but never shorter.
+/// The content of a head. It is written after its record, so after a crash the journal may be longer, but never
+/// shorter.
 #[derive(Serialize, Deserialize)]
 struct Head {
     head_version: String,
@@ -39,12 +43,14 @@ pub struct Verified {
     pub unsigned_records: Option<u64>,
     /// Bytes follow the last line break. They are no record: a crash leaves such, before the effect.
     pub partial_line: bool,
-    /// Up to that break.
+    /// The journal's length up to its last line break.
     #[serde(skip)]
     bytes: u64,
 }
 
+/// Where a journal and its head are.
 pub struct JournalFiles {
+    /// Empty for a workspace's journal.
     pub run_id: String,
     pub journal: PathBuf,
     pub head: PathBuf,
@@ -68,13 +74,13 @@ fn read_head(path: &Path) -> Result<Head> {
     if head.head_version == HEAD_VERSION { Ok(head) } else { Err(too_new(path)) }
 }
 
-/// Whether a shared journal has never had a record.
+/// Says whether a journal that several processes write has never had a record.
 pub fn is_blank(files: &JournalFiles) -> bool {
     files.journal.metadata().map_or(true, |stat| stat.len() == 0)
         && (!files.head.exists() || read_head(&files.head).is_ok_and(|head| head.records == 0))
 }
 
-/// Where a journal ends, by its last whole line alone.
+/// Finds where a journal ends, by its last whole line alone.
 fn read_end(file: &File, path: &Path) -> Result<Verified> {
     #[derive(Deserialize)]
     struct Numbered {
@@ -88,20 +94,22 @@ fn read_end(file: &File, path: &Path) -> Result<Verified> {
         file.read_exact_at(&mut tail, start).map_err(unreadable)?;
         let mut pieces = tail.rsplit(|byte| *byte == b'\n');
         let partial = pieces.next().unwrap_or_default().len() as u64;
-        match (pieces.next(), start == 0 || pieces.next().is_some()) {
-            (None, true) => return Ok(Verified::default()),
-            (Some(line), true) => {
-                let Ok(Numbered { seq }) = serde_json::from_slice(line) else { break };
-                let records = seq.saturating_add(1);
-                return Ok(Verified { records, head: sha256(line), bytes: length - partial, ..Verified::default() });
-            }
-            (_, false) => {}
+        let last_line = pieces.next();
+        let is_line_whole = start == 0 || pieces.next().is_some();
+        if !is_line_whole {
+            continue;
         }
+        let Some(line) = last_line else { return Ok(Verified::default()) };
+        let Ok(Numbered { seq }) = serde_json::from_slice(line) else { break };
+        let records = seq.saturating_add(1);
+        return Ok(Verified { records, head: sha256(line), bytes: length - partial, ..Verified::default() });
     }
     Err(invalid(path, " does not end in a record"))
 }
 
-/// Checks every link, in flat memory. `visit` says whether a record makes sense.
+/// Checks every link of the chain, in constant memory. With a key, it checks the signatures too.
+///
+/// `visit` is shown each record, and says whether it can follow those before it.
 pub fn read<E: JournalEvent>(
     files: &JournalFiles,
     key: Option<&PublicKey>,
@@ -111,7 +119,9 @@ pub fn read<E: JournalEvent>(
     let head = read_head(&files.head)?;
     let unreadable = |error| Problem::storage("read", &files.journal, &error);
     let mut lines = BufReader::new(open_file(&files.journal).map_err(unreadable)?);
-    let (mut found, mut line, mut last_signed) = (Verified::default(), Vec::new(), None);
+    let mut found = Verified::default();
+    let mut line = Vec::new();
+    let mut last_signed = None;
     let mut unsigned = 0;
     loop {
         line.clear();
@@ -123,22 +133,31 @@ pub fn read<E: JournalEvent>(
             };
         };
         let record: Record<E> = serde_json::from_slice(text).map_err(|_| flawed("this is not a record"))?;
-        match &record.event {
-            event if event.is_too_new() => return Err(too_new(&files.journal)),
-            event if event.is_foreign_to(&files.run_id) => return Err(flawed("this is another run's")),
-            _ if record.seq != found.records => return Err(flawed("a record is missing or out of order")),
-            _ if record.prev != found.head => return Err(flawed("the line before this one was changed")),
-            _ => {}
+        if record.event.is_too_new() {
+            return Err(too_new(&files.journal));
+        }
+        if record.event.is_foreign_to(&files.run_id) {
+            return Err(flawed("this is another run's"));
+        }
+        if record.seq != found.records {
+            return Err(flawed("a record is missing or out of order"));
+        }
+        if record.prev != found.head {
+            return Err(flawed("the line before this one was changed"));
         }
         let hash = sha256(text);
         if found.records + 1 == head.records && hash != head.sha256 {
             return Err(flawed("this record is not the one that the head names"));
         }
-        match &record.signature {
-            _ if key.is_none() => {}
-            Some(signature) => (last_signed, unsigned) = (Some((text.to_vec(), signature.clone())), 0),
-            None if record.event.is_by_a_person() => unsigned += 1,
-            None => return Err(flawed("this record is not signed")),
+        if key.is_some() {
+            if let Some(signature) = &record.signature {
+                last_signed = Some(SignedLine { line: text.to_vec(), signature: signature.clone() });
+                unsigned = 0;
+            } else if record.event.is_by_a_person() {
+                unsigned += 1;
+            } else {
+                return Err(flawed("this record is not signed"));
+            }
         }
         if !visit(record) {
             return Err(flawed("this record cannot follow those before it"));
@@ -148,15 +167,28 @@ pub fn read<E: JournalEvent>(
     if found.records < head.records.max(1) {
         return Err(invalid(&files.journal, format!(" was cut: it has {} of {} records", found.records, head.records)));
     }
-    // Through the chain, the last signature covers every line before it.
-    let is_signed_by = |key: &PublicKey| {
-        let (line, signature) = last_signed?;
-        let unsigned = line.strip_suffix(signature_suffix(&signature).as_bytes())?;
-        key.has_signed(&[unsigned, b"}"].concat(), &signature).then_some(())
-    };
-    match key.map(is_signed_by) {
-        Some(None) => Err(invalid(&files.journal, " was rewritten, or was not signed with this key")),
-        signed => Ok(Verified { unsigned_records: signed.map(|_| unsigned), partial_line: !line.is_empty(), ..found }),
+    if let Some(key) = key {
+        // Through the chain, the last signature covers every line before it.
+        if !last_signed.is_some_and(|signed| signed.is_signed_by(key)) {
+            return Err(invalid(&files.journal, " was rewritten, or was not signed with this key"));
+        }
+        found.unsigned_records = Some(unsigned);
+    }
+    found.partial_line = !line.is_empty();
+    Ok(found)
+}
+
+/// A line of a journal, with the signature that it claims to end in.
+struct SignedLine {
+    line: Vec<u8>,
+    signature: String,
+}
+
+impl SignedLine {
+    /// The signature is over the line as it was before its last key, the signature itself, was added.
+    fn is_signed_by(&self, key: &PublicKey) -> bool {
+        let Some(start) = self.line.strip_suffix(signature_suffix(&self.signature).as_bytes()) else { return false };
+        key.has_signed(&[start, b"}"].concat(), &self.signature)
     }
 }
 
@@ -169,7 +201,7 @@ fn signature_suffix(signature: &str) -> String {
     format!(",\"signature\":\"{signature}\"}}")
 }
 
-/// Holds the lock that keeps every other writer out.
+/// Appends to a journal. It holds the lock that keeps every other writer out.
 pub struct JournalWriter {
     path: PathBuf,
     journal: File,
@@ -183,19 +215,27 @@ pub struct JournalWriter {
 }
 
 impl JournalWriter {
-    pub fn lock(files: &JournalFiles, is_new: bool, key: Option<SigningKey>) -> Result<Self> {
-        let open = |path| {
-            let file = open_file_with(File::options().write(true).create_new(is_new), path);
-            file.map_err(|error| Problem::storage("write", path, &error))
-        };
-        let journal = open(&files.journal)?;
-        journal.try_lock().map_err(|error| match error {
-            std::fs::TryLockError::WouldBlock => RunCode::Busy
-                .because(format!("the run {} is in use", files.run_id), "Wait for the other command to end."),
-            std::fs::TryLockError::Error(error) => Problem::storage("lock", &files.journal, &error),
-        })?;
-        let head = if is_new { open(&files.head) } else { read_head(&files.head).and_then(|_| open(&files.head)) }?;
-        Ok(Self {
+    /// Creates and locks the files of a new run's journal.
+    pub(crate) fn create(files: &JournalFiles, key: Option<SigningKey>) -> Result<Self> {
+        let mut options = File::options();
+        options.write(true).create_new(true);
+        let journal = open_to_write(&mut options, &files.journal)?;
+        lock_without_waiting(&journal, files)?;
+        let head = open_to_write(&mut options, &files.head)?;
+        Ok(Self::new(files, journal, head, key))
+    }
+
+    /// Locks the journal of a run that exists. Before it appends, the caller reads the journal and sets `end`.
+    pub(crate) fn lock(files: &JournalFiles, key: Option<SigningKey>) -> Result<Self> {
+        let journal = open_to_write(File::options().write(true), &files.journal)?;
+        lock_without_waiting(&journal, files)?;
+        read_head(&files.head)?;
+        let head = open_to_write(File::options().write(true), &files.head)?;
+        Ok(Self::new(files, journal, head, key))
+    }
+
+    fn new(files: &JournalFiles, journal: File, head: File, key: Option<SigningKey>) -> Self {
+        Self {
             path: files.journal.clone(),
             journal,
             head,
@@ -203,15 +243,15 @@ impl JournalWriter {
             end: Verified::default(),
             is_lazy: false,
             failure: None,
-        })
+        }
     }
 
     /// Waits for a journal that several processes write, and begins it if need be. Only its end is checked.
     pub fn join(files: &JournalFiles) -> Result<Self> {
         let failed = |error| Problem::storage("write", &files.journal, &error);
         let journal =
-            open_file_with(File::options().read(true).write(true).create(true).truncate(false), &files.journal);
-        let journal = journal.and_then(|file| file.lock().map(|()| file)).map_err(failed)?;
+            open_to_write(File::options().read(true).write(true).create(true).truncate(false), &files.journal)?;
+        journal.lock().map_err(failed)?;
         let end = read_end(&journal, &files.journal)?;
         if end.records == 0 && !files.head.exists() {
             sync_directory_of(&files.journal).map_err(failed)?;
@@ -222,7 +262,9 @@ impl JournalWriter {
             return Err(invalid(&files.journal, " was cut, or its last record was changed"));
         }
         let head = open_file_with(File::options().write(true), &files.head).map_err(failed)?;
-        Ok(Self { path: files.journal.clone(), journal, head, key: None, end, is_lazy: false, failure: None })
+        let mut writer = Self::new(files, journal, head, None);
+        writer.end = end;
+        Ok(writer)
     }
 
     /// Says where the journal ends now.
@@ -240,31 +282,44 @@ impl JournalWriter {
         self.path = path.into();
     }
 
-    /// Unless it is lazy, the records are on the disk when this returns.
+    /// Appends events. Unless the writer is lazy, they are on the disk when this returns.
     pub fn append<E: JournalEvent>(&mut self, events: &[E], active_ms: u64) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)?;
-        let (mut end, mut lines) = (self.end.clone(), String::new());
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        let mut end = self.end.clone();
+        let mut lines = String::new();
         for event in events {
-            let at = crate::now();
-            let record =
-                Record { seq: end.records, prev: end.head, at, active_ms, event: event.clone(), signature: None };
+            let record = Record {
+                seq: end.records,
+                prev: end.head,
+                at: crate::now(),
+                active_ms,
+                event: event.clone(),
+                signature: None,
+            };
             let mut line = serde_json::to_string(&record).expect("records have string keys");
             if let Some(key) = &self.key {
                 let signature = key.sign(line.as_bytes());
                 line.replace_range(line.len() - 1.., &signature_suffix(&signature));
             }
-            (end.records, end.head) = (end.records + 1, sha256(line.as_bytes()));
-            lines = lines + &line + "\n";
+            end.records += 1;
+            end.head = sha256(line.as_bytes());
+            lines += &line;
+            lines += "\n";
         }
         end.bytes += lines.len() as u64;
-        match self.write(&lines, &end) {
-            Ok(()) => self.end = end,
-            Err(error) => self.failure = Some(Problem::storage("write", &self.path, &error)),
+        if let Err(error) = self.write(&lines, &end) {
+            let problem = Problem::storage("write", &self.path, &error);
+            self.failure = Some(problem.clone());
+            return Err(problem);
         }
-        self.failure.clone().map_or(Ok(()), Err)
+        self.end = end;
+        Ok(())
     }
 
     fn write(&self, lines: &str, end: &Verified) -> io::Result<()> {
+        // A crash may have left a part of a line.
         if self.journal.metadata()?.len() != self.end.bytes {
             self.journal.set_len(self.end.bytes)?;
         }
@@ -287,4 +342,17 @@ impl Drop for JournalWriter {
             let _ = self.sync_head();
         }
     }
+}
+
+fn open_to_write(options: &mut fs::OpenOptions, path: &Path) -> Result<File> {
+    open_file_with(options, path).map_err(|error| Problem::storage("write", path, &error))
+}
+
+fn lock_without_waiting(journal: &File, files: &JournalFiles) -> Result<()> {
+    journal.try_lock().map_err(|error| match error {
+        fs::TryLockError::WouldBlock => {
+            RunCode::Busy.because(format!("the run {} is in use", files.run_id), "Wait for the other command to end.")
+        }
+        fs::TryLockError::Error(error) => Problem::storage("lock", &files.journal, &error),
+    })
 }

@@ -7,10 +7,13 @@ use ed25519_dalek::pkcs8::{DecodePrivateKey, DecodePublicKey};
 use ed25519_dalek::{Signature, Signer};
 use touba_base::{Result, RunCode, text};
 
+/// The private key with which a run signs each record of its journal.
 pub struct SigningKey(ed25519_dalek::SigningKey);
+
+/// The key against which a journal's signatures are checked.
 pub struct PublicKey(ed25519_dalek::VerifyingKey);
 
-/// A key may also be its 32 bytes in hexadecimal.
+/// Reads a key from a PEM file, or from one that holds its 32 bytes in hexadecimal.
 fn load<K>(
     path: &Path,
     kind: &str,
@@ -32,6 +35,7 @@ impl SigningKey {
         load(path, "private", hint, pem, |bytes| Some(ed25519_dalek::SigningKey::from_bytes(bytes))).map(Self)
     }
 
+    /// Gives the public key in hexadecimal, as a journal stores it.
     pub fn public_hex(&self) -> String {
         hex::encode(self.0.verifying_key())
     }

@@ -1,4 +1,4 @@
-//! A project's runs.
+//! A project's runs on the disk: creating, opening, verifying and purging them.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -10,53 +10,60 @@ use serde_json::value::RawValue;
 use touba_base::durable::sync_directory_of;
 use touba_base::{Problem, Result, RunCode};
 
-use crate::event::{Event, Person, Record, Start, VERSION};
-use crate::history::History;
+use crate::event::{Person, Record, RunEvent, RunStart, VERSION};
+use crate::history::{HistoryBuilder, RunHistory};
 use crate::journal::{self, JournalFiles, JournalWriter, Verified};
 use crate::keys::{PublicKey, SigningKey};
 use crate::random_hex;
 use crate::values::Values;
 
+/// Begins the name of a run's directory while it is being filled.
 const DRAFT: &str = ".draft-";
 
 /// The `.touba` directory of a project.
 #[derive(Clone, Debug)]
-pub struct Store {
+pub struct RunStore {
     pub directory: PathBuf,
 }
 
-/// A run that nobody else can write to.
+/// A run whose journal this process has locked, so that nobody else can write to it.
 pub struct OpenRun {
-    pub history: History,
+    pub history: RunHistory,
     writer: JournalWriter,
 }
 
-impl Store {
+impl RunStore {
+    /// Names the store of the project in this directory. Nothing is made yet.
     pub fn of(project: &Path) -> Self {
         Self { directory: project.join(".touba") }
     }
 
-    /// The store that has this run, in a directory or above it.
+    /// Finds the store that has this run, in a directory or above it.
     pub fn find(start: &Path, run_id: &str) -> Result<Self> {
         let mut stores = start.ancestors().map(Self::of);
         stores.find(|store| store.files(run_id).is_ok()).ok_or_else(|| not_found(run_id))
     }
 
-    /// Makes its directories, and gives the one that holds the runs.
+    /// Makes the store's directories, and gives the one that holds the runs.
     pub fn make(&self) -> Result<PathBuf> {
-        for directory in ["heads", "runs"].map(|name| self.directory.join(name)).iter().filter(|path| !path.is_dir()) {
-            let made = fs::create_dir_all(&self.directory)
-                .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(directory));
-            made.and_then(|()| sync_directory_of(directory))
-                .map_err(|error| Problem::storage("create", directory, &error))?;
+        for name in ["heads", "runs"] {
+            let directory = self.directory.join(name);
+            if directory.is_dir() {
+                continue;
+            }
+            let failed = |error| Problem::storage("create", &directory, &error);
+            fs::create_dir_all(&self.directory).map_err(failed)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(failed)?;
+            sync_directory_of(&directory).map_err(failed)?;
         }
-        // Stored values must not reach a repository by `git add .`. This fails if the file is there.
-        let _ = fs::File::create_new(self.directory.join(".gitignore"))
-            .and_then(|mut file| io::Write::write_all(&mut file, b"/*\n!/build/\n"));
+        // Stored values must not reach a repository by `git add .`. A file that is there already stays as it is.
+        if let Ok(mut file) = fs::File::create_new(self.directory.join(".gitignore")) {
+            let _ = io::Write::write_all(&mut file, b"/*\n!/build/\n");
+        }
         Ok(self.directory.join("runs"))
     }
 
-    /// Newest first.
+    /// Lists the ids of the runs, newest first.
     pub fn run_ids(&self) -> Vec<String> {
         let entries = fs::read_dir(self.directory.join("runs")).into_iter().flatten().flatten();
         let mut ids: Vec<_> =
@@ -65,39 +72,68 @@ impl Store {
         ids
     }
 
-    /// The run appears whole or not at all. Its id, version, input and key are filled in here.
-    pub fn create(&self, start: Start, input: &RawValue, key: Option<SigningKey>) -> Result<(OpenRun, Values)> {
+    /// Creates a run, which appears whole or not at all. Its id, version, input and key are filled in here.
+    pub fn create(&self, start: RunStart, input: &RawValue, key: Option<SigningKey>) -> Result<(OpenRun, Values)> {
         let runs = self.make()?;
         self.sweep(&runs);
-        let now = crate::now();
-        let run_id = format!("{}-{}", now.replace(['-', ':', '.'], ""), random_hex::<4>());
-        let (draft, home) = (runs.join(format!("{DRAFT}{run_id}")), runs.join(&run_id));
-        let files =
-            JournalFiles { journal: draft.join("journal.jsonl"), head: self.head_of(&run_id), run_id: run_id.clone() };
-        let fill = || {
-            fs::create_dir(&draft).map_err(|error| Problem::storage("create", &home, &error))?;
-            let values = Values::create(draft.join("values"))?;
-            let public_key = key.as_ref().map(SigningKey::public_hex);
-            let start =
-                Start { journal_version: VERSION.into(), run_id, input: values.put(input)?, public_key, ..start };
-            let mut writer = JournalWriter::lock(&files, true, key)?;
-            writer.append(&[Event::RunStarted(start.clone())], 0)?;
-            let publish = || -> io::Result<()> {
-                writer.sync_head()?;
-                [&files.head, &files.journal].into_iter().try_for_each(|path| sync_directory_of(path))?;
-                fs::rename(&draft, &home).and_then(|()| sync_directory_of(&home))
-            };
-            publish().map_err(|error| Problem::storage("create", &home, &error))?;
-            writer.moved_to(&home.join("journal.jsonl"));
-            Ok((OpenRun { history: History::new(start), writer }, Values::open(home.join("values"))?))
+        let run_id = format!("{}-{}", crate::now().replace(['-', ':', '.'], ""), random_hex::<4>());
+        let draft = runs.join(format!("{DRAFT}{run_id}"));
+        let start = RunStart {
+            journal_version: VERSION.into(),
+            run_id: run_id.clone(),
+            public_key: key.as_ref().map(SigningKey::public_hex),
+            ..start
         };
-        fill().inspect_err(|_| _ = fs::remove_dir_all(&draft).and_then(|()| fs::remove_file(&files.head)))
+        let created = self.fill_and_publish(&draft, start, input, key);
+        if created.is_err() {
+            self.discard(&draft, &run_id);
+        }
+        created
     }
 
-    /// With a key, the journal must be one that this key has signed.
+    fn fill_and_publish(
+        &self,
+        draft: &Path,
+        mut start: RunStart,
+        input: &RawValue,
+        key: Option<SigningKey>,
+    ) -> Result<(OpenRun, Values)> {
+        let home = draft.with_file_name(&start.run_id);
+        let failed = |error| Problem::storage("create", &home, &error);
+        fs::create_dir(draft).map_err(failed)?;
+        start.input = Values::create(draft.join("values"))?.put(input)?;
+
+        let files = JournalFiles {
+            run_id: start.run_id.clone(),
+            journal: draft.join("journal.jsonl"),
+            head: self.head_of(&start.run_id),
+        };
+        let mut writer = JournalWriter::create(&files, key)?;
+        writer.append(&[RunEvent::RunStarted(start.clone())], 0)?;
+
+        // Everything is on the disk before the rename lets anybody see the run.
+        writer.sync_head().map_err(failed)?;
+        sync_directory_of(&files.head).map_err(failed)?;
+        sync_directory_of(&files.journal).map_err(failed)?;
+        fs::rename(draft, &home).map_err(failed)?;
+        sync_directory_of(&home).map_err(failed)?;
+        writer.moved_to(&home.join("journal.jsonl"));
+
+        let values = Values::open(home.join("values"))?;
+        Ok((OpenRun { history: RunHistory::new(start), writer }, values))
+    }
+
+    /// Removes a draft. Its head goes only with it, since a draft that is gone may have become a run.
+    fn discard(&self, draft: &Path, run_id: &str) {
+        if fs::remove_dir_all(draft).is_ok() {
+            let _ = fs::remove_file(self.head_of(run_id));
+        }
+    }
+
+    /// Locks a run and reads its journal. With a key, the journal must be one that this key has signed.
     pub fn open(&self, run_id: &str, key: Option<SigningKey>) -> Result<OpenRun> {
         let files = self.files(run_id)?;
-        let mut writer = JournalWriter::lock(&files, false, key)?;
+        let mut writer = JournalWriter::lock(&files, key)?;
         let public = writer.key.as_ref().map(PublicKey::of);
         if let Some(key) = &writer.key
             && self.start(run_id)?.public_key != Some(key.public_hex())
@@ -105,97 +141,122 @@ impl Store {
             return Err(RunCode::KeyInvalid
                 .because("this run was not begun with that key", "Give the same --signing-key, or none."));
         }
-        let history;
-        (history, writer.end) = fold(&files, public.as_ref())?;
+        let (history, end) = fold(&files, public.as_ref())?;
+        writer.end = end;
         Ok(OpenRun { history, writer })
     }
 
-    pub fn history(&self, run_id: &str) -> Result<History> {
+    /// Reads where a run stands, without locking it.
+    pub fn history(&self, run_id: &str) -> Result<RunHistory> {
         fold(&self.files(run_id)?, None).map(|(history, _)| history)
     }
 
-    /// Only the first record, unchecked.
-    pub fn start(&self, run_id: &str) -> Result<Start> {
+    /// Reads only a run's first record. The rest of the journal is not checked.
+    pub fn start(&self, run_id: &str) -> Result<RunStart> {
         let mut start = None;
         let read = journal::read(&self.files(run_id)?, None, |record: Record| {
-            start = if let Event::RunStarted(start) = record.event { Some(start) } else { None };
+            if let RunEvent::RunStarted(first) = record.event {
+                start = Some(first);
+            }
+            // Rejecting the record stops the reading.
             false
         });
-        start.ok_or_else(|| read.err().unwrap_or_else(|| not_found(run_id)))
+        if let Some(start) = start {
+            return Ok(start);
+        }
+        read?;
+        Err(not_found(run_id))
     }
 
+    /// Checks a run's journal, and shows each record to `visit` on the way.
     pub fn verify(&self, run_id: &str, key: Option<&PublicKey>, mut visit: impl FnMut(&Record)) -> Result<Verified> {
         let mut has_ended = false;
         journal::read(&self.files(run_id)?, key, |record| {
             visit(&record);
             let may_follow = !has_ended || record.event.may_follow_the_end();
-            has_ended |= matches!(record.event, Event::RunFinished { .. });
-            may_follow && matches!(record.event, Event::RunStarted(_)) == (record.seq == 0)
+            has_ended |= matches!(record.event, RunEvent::RunFinished { .. });
+            may_follow && matches!(record.event, RunEvent::RunStarted(_)) == (record.seq == 0)
         })
     }
 
+    /// Gives the path of a run's journal.
     pub fn journal_of(&self, run_id: &str) -> Result<PathBuf> {
         self.files(run_id).map(|files| files.journal)
     }
 
-    pub fn values(&self, history: &History) -> Result<Values> {
+    /// Opens a run's stored values.
+    pub fn values(&self, history: &RunHistory) -> Result<Values> {
         Values::open(self.directory.join("runs").join(&history.start.run_id).join("values"))
     }
 
-    /// The values go first, so that this works on a full disk and on a damaged journal.
+    /// Removes a run's stored values, and records that. The values go first, so that this works on a full disk and on
+    /// a damaged journal.
     pub fn purge(&self, run_id: &str) -> Result<()> {
         let files = self.files(run_id)?;
+        let lock = match JournalWriter::lock(&files, None) {
+            Err(problem) if problem.is(RunCode::Busy) => return Err(problem),
+            locked => locked.ok(),
+        };
         let directory = files.journal.with_file_name("values");
-        let lock = JournalWriter::lock(&files, false, None)
-            .map(Some)
-            .or_else(|problem| if problem.is(RunCode::Busy) { Err(problem) } else { Ok(None) })?;
-        match fs::remove_dir_all(&directory).and_then(|()| sync_directory_of(&directory)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(Problem::storage("remove", &directory, &error));
-            }
-            _ => drop(lock),
+        let removed = fs::remove_dir_all(&directory).and_then(|()| sync_directory_of(&directory));
+        if let Err(error) = removed
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(Problem::storage("remove", &directory, &error));
         }
+        drop(lock);
+
         let mut run = self.open(run_id, None)?;
-        if run.history.is_purged { Ok(()) } else { run.note(Event::ValuesPurged { by: Person::current() }) }
+        if run.history.is_purged {
+            return Ok(());
+        }
+        run.note(RunEvent::ValuesPurged { by: Person::current() })
     }
 
+    /// Gives the path of the head of a run's journal.
     pub fn head_of(&self, run_id: &str) -> PathBuf {
         self.directory.join(format!("heads/{run_id}.json"))
     }
 
     fn files(&self, run_id: &str) -> Result<JournalFiles> {
-        let home = Some(self.directory.join("runs").join(run_id)).filter(|home| is_id(run_id) && home.is_dir());
-        let journal = home.ok_or_else(|| not_found(run_id))?.join("journal.jsonl");
-        Ok(JournalFiles { run_id: run_id.into(), journal, head: self.head_of(run_id) })
+        let home = self.directory.join("runs").join(run_id);
+        if !is_id(run_id) || !home.is_dir() {
+            return Err(not_found(run_id));
+        }
+        Ok(JournalFiles { run_id: run_id.into(), journal: home.join("journal.jsonl"), head: self.head_of(run_id) })
     }
 
-    /// A draft whose maker was killed holds an input.
+    /// Removes old drafts of runs. One whose maker was killed still holds an input.
     fn sweep(&self, runs: &Path) {
         for entry in fs::read_dir(runs).into_iter().flatten().flatten() {
             let name = entry.file_name();
             let Some(run_id) = name.to_str().and_then(|name| name.strip_prefix(DRAFT)) else { continue };
             let age = entry.metadata().and_then(|stat| stat.modified()).ok().and_then(|then| then.elapsed().ok());
             if age > Some(Duration::from_secs(600)) {
-                let _ = fs::remove_dir_all(entry.path()).and_then(|()| fs::remove_file(self.head_of(run_id)));
+                self.discard(&entry.path(), run_id);
             }
         }
     }
 }
 
 impl OpenRun {
-    /// The events are on the disk when this returns.
-    pub fn record(&mut self, events: &[Event], active_ms: u64) -> Result<()> {
+    /// Appends events to the journal and to the history. They are on the disk when this returns.
+    pub fn record(&mut self, events: &[RunEvent], active_ms: u64) -> Result<()> {
         self.writer.append(events, active_ms)?;
         self.history.active_ms = active_ms;
-        events.iter().for_each(|event| self.history.apply(event).expect("callers record only what can follow"));
+        for event in events {
+            let can_follow = self.history.apply(event);
+            assert!(can_follow, "callers record only what can follow");
+        }
         Ok(())
     }
 
-    /// For what a person does, which takes none of the run's time.
-    pub fn note(&mut self, event: Event) -> Result<()> {
+    /// Records what a person did, which takes none of the run's time.
+    pub fn note(&mut self, event: RunEvent) -> Result<()> {
         self.record(&[event], self.history.active_ms)
     }
 
+    /// Says where the journal ends now.
     pub fn end(&self) -> &Verified {
         &self.writer.end
     }
@@ -205,17 +266,12 @@ impl OpenRun {
     }
 }
 
-fn fold(files: &JournalFiles, key: Option<&PublicKey>) -> Result<(History, Verified)> {
-    let mut history: Option<History> = None;
-    let end = journal::read(files, key, |record: Record| match (&mut history, record.event) {
-        (None, Event::RunStarted(start)) => history.replace(History::new(start)).is_none(),
-        (None, _) => false,
-        (Some(history), event) => {
-            history.active_ms = record.active_ms;
-            history.apply(&event).is_some()
-        }
-    })?;
-    Ok((history.expect("a journal that was read has its first record"), end))
+/// Checks a journal, and adds its events up. Also says where it ends.
+fn fold(files: &JournalFiles, key: Option<&PublicKey>) -> Result<(RunHistory, Verified)> {
+    let mut builder = HistoryBuilder::default();
+    let end = journal::read(files, key, |record| builder.add(&record))?;
+    let history = builder.finish().expect("a journal that was read has its first record, and none that does not fit");
+    Ok((history, end))
 }
 
 fn is_id(name: &str) -> bool {

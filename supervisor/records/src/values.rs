@@ -17,13 +17,15 @@ use crate::random_hex;
 const VERSION: &str = "touba-value-v1";
 const SALT: &str = "salt";
 
+/// The content of one value's file.
 #[derive(Serialize, Deserialize)]
-struct Stored<'a> {
+struct ValueFile<'a> {
     value_version: &'a str,
     #[serde(borrow)]
     value: &'a RawValue,
 }
 
+/// The stored values of one run.
 #[derive(Clone)]
 pub struct Values {
     directory: PathBuf,
@@ -45,7 +47,7 @@ impl Values {
         read(&directory, SALT).map(|salt| Self { directory, salt })
     }
 
-    /// Nobody can compute or guess this without the salt, which is purged with the values.
+    /// Gives a salted digest. Nobody can compute or guess it without the salt, which is purged with the values.
     pub fn digest(&self, parts: &[&str]) -> String {
         let mut digest = Sha256::new_with_prefix(self.salt.get());
         for part in parts {
@@ -55,24 +57,31 @@ impl Values {
         hex::encode(digest.finalize())
     }
 
+    /// Gives the digest under which a value is stored.
     pub fn digest_of(&self, value: &RawValue) -> String {
         self.digest(&["value", value.get()])
     }
 
-    /// Gives its digest. It is on the disk when this returns.
+    /// Stores a value, and gives its digest. It is on the disk when this returns.
     pub fn put(&self, value: &RawValue) -> Result<String> {
         let digest = self.digest_of(value);
         self.write(&digest, value).map(|()| digest)
     }
 
+    /// Reads the value that has this digest, and checks that it still does.
     pub fn get(&self, digest: &str) -> Result<Box<RawValue>> {
-        let is_digest = digest.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let value = is_digest.then(|| read(&self.directory, digest)).transpose()?;
-        value.filter(|value| self.digest_of(value) == digest).ok_or_else(|| changed(&self.directory.join(digest)))
+        // The digest comes from a journal, and must not be a path.
+        if digest.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            let value = read(&self.directory, digest)?;
+            if self.digest_of(&value) == digest {
+                return Ok(value);
+            }
+        }
+        Err(changed(&self.directory.join(digest)))
     }
 
     fn write(&self, name: &str, value: &RawValue) -> Result<()> {
-        let bytes = serde_json::to_vec(&Stored { value_version: VERSION, value }).expect("it has string keys");
+        let bytes = serde_json::to_vec(&ValueFile { value_version: VERSION, value }).expect("it has string keys");
         Draft::new(&self.directory.join(format!("{name}.json")), &bytes, PRIVATE)?.replace()
     }
 }
@@ -84,7 +93,7 @@ fn read(directory: &Path, name: &str) -> Result<Box<RawValue>> {
             .because("this run's stored values have been removed", "Only its journal is left, to show and to verify."),
         _ => Problem::storage("read", &path, &error),
     })?;
-    let stored = serde_json::from_slice::<Stored>(&bytes).ok().filter(|stored| stored.value_version == VERSION);
+    let stored = serde_json::from_slice::<ValueFile>(&bytes).ok().filter(|stored| stored.value_version == VERSION);
     stored.map(|stored| stored.value.to_owned()).ok_or_else(|| changed(&path))
 }
 

@@ -1,5 +1,6 @@
 //! Where a person takes part: the checkpoint of a call that needs approval, and an effect with no recorded end.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
@@ -8,9 +9,9 @@ use serde_json::value::RawValue;
 use touba_base::durable::{Draft, PRIVATE, directory_of};
 use touba_base::paths::real_so_far;
 use touba_base::{Problem, Result, RunCode, text};
-use touba_records::{Event, History, OpenRun, Outcome, Person, Stage, Store};
+use touba_records::{CallStage, OpenRun, Person, RunEvent, RunHistory, RunStore, StoredOutcome};
 
-use crate::files::{Files, Text, pretty};
+use crate::files::{Files, TextFile, pretty};
 use crate::json::one_line;
 use crate::project::Project;
 
@@ -43,7 +44,7 @@ fn decided() -> Problem {
 impl Checkpoint {
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        let text = Text::read(path, &name, 1 << 20)
+        let text = TextFile::read(path, &name, 1 << 20)
             .map_err(|error| invalid(format!("cannot read the checkpoint {name}: {}", text::cause(&error))))?;
         text.parse_versioned(
             "checkpoint_version",
@@ -53,22 +54,30 @@ impl Checkpoint {
         )
     }
 
-    /// For the call that waits, if one does. Both paths are real.
-    pub(crate) fn of(history: &History, project: &Path, path: &Path) -> Option<Self> {
+    /// Makes the checkpoint of the call that waits, if one does. `project` and the checkpoint's `path` are real paths.
+    pub(crate) fn of(history: &RunHistory, project: &Path, path: &Path) -> Option<Self> {
         let (step, call) = history.waiting()?;
         let project = Path::new(".").join(pathdiff::diff_paths(project, directory_of(path))?);
-        let (run_id, reference) = (history.start.run_id.clone(), history.steps[step].reference.clone());
+        let run_id = history.start.run_id.clone();
+        let reference = history.steps[step].reference.clone();
         Some(Self { checkpoint_version: VERSION.into(), project, run_id, step, reference, call: call.into() })
     }
 
-    /// Those of a project's own runs that lie directly in its `.touba`, each with its run's id. `project` is real.
-    pub fn all_in(project: &Path) -> impl Iterator<Item = (PathBuf, String)> {
-        let entries = std::fs::read_dir(Store::of(project).directory).into_iter().flatten().flatten();
-        entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_file())).filter_map(move |entry| {
-            let (path, checkpoint) = (entry.path(), Self::load(&entry.path()).ok()?);
-            (real_so_far(&directory_of(&path).join(&checkpoint.project)) == project)
-                .then_some((path, checkpoint.run_id))
-        })
+    /// Finds the checkpoints of a project's own runs that lie directly in its `.touba`. `project` is a real path.
+    ///
+    /// Gives the path of each, and the id of its run.
+    pub fn all_in(project: &Path) -> Vec<(PathBuf, String)> {
+        let mut found = Vec::new();
+        for entry in fs::read_dir(RunStore::of(project).directory).into_iter().flatten().flatten() {
+            let path = entry.path();
+            if entry.file_type().is_ok_and(|kind| kind.is_file())
+                && let Ok(checkpoint) = Self::load(&path)
+                && real_so_far(&directory_of(&path).join(&checkpoint.project)) == project
+            {
+                found.push((path, checkpoint.run_id));
+            }
+        }
+        found
     }
 
     pub(crate) fn write(&self, path: &Path) -> Result<()> {
@@ -76,8 +85,8 @@ impl Checkpoint {
     }
 }
 
-/// A call that waits. Nobody else can touch its run meanwhile, so what is decided is what was shown.
-pub struct Pending {
+/// A call that waits for a person. Nobody else can touch its run meanwhile, so what is decided is what was shown.
+pub struct PendingCall {
     pub run_id: String,
     pub call_id: String,
     pub reference: String,
@@ -88,16 +97,16 @@ pub struct Pending {
     run: OpenRun,
 }
 
-impl Pending {
-    /// `path` is absolute.
+impl PendingCall {
+    /// Opens the call that the checkpoint at this absolute path names.
     pub fn open(path: &Path) -> Result<Self> {
         let checkpoint = Checkpoint::load(path)?;
         let Checkpoint { run_id, step, reference, call, .. } = &checkpoint;
-        let store = Store::of(&directory_of(&real_so_far(path)).join(&checkpoint.project));
+        let store = RunStore::of(&directory_of(&real_so_far(path)).join(&checkpoint.project));
         let run = store.open(run_id, None)?;
         match run.history.steps.get(*step).filter(|known| known.reference == *reference).map(|known| &known.stage) {
-            Some(Stage::Asked(asked)) if asked == call && run.history.end.is_none() => {}
-            None | Some(Stage::Asked(_)) => {
+            Some(CallStage::Asked(asked)) if asked == call && run.history.end.is_none() => {}
+            None | Some(CallStage::Asked(_)) => {
                 return Err(invalid(format!("{} names a call that its run does not wait for", path.display())));
             }
             Some(_) => return Err(decided()),
@@ -105,16 +114,16 @@ impl Pending {
         Self::at(&store, run, *step, call.clone())
     }
 
-    /// The call that a run waits at, wherever its checkpoint is.
+    /// Opens the call that a run waits at, wherever its checkpoint is.
     pub fn of_run(project: &Path, run_id: &str) -> Result<Self> {
-        let store = Store::of(project);
+        let store = RunStore::of(project);
         let run = store.open(run_id, None)?;
         let (step, digest) =
             run.history.waiting().map(|(step, digest)| (step, digest.to_owned())).ok_or_else(decided)?;
         Self::at(&store, run, step, digest)
     }
 
-    fn at(store: &Store, run: OpenRun, step: usize, digest: String) -> Result<Self> {
+    fn at(store: &RunStore, run: OpenRun, step: usize, digest: String) -> Result<Self> {
         Ok(Self {
             run_id: run.history.start.run_id.clone(),
             call_id: run.history.call_id(step),
@@ -126,45 +135,51 @@ impl Pending {
         })
     }
 
-    /// The salted digest of the input.
+    /// Gives the salted digest of the call's input.
     pub fn digest(&self) -> &str {
         &self.digest
     }
 
-    /// Where the run's journal ends now.
+    /// Says where the run's journal ends now.
     pub fn journal_end(&self) -> &touba_records::Verified {
         self.run.end()
     }
 
+    /// Records the decision, and gives the person in whose name it was recorded.
     pub fn decide(&mut self, approved: bool) -> Result<Person> {
-        let (step, call, by) = (self.step, self.digest.clone(), Person::current());
-        self.run.note(Event::ApprovalDecided { step, call, approved, by: by.clone() }).map(|()| by)
+        let by = Person::current();
+        let call = self.digest.clone();
+        self.run.note(RunEvent::ApprovalDecided { step: self.step, call, approved, by: by.clone() })?;
+        Ok(by)
     }
 }
 
 /// Settles the named call, or else the oldest, that began and has no recorded end: with the value that it had, or to
 /// be made again. Gives its id, and those of the calls that are still unsettled.
 pub fn settle(
-    store: &Store,
+    store: &RunStore,
     run_id: &str,
     call_id: Option<&str>,
     value: Option<&RawValue>,
 ) -> Result<(String, Vec<String>)> {
     let mut run = store.open(run_id, None)?;
-    let uncertain = |history: &History| -> Vec<_> {
-        history.steps_that(|stage| *stage == Stage::Started).map(|step| (step, history.call_id(step))).collect()
-    };
-    let Some((step, id)) =
-        uncertain(&run.history).into_iter().find(|(_, id)| call_id.is_none_or(|wanted| wanted == id))
-    else {
+    let is_wanted = |step: &usize| call_id.is_none_or(|wanted| wanted == run.history.call_id(*step));
+    let Some(step) = unsettled_steps(&run.history).find(is_wanted) else {
         let message = format!("the run {run_id} has no such call without a recorded end");
         return Err(RunCode::NotFound.because(message, "`touba run --resume` names the calls that need settling."));
     };
-    let keep = |value| {
+    let mut outcome = None;
+    if let Some(value) = value {
         let project = Project::load(&mut Files::new(directory_of(&store.directory), None))?;
-        store.values(&run.history)?.put(&project.known_secrets().value(&one_line(value))).map(Outcome::Value)
-    };
-    let outcome = value.map(keep).transpose()?;
-    run.note(Event::CallResolved { step, outcome, by: Person::current() })?;
-    Ok((id, uncertain(&run.history).into_iter().map(|(_, id)| id).collect()))
+        let redacted = project.known_secrets().value(&one_line(value));
+        let digest = store.values(&run.history)?.put(&redacted)?;
+        outcome = Some(StoredOutcome::Value(digest));
+    }
+    run.note(RunEvent::CallResolved { step, outcome, by: Person::current() })?;
+    let rest = unsettled_steps(&run.history).map(|step| run.history.call_id(step)).collect();
+    Ok((run.history.call_id(step), rest))
+}
+
+fn unsettled_steps(history: &RunHistory) -> impl Iterator<Item = usize> {
+    history.steps_that(|stage| *stage == CallStage::Started)
 }

@@ -20,16 +20,17 @@ pub enum Budget {
     ProviderCalls,
 }
 
+/// The limit of each budget that a run has.
 pub type Budgets = BTreeMap<Budget, u64>;
 
-/// Exact in any JSON reader.
+/// The highest limit. Up to here, a number is exact in any JSON reader.
 pub(crate) const MAX_BUDGET: u64 = 1 << 53;
 
 impl Budget {
     pub(crate) const ALL: [Self; 5] =
         [Self::Time, Self::Steps, Self::ToolCalls, Self::AgentInvocations, Self::ProviderCalls];
 
-    /// The budget of a binding's kind.
+    /// Gives the budget that counts the calls of a binding's kind.
     pub(crate) fn of(reference: &str) -> Option<Self> {
         match reference.split_once(':')?.0 {
             "tool" => Some(Self::ToolCalls),
@@ -39,6 +40,7 @@ impl Budget {
         }
     }
 
+    /// Gives the budget's name, as a source or a manifest spells it.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Time => "max_run_ms",
@@ -49,6 +51,7 @@ impl Budget {
         }
     }
 
+    /// Makes the problem that ends a run which has used up this budget.
     pub(crate) fn exceeded(self, limit: u64) -> Problem {
         let code = match self {
             Self::Time => BudgetCode::Time,
@@ -63,9 +66,10 @@ impl Budget {
     }
 }
 
-/// What a run has been charged, in all its sittings.
+/// What a run has been charged, across all its resumes.
 #[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
-pub struct Usage {
+#[schemars(rename = "Usage")]
+pub struct RunUsage {
     /// Time spent waiting for a person is not in this.
     pub run_ms: u64,
     pub steps: u64,
@@ -74,7 +78,7 @@ pub struct Usage {
     pub provider_calls: u64,
 }
 
-impl Usage {
+impl RunUsage {
     fn of_kind(&mut self, budget: Budget) -> &mut u64 {
         match budget {
             Budget::Time => &mut self.run_ms,
@@ -85,23 +89,51 @@ impl Usage {
         }
     }
 
-    pub fn of(history: &touba_records::History) -> Self {
+    /// Adds up what a run's journal has charged.
+    pub fn of(history: &touba_records::RunHistory) -> Self {
         let mut usage = Self { run_ms: history.active_ms, ..Self::default() };
-        history.steps.iter().for_each(|step| usage.charge(&step.reference));
+        for step in &history.steps {
+            usage.charge(&step.reference);
+        }
         usage
     }
 
-    /// Whether there is room for one more call of this binding.
-    pub(crate) fn check(mut self, reference: &str, budgets: &Budgets) -> Result<(), Problem> {
+    /// Checks that there is room for one more call of this binding.
+    pub(crate) fn check(mut self, reference: &str, budgets: &Budgets) -> Result<()> {
         for budget in [Budget::Time, Budget::Steps].into_iter().chain(Budget::of(reference)) {
-            if let Some(limit) = budgets.get(&budget).filter(|limit| *self.of_kind(budget) >= **limit) {
-                return Err(budget.exceeded(*limit));
+            if let Some(&limit) = budgets.get(&budget)
+                && *self.of_kind(budget) >= limit
+            {
+                return Err(budget.exceeded(limit));
             }
         }
         Ok(())
     }
 
+    /// Counts one call of this binding.
     pub(crate) fn charge(&mut self, reference: &str) {
-        [Budget::Steps].into_iter().chain(Budget::of(reference)).for_each(|budget| *self.of_kind(budget) += 1);
+        self.steps += 1;
+        if let Some(budget) = Budget::of(reference) {
+            *self.of_kind(budget) += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_counts_against_the_steps_and_against_its_own_kind_alone() {
+        let budgets = Budgets::from([(Budget::Steps, 2), (Budget::ToolCalls, 1)]);
+        let mut usage = RunUsage::default();
+        assert_eq!(usage.check("tool:a/B", &budgets), Ok(()));
+
+        usage.charge("tool:a/B");
+        assert_eq!(usage.check("tool:a/B", &budgets).unwrap_err().code, BudgetCode::ToolCalls);
+        assert_eq!(usage.check("provider:c", &budgets), Ok(()));
+
+        usage.charge("provider:c");
+        assert_eq!(usage.check("provider:c", &budgets).unwrap_err().code, BudgetCode::Steps);
     }
 }

@@ -2,31 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use touba_base::spelling::hint_for_unknown;
 use touba_base::{Result, RunCode};
 use touba_engine::Engine;
 
-use crate::files::{Files, Text, pretty};
+use crate::files::{Files, TextFile, pretty};
 use crate::json::{Json, raw};
-use crate::project::{MANIFEST_VERSION, Manifest, ProjectFile};
+use crate::project::{AddedCodePaths, MANIFEST_VERSION, Manifest, ProjectFile};
 use crate::sdk;
 
 const NAME: &str = "--host-decisions-json";
 
-/// The part of a binding's `code_paths` that was not written by hand.
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Added {
-    /// The installed SDK's files. Absent for a binding that came with an inventory of its own.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sdk: Option<Vec<String>>,
-    /// From the last `code_paths` decision.
-    extra: Vec<String>,
-}
-
+/// The shape of `--host-decisions-json`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Decisions {
@@ -35,7 +24,7 @@ struct Decisions {
     _run_limits: crate::budget::Budgets,
 }
 
-fn tree(text: &Text) -> Result<Json> {
+fn tree(text: &TextFile) -> Result<Json> {
     let parsed = serde_json::from_str::<&RawValue>(&text.text).ok().and_then(Json::parse);
     parsed
         .ok_or_else(|| RunCode::ProjectInvalid.because(format!("{} cannot be read as JSON", text.name), "Correct it."))
@@ -45,22 +34,23 @@ fn code_paths(binding: &Json) -> Option<Vec<String>> {
     serde_json::from_str(raw(binding.get("sandbox")?.get("code_paths")?).get()).ok()
 }
 
-/// Gives the manifest as it is to be. One that needs no change keeps its bytes.
+/// Gives the manifest as it is to be, with the decisions merged in. One that needs no change keeps its bytes.
 pub(crate) fn apply(
     engine: &Engine,
     files: &mut Files,
     project: &ProjectFile,
     decisions: Option<&str>,
     notes: &mut Vec<String>,
-) -> Result<Text> {
+) -> Result<TextFile> {
     let old = match files.text(&project.manifest) {
         Err(_) if decisions.is_some() && !files.root.join(&project.manifest).exists() => {
-            Text::new(&project.manifest, format!(r#"{{"manifest_version": "{MANIFEST_VERSION}"}}"#))
+            TextFile::new(&project.manifest, format!(r#"{{"manifest_version": "{MANIFEST_VERSION}"}}"#))
         }
         read => read?,
     };
     let Manifest { mut prepared, bindings: known, .. } = Manifest::parse(&old)?;
-    let (mut manifest, decisions) = (tree(&old)?, Text::new(NAME, decisions.unwrap_or("{}").into()));
+    let mut manifest = tree(&old)?;
+    let decisions = TextFile::new(NAME, decisions.unwrap_or("{}").into());
     let unchanged = pretty(&manifest);
     let decided = decisions.parse::<Decisions>("manifest")?.bindings;
     let mut patch = tree(&decisions)?;
@@ -68,15 +58,14 @@ pub(crate) fn apply(
     // Only what was written by hand is kept as it is. The rest of each list is made anew below.
     let mut own = BTreeMap::new();
     prepared.retain(|name, _| known.contains_key(name));
-    for name in known
-        .keys()
-        .chain(decided.keys())
-        .filter(|name| prepared.contains_key(*name) || decided.contains_key(*name))
-        .collect::<Vec<_>>()
-    {
+    for name in known.keys().chain(decided.keys()) {
+        if !prepared.contains_key(name) && !decided.contains_key(name) {
+            continue;
+        }
         let listed = manifest.get("bindings").and_then(|bindings| code_paths(bindings.get(name)?));
-        let added =
-            prepared.entry(name.clone()).or_insert(Added { sdk: listed.is_none().then(Vec::new), extra: Vec::new() });
+        let added = prepared
+            .entry(name.clone())
+            .or_insert(AddedCodePaths { sdk: listed.is_none().then(Vec::new), extra: Vec::new() });
         let is_own = |path: &String| !added.sdk.iter().flatten().chain(&added.extra).any(|known| known == path);
         own.entry(name.clone()).or_insert(listed.unwrap_or_default().into_iter().filter(is_own).collect::<Vec<_>>());
     }
@@ -99,12 +88,13 @@ pub(crate) fn apply(
     }
     manifest.merge(&patch);
 
-    let merged = Text::new(&format!("{} with the host's decisions", old.name), pretty(&manifest));
-    let (parsed, directory) = (Manifest::parse(&merged)?, project.manifest_directory(files));
+    let merged = TextFile::new(&format!("{} with the host's decisions", old.name), pretty(&manifest));
+    let parsed = Manifest::parse(&merged)?;
+    let directory = project.manifest_directory(files);
     for (name, added) in &mut prepared {
         if let Some(listed) = &mut added.sdk {
             let binding = parsed.binding(if decided.is_empty() { &old } else { &merged }, name)?;
-            *listed = sdk::paths(engine, files, name, &binding, &directory, notes)?;
+            *listed = sdk::paths(engine, &files.root, name, &binding, &directory, notes)?;
             listed.retain(|path| !own[name].contains(path));
         }
         let paths: indexmap::IndexSet<_> =
@@ -112,11 +102,12 @@ pub(crate) fn apply(
         *manifest.field_mut("bindings").field_mut(name).field_mut("sandbox").field_mut("code_paths") = Json::of(&paths);
     }
     prepared.retain(|_, added| added.sdk.is_some() || !added.extra.is_empty());
-    match prepared.is_empty() {
-        true => drop(manifest.fields_mut().shift_remove("prepared")),
-        false => *manifest.field_mut("prepared") = Json::of(&prepared),
+    if prepared.is_empty() {
+        manifest.fields_mut().shift_remove("prepared");
+    } else {
+        *manifest.field_mut("prepared") = Json::of(&prepared);
     }
     let new = pretty(&manifest);
     let is_new = new != unchanged || !files.root.join(&project.manifest).exists();
-    Ok(if is_new { Text::new(&old.name, new) } else { old })
+    Ok(if is_new { TextFile::new(&old.name, new) } else { old })
 }

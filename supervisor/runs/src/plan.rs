@@ -9,16 +9,18 @@ use touba_base::durable::directory_of;
 use touba_base::{Result, RunCode, text};
 
 use crate::budget::Budgets;
-use crate::files::{Files, MAX_LOCK_BYTES, Text};
-use crate::prepare;
+use crate::drift::PREPARE_AGAIN;
+use crate::files::{Files, MAX_LOCK_BYTES, TextFile};
 use crate::project::Project;
 
 const VERSION: &str = "touba-run-plan-v1";
 
-/// It grants nothing by itself. Admission makes it anew from the project, and compares.
+/// One run profile of a project, as it was prepared. A plan grants nothing by itself: admission makes it anew from the
+/// project, and compares.
 #[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Plan {
+#[schemars(rename = "Plan")]
+pub struct RunPlan {
     #[schemars(extend("const" = VERSION))]
     plan_version: String,
     /// The project's directory, from the plan's own. The other paths start there.
@@ -34,53 +36,63 @@ pub struct Plan {
     pub(crate) entry_sdk: Vec<String>,
 }
 
-impl Plan {
-    /// Where `prepare` writes it.
+/// A plan as it was read from its file.
+pub(crate) struct LoadedPlan {
+    pub plan: RunPlan,
+    pub sha256: String,
+    /// The real path of its project.
+    pub root: PathBuf,
+}
+
+impl RunPlan {
+    /// Gives the path, from the project's directory, at which `prepare` writes a profile's plan.
     pub fn name(profile: &str) -> String {
         format!(".touba/build/{profile}/touba.run-plan.json")
     }
 
+    /// Makes the plan of the run profile with this name.
     pub(crate) fn of(project: &Project, name: &str, files: &mut Files) -> Result<Self> {
         let profile = project.file.profile(name)?;
-        let inputs = project.inputs(profile).chain(profile.lock());
+        let mut inputs = BTreeMap::new();
+        for input in project.inputs(profile).chain(profile.lock()) {
+            inputs.insert(input.into(), files.text_within(input, MAX_LOCK_BYTES)?.sha256);
+        }
         Ok(Self {
             plan_version: VERSION.into(),
             project: "../../..".into(),
             profile: name.into(),
             hardened_profile: profile.hardened_profile.clone(),
             lock: profile.lock().map(String::from),
-            inputs: inputs
-                .map(|name| Ok((name.into(), files.text_within(name, MAX_LOCK_BYTES)?.sha256)))
-                .collect::<Result<_>>()?,
+            inputs,
             budgets: project.budgets.clone(),
             bindings: project.bindings.keys().cloned().collect(),
             entry_sdk: project.entry_sdk.clone(),
         })
     }
 
-    /// The budgets of a run, if its plan is still the one that is prepared.
-    pub fn budgets_of(project: &Path, start: &touba_records::Start) -> Option<Budgets> {
-        let (plan, digest, _) = Self::load(&project.join(Self::name(&start.profile))).ok()?;
-        (digest == start.plan).then_some(plan.budgets)
+    /// Gives the budgets of a run, if its plan is still the one that is prepared.
+    pub fn budgets_of(project: &Path, start: &touba_records::RunStart) -> Option<Budgets> {
+        let loaded = Self::load(&project.join(Self::name(&start.profile))).ok()?;
+        (loaded.sha256 == start.plan).then_some(loaded.plan.budgets)
     }
 
-    /// Also gives its SHA-256, and the real path of its project. `path` is absolute.
-    pub(crate) fn load(path: &Path) -> Result<(Self, String, PathBuf)> {
+    /// Reads the plan at an absolute path.
+    pub(crate) fn load(path: &Path) -> Result<LoadedPlan> {
         let unreadable = |error| {
             let message = format!("cannot read the run plan {}: {}", path.display(), text::cause(&error));
             RunCode::PlanInvalid.because(message, "Write it with `touba prepare --mode write`.")
         };
-        let text = Text::read(path, &path.display().to_string(), text::MAX_FILE_BYTES).map_err(unreadable)?;
-        let plan: Self = text.parse_versioned("plan_version", VERSION, RunCode::PlanInvalid, prepare::ADVICE)?;
+        let text = TextFile::read(path, &path.display().to_string(), text::MAX_FILE_BYTES).map_err(unreadable)?;
+        let plan: Self = text.parse_versioned("plan_version", VERSION, RunCode::PlanInvalid, PREPARE_AGAIN)?;
         // By name, since `.touba` may be a link to another disk.
         let mut root = directory_of(path).to_owned();
-        Path::new(&plan.project).iter().for_each(|part| {
+        for part in Path::new(&plan.project) {
             if part == ".." && root.file_name().is_some() {
                 root.pop();
             } else {
-                root.push(part)
+                root.push(part);
             }
-        });
-        Ok((plan, text.sha256, root.canonicalize().map_err(unreadable)?))
+        }
+        Ok(LoadedPlan { plan, sha256: text.sha256, root: root.canonicalize().map_err(unreadable)? })
     }
 }

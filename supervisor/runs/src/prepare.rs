@@ -1,31 +1,34 @@
 //! `touba prepare`: from what the author wrote to a manifest, a lock and a run plan.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use touba_base::durable::{Draft, ORDINARY, directory_of};
 use touba_base::{Problem, Result, RunCode};
 use touba_engine::Engine;
 use touba_policies::{Grant, Resolved};
 
-use crate::code::Setting;
+use crate::drift::{Change, ChangeKind};
 use crate::fence::Fence;
-use crate::files::{Files, MAX_LOCK_BYTES, Text, pretty};
+use crate::files::{Files, MAX_LOCK_BYTES, TextFile, draft_in_project, pretty};
 use crate::lock::Lock;
-use crate::plan::Plan;
-use crate::profile::Profile;
+use crate::plan::RunPlan;
+use crate::profile::HardenedProfile;
 use crate::project::{ENTRY, PROJECT_FILE, Project, ProjectFile};
+use crate::resolver::{BindingCode, CodeResolver, ProjectCode};
 use crate::{admission, decisions, sdk};
 
-pub(crate) const ADVICE: &str = "Review what `touba prepare --mode plan` shows, then run `touba prepare --mode write`.";
-
+/// What `touba prepare` does with the changes that it finds.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
+pub enum PrepareMode {
+    /// Show them.
     Plan,
+    /// Write the files.
     Write,
+    /// Fail if there are any.
     Check,
 }
 
@@ -44,127 +47,176 @@ pub struct Prepared {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-pub struct Change {
-    pub path: String,
-    pub change: Kind,
+/// All that preparing a project has found out, before anything is written.
+pub(crate) struct Preparation {
+    pub prepared: Prepared,
+    /// The project as it is once the new manifest has been written.
+    pub project: Project,
+    pub code: ProjectCode,
+    /// The files that differ from those on the disk.
+    outputs: Vec<TextFile>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Added,
-    Changed,
-    Removed,
-}
-
-impl std::fmt::Display for Change {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.change.serialize(&mut *out).and_then(|()| write!(out, " {}", self.path))
-    }
-}
-
-/// The project is the one in `directory`, or the nearest above it.
+/// Prepares the project in `directory`, or the nearest above it. With `only`, just that run profile gets a plan.
+///
+/// `decisions` is the JSON of `--host-decisions-json`.
 pub fn prepare(
     directory: &Path,
-    mode: Mode,
+    mode: PrepareMode,
     only: Option<&str>,
     decisions: Option<&str>,
     fence: Option<&Fence>,
 ) -> Result<Prepared> {
-    let nearest = || directory.ancestors().find(|root| root.join(PROJECT_FILE).exists()).unwrap_or(directory);
-    let root = fence.map_or_else(nearest, |fence| &fence.project);
-    let (mut files, mut prepared, engine) = (Files::new(root, fence), Prepared::default(), Engine::new()?);
-    // Two at once could each write half of the set. The directory itself serves as the lock.
-    let _turn = touba_base::files::open_directory(root)
-        .and_then(|lock| if mode == Mode::Write { lock.lock() } else { lock.lock_shared() }.map(|()| lock));
-
-    let file = ProjectFile::load(&mut files)?;
-    let names: Vec<_> = only.map_or_else(|| file.run_profiles.keys().map(String::as_str).collect(), |name| vec![name]);
-    let manifest = decisions::apply(&engine, &mut files, &file, decisions, &mut prepared.notes)?;
-    files.put(manifest.clone());
-    let mut outputs = vec![manifest];
-    let mut project = Project::load(&mut files)?;
-    if let Some((entry, directory)) = project.bindings.get(ENTRY) {
-        project.entry_sdk = sdk::paths(&engine, &files, ENTRY, entry, directory, &mut prepared.notes)?;
-    }
-    let mut code = match Setting::new(&project, &files, true, true).resolve(&engine, &project, |_| true) {
-        Ok(code) => code,
-        Err(error) => return Err(with_drift(error.into_problem(), &project, &mut files)),
+    let root = match fence {
+        Some(fence) => &fence.project,
+        None => directory.ancestors().find(|root| root.join(PROJECT_FILE).exists()).unwrap_or(directory),
     };
-    for (name, (_, resolved)) in &code {
+    let engine = Engine::new()?;
+    let _lock = lock_project(root, mode);
+    let mut files = Files::new(root, fence);
+    let Preparation { mut prepared, code, outputs, .. } = examine(&engine, &mut files, only, decisions)?;
+    if mode == PrepareMode::Write {
+        touba_records::RunStore::of(root).make()?;
+        write(&files, &outputs)?;
+        for BindingCode { resolved, .. } in code.values() {
+            if !resolved.pins.is_empty() {
+                // So that the first run need not copy the code. If this fails, admission will say why.
+                let _ = engine.keep(resolved);
+            }
+        }
+    }
+    prepared.ok = mode != PrepareMode::Check || prepared.changes.is_empty();
+    Ok(prepared)
+}
+
+/// Keeps other writers out, since two at once could each write half of the set. The directory serves as the lock.
+pub(crate) fn lock_project(root: &Path, mode: PrepareMode) -> io::Result<File> {
+    let directory = touba_base::files::open_directory(root)?;
+    match mode {
+        PrepareMode::Write => directory.lock()?,
+        PrepareMode::Plan | PrepareMode::Check => directory.lock_shared()?,
+    }
+    Ok(directory)
+}
+
+/// Works out the manifest, the locks and the plans, and how they differ from those on the disk. It writes nothing.
+pub(crate) fn examine(
+    engine: &Engine,
+    files: &mut Files,
+    only: Option<&str>,
+    decisions: Option<&str>,
+) -> Result<Preparation> {
+    let mut prepared = Prepared::default();
+    let file = ProjectFile::load(files)?;
+    let manifest = decisions::apply(engine, files, &file, decisions, &mut prepared.notes)?;
+    files.put(manifest.clone());
+
+    let mut project = Project::load(files)?;
+    if let Some(entry) = project.bindings.get(ENTRY) {
+        project.entry_sdk =
+            sdk::paths(engine, &files.root, ENTRY, &entry.binding, &entry.directory, &mut prepared.notes)?;
+    }
+    let resolved = CodeResolver::for_review(&project, files).resolve(engine, &project, |_| true);
+    let code = resolved.map_err(|error| with_drift(error.into_problem(), &project, files))?;
+    for (name, BindingCode { resolved, .. }) in &code {
         let paths = resolved.locked().map(|(path, _)| files.name_of(path));
         prepared.inventory.insert(name.clone(), paths.collect::<Result<_>>()?);
         prepared.notes.extend(notes(name, resolved, &project));
     }
 
-    for name in names {
-        let profile = project.file.profile(name)?;
-        let refused = |problem| format!("The profile `{name}` will be refused: {problem}.");
+    let mut preparation = Preparation { prepared, project, code, outputs: vec![manifest] };
+    let profiles = match only {
+        Some(name) => vec![name],
+        None => file.run_profiles.keys().map(String::as_str).collect(),
+    };
+    for name in profiles {
+        preparation.add_profile(name, files)?;
+    }
+    preparation.keep_changed_outputs(&files.root);
+    Ok(preparation)
+}
+
+impl Preparation {
+    /// Makes a run profile's lock and plan, and notes why admission would refuse it.
+    fn add_profile(&mut self, name: &str, files: &mut Files) -> Result<()> {
+        let profile = self.project.file.profile(name)?.clone();
+        let mut refusals = Vec::new();
         if let Some(path) = &profile.hardened_profile {
-            let hardened = Profile::load(&mut files, path)?;
-            let refusals = admission::foreseen(&hardened, profile, &project);
-            prepared.notes.extend(refusals.map(refused));
+            let hardened = HardenedProfile::load(files, path)?;
+            refusals.extend(admission::foreseen_refusals(&hardened, &profile, &self.project));
         }
         if let Some(path) = profile.lock() {
-            let refusals =
-                code.iter().filter_map(|(name, (_, resolved))| admission::code_stands_apart(name, resolved).err());
-            prepared.notes.extend(refusals.map(refused));
-            let lock = Lock::pin(&mut files, project.locked_by(path), &mut code)?;
-            let old = Text::read(&root.join(path), path, MAX_LOCK_BYTES).ok();
-            let is_a_lock =
-                old.as_ref().is_some_and(|old| old.text.contains("\"lock_version\"") || old.text.is_empty());
-            if root.join(path).exists() && !is_a_lock || outputs[0].name == path {
-                let hint = "Give `supply_chain_lock` a name of its own, or remove that file.";
-                return Err(RunCode::ProjectInvalid
-                    .because(format!("{path} is not a lock, and will not be replaced by one"), hint));
+            for (binding, code) in &self.code {
+                refusals.extend(admission::check_lock_covers(binding, &code.resolved).err());
             }
-            prepared
-                .changes
-                .extend(old.and_then(|text| Lock::parse(&text).ok()).iter().flat_map(|old| old.changes(&lock)));
-            files.put(Text::new(path, pretty(&lock)));
-            outputs.push(files.text(path)?);
+            self.add_lock(path, files)?;
         }
-        outputs.push(Text::new(&Plan::name(name), pretty(&Plan::of(&project, name, &mut files)?)));
-        prepared.plans.insert(name.into(), Plan::name(name));
+        for problem in refusals {
+            self.prepared.notes.push(format!("The profile `{name}` will be refused: {problem}."));
+        }
+        let plan = RunPlan::of(&self.project, name, files)?;
+        self.outputs.push(TextFile::new(&RunPlan::name(name), pretty(&plan)));
+        self.prepared.plans.insert(name.into(), RunPlan::name(name));
+        Ok(())
     }
 
-    outputs.retain(|output| {
-        let old = Text::read(&root.join(&output.name), "", MAX_LOCK_BYTES).ok().map(|old| old.sha256);
-        let change = if old.is_some() { Kind::Changed } else { Kind::Added };
-        let differs = old.as_ref() != Some(&output.sha256);
-        prepared.changes.extend(differs.then(|| Change { path: output.name.clone(), change }));
-        differs
-    });
-    prepared.changes.sort();
-    prepared.changes.dedup();
-    if mode == Mode::Write {
-        touba_records::Store::of(root).make()?;
-        write(&files, &outputs)?;
-        // So that the first run need not copy the code. If this fails, admission will say why.
-        code.values()
-            .filter(|(_, resolved)| !resolved.pins.is_empty())
-            .for_each(|(_, resolved)| drop(engine.keep(resolved)));
+    /// Makes the lock that is to be at `path`, and notes how it differs from the one that is there.
+    fn add_lock(&mut self, path: &str, files: &mut Files) -> Result<()> {
+        let lock = Lock::pin(files, self.project.locked_by(path), &mut self.code)?;
+        let place = files.root.join(path);
+        let old = TextFile::read(&place, path, MAX_LOCK_BYTES).ok();
+        let is_a_lock = old.as_ref().is_some_and(|old| old.text.contains("\"lock_version\"") || old.text.is_empty());
+        if (place.exists() && !is_a_lock) || path == self.project.file.manifest {
+            let message = format!("{path} is not a lock, and will not be replaced by one");
+            let hint = "Give `supply_chain_lock` a name of its own, or remove that file.";
+            return Err(RunCode::ProjectInvalid.because(message, hint));
+        }
+        if let Some(old) = old
+            && let Ok(old) = Lock::parse(&old)
+        {
+            self.prepared.changes.extend(old.changes(&lock));
+        }
+        let text = TextFile::new(path, pretty(&lock));
+        files.put(text.clone());
+        self.outputs.push(text);
+        Ok(())
     }
-    Ok(Prepared { ok: mode != Mode::Check || prepared.changes.is_empty(), ..prepared })
+
+    /// Drops the outputs that are on the disk already, and lists the others as changes.
+    fn keep_changed_outputs(&mut self, root: &Path) {
+        for output in std::mem::take(&mut self.outputs) {
+            let change = match TextFile::read(&root.join(&output.name), &output.name, MAX_LOCK_BYTES) {
+                Ok(old) if old.sha256 == output.sha256 => continue,
+                Ok(_) => ChangeKind::Changed,
+                Err(_) => ChangeKind::Added,
+            };
+            self.prepared.changes.push(Change { path: output.name.clone(), change });
+            self.outputs.push(output);
+        }
+        self.prepared.changes.sort();
+        self.prepared.changes.dedup();
+    }
 }
 
-/// A locked file that is gone shows first as a policy that cannot be resolved.
-fn with_drift(problem: Problem, project: &Project, files: &mut Files) -> Problem {
-    let locks = project.file.run_profiles.values().filter_map(|profile| profile.lock()).collect::<Vec<_>>();
-    let change = locks
-        .into_iter()
-        .find_map(|name| Lock::parse(&files.text_within(name, MAX_LOCK_BYTES).ok()?).ok()?.first_change(files));
-    Problem {
-        message: change
-            .map_or(problem.message.clone(), |change| format!("{} (since the lock: {change})", problem.message)),
-        ..problem
+/// Adds the first change since a lock to a problem. A locked file that is gone shows first as a policy that cannot be
+/// resolved.
+fn with_drift(mut problem: Problem, project: &Project, files: &mut Files) -> Problem {
+    for name in project.file.run_profiles.values().filter_map(|profile| profile.lock()) {
+        if let Ok(text) = files.text_within(name, MAX_LOCK_BYTES)
+            && let Ok(lock) = Lock::parse(&text)
+            && let Some(change) = lock.first_change(files)
+        {
+            problem.message += &format!(" (since the lock: {change})");
+            break;
+        }
     }
+    problem
 }
 
+/// Gives what a reviewer should know about one binding.
 fn notes(name: &str, resolved: &Resolved, project: &Project) -> Vec<String> {
     let mut notes = Vec::new();
-    if name != ENTRY && !project.bindings[name].0.is_confined() {
+    if name != ENTRY && !project.bindings[name].binding.is_confined() {
         notes.push("It lacks `sandbox.required`, so it is trusted host code and needs --allow-unconfined.".to_owned());
     }
     if name.starts_with("provider:") && resolved.policy.has(Grant::FilesystemRead) {
@@ -179,18 +231,21 @@ fn notes(name: &str, resolved: &Resolved, project: &Project) -> Vec<String> {
     notes.iter().chain(&resolved.notes).map(|note| format!("{name}: {note}")).collect()
 }
 
-/// Every file is on the disk before the first is replaced. A crash between two leaves a set that admission refuses.
-fn write(files: &Files, outputs: &[Text]) -> Result<()> {
-    let draft = |output: &Text| {
+/// Writes the outputs. Every one is on the disk before the first is replaced, and a crash between two leaves a set
+/// that admission refuses.
+fn write(files: &Files, outputs: &[TextFile]) -> Result<()> {
+    let mut drafts = Vec::new();
+    for output in outputs {
         let path = files.real(&output.name);
         let is_inside = path.starts_with(&files.root) || path.starts_with(files.real(".touba"));
         if !is_inside || path.iter().any(|part| part == "..") {
             let message = format!("{} lies outside the project, or is a link that leads out of it", output.name);
             return Err(RunCode::ProjectInvalid.because(message, "Touba writes only inside the project."));
         }
-        fs::create_dir_all(directory_of(&path))
-            .map_err(|error| Problem::storage("create", directory_of(&path), &error))?;
-        Draft::new(&path, output.text.as_bytes(), ORDINARY)
-    };
-    outputs.iter().map(draft).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Draft::replace)
+        drafts.push(draft_in_project(&path, &output.text)?);
+    }
+    for draft in drafts {
+        draft.replace()?;
+    }
+    Ok(())
 }

@@ -8,9 +8,10 @@ use serde::de::IgnoredAny;
 use touba_base::{HardenedCode, Result};
 
 use crate::budget::Budget;
-use crate::files::{Files, Text};
+use crate::files::{Files, TextFile};
 
 const VERSION: &str = "touba-hardened-execution-profile-v1";
+/// The name that a profile has for Touba's confinement as a whole.
 pub(crate) const MECHANISM: &str = "bubblewrap-seccomp-landlock";
 
 /// Keys that this Touba does not know. A control that is not understood cannot be kept.
@@ -19,7 +20,8 @@ type Unknown = BTreeMap<String, IgnoredAny>;
 /// The controls that a run must prove before it begins.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
-pub struct Profile {
+#[schemars(rename = "Profile")]
+pub struct HardenedProfile {
     /// For editors. Touba does not read it.
     #[serde(rename = "$schema")]
     _schema: Option<String>,
@@ -35,7 +37,7 @@ pub struct Profile {
 #[serde(default)]
 #[schemars(deny_unknown_fields)]
 pub(crate) struct Controls {
-    pub sandbox: Sandbox,
+    pub sandbox: SandboxControls,
     require_supply_chain_lock: bool,
     require_redaction: bool,
     require_durable_checkpoints: bool,
@@ -53,7 +55,8 @@ pub(crate) struct Controls {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(deny_unknown_fields)]
-pub(crate) struct Sandbox {
+#[schemars(rename = "Sandbox")]
+pub(crate) struct SandboxControls {
     required: bool,
     /// A dotted version for each mechanism. Those of other platforms are passed over.
     pub minimum_versions: BTreeMap<String, String>,
@@ -62,15 +65,17 @@ pub(crate) struct Sandbox {
     unknown: Unknown,
 }
 
-impl Profile {
+impl HardenedProfile {
     pub(crate) fn load(files: &mut Files, name: &str) -> Result<Self> {
         let text = files.text(name).map_err(|problem| problem.recoded(HardenedCode::ProfileInvalid))?;
         let profile: Self =
             text.parse("hardened-profile").map_err(|problem| problem.recoded(HardenedCode::ProfileInvalid))?;
-        profile.check(&text).map(|()| profile)
+        profile.check(&text)?;
+        Ok(profile)
     }
 
-    fn check(&self, text: &Text) -> Result<()> {
+    /// Checks that the profile has every control, and nothing that this Touba does not know.
+    fn check(&self, text: &TextFile) -> Result<()> {
         let flaw = |code: HardenedCode, key: &str, flaw: &str, hint: &str| {
             Err(text.at(key.split('.'), code.because(format!("`{key:.80}` {flaw}"), hint)))
         };
@@ -111,14 +116,17 @@ impl Profile {
             ("require_budgets", Budget::ALL[..4].iter().all(|budget| controls.require_budgets.contains(budget))),
             ("sandbox.minimum_versions", !sandbox.minimum_versions.is_empty()),
         ];
-        required.into_iter().find(|(_, is_set)| !is_set).map_or(Ok(()), |(key, _)| {
-            let hint = "No control can be turned off. Restore it from `touba contract hardened-profile`.";
-            flaw(HardenedCode::ControlRequired, &format!("controls.{key}"), "is missing or weakened", hint)
-        })
+        for (key, is_set) in required {
+            if !is_set {
+                let hint = "No control can be turned off. Restore it from `touba contract hardened-profile`.";
+                return flaw(HardenedCode::ControlRequired, &format!("controls.{key}"), "is missing or weakened", hint);
+            }
+        }
+        Ok(())
     }
 }
 
-/// Without its trailing zeros, so that 1.0 is 1.
+/// Parses a dotted version. Trailing zeros are dropped, so that 1.0 equals 1.
 pub(crate) fn dotted(version: &str) -> Option<Vec<u32>> {
     let mut parts: Vec<u32> = version.split('.').map(|part| part.parse().ok()).collect::<Option<_>>()?;
     while parts.pop_if(|part| *part == 0).is_some() {}

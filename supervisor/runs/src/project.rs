@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use touba_base::durable::directory_of;
 use touba_base::spelling::hint_for_unknown;
 use touba_base::{Problem, Redactor, Result, RunCode};
 use touba_policies::{Binding, HandlerKind, Policy};
 
 use crate::budget::{Budget, Budgets, MAX_BUDGET};
-use crate::decisions::Added;
-use crate::files::{Files, Text};
-use crate::source::{self, Source, is_name};
+use crate::files::{Files, TextFile};
+use crate::source::{self, SourceHead, is_name};
 
 pub const PROJECT_FILE: &str = "touba.project.json";
 const PROJECT_VERSION: &str = "touba-project-v1";
@@ -43,6 +42,7 @@ pub struct ProjectFile {
     _harness: Option<serde::de::IgnoredAny>,
 }
 
+/// One way to run a project.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct RunProfile {
@@ -71,24 +71,32 @@ pub struct Manifest {
     pub(crate) bindings: BTreeMap<String, Policy>,
     /// Kept by `touba prepare`: what it has added to each binding's `code_paths`.
     #[serde(default)]
-    pub(crate) prepared: BTreeMap<String, Added>,
+    pub(crate) prepared: BTreeMap<String, AddedCodePaths>,
 }
 
+/// A project whose project file, source and manifest have been read and checked.
 pub(crate) struct Project {
     pub file: ProjectFile,
-    pub source: Source,
+    pub source: SourceHead,
     pub budgets: Budgets,
-    /// With the entry, under [`ENTRY`]. Each has the directory at which its paths start.
-    pub bindings: BTreeMap<String, (Binding, PathBuf)>,
-    /// Found by `prepare` and kept in the plan, so that it does not change with Touba's version.
+    /// The manifest's bindings, and the entry under the name [`ENTRY`].
+    pub bindings: BTreeMap<String, PlacedBinding>,
+    /// The SDK's files, which the entry may import. `prepare` finds them and the plan keeps them, so that they do not
+    /// change with Touba's version.
     pub entry_sdk: Vec<String>,
+}
+
+/// A binding, with the directory at which its paths start.
+pub(crate) struct PlacedBinding {
+    pub binding: Binding,
+    pub directory: PathBuf,
 }
 
 fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Problem {
     RunCode::ProjectInvalid.because(message, hint)
 }
 
-fn check_version(text: &Text, key: &str, found: &str, known: &str) -> Result<()> {
+fn check_version(text: &TextFile, key: &str, found: &str, known: &str) -> Result<()> {
     let unknown = invalid(format!("`{key}` is {found:.40}"), format!("This Touba reads {known}."));
     if found == known { Ok(()) } else { Err(text.at([key], unknown)) }
 }
@@ -117,14 +125,14 @@ impl ProjectFile {
         })
     }
 
+    /// Gives the real path at which the manifest's own paths start.
     pub(crate) fn manifest_directory(&self, files: &Files) -> PathBuf {
         files.real(directory_of(Path::new(&self.manifest)))
     }
 
-    fn entry(&self, text: &Text) -> Result<Option<Binding>> {
-        let Some(entry) = self.entry.clone().map(|policy| binding(text, &[ENTRY], policy)).transpose()? else {
-            return Ok(None);
-        };
+    fn entry(&self, text: &TextFile) -> Result<Option<Binding>> {
+        let Some(policy) = self.entry.clone() else { return Ok(None) };
+        let entry = binding(text, &[ENTRY], policy)?;
         if entry.handler.kind != HandlerKind::Function || !entry.policy.grants.is_empty() || entry.requires_approval {
             let hint = "Give that work to a binding, and call it with `run.call`.";
             return Err(text.at([ENTRY], invalid("the entry must be a function, with no grants and no approval", hint)));
@@ -134,26 +142,22 @@ impl ProjectFile {
 }
 
 impl RunProfile {
+    /// Gives the name of the profile's lock, if it requires one.
     pub fn lock(&self) -> Option<&str> {
         self.require_supply_chain_lock.then(|| self.supply_chain_lock.as_deref().unwrap_or("touba.lock.json"))
     }
 }
 
 impl Manifest {
-    pub(crate) fn parse(text: &Text) -> Result<Self> {
+    pub(crate) fn parse(text: &TextFile) -> Result<Self> {
         let manifest: Self = text.parse("manifest")?;
-        check_version(text, "manifest_version", &manifest.manifest_version, MANIFEST_VERSION).map(|()| manifest)
+        check_version(text, "manifest_version", &manifest.manifest_version, MANIFEST_VERSION)?;
+        Ok(manifest)
     }
 
-    pub(crate) fn binding(&self, text: &Text, name: &str) -> Result<Binding> {
-        let is_module = |module: &str| module.split('.').all(is_name);
-        let is_well_named = match (Budget::of(name), name.split_once(':').unwrap_or_default().1) {
-            (Some(Budget::ProviderCalls), provider) => provider.split('/').all(is_module),
-            (kind, rest) => {
-                kind.and(rest.split_once('/')).is_some_and(|(module, name)| is_module(module) && is_name(name))
-            }
-        };
-        if !is_well_named || name.len() > 256 {
+    /// Checks one of the manifest's bindings. `text` is the manifest's file, for the line of an error.
+    pub(crate) fn binding(&self, text: &TextFile, name: &str) -> Result<Binding> {
+        if !is_binding_name(name) {
             let hint = "Write `tool:MODULE/NAME`, `agent:MODULE/NAME` or `provider:NAME`.";
             return Err(
                 text.at(["bindings", name], invalid(format!("`{name:.80}` is not the name of a binding"), hint))
@@ -163,28 +167,39 @@ impl Manifest {
     }
 }
 
-fn binding(text: &Text, keys: &[&str], policy: Policy) -> Result<Binding> {
-    Binding::new(policy).map_err(|(key, refusal)| {
-        text.at(keys.iter().copied().chain(key.split('.')), of(keys[keys.len() - 1], refusal))
-    })
+/// Says whether a name is `tool:MODULE/NAME`, `agent:MODULE/NAME` or `provider:NAME`.
+fn is_binding_name(name: &str) -> bool {
+    const MAX_BYTES: usize = 256;
+    let is_module = |module: &str| module.split('.').all(is_name);
+    let Some((_, rest)) = name.split_once(':') else { return false };
+    let is_well_formed = match Budget::of(name) {
+        None => false,
+        Some(Budget::ProviderCalls) => rest.split('/').all(is_module),
+        Some(_) => rest.split_once('/').is_some_and(|(module, name)| is_module(module) && is_name(name)),
+    };
+    is_well_formed && name.len() <= MAX_BYTES
 }
 
-/// Says which binding a problem is about.
-pub(crate) fn of(binding: &str, problem: impl Into<Problem>) -> Problem {
-    let problem = problem.into();
-    Problem { message: format!("{binding}: {}", problem.message), ..problem }
+/// Checks a binding. `keys` lead to it in the file, and the last is its name.
+fn binding(text: &TextFile, keys: &[&str], policy: Policy) -> Result<Binding> {
+    Binding::new(policy).map_err(|(key, refusal)| {
+        text.at(keys.iter().copied().chain(key.split('.')), refusal.about(keys[keys.len() - 1]))
+    })
 }
 
 impl Project {
     pub fn load(files: &mut Files) -> Result<Self> {
         let file = ProjectFile::load(files)?;
-        let (source_text, manifest_text) = (files.text(&file.source)?, files.text(&file.manifest)?);
+        let source_text = files.text(&file.source)?;
+        let manifest_text = files.text(&file.manifest)?;
         let source = source::parse(&source_text.text).map_err(|(line, problem)| source_text.at_line(line, problem))?;
         let manifest = Manifest::parse(&manifest_text)?;
 
-        let (mut bindings, directory) = (BTreeMap::new(), file.manifest_directory(files));
+        let directory = file.manifest_directory(files);
+        let mut bindings = BTreeMap::new();
         for name in manifest.bindings.keys() {
-            bindings.insert(name.clone(), (manifest.binding(&manifest_text, name)?, directory.clone()));
+            let binding = manifest.binding(&manifest_text, name)?;
+            bindings.insert(name.clone(), PlacedBinding { binding, directory: directory.clone() });
         }
         for (tool, line) in &source.tools {
             let name = format!("tool:{}/{tool}", source.module);
@@ -193,8 +208,9 @@ impl Project {
                 return Err(source_text.at_line(*line, invalid(format!("the tool `{tool}` has no binding"), hint)));
             }
         }
-        bindings
-            .extend(file.entry(&files.text(PROJECT_FILE)?)?.map(|entry| (ENTRY.into(), (entry, files.root.clone()))));
+        if let Some(binding) = file.entry(&files.text(PROJECT_FILE)?)? {
+            bindings.insert(ENTRY.into(), PlacedBinding { binding, directory: files.root.clone() });
+        }
 
         let mut budgets = source.limits.clone();
         for (budget, limit) in manifest.run_limits {
@@ -203,32 +219,48 @@ impl Project {
         Ok(Self { file, source, budgets, bindings, entry_sdk: Vec::new() })
     }
 
-    /// The bindings that are trusted host code. The entry is always confined.
+    /// Gives the names of the bindings that are trusted host code. The entry is always confined.
     pub fn unconfined(&self) -> Vec<String> {
-        let trusted = self.bindings.iter().filter(|(name, (binding, _))| *name != ENTRY && !binding.is_confined());
+        let trusted = self.bindings.iter().filter(|(name, placed)| *name != ENTRY && !placed.binding.is_confined());
         trusted.map(|(name, _)| name.clone()).collect()
     }
 
-    /// For a command that needs no secret, but must not store one that is set.
-    pub fn known_secrets(&self) -> Redactor {
-        let names = self.bindings.values().flat_map(|(binding, _)| &binding.policy.secrets);
-        touba_policies::SecretSource::Environment.redactor_of_those_set(names)
+    /// Gives the names of the secrets of every binding.
+    pub fn secret_names(&self) -> impl Iterator<Item = &String> + Clone {
+        self.bindings.values().flat_map(|placed| &placed.binding.policy.secrets)
     }
 
-    /// The files that make up a run under this profile, but for its lock.
+    /// Makes a redactor of those secrets that are set, for a command that needs none but must not store one.
+    pub fn known_secrets(&self) -> Redactor {
+        touba_policies::SecretSource::Environment.redactor_of_those_set(self.secret_names())
+    }
+
+    /// Gives the files that make up a run under this profile, but for its lock.
     pub fn inputs<'a>(&'a self, profile: &'a RunProfile) -> impl Iterator<Item = &'a str> {
         [PROJECT_FILE, &self.file.source, &self.file.manifest].into_iter().chain(profile.hardened_profile.as_deref())
     }
 
-    /// Profiles may share a lock, so it covers what any of them needs.
+    /// Gives the project's own files that a lock covers. Profiles may share a lock, so these are the inputs of each.
     pub fn locked_by<'a>(&'a self, lock: &'a str) -> impl Iterator<Item = &'a str> {
         let sharing = self.file.run_profiles.values().filter(move |profile| profile.lock() == Some(lock));
         sharing.flat_map(|profile| self.inputs(profile))
     }
 
-    /// The inputs of every profile, with their locks.
-    pub fn records(&self, files: &Files) -> Vec<PathBuf> {
+    /// Gives the inputs and the locks of every profile.
+    pub fn own_files(&self, files: &Files) -> Vec<PathBuf> {
         let names = self.file.run_profiles.values().flat_map(|profile| self.inputs(profile).chain(profile.lock()));
         names.map(|name| files.root.join(name)).collect()
     }
+}
+
+/// The part of a binding's `code_paths` that was not written by hand.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Added")]
+pub(crate) struct AddedCodePaths {
+    /// The installed SDK's files. Absent for a binding that came with an inventory of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sdk: Option<Vec<String>>,
+    /// From the last `code_paths` decision.
+    pub extra: Vec<String>,
 }

@@ -2,17 +2,18 @@
 
 use serde::Serialize;
 use touba_base::durable::directory_of;
-use touba_base::{BudgetCode, Code, Problem, Result, RunCode};
+use touba_base::{BudgetCode, Result, RunCode};
 use touba_engine::Interrupts;
-use touba_records::{History, Outcome, Store};
+use touba_records::{RunStore, StoredOutcome};
 
-use crate::admission::{Terms, Trace, admit};
+use crate::admission::{AdmissionRequest, CheckLog, admit};
 use crate::fence::Fence;
 use crate::json::escaped;
-use crate::plan::Plan;
+use crate::plan::{LoadedPlan, RunPlan};
 use crate::project::ENTRY;
-use crate::run::{Ledger, Run, Sitting, State};
+use crate::run::{Invocation, Run, RunRecord, entrys_own_end};
 
+/// The result of a replay in which the entry did the same as before.
 #[derive(Serialize)]
 pub struct Replayed {
     /// The recorded calls, all of which the entry made again.
@@ -24,7 +25,7 @@ pub struct Replayed {
 }
 
 impl Replayed {
-    /// For people.
+    /// Words the result for a person to read.
     pub fn describe(&self) -> String {
         let end = if self.complete { "and ended with the same result" } else { "up to where the run stopped" };
         let changed = if self.plan_changed { " The project has changed since the run." } else { "" };
@@ -32,72 +33,65 @@ impl Replayed {
     }
 }
 
-/// Whether the entry ended by itself, and was not cut short.
-fn recorded_end(history: &History) -> Option<&Outcome> {
-    history
-        .end
-        .as_ref()?
-        .1
-        .as_ref()
-        .filter(|outcome| !matches!(outcome, Outcome::Error(error) if matches!(error.code, Code::Budget(_))))
-}
-
-pub(crate) fn entry_failed(history: &History) -> bool {
-    matches!(recorded_end(history), Some(Outcome::Error(_)))
-}
-
-/// For a call that has no recorded result.
-pub(crate) fn past_the_record(history: &History, state: &State, reference: &str) -> Problem {
-    match recorded_end(history) {
-        Some(_) => state.diverged(&format!("made a call of {reference} that is not on record")),
-        None => RunCode::ApprovalRequired.because("the record ends here", ""),
-    }
-}
-
+/// Runs a run's entry again against its recorded results, and fails if it does anything else than it did then.
 pub async fn replay(
-    store: &Store,
+    store: &RunStore,
     run_id: &str,
     fence: Option<Fence>,
     interrupts: &mut Interrupts,
 ) -> Result<Replayed> {
     let history = store.history(run_id)?;
     let values = store.values(&history)?;
-    let plan_path = directory_of(&store.directory).join(Plan::name(&history.start.profile));
-    let (plan, plan_digest, root) = Plan::load(&plan_path)?;
-    let terms = Terms { checkpoint: plan_path.clone(), plan_path, is_replay: true, fence, ..Terms::default() };
-    let admitted = admit(plan, &root, &terms, &mut Trace::default()).await?;
+    let plan_path = directory_of(&store.directory).join(RunPlan::name(&history.start.profile));
+    let LoadedPlan { plan, sha256: plan_digest, root } = RunPlan::load(&plan_path)?;
+    let asked = AdmissionRequest {
+        checkpoint: plan_path.clone(),
+        plan_path,
+        is_replay: true,
+        fence,
+        ..AdmissionRequest::default()
+    };
+    let admitted = admit(plan, &root, &asked, &mut CheckLog::default()).await?;
     if !admitted.code.contains_key(ENTRY) {
         return Err(RunCode::ProjectInvalid
             .because("the project has no entry to replay", "`touba journal verify` checks the record."));
     }
 
-    let recorded = recorded_end(&history).cloned();
+    let recorded = entrys_own_end(&history).cloned();
     let replayed = Replayed {
         calls: history.steps.len(),
         complete: recorded.is_some(),
         plan_changed: plan_digest != history.start.plan,
     };
-    let run = Run::new(admitted, Sitting::default(), Ledger::Fixed(history.into()), values);
+    let run = Run::new(admitted, Invocation::default(), RunRecord::ReadOnly(history.into()), values);
     let result = run.unless_interrupted(interrupts, run.entry()).await;
     let mut state = run.state();
     let mut outcome = run.outcome(&mut state, result.clone());
+    // The record may have the same value with escapes.
     if let Ok(value) = result
-        && matches!(recorded, Some(Outcome::Value(_)))
+        && matches!(recorded, Some(StoredOutcome::Value(_)))
         && outcome != recorded
     {
         outcome = run.outcome(&mut state, Ok(escaped(&value)));
     }
-    let is_cut_short = |problem: &Problem| problem.is(RunCode::ApprovalRequired) || problem.is(BudgetCode::Time);
-    match (state.halt.clone(), recorded, outcome) {
-        (Some(problem), None, _) if is_cut_short(&problem) && state.catch_up.is_complete() => Ok(replayed),
-        (Some(problem), ..) => Err(problem),
-        (None, None, _) => Ok(replayed),
-        (None, Some(Outcome::Error(then)), Some(Outcome::Error(now)))
-            if (&then.code, &then.class) == (&now.code, &now.class) =>
-        {
-            Ok(replayed)
+    if let Some(problem) = &state.halt {
+        // A run that was cut short has been replayed once the entry has come as far again.
+        let is_cut_short = problem.is(RunCode::ApprovalRequired) || problem.is(BudgetCode::Time);
+        if recorded.is_none() && is_cut_short && state.catch_up.is_complete() {
+            return Ok(replayed);
         }
-        (None, then, now) if then == now => Ok(replayed),
-        _ => Err(state.diverged("made the same calls, and ended with another result")),
+        return Err(problem.clone());
     }
+    let is_same = match (&recorded, &outcome) {
+        (None, _) => true,
+        // The position of a failure may have moved with an edit.
+        (Some(StoredOutcome::Error(then)), Some(StoredOutcome::Error(now))) => {
+            then.code == now.code && then.class == now.class
+        }
+        (then, now) => then == now,
+    };
+    if !is_same {
+        return Err(state.diverged("made the same calls, and ended with another result"));
+    }
+    Ok(replayed)
 }

@@ -4,23 +4,24 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use touba_base::{Code, Problem};
-use touba_records::{CallError, Status};
+use touba_records::{CallError, RunStatus};
 
-use crate::budget::Usage;
+use crate::budget::RunUsage;
 
 /// The result of `touba run`.
 #[derive(Serialize, JsonSchema)]
-pub struct Report {
-    pub status: Status,
+#[schemars(rename = "Report")]
+pub struct RunReport {
+    pub status: RunStatus,
     /// Null if the run was refused before it had a record.
     pub run_id: Option<String>,
     /// A code. Null when the run completed or was only admitted.
     pub reason: Option<Code>,
     /// What the entry returned, with its references resolved.
     pub value: Option<Box<RawValue>>,
-    pub usage: Usage,
+    pub usage: RunUsage,
     /// In the order checked, up to the first that failed.
-    pub admission: Vec<Check>,
+    pub admission: Vec<AdmissionCheck>,
     /// What went wrong, where the cause lies in the project, the host or the record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
@@ -31,7 +32,7 @@ pub struct Report {
     pub error: Option<CallError>,
     /// The calls that wait for a person: to approve, or to settle.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub waiting: Vec<Waiting>,
+    pub waiting: Vec<WaitingCall>,
     /// The bindings that are run as trusted host code.
     pub unconfined: Vec<String>,
     pub notes: Vec<String>,
@@ -40,29 +41,33 @@ pub struct Report {
     pub journal_head: Option<String>,
 }
 
+/// One check of admission.
 #[derive(Clone, Serialize, JsonSchema)]
-pub struct Check {
+#[schemars(rename = "Check")]
+pub struct AdmissionCheck {
     pub check: &'static str,
     pub ok: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub code: Option<Code>,
 }
 
+/// A call that waits for a person.
 #[derive(Serialize, JsonSchema)]
-pub struct Waiting {
+#[schemars(rename = "Waiting")]
+pub struct WaitingCall {
     pub call_id: String,
     #[serde(rename = "ref")]
     pub reference: String,
 }
 
-impl Report {
-    pub(crate) fn new(status: Status, admission: Vec<Check>) -> Self {
+impl RunReport {
+    pub(crate) fn new(status: RunStatus, admission: Vec<AdmissionCheck>) -> Self {
         Self {
             status,
             run_id: None,
             reason: None,
             value: None,
-            usage: Usage::default(),
+            usage: RunUsage::default(),
             admission,
             message: None,
             hint: None,
@@ -74,10 +79,12 @@ impl Report {
         }
     }
 
+    /// Makes the report of a run that was refused before admission began.
     pub fn refused(problem: Problem) -> Self {
-        Self::new(Status::Refused, Vec::new()).because(problem)
+        Self::new(RunStatus::Refused, Vec::new()).because(problem)
     }
 
+    /// Adds the problem that the run ended or stopped with.
     pub(crate) fn because(self, problem: Problem) -> Self {
         Self { reason: Some(problem.code), message: Some(problem.message), hint: Some(problem.hint), ..self }
     }

@@ -14,15 +14,18 @@ use touba_policies::{Binding, Grant, Origin, Resolved};
 use touba_protocol::Rights as Access;
 
 use crate::budget::Budgets;
-use crate::code::{ResolveError, Setting};
+use crate::drift::Change;
 use crate::fence::Fence;
 use crate::files::Files;
-use crate::plan::Plan;
-use crate::prepare::{Change, Mode, Prepared};
+use crate::plan::RunPlan;
+use crate::prepare::{Preparation, PrepareMode, examine, lock_project};
 use crate::project::{ENTRY, Project};
+use crate::resolver::{BindingCode, CodeResolver, ProjectCode, ResolveError};
 
+/// What a project may touch, and how it differs from its prepared state.
 #[derive(Serialize, JsonSchema)]
-pub struct Rights {
+#[schemars(rename = "Rights")]
+pub struct ProjectRights {
     profiles: Vec<ProfileState>,
     budgets: Budgets,
     /// With the entry.
@@ -44,7 +47,7 @@ struct ProfileState {
     prepared: bool,
 }
 
-/// Paths start at the project's directory, unless they lie outside it.
+/// What one binding may touch. Paths start at the project's directory, unless they lie outside it.
 #[derive(Default, Serialize, JsonSchema)]
 struct BindingRights {
     #[serde(rename = "ref")]
@@ -75,46 +78,82 @@ struct BindingRights {
     problem: Option<Problem>,
 }
 
-pub fn rights(fence: &Fence) -> Result<Rights> {
+/// Describes the rights of the project inside a fence.
+pub fn rights(fence: &Fence) -> Result<ProjectRights> {
     let root = &fence.project;
+    let _lock = lock_project(root, PrepareMode::Check);
     let mut files = Files::new(root, Some(fence));
-    let (project, engine) = (Project::load(&mut files)?, Engine::new());
-    let (drift, notes, problem) = match crate::prepare::prepare(root, Mode::Check, None, None, Some(fence)) {
-        Ok(Prepared { changes, notes, .. }) => (Some(changes), notes, None),
-        Err(problem) => (None, Vec::new(), Some(problem)),
+    let project = Project::load(&mut files)?;
+    let engine = Engine::new();
+    let preparation = match &engine {
+        Ok(engine) => examine_keeping_code(engine, &project, &mut files),
+        Err(problem) => Err(problem.clone()),
     };
-    let setting = Setting::new(&project, &files, true, true);
-    let describe = |(name, (binding, directory)): (&String, &(Binding, PathBuf))| {
-        let mut rights = BindingRights::asked(name, binding, directory, root);
-        let resolved = fence.check_asked(binding, name == ENTRY, directory).map_err(fence.refuse).and_then(|()| {
-            setting
-                .resolve_one(engine.as_ref().map_err(Clone::clone)?, &project, name)
-                .map_err(ResolveError::into_problem)
-        });
-        match resolved {
-            Ok((_, resolved)) => rights.add(&resolved, root, drift.as_deref().unwrap_or_default()),
+    let (drift, notes, known_code, problem) = match preparation {
+        Ok(Preparation { prepared, code, .. }) => (Some(prepared.changes), prepared.notes, code, None),
+        Err(problem) => (None, Vec::new(), ProjectCode::new(), Some(problem)),
+    };
+
+    let resolver = CodeResolver::for_review(&project, &files);
+    let code_of = |name: &str| -> Result<BindingCode> {
+        if let Some(code) = known_code.get(name) {
+            return Ok(code.clone());
+        }
+        resolver.check_asked(&project, name)?;
+        let engine = engine.as_ref().map_err(Problem::clone)?;
+        resolver.resolve_one(engine, &project, name).map_err(ResolveError::into_problem)
+    };
+    let mut bindings = Vec::new();
+    for (name, placed) in &project.bindings {
+        let mut rights = BindingRights::asked(name, &placed.binding, &placed.directory, root);
+        match code_of(name) {
+            Ok(code) => rights.add(&code.resolved, root, drift.as_deref().unwrap_or_default()),
             Err(problem) => rights.problem = Some(problem),
         }
-        rights
-    };
-    let bindings = project.bindings.iter().map(describe).collect();
+        bindings.push(rights);
+    }
     let profiles = project.file.run_profiles.iter().map(|(name, profile)| ProfileState {
         name: name.clone(),
         hardened: profile.hardened_profile.is_some(),
         locked: profile.lock().is_some(),
-        prepared: root.join(Plan::name(name)).exists(),
+        prepared: root.join(RunPlan::name(name)).exists(),
     });
-    Ok(Rights { profiles: profiles.collect(), budgets: project.budgets.clone(), bindings, drift, problem, notes })
+    Ok(ProjectRights {
+        profiles: profiles.collect(),
+        budgets: project.budgets.clone(),
+        bindings,
+        drift,
+        problem,
+        notes,
+    })
 }
 
+/// Examines the project as `prepare` would, and keeps only the code that holds for the project as it stands too.
+///
+/// Preparing may add the SDK's files to the manifest's bindings and to the entry, and then resolves them with those.
+fn examine_keeping_code(engine: &Engine, project: &Project, files: &mut Files) -> Result<Preparation> {
+    let manifest = files.text(&project.file.manifest)?;
+    let mut preparation = examine(engine, files, None, None)?;
+    if files.text(&project.file.manifest)?.sha256 != manifest.sha256 {
+        preparation.code.clear();
+    }
+    if preparation.project.entry_sdk != project.entry_sdk {
+        preparation.code.remove(ENTRY);
+    }
+    Ok(preparation)
+}
+
+/// Spells a real path from the project's directory, if it lies there.
 fn shown(path: &Path, root: &Path) -> String {
     let name = path.strip_prefix(root).unwrap_or(path);
     if name.as_os_str().is_empty() { ".".into() } else { name.to_string_lossy().into() }
 }
 
 impl BindingRights {
+    /// Lists what a binding asks for, without resolving it.
     fn asked(name: &str, binding: &Binding, directory: &Path, root: &Path) -> Self {
-        let (handler, policy, sandbox) = (&binding.handler, &binding.policy, &binding.policy.sandbox);
+        let Binding { handler, policy, .. } = binding;
+        let sandbox = &policy.sandbox;
         let base = directory.join(handler.cwd.clone().unwrap_or_default());
         let names = |paths: &[&[PathBuf]]| -> Vec<_> {
             paths.concat().iter().map(|path| shown(&real_so_far(&base.join(path)), root)).collect()
@@ -140,6 +179,7 @@ impl BindingRights {
         }
     }
 
+    /// Adds what resolving the binding has found: its code, its programs and their drift.
     fn add(&mut self, resolved: &Resolved, root: &Path, drift: &[Change]) {
         let own = resolved.program.as_deref().map(real_so_far);
         self.programs.extend(own.iter().map(|path| shown(path, root)));

@@ -9,8 +9,6 @@ use touba_engine::Engine;
 use touba_policies::{Binding, Origin, Policy, Request};
 
 use crate::Result;
-use crate::files::Files;
-use crate::project::of;
 
 /// No file of an SDK is larger.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -25,13 +23,13 @@ static RELEASES: LazyLock<Vec<Release>> =
 /// As the binding's `code_paths` would name them.
 pub(crate) fn paths(
     engine: &Engine,
-    files: &Files,
+    project: &Path,
     name: &str,
     binding: &Binding,
     directory: &Path,
     notes: &mut Vec<String>,
 ) -> Result<Vec<String>> {
-    let request = binding.request(directory).map_err(|refusal| of(name, refusal))?;
+    let request = binding.request(directory).map_err(|refusal| refusal.about(name))?;
     let found = verified(engine, request.clone());
     notes.extend(
         found.is_none().then(|| {
@@ -39,7 +37,7 @@ pub(crate) fn paths(
         }),
     );
     let from_base = |path: PathBuf| {
-        pathdiff::diff_paths(&path, &request.base).filter(|_| path.starts_with(&files.root)).unwrap_or(path)
+        pathdiff::diff_paths(&path, &request.base).filter(|_| path.starts_with(project)).unwrap_or(path)
     };
     Ok(found.into_iter().flatten().map(|path| from_base(path).to_string_lossy().into_owned()).collect())
 }

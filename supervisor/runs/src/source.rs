@@ -7,17 +7,18 @@ use touba_base::{Problem, Result, RunCode};
 
 use crate::budget::{Budget, Budgets, MAX_BUDGET};
 
+/// What Touba takes from a source.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Source {
+pub(crate) struct SourceHead {
     pub module: String,
     pub limits: Budgets,
-    /// Each with its line.
+    /// The name of each declared tool, with its line.
     pub tools: BTreeMap<String, usize>,
 }
 
-/// The top-level line that was read last.
+/// The part of a source to which the last top-level line belongs.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Section {
     Start,
     Imports,
     Limits,
@@ -26,22 +27,32 @@ enum Place {
 
 const ORDER: &str = "The order is `module`, the imports, one `limits run` block, and then the declarations.";
 
-/// A flaw comes with its line.
-pub(crate) fn parse(text: &str) -> Result<Source, (usize, Problem)> {
-    let (mut source, mut place, mut has_block) = (Source::default(), Place::Start, false);
+/// Reads a source. A problem comes with the number of its line.
+pub(crate) fn parse(text: &str) -> Result<SourceHead, (usize, Problem)> {
+    let mut source = SourceHead::default();
+    let mut place = Section::Start;
+    let mut has_block = false;
     let mut is_in_string = false;
     for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
         let flaw = |message: String, hint: &str| Err((number, RunCode::ProjectInvalid.because(message, hint)));
         let code = without_comment(line);
         let began_in_string = is_in_string;
-        is_in_string ^= if is_in_string { line } else { code }.matches(r#"""""#).count() % 2 == 1;
-        let words: Vec<_> = code.split_whitespace().filter(|_| !began_in_string).collect();
+        // Inside a string of several lines, a `#` begins no comment.
+        let searched = if began_in_string { line } else { code };
+        if searched.matches(r#"""""#).count() % 2 == 1 {
+            is_in_string = !is_in_string;
+        }
+        if began_in_string {
+            continue;
+        }
+        let words: Vec<_> = code.split_whitespace().collect();
         match (&words[..], line.starts_with(char::is_whitespace), place) {
             ([], ..) => {}
-            (["module", name], _, Place::Start) if name.split('.').all(is_name) => {
-                (source.module, place) = (name.to_string(), Place::Imports)
+            (["module", name], _, Section::Start) if name.split('.').all(is_name) => {
+                source.module = name.to_string();
+                place = Section::Imports;
             }
-            (_, _, Place::Start) => {
+            (_, _, Section::Start) => {
                 return flaw("the source must begin with `module` and a name".into(), "Write `module orders.review`.");
             }
             (["module", ..], false, _) => return flaw("`module` is repeated".into(), ORDER),
@@ -51,16 +62,19 @@ pub(crate) fn parse(text: &str) -> Result<Source, (usize, Problem)> {
             (["limits", "run"], false, _) if has_block => {
                 return flaw("the `limits run` block is repeated".into(), "Merge the two.");
             }
-            (["limits", "run"], false, Place::Imports) => (place, has_block) = (Place::Limits, true),
+            (["limits", "run"], false, Section::Imports) => {
+                place = Section::Limits;
+                has_block = true;
+            }
             (["limits", "run"], false, _) => {
                 return flaw("`limits run` is misplaced: it stands after a declaration".into(), ORDER);
             }
             (["limits" | "limit", ..], false, _) => {
                 return flaw("this is no `limits run` line".into(), "Write `limits run` on a line of its own.");
             }
-            (_, true, Place::Limits) => add_limit(&mut source.limits, &words).map_err(|problem| (number, problem))?,
+            (_, true, Section::Limits) => add_limit(&mut source.limits, &words).map_err(|problem| (number, problem))?,
             ([name, ..], is_indented, _)
-                if is_limit(name) || name.starts_with("max_") && (!is_indented || place == Place::Imports) =>
+                if is_limit(name) || name.starts_with("max_") && (!is_indented || place == Section::Imports) =>
             {
                 return flaw(format!("the limit `{name:.40}` is misplaced"), "Indent it beneath `limits run`.");
             }
@@ -75,13 +89,13 @@ pub(crate) fn parse(text: &str) -> Result<Source, (usize, Problem)> {
                 if source.tools.insert(name.into(), number).is_some() {
                     return flaw(format!("the tool `{name:.40}` is declared twice"), "Keep one.");
                 }
-                place = Place::Declarations;
+                place = Section::Declarations;
             }
-            _ => place = Place::Declarations,
+            _ => place = Section::Declarations,
         }
     }
     match place {
-        Place::Start => {
+        Section::Start => {
             Err((1, RunCode::ProjectInvalid.because("the source is empty", "Begin it with `module` and a name.")))
         }
         _ => Ok(source),
@@ -118,17 +132,21 @@ fn is_limit(word: &str) -> bool {
 
 fn without_comment(line: &str) -> &str {
     let mut is_quoted = false;
-    let comment = line.char_indices().find(|(index, c)| {
-        is_quoted ^= *c == '"';
-        !is_quoted && (*c == '#' || line[*index..].starts_with("//"))
-    });
-    comment.map_or(line, |(index, _)| &line[..index])
+    for (index, character) in line.char_indices() {
+        if character == '"' {
+            is_quoted = !is_quoted;
+        } else if !is_quoted && (character == '#' || line[index..].starts_with("//")) {
+            return &line[..index];
+        }
+    }
+    line
 }
 
 fn is_letter(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == '-'
 }
 
+/// Says whether a word can name a tool, a run profile or a part of a module.
 pub(crate) fn is_name(word: &str) -> bool {
     (1..=128).contains(&word.len()) && word.chars().all(is_letter)
 }

@@ -1,119 +1,95 @@
 //! Begins a run, or takes one up again. Either way it is admitted first.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use touba_base::durable::sync_directory_of;
 use touba_base::paths::real_so_far;
 use touba_base::{Problem, Result, RunCode};
-use touba_engine::CallOptions;
-use touba_records::{Event, OpenRun, SigningKey, Stage, Start, Status, Store, Values};
+use touba_records::{CallStage, OpenRun, RunEvent, RunHistory, RunStart, RunStatus, RunStore, SigningKey, Values};
 
-use crate::admission::{Admitted, Terms, Trace, admit};
+use crate::admission::{AdmissionRequest, CheckLog, admit};
 use crate::approval::Checkpoint;
-use crate::fence::Fence;
 use crate::json::{canonical, one_line, raw};
-use crate::plan::Plan;
-use crate::report::Report;
-use crate::run::{Ledger, Run, Sitting};
+use crate::options::{Caller, Resume, RunOptions};
+use crate::plan::{LoadedPlan, RunPlan};
+use crate::report::RunReport;
+use crate::run::{Invocation, Run, RunRecord};
 
 const DEFAULT_CHECKPOINT: &str = ".touba/pending-approval.json";
 
-/// Every path is absolute.
-#[derive(Clone, Default)]
-pub struct Options {
-    pub plan: PathBuf,
-    pub checkpoint: Option<PathBuf>,
-    pub input: Option<Box<RawValue>>,
-    pub resume: Option<Resume>,
-    pub signing_key: Option<PathBuf>,
-    pub allows_unconfined: bool,
-    pub call: CallOptions,
-    /// More files that no handler may change.
-    pub protected: Vec<PathBuf>,
-    pub caller: Caller,
-    pub explainer: Option<touba_engine::Observer>,
-    pub observer: Option<Observer>,
-    pub fence: Option<Fence>,
-}
-
-/// Is shown how each handler ended, the entry too.
-pub type Observer = Arc<dyn Fn(&touba_engine::CallOutcome) + Send + Sync>;
-
-#[derive(Clone)]
-pub enum Resume {
-    /// The run of the checkpoint, or else the last that was begun with this profile and that checkpoint's path.
-    Latest,
-    Id(String),
-}
-
-/// Who makes the calls.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Caller {
-    #[default]
-    Entry,
-    /// An outside runtime, through `touba serve`.
-    Runtime,
-    /// A model, through `touba mcp`. It remembers its results, and so does not repeat its calls on a resume.
-    Model,
-}
-
-/// Gives a run that takes calls, or else all that there is to say.
-pub async fn start(options: Options) -> std::result::Result<Arc<Run>, Box<Report>> {
-    let (mut trace, mut run_id) = (Trace::default(), None);
-    let run = match open(&options, &mut trace, &mut run_id).await {
+/// Admits a run, and begins or resumes it. Gives a run that takes calls, or else the report of why it takes none.
+pub async fn start(options: RunOptions) -> Result<Arc<Run>, Box<RunReport>> {
+    let mut checks = CheckLog::default();
+    let mut run_id = None;
+    let run = match open(&options, &mut checks, &mut run_id).await {
         Ok(run) => run,
-        Err(problem) => return Err(Report { run_id, ..Report::new(Status::Refused, trace.0).because(problem) }.into()),
+        Err(problem) => {
+            let report = RunReport::new(RunStatus::Refused, checks.made).because(problem);
+            return Err(RunReport { run_id, ..report }.into());
+        }
     };
     let mut state = run.state();
     let history = state.history();
+    let unsettled = history.steps_that(|stage| *stage == CallStage::Started).next();
     if history.end.is_some() {
         state.notes.push("This run had ended already. Nothing was run again.".into());
-    } else if let Some(step) = { history.steps_that(|stage| *stage == Stage::Started).next() } {
-        let (id, reference) = (history.call_id(step), &history.steps[step].reference);
-        let message = format!("the call {id} of {reference} began, and has no recorded end");
-        let hint = format!(
-            "Find out whether it had its effect. Then run `touba resolve {} --done VALUE`, or --retry.",
-            history.start.run_id
-        );
-        run.halt(&mut state, RunCode::EffectUncertain.because(message, hint));
-    } else if history.steps_that(|stage| matches!(stage, Stage::Asked(_))).count() > 0 {
+    } else if let Some(step) = unsettled {
+        let problem = effect_uncertain(history, step);
+        run.halt(&mut state, problem);
+    } else if has_an_undecided_call(history) {
         run.ask_a_person(&mut state);
-    } else if options.resume.is_none() || run.record(&mut state, &[Event::RunResumed]).is_ok() {
+    } else if options.resume.is_none() || run.record(&mut state, &[RunEvent::RunResumed]).is_ok() {
         drop(state);
         return Ok(run);
     }
     let report = run.report(&state);
-    run.let_go(&mut state);
+    run.release(&mut state);
     Err(report.into())
 }
 
-async fn open(options: &Options, trace: &mut Trace, run_id: &mut Option<String>) -> Result<Arc<Run>> {
-    let (plan, plan_digest, root) = Plan::load(&options.plan)?;
-    let (store, profile) = (Store::of(&root), plan.profile.clone());
+fn effect_uncertain(history: &RunHistory, step: usize) -> Problem {
+    let id = history.call_id(step);
+    let message = format!("the call {id} of {} began, and has no recorded end", history.steps[step].reference);
+    let hint = format!(
+        "Find out whether it had its effect. Then run `touba resolve {} --done VALUE`, or --retry.",
+        history.start.run_id
+    );
+    RunCode::EffectUncertain.because(message, hint)
+}
+
+fn has_an_undecided_call(history: &RunHistory) -> bool {
+    history.steps.iter().any(|step| matches!(step.stage, CallStage::Asked(_)))
+}
+
+/// Admits the run and opens its journal. `checks` and `run_id` are filled in on the way, for the report of a refusal.
+async fn open(options: &RunOptions, checks: &mut CheckLog, run_id: &mut Option<String>) -> Result<Arc<Run>> {
+    let LoadedPlan { plan, sha256: plan_digest, root } = RunPlan::load(&options.plan)?;
+    let store = RunStore::of(&root);
+    let profile = plan.profile.clone();
     let checkpoint = real_so_far(&options.checkpoint.clone().unwrap_or_else(|| root.join(DEFAULT_CHECKPOINT)));
     let checkpoint_name = checkpoint.strip_prefix(&root).unwrap_or(&checkpoint).to_string_lossy().into_owned();
     let key = options.signing_key.as_deref().map(SigningKey::load).transpose()?;
 
-    let there = checkpoint.symlink_metadata().is_ok().then(|| Checkpoint::load(&checkpoint));
-    let is_alike = |id: &String| {
-        store.start(id).is_ok_and(|start| start.profile == profile && start.checkpoint == checkpoint_name)
-    };
-    let none = || RunCode::NotFound.because("there is no run to resume", "Leave out --resume, to begin one.");
-    *run_id = match (&options.resume, &there) {
+    let existing = checkpoint.symlink_metadata().is_ok().then(|| Checkpoint::load(&checkpoint));
+    *run_id = match (&options.resume, &existing) {
         (None, _) => None,
         (Some(Resume::Id(id)), _) => Some(id.clone()),
-        (Some(Resume::Latest), Some(there)) => Some(there.as_ref().map_err(Problem::clone)?.run_id.clone()),
-        (Some(Resume::Latest), None) => Some(store.run_ids().into_iter().find(is_alike).ok_or_else(none)?),
+        (Some(Resume::Latest), Some(Ok(existing))) => Some(existing.run_id.clone()),
+        (Some(Resume::Latest), Some(Err(problem))) => return Err(problem.clone()),
+        (Some(Resume::Latest), None) => Some(latest_run(&store, &profile, &checkpoint_name)?),
     };
-    let terms = Terms {
+    let is_checkpoint_taken = match &existing {
+        None => false,
+        Some(Ok(existing)) => Some(&existing.run_id) != run_id.as_ref(),
+        Some(Err(_)) => true,
+    };
+    let asked = AdmissionRequest {
         plan_path: options.plan.clone(),
         checkpoint: checkpoint.clone(),
         has_named_checkpoint: options.checkpoint.is_some() || options.caller != Caller::Entry,
-        is_checkpoint_taken: there
-            .as_ref()
-            .is_some_and(|there| there.as_ref().ok().is_none_or(|there| Some(&there.run_id) != run_id.as_ref())),
+        is_checkpoint_taken,
         protected: options.protected.clone(),
         hidden: options.signing_key.iter().cloned().collect(),
         allows_unconfined: options.allows_unconfined,
@@ -122,40 +98,54 @@ async fn open(options: &Options, trace: &mut Trace, run_id: &mut Option<String>)
         is_replay: false,
         fence: options.fence.clone(),
     };
-    let admitted = admit(plan, &root, &terms, trace).await?;
+    let admitted = admit(plan, &root, &asked, checks).await?;
 
     let input = options.input.as_deref().map(|input| admitted.redactor.value(&one_line(input)));
     let (run, values) = match run_id {
         Some(id) => resume(&store, store.open(id, key)?, &plan_digest, input.as_deref(), &checkpoint)?,
         None => {
-            let start = beginning(profile, plan_digest, checkpoint_name, trace, &admitted);
+            let start = RunStart {
+                profile,
+                plan: plan_digest,
+                checkpoint: checkpoint_name,
+                admission: checks.made.iter().map(|check| check.check.into()).collect(),
+                unconfined: admitted.project.unconfined(),
+                ..RunStart::default()
+            };
             store.create(start, &input.unwrap_or_else(|| raw(&serde_json::json!({}))), key)?
         }
     };
-    let sitting = Sitting {
+    let invocation = Invocation {
         root,
         caller: options.caller,
         checkpoint,
         options: options.call,
         observer: options.observer.clone(),
-        admission: trace.0.clone(),
+        admission: checks.made.clone(),
     };
-    Ok(Run::new(admitted, sitting, Ledger::Open(run.into()), values))
+    Ok(Run::new(admitted, invocation, RunRecord::Open(run.into()), values))
 }
 
-fn beginning(profile: String, plan: String, checkpoint: String, trace: &Trace, admitted: &Admitted) -> Start {
-    let admission = trace.0.iter().map(|check| check.check.into()).collect();
-    Start { profile, plan, checkpoint, admission, unconfined: admitted.project.unconfined(), ..Start::default() }
+/// Finds the last run that was begun with this profile and this path for its checkpoint.
+fn latest_run(store: &RunStore, profile: &str, checkpoint: &str) -> Result<String> {
+    for id in store.run_ids() {
+        if store.start(&id).is_ok_and(|start| start.profile == profile && start.checkpoint == checkpoint) {
+            return Ok(id);
+        }
+    }
+    Err(RunCode::NotFound.because("there is no run to resume", "Leave out --resume, to begin one."))
 }
 
+/// Checks that a run may go on with this plan, input and key, and removes a checkpoint that has been decided.
 fn resume(
-    store: &Store,
+    store: &RunStore,
     run: OpenRun,
     plan: &str,
     input: Option<&RawValue>,
     checkpoint: &Path,
 ) -> Result<(OpenRun, Values)> {
-    let (history, values) = (&run.history, store.values(&run.history)?);
+    let history = &run.history;
+    let values = store.values(history)?;
     if history.start.plan != plan {
         let hint = "Put the project back as it was, or remove the checkpoint and begin a new run.";
         return Err(
@@ -173,7 +163,7 @@ fn resume(
         return Err(RunCode::KeyInvalid.because("this run's journal is signed", "Give the same --signing-key."));
     }
     // The journal has the decision, so its checkpoint is pending no more.
-    if history.steps_that(|stage| matches!(stage, Stage::Asked(_))).count() == 0 && checkpoint.exists() {
+    if !has_an_undecided_call(history) && checkpoint.exists() {
         let removed = std::fs::remove_file(checkpoint).and_then(|()| sync_directory_of(checkpoint));
         removed.map_err(|error| Problem::storage("remove", checkpoint, &error))?;
     }

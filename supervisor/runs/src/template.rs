@@ -1,11 +1,12 @@
 //! `touba init`: a small project that works as it is.
 
-use std::fs;
 use std::path::Path;
 
-use touba_base::durable::{Draft, ORDINARY, directory_of};
-use touba_base::{Problem, Result, RunCode};
+use touba_base::{Result, RunCode};
 
+use crate::files::draft_in_project;
+
+/// The hardened profile that a new project starts with.
 pub const PROFILE: &str = include_str!("../../../contracts/hardened/profile.json");
 
 macro_rules! files {
@@ -14,7 +15,7 @@ macro_rules! files {
     };
 }
 
-/// Gives the names of the files that it wrote. If one of them exists, it writes none.
+/// Writes the template into a directory, and gives the names of its files. If one of them exists, none is written.
 pub fn init(directory: &Path) -> Result<Vec<&'static str>> {
     let mut files = Vec::from(files!(
         "touba.project.json" "touba.manifest.json" "src/main.tb" "agent.py" "tools/read_order.py"
@@ -26,13 +27,15 @@ pub fn init(directory: &Path) -> Result<Vec<&'static str>> {
         let message = format!("{} exists", directory.join(name).display());
         return Err(RunCode::ProjectInvalid.because(message, "Name a new directory, as in `touba init orders`."));
     }
-    files.extend(Some(("out/.gitkeep", "")).filter(|(name, _)| !exists(name)));
-    let draft = |(name, text): &(&str, &str)| {
-        let path = directory.join(name);
-        fs::create_dir_all(directory_of(&path))
-            .map_err(|error| Problem::storage("create", directory_of(&path), &error))?;
-        Draft::new(&path, text.as_bytes(), ORDINARY)
-    };
-    files.iter().map(draft).collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Draft::create)?;
+    if !exists("out/.gitkeep") {
+        files.push(("out/.gitkeep", ""));
+    }
+    let mut drafts = Vec::new();
+    for (name, text) in &files {
+        drafts.push(draft_in_project(&directory.join(name), text)?);
+    }
+    for draft in drafts {
+        draft.create()?;
+    }
     Ok(files.into_iter().map(|(name, _)| name).collect())
 }

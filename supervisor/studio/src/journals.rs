@@ -8,13 +8,15 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use touba_base::durable::directory_of;
 use touba_base::{Result, RunCode, Stamp};
-use touba_records::{PublicKey, Record, SigningKey, Store, Verified};
+use touba_records::{PublicKey, Record, RunStore, SigningKey, Verified};
 
-use crate::studio::{Studio, locked};
+use crate::locked;
+use crate::studio::Studio;
 
 /// A journal that is sound.
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Verdict {
+#[schemars(rename = "Verdict")]
+pub(crate) struct JournalVerdict {
     /// With `unsigned_records` only if it was checked against Studio's key.
     #[serde(flatten)]
     pub verified: Verified,
@@ -22,19 +24,24 @@ pub(crate) struct Verdict {
     pub matches_stored_head: bool,
 }
 
+/// Checks a run's journal, and that it still has the record `known_head`. `visit` is shown each record.
+///
 /// A run that was begun without a key is checked without one, and so is every run if Studio has none.
 pub(crate) fn verify(
-    store: &Store,
+    store: &RunStore,
     run_id: &str,
     signing_key: Option<&Path>,
     known_head: Option<&str>,
     mut visit: impl FnMut(&Record),
-) -> Result<Verdict> {
+) -> Result<JournalVerdict> {
     check_files(store, run_id)?;
     let is_signed = store.start(run_id)?.public_key.is_some();
-    let key = signing_key.filter(|_| is_signed).map(SigningKey::load).transpose()?;
+    let key = match signing_key {
+        Some(path) if is_signed => Some(PublicKey::of(&SigningKey::load(path)?)),
+        _ => None,
+    };
     let mut has_head = false;
-    let verified = store.verify(run_id, key.as_ref().map(PublicKey::of).as_ref(), |record| {
+    let verified = store.verify(run_id, key.as_ref(), |record| {
         has_head |= known_head == Some(&record.prev);
         visit(record);
     })?;
@@ -45,33 +52,45 @@ pub(crate) fn verify(
             RunCode::JournalInvalid.because(message, "Do not trust it. Restore it from a copy, if you have one.")
         );
     }
-    Ok(Verdict { verified, matches_stored_head })
+    Ok(JournalVerdict { verified, matches_stored_head })
 }
 
-/// A link could lead to another project's run, or to a device that never ends. No handler can make one there.
-fn check_files(store: &Store, run_id: &str) -> Result<()> {
-    let journal = store.journal_of(run_id)?;
-    let (home, values) = (directory_of(&journal).to_owned(), journal.with_file_name("values"));
-    let is_odd =
-        |path: &std::path::PathBuf| path.symlink_metadata().is_ok_and(|stat| !stat.is_file() && !stat.is_dir());
-    let mut stored = fs::read_dir(&values).into_iter().flatten().flatten();
-    let odd_value =
-        || stored.find(|entry| !entry.file_type().is_ok_and(|kind| kind.is_file())).map(|entry| entry.path());
-    let own = [home, journal, values.clone(), store.head_of(run_id)];
-    own.into_iter().find(is_odd).or_else(odd_value).map_or(Ok(()), |path| {
+/// Checks that a run is made of plain files. A link could lead to another project's run, or to a device that never
+/// ends. No handler can make one there.
+fn check_files(store: &RunStore, run_id: &str) -> Result<()> {
+    let odd = |path: &Path| {
         let message = format!("{} is a link or a special file", path.display());
-        Err(RunCode::JournalInvalid.because(message, "Touba makes no such thing. Do not trust this run."))
-    })
+        RunCode::JournalInvalid.because(message, "Touba makes no such thing. Do not trust this run.")
+    };
+    let journal = store.journal_of(run_id)?;
+    let values = journal.with_file_name("values");
+    for path in [directory_of(&journal), &journal, &values, &store.head_of(run_id)] {
+        if path.symlink_metadata().is_ok_and(|stat| !stat.is_file() && !stat.is_dir()) {
+            return Err(odd(path));
+        }
+    }
+    for entry in fs::read_dir(&values).into_iter().flatten().flatten() {
+        if !entry.file_type().is_ok_and(|kind| kind.is_file()) {
+            return Err(odd(&entry.path()));
+        }
+    }
+    Ok(())
 }
 
 impl Studio {
     /// Brings the index of a project's runs up to date, if one has come or gone.
     pub fn index_runs(&self, project: i64, root: &Path) -> Result<()> {
-        let (store, mut indexed, now) = (Store::of(root), locked(&self.indexed), SystemTime::now());
+        let store = RunStore::of(root);
+        let mut indexed = locked(&self.indexed);
+        let now = SystemTime::now();
         let stamp = store.directory.join("runs").metadata().ok().as_ref().map(Stamp::from);
         if stamp.is_none() || indexed.get(&project) != stamp.as_ref() {
             self.database.index_runs(project, store.run_ids().into_iter().collect())?;
-            indexed.extend(stamp.filter(|stamp| stamp.is_settled(now)).map(|stamp| (project, stamp)));
+            if let Some(stamp) = stamp
+                && stamp.is_settled(now)
+            {
+                indexed.insert(project, stamp);
+            }
         }
         Ok(())
     }

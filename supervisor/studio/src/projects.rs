@@ -1,35 +1,36 @@
 //! Projects and their directories. A stored row is checked anew before each use, and twice as hard before a deletion.
 
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use touba_base::durable::{Draft, PRIVATE, sync_directory_of};
 use touba_base::files::open_regular;
 use touba_base::paths::overlap;
 use touba_base::{Problem, Result, StudioCode, text};
-use touba_records::{Store, random_hex};
+use touba_records::{RunStore, random_hex};
 use touba_runs::{Fence, PROJECT_FILE};
-use touba_tools::Desk;
+use touba_tools::Workspace;
 use touba_workspace::WorkspaceRecords;
 
 use crate::database::ProjectRow;
 use crate::fence::fence_around;
-use crate::quoted;
-use crate::studio::{Studio, locked};
+use crate::studio::Studio;
+use crate::{locked, quoted};
 
+/// The directory, inside the data directory, of the projects that Studio makes.
 const MADE: &str = "projects";
-/// No handler can reach it there.
+/// The file that shows that Studio made a project. No handler can reach it there.
 const MARK: &str = ".touba/made-by-studio";
-/// A project on its way in or out. No slug begins so.
+/// Begins the name of a project on its way in or out. No slug begins so.
 const PASSING: &str = ".passing-";
 const MAX_NAME_CHARACTERS: usize = 100;
 const MAX_SLUG_BYTES: usize = 64;
 
-/// One that has passed the checks.
-pub(crate) struct Project {
+/// A project whose row and directory have passed the checks.
+pub(crate) struct CheckedProject {
     pub row: ProjectRow,
-    /// A real path.
+    /// The real path of its directory.
     pub root: PathBuf,
 }
 
@@ -53,11 +54,13 @@ fn row_in(all: &[ProjectRow], slug: &str) -> Result<ProjectRow> {
 }
 
 impl Studio {
+    /// Finds a project's row, without checking it.
     pub fn row(&self, slug: &str) -> Result<ProjectRow> {
         row_in(&self.database.projects()?, slug)
     }
 
-    pub fn project(&self, slug: &str) -> Result<Project> {
+    /// Finds a project, and checks it.
+    pub fn project(&self, slug: &str) -> Result<CheckedProject> {
         let all = self.database.projects()?;
         self.checked(row_in(&all, slug)?, &all)
     }
@@ -66,7 +69,8 @@ impl Studio {
         self.settings.data.join(&row.path)
     }
 
-    pub fn checked(&self, row: ProjectRow, all: &[ProjectRow]) -> Result<Project> {
+    /// Checks that a row still names a directory that Studio may use. `all` are the rows of every project.
+    pub fn checked(&self, row: ProjectRow, all: &[ProjectRow]) -> Result<CheckedProject> {
         let root = self.place_of(&row);
         check_row(&row)?;
         if root.canonicalize().ok().as_ref() != Some(&root) || !root.is_dir() {
@@ -77,33 +81,36 @@ impl Studio {
             self.check_foreign(&root, all.iter().filter(|other| other.id != row.id))?;
         }
         self.check_directory(&root)?;
-        Ok(Project { row, root })
+        Ok(CheckedProject { row, root })
     }
 
-    /// For a directory that Studio did not make.
+    /// Checks that a directory which Studio did not make holds a project, and overlaps nothing else.
     fn check_foreign<'a>(&self, root: &Path, mut others: impl Iterator<Item = &'a ProjectRow>) -> Result<()> {
         let name = root.display();
         if let Some(other) = others.find(|other| overlap(root, &self.place_of(other))) {
             let hint = "Each project needs a directory of its own, neither inside nor around another's.";
             return Err(invalid(format!("{name} overlaps the project {}", quoted(&other.slug)), hint));
-        } else if overlap(root, &self.settings.data) {
+        }
+        if overlap(root, &self.settings.data) {
             return Err(invalid(format!("{name} overlaps Studio's data directory"), "Keep the two apart."));
-        } else if let Some(path) = self.settings.allowance.paths.iter().find(|path| overlap(root, path)) {
+        }
+        if let Some(path) = self.settings.allowance.paths.iter().find(|path| overlap(root, path)) {
             let message =
                 format!("{name} overlaps --allow-path {}, which other projects may be granted", path.display());
             return Err(invalid(message, "Allow a directory that holds no project."));
-        } else if root.join(PROJECT_FILE).symlink_metadata().is_err() {
+        }
+        if root.join(PROJECT_FILE).symlink_metadata().is_err() {
             return Err(invalid(format!("{name} has no {PROJECT_FILE}"), "Start one there with `touba init`."));
         }
         Ok(())
     }
 
     fn check_directory(&self, root: &Path) -> Result<()> {
-        if self.settings.signing_key.as_ref().is_some_and(|(key, _)| key.starts_with(root)) {
+        if self.settings.signing_key.as_ref().is_some_and(|key| key.path.starts_with(root)) {
             return Err(invalid(format!("{} holds the signing key", root.display()), "Keep the key elsewhere."));
         }
         // A cloned project could otherwise have Studio keep and read its runs anywhere.
-        let own = Store::of(root).directory;
+        let own = RunStore::of(root).directory;
         let mut places = ["build", "heads", "runs"].map(|name| own.join(name)).into_iter().chain([own.clone()]);
         match places.find(|place| place.is_symlink()) {
             Some(link) => {
@@ -113,13 +120,14 @@ impl Studio {
         }
     }
 
-    /// From the template or, with a path, from a directory that exists.
+    /// Adds a project: a new one from the template or, with a path, one that exists.
     pub fn add_project(&self, name: String, path: Option<&str>) -> Result<ProjectRow> {
         if name.trim().is_empty() || name.chars().count() > MAX_NAME_CHARACTERS || name.contains('\0') {
             let hint = format!("Give 1 to {MAX_NAME_CHARACTERS} characters, without a zero byte.");
             return Err(StudioCode::RequestInvalid.because("the project's name is empty or unusable", hint));
         }
-        let (_alone, others) = (locked(&self.registry), self.database.projects()?);
+        let _alone = locked(&self.registry);
+        let others = self.database.projects()?;
         let slug = self.free_slug(&name, &others);
         let Some(path) = path else { return self.make(slug, name) };
 
@@ -157,35 +165,48 @@ impl Studio {
         slugs.find(is_free).expect("only so many are taken")
     }
 
-    /// The directory is whole before it has its name, and has that before the row exists.
+    /// Makes a project from the template. The directory is whole before it has its name, and has that before the row
+    /// exists.
     fn make(&self, slug: String, name: String) -> Result<ProjectRow> {
-        let (path, mark, draft) = (format!("{MADE}/{slug}"), random_hex::<16>(), self.passing_place());
+        let path = format!("{MADE}/{slug}");
+        let mark = random_hex::<16>();
+        let draft = self.passing_place();
         let root = self.settings.data.join(&path);
         self.check_directory(&root)?;
         let fill = || {
             touba_runs::init(&draft)?;
-            Store::of(&draft).make()?;
+            RunStore::of(&draft).make()?;
             Draft::new(&draft.join(MARK), mark.as_bytes(), PRIVATE)?.create()?;
             let named = sync_directory_of(&draft.join(PROJECT_FILE)).and_then(|()| fs::rename(&draft, &root));
             named.and_then(|()| sync_directory_of(&root)).map_err(|error| storage("create", &root, &error))
         };
-        fill().inspect_err(|_| _ = fs::remove_dir_all(&draft))?;
-        self.database.add_project(slug, name, path, Some(mark)).inspect_err(|_| _ = fs::remove_dir_all(&root))
+        if let Err(problem) = fill() {
+            let _ = fs::remove_dir_all(&draft);
+            return Err(problem);
+        }
+        let added = self.database.add_project(slug, name, path, Some(mark));
+        if added.is_err() {
+            let _ = fs::remove_dir_all(&root);
+        }
+        added
     }
 
     /// Says whether the directory went too. `created_at` tells the project that was shown from a later one of its slug.
     pub fn delete_project(&self, slug: &str, with_directory: bool, created_at: Option<&str>) -> Result<bool> {
-        let (_alone, row) = (locked(&self.registry), self.row(slug)?);
+        let _alone = locked(&self.registry);
+        let row = self.row(slug)?;
         if created_at.is_some_and(|shown| shown != row.created_at) {
             let message = format!("the project that was shown is gone, and another is now called {}", quoted(slug));
             return Err(StudioCode::NotFound.because(message, "Nothing was removed. Load the list again."));
         }
-        let (_turn, root) = (self.turn_alone(row.id)?, self.place_of(&row));
-        let Some(mark) = row.mark.as_ref().filter(|_| with_directory) else {
-            return self.database.remove_project(row.id).map(|()| false);
-        };
+        let _turn = self.turn_alone(row.id)?;
+        let root = self.place_of(&row);
+        if !with_directory || row.mark.is_none() {
+            self.database.remove_project(row.id)?;
+            return Ok(false);
+        }
         check_row(&row)?;
-        let is_own = mark_of(&root).as_ref() == Some(mark);
+        let is_own = mark_of(&root) == row.mark;
         if !is_own && root.symlink_metadata().is_ok() {
             let message = format!("{} does not bear the mark of the directory that Studio made", root.display());
             return Err(invalid(
@@ -193,14 +214,19 @@ impl Studio {
                 "Nothing was deleted. Remove the project from Studio, and keep its directory.",
             ));
         }
-        let (records, passing) = (WorkspaceRecords::of(&root)?, self.passing_place());
+        let records = WorkspaceRecords::of(&root)?;
+        let passing = self.passing_place();
         if is_own {
             let moved = fs::rename(&root, &passing).and_then(|()| sync_directory_of(&root));
             moved.map_err(|error| storage("remove", &root, &error))?;
         }
         // A later project of this name would otherwise inherit its history.
-        [&records.directory, &records.home].into_iter().for_each(|directory| _ = remove_tree(directory));
-        self.database.remove_project(row.id).inspect_err(|_| _ = fs::rename(&passing, &root))?;
+        let _ = remove_tree(&records.directory);
+        let _ = remove_tree(&records.home);
+        if let Err(problem) = self.database.remove_project(row.id) {
+            let _ = fs::rename(&passing, &root);
+            return Err(problem);
+        }
         match remove_tree(&passing) {
             Err(error) if is_own => Err(storage("remove all of", &passing, &error)),
             _ => Ok(is_own),
@@ -215,36 +241,40 @@ impl Studio {
     pub fn sweep_projects(&self) {
         let entries = fs::read_dir(self.settings.data.join(MADE)).into_iter().flatten().flatten();
         let passing = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PASSING.as_bytes()));
-        passing.for_each(|entry| _ = remove_tree(&entry.path()));
+        for entry in passing {
+            let _ = remove_tree(&entry.path());
+        }
     }
 
-    pub fn fence(&self, project: &Project) -> Fence {
+    pub fn fence(&self, project: &CheckedProject) -> Fence {
         fence_around(project.root.clone(), self.settings.allowance.clone())
     }
 
-    pub fn desk(&self, project: &Project) -> Result<Desk> {
-        Desk::of_a_person(&project.root, self.settings.redactor.clone())
+    pub fn workspace(&self, project: &CheckedProject) -> Result<Workspace> {
+        Workspace::of_a_person(&project.root, self.settings.redactor.clone())
     }
 }
 
-/// No link is followed on the way.
+/// Reads the mark in a project's directory. No link is followed on the way.
 fn mark_of(root: &Path) -> Option<String> {
     open_regular(&root.join(MARK)).and_then(|file| text::read(&file)).ok()
 }
 
-/// Also where a handler has left directories that cannot be written. It follows no link.
-fn remove_tree(root: &Path) -> std::io::Result<()> {
-    fs::remove_dir_all(root).or_else(|_| {
-        let mut directories = Vec::from_iter((!root.is_symlink()).then(|| root.to_owned()));
-        while let Some(directory) = directories.pop() {
-            let _ = fs::set_permissions(&directory, fs::Permissions::from_mode(0o700));
-            let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
-            directories.extend(
-                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
-            );
+/// Removes a directory, also where a handler has left directories that cannot be written. It follows no link.
+fn remove_tree(root: &Path) -> io::Result<()> {
+    if fs::remove_dir_all(root).is_ok() {
+        return Ok(());
+    }
+    let mut directories = if root.is_symlink() { Vec::new() } else { vec![root.to_owned()] };
+    while let Some(directory) = directories.pop() {
+        let _ = fs::set_permissions(&directory, fs::Permissions::from_mode(0o700));
+        for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                directories.push(entry.path());
+            }
         }
-        fs::remove_dir_all(root)
-    })
+    }
+    fs::remove_dir_all(root)
 }
 
 fn check_row(ProjectRow { slug, path, mark, .. }: &ProjectRow) -> Result<()> {

@@ -1,6 +1,7 @@
 //! What the operator decides at the start. No request changes any of it.
 
 use std::fs::{DirBuilder, File, TryLockError};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -12,15 +13,16 @@ use touba_policies::paths::is_system;
 use touba_records::{SigningKey, random_hex};
 use touba_runs::Allowance;
 
+use crate::author::Author;
 use crate::quoted;
-use crate::worker::Author;
 
-/// The first that is set counts. The second is the name that the Touba agent runtime's console reads.
+/// The variables that may hold Studio's token. The first that is set counts. The second is the name that the Touba
+/// agent runtime's console reads.
 pub(crate) const TOKEN_VARIABLES: [&str; 2] = ["TOUBA_STUDIO_TOKEN", "AGENTL_STUDIO_TOKEN"];
 const STRONG_TOKEN_BYTES: usize = 16;
 
 /// The flags of `touba studio`. Every path is absolute.
-pub struct Options {
+pub struct StudioOptions {
     pub port: u16,
     pub data_directory: Option<PathBuf>,
     pub paths: Vec<PathBuf>,
@@ -34,14 +36,14 @@ pub struct Options {
     pub working_directory: PathBuf,
 }
 
-pub(crate) struct Settings {
-    /// A real path.
+/// The operator's options, checked and ready for use.
+pub(crate) struct StudioSettings {
+    /// The real path of the data directory.
     pub data: PathBuf,
     pub token: String,
     pub is_token_made: bool,
     pub allowance: Allowance,
-    /// A real path, and the public key.
-    pub signing_key: Option<(PathBuf, String)>,
+    pub signing_key: Option<JournalKey>,
     pub author: Option<Author>,
     /// Knows every secret that a project or the author could be given.
     pub redactor: Redactor,
@@ -51,17 +53,27 @@ pub(crate) struct Settings {
     _claim: File,
 }
 
-pub(crate) fn invalid(message: String, hint: &str) -> Problem {
+/// The key with which Studio's runs sign their journals.
+pub(crate) struct JournalKey {
+    /// The real path of the private key.
+    pub path: PathBuf,
+    pub public_hex: String,
+}
+
+fn invalid(message: String, hint: &str) -> Problem {
     StudioCode::SettingsInvalid.because(message, hint)
 }
 
-impl Settings {
-    pub fn of(options: Options) -> Result<Self> {
-        let (given, mut allowance) = (given_token()?, allowance(&options.hosts, &options.secrets)?);
-        let load_key = |path: &PathBuf| {
-            Ok::<_, Problem>((touba_base::paths::real_so_far(path), SigningKey::load(path)?.public_hex()))
-        };
-        let signing_key = options.signing_key.as_ref().map(load_key).transpose()?;
+impl StudioSettings {
+    /// Checks the options, and claims the data directory.
+    pub fn of(options: StudioOptions) -> Result<Self> {
+        let given = given_token()?;
+        let mut allowance = allowance(&options.hosts, &options.secrets)?;
+        let mut signing_key = None;
+        if let Some(path) = &options.signing_key {
+            let public_hex = SigningKey::load(path)?.public_hex();
+            signing_key = Some(JournalKey { path: touba_base::paths::real_so_far(path), public_hex });
+        }
         let author = Author::of(options.author, options.author_policy, options.working_directory)?;
         let authors_secrets = author.as_ref().map(|author| author.policy()).transpose()?.unwrap_or_default().secrets;
         if allowance.secrets.keys().chain(&authors_secrets).any(|name| TOKEN_VARIABLES.contains(&name.as_str())) {
@@ -73,29 +85,34 @@ impl Settings {
             let real = touba_policies::real_directory("allowed path", path)?;
             if real.to_str().is_none() {
                 return Err(invalid(format!("the name of {} is not UTF-8", real.display()), "Rename it."));
-            } else if overlap(&real, &data) {
+            }
+            if overlap(&real, &data) {
                 let message = format!("--allow-path {} overlaps Studio's data in {}", real.display(), data.display());
                 return Err(invalid(message, "Allow a narrower directory."));
             }
             allowance.paths.push(real);
         }
         let is_shown = |key: &Path| is_system(key) || allowance.paths.iter().any(|path| key.starts_with(path));
-        if let Some((key, _)) = signing_key.as_ref().filter(|(key, _)| is_shown(key)) {
-            let message = format!("a project could be shown the signing key {}", key.display());
+        if let Some(key) = &signing_key
+            && is_shown(&key.path)
+        {
+            let message = format!("a project could be shown the signing key {}", key.path.display());
             return Err(invalid(
                 message,
                 "Keep it outside every --allow-path and the system's directories of programs.",
             ));
         }
-        let weak = given.as_ref().filter(|token| token.len() < STRONG_TOKEN_BYTES).map(|_| {
-            "the token is short, and any account on this machine can try to guess it. Unset it to get a random one."
-        });
+        let mut notes = Vec::new();
+        if given.as_ref().is_some_and(|token| token.len() < STRONG_TOKEN_BYTES) {
+            let weak = "the token is short, and any account on this machine can try to guess it. Unset it to get a random one.";
+            notes.push(weak.into());
+        }
         Ok(Self {
             data,
             is_token_made: given.is_none(),
             token: given.unwrap_or_else(random_hex::<32>),
             redactor: allowance.redactor(&authors_secrets),
-            notes: weak.into_iter().map(String::from).collect(),
+            notes,
             allowance,
             signing_key,
             author,
@@ -104,6 +121,7 @@ impl Settings {
     }
 }
 
+/// Reads the operator's own token from the environment, if there is one.
 fn given_token() -> Result<Option<String>> {
     let set = |name| Some((name, std::env::var_os(name).filter(|value| !value.is_empty())?));
     let Some((name, value)) = TOKEN_VARIABLES.into_iter().find_map(set) else { return Ok(None) };
@@ -141,16 +159,17 @@ fn claim(chosen: Option<PathBuf>) -> Result<(PathBuf, File)> {
     let open = || {
         DirBuilder::new().recursive(true).mode(0o700).create(path.join("projects"))?;
         let real = path.canonicalize()?;
-        real.ancestors().take(3).for_each(|made| _ = sync_directory_of(made));
-        touba_base::files::open_directory(&real).and_then(|directory| Ok((real, directory.metadata()?, directory)))
+        for made in real.ancestors().take(3) {
+            let _ = sync_directory_of(made);
+        }
+        let directory = touba_base::files::open_directory(&real)?;
+        Ok::<_, io::Error>((real, directory.metadata()?, directory))
     };
     let (real, stat, directory) = open().map_err(|error| unusable(&text::cause(&error)))?;
     if stat.uid() != nix::unistd::geteuid().as_raw() || stat.mode() & 0o022 != 0 {
-        return Err(Problem {
-            hint: format!("{elsewhere} Or run chmod go-w on it."),
-            ..unusable("others can write it")
-        });
-    } else if real.to_str().is_none() {
+        return Err(unusable("others can write it").with_hint(format!("{elsewhere} Or run chmod go-w on it.")));
+    }
+    if real.to_str().is_none() {
         return Err(unusable("its name is not UTF-8"));
     }
     match directory.try_lock() {

@@ -1,38 +1,53 @@
-//! All that a request can reach.
+//! The state that all requests share, and the turns that keep them from getting in each other's way.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
-use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
+use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, watch};
 use touba_base::{Problem, Result, StudioCode};
 
-use crate::commands::Running;
-use crate::database::Database;
-use crate::settings::Settings;
+use crate::database::{CommandStatus, Database};
+use crate::locked;
+use crate::settings::StudioSettings;
 
+/// All that a request can reach. Each module adds the methods for its own subject.
 pub(crate) struct Studio {
-    pub settings: Settings,
+    pub settings: StudioSettings,
     pub started_at: String,
     pub database: Database,
-    pub running: Mutex<Running>,
+    pub running: Mutex<RunningCommands>,
     /// Held while a project is added or deleted, so that no two can come to overlap.
     pub registry: Mutex<()>,
     /// How each project's directory of runs stood when it was last indexed.
     pub indexed: Mutex<HashMap<i64, touba_base::Stamp>>,
+    /// For each project, a lock that edits share and that a command takes alone.
     turns: Mutex<HashMap<i64, Arc<RwLock<()>>>>,
 }
 
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// The commands whose workers are alive.
+#[derive(Default)]
+pub(crate) struct RunningCommands {
+    /// For each command's id, the way to tell it to stop, and with which status.
+    pub stops: HashMap<i64, watch::Sender<Option<CommandStatus>>>,
+    /// Studio is stopping, and starts no more.
+    pub is_closed: bool,
 }
 
 impl Studio {
-    pub fn open(settings: Settings) -> Result<Self> {
+    /// Opens the database, and clears up after a Studio that died.
+    pub fn open(settings: StudioSettings) -> Result<Self> {
         let database = Database::open(&settings.data.join("studio.db"))?;
         database.mark_interrupted()?;
-        let (running, registry, indexed, turns) = Default::default();
-        let studio = Self { settings, started_at: touba_records::now(), database, running, registry, indexed, turns };
+        let studio = Self {
+            settings,
+            started_at: touba_records::now(),
+            database,
+            running: Mutex::default(),
+            registry: Mutex::default(),
+            indexed: Mutex::default(),
+            turns: Mutex::default(),
+        };
         studio.sweep_projects();
         Ok(studio)
     }
@@ -53,13 +68,13 @@ impl Studio {
         }
     }
 
-    /// For a change to a project's files. A file that is replaced from the host loses the mount that keeps it from a
-    /// running handler, so none may be running.
+    /// Takes a turn to change a project's files. A file that is replaced from the host loses the mount that keeps it
+    /// from a running handler, so none may be running.
     pub fn turn_to_edit(&self, project: i64) -> Result<OwnedRwLockReadGuard<()>> {
         self.turn(project).try_read_owned().map_err(|_| busy())
     }
 
-    /// For a command that runs handlers or replaces files.
+    /// Takes a project alone, for a command that runs handlers or replaces files.
     pub fn turn_alone(&self, project: i64) -> Result<OwnedRwLockWriteGuard<()>> {
         self.turn(project).try_write_owned().map_err(|_| busy())
     }

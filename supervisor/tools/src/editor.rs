@@ -13,39 +13,41 @@ use touba_engine::own_places;
 use touba_records::sha256;
 use touba_workspace::{ToolEnd, WorkspaceRecords};
 
-use crate::desk::Desk;
-use crate::files::change::{Change, Version};
+use crate::files::change::FileWrite;
 use crate::files::edit::rewritten;
 use crate::files::encoding::Text;
+use crate::files::swap::FileVersion;
+use crate::paths::{DRAFT_PREFIX, WorkspacePaths, unusable};
 use crate::quoted;
-use crate::workspace::{DRAFT_PREFIX, Workspace, unusable};
+use crate::workspace::Workspace;
 
-/// Kept from an agent, and a person's to edit.
+/// The files that are kept from an agent, and that a person may edit.
 const SETTINGS: [&str; 4] = ["touba.project.json", "touba.manifest.json", "touba.hardened-profile.json", "prumo.json"];
 const UNLISTED: [&str; 2] = [".git", ".touba"];
 const MAX_ENTRIES: usize = 2000;
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 
-/// One directory.
+/// The entries of one directory.
 #[derive(Serialize, JsonSchema)]
-pub struct Listing {
+#[schemars(rename = "Listing")]
+pub struct DirectoryListing {
     /// Directories first, and by name.
-    pub items: Vec<Listed>,
+    pub items: Vec<DirectoryEntry>,
     /// It has more than 2,000 entries.
     pub truncated: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-pub struct Listed {
-    kind: Kind,
+#[schemars(rename = "Listed")]
+pub struct DirectoryEntry {
+    kind: EntryKind,
     /// From the project's directory.
     path: String,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[schemars(rename = "EntryKind")]
-enum Kind {
+enum EntryKind {
     Directory,
     File,
     Link,
@@ -65,6 +67,7 @@ pub struct Document {
     pub writable: bool,
 }
 
+/// What came of saving or removing a file.
 #[derive(Serialize, JsonSchema)]
 pub struct Saved {
     /// Null for a file that was removed.
@@ -73,64 +76,68 @@ pub struct Saved {
     pub archived: String,
 }
 
-impl Desk {
-    /// Reads no settings, which may be what needs mending, and works on a host that cannot confine. `root` is a real
-    /// path.
+impl Workspace {
+    /// Opens a workspace for a person, by its real path. This reads no settings, which may be what needs mending, and
+    /// works on a host that cannot confine.
     pub fn of_a_person(root: &Path, redactor: Redactor) -> Result<Self> {
         let records = WorkspaceRecords::of(root)?;
         records.make()?;
-        let mut workspace = Workspace::open(root.into(), root.into(), &[], own_places())?;
-        workspace.released = &SETTINGS;
-        Ok(Self { records, workspace, redactor, notes: Default::default() })
+        let mut paths = WorkspacePaths::open(root.into(), root.into(), &[], own_places())?;
+        paths.released = &SETTINGS;
+        Ok(Self { records, paths, redactor, notes: Default::default() })
     }
 
-    pub fn list(&self, asked: &str) -> Result<Listing> {
-        let (path, _) = self.workspace.locate_existing(asked)?;
+    /// Lists a directory, without git's and Touba's own.
+    pub fn list(&self, asked: &str) -> Result<DirectoryListing> {
+        let (path, _) = self.paths.locate_existing(asked)?;
         let failed = |error| unusable(&path, &error);
-        let opened = self.workspace.open_exactly(&path, OFlag::O_RDONLY | OFlag::O_DIRECTORY);
+        let opened = self.paths.open_exactly(&path, OFlag::O_RDONLY | OFlag::O_DIRECTORY);
         let directory = opened.map_err(|errno| failed(errno.into()))?;
         let found = std::fs::read_dir(format!("/proc/self/fd/{}", directory.as_raw_fd())).map_err(failed)?;
         let listed = |entry: std::fs::DirEntry| {
             let name = entry.file_name().into_string().ok()?;
             let kind = match entry.file_type().ok()? {
                 _ if UNLISTED.contains(&&*name) || name.starts_with(DRAFT_PREFIX) => return None,
-                kind if kind.is_dir() => Kind::Directory,
-                kind if kind.is_symlink() => Kind::Link,
-                _ => Kind::File,
+                kind if kind.is_dir() => EntryKind::Directory,
+                kind if kind.is_symlink() => EntryKind::Link,
+                _ => EntryKind::File,
             };
-            Some(Listed { kind, path: path.join(name).to_string_lossy().into() })
+            Some(DirectoryEntry { kind, path: path.join(name).to_string_lossy().into() })
         };
         let mut entries: Vec<_> = found.flatten().filter_map(listed).take(MAX_ENTRIES + 1).collect();
         let truncated = entries.len() > MAX_ENTRIES;
         entries.sort();
         entries.truncate(MAX_ENTRIES);
-        Ok(Listing { items: entries, truncated })
+        Ok(DirectoryListing { items: entries, truncated })
     }
 
+    /// Reads a text file for editing.
     pub fn open(&self, asked: &str) -> Result<Document> {
-        let place = self.workspace.locate(asked)?;
+        let place = self.paths.locate(asked)?;
         check_size(asked, place.stat.as_ref().map_or(0, |stat| stat.len() as usize))?;
         let missing = || unusable(asked.as_ref(), &nix::errno::Errno::ENOENT.into());
-        let Version { bytes, .. } = self.read_whole(&place)?.ok_or_else(missing)?;
+        let FileVersion { bytes, .. } = self.read_whole(&place)?.ok_or_else(missing)?;
         let text = Text::of(&bytes).ok_or_else(|| {
             ToolCode::FileBinary
                 .because(format!("{} is not a text file", quoted(asked)), "Open it with another program.")
         })?;
         Ok(Document {
             path: place.path.to_string_lossy().into(),
-            link: self.workspace.entry_named(asked)? != place.path,
+            link: self.paths.entry_named(asked)? != place.path,
             content: text.folded_text(),
             version: sha256(&bytes),
-            writable: self.workspace.locate_writable(asked).is_ok(),
+            writable: self.paths.locate_writable(asked).is_ok(),
         })
     }
 
-    /// No content removes the file, but never through a link. `version` is the one that was opened, or none for a new
-    /// file.
+    /// Saves a file, and archives its old version. No content removes the file, but never through a link.
+    ///
+    /// `version` is the one that was opened, or none for a new file.
     pub fn save(&self, path: &str, content: Option<&str>, version: Option<&str>) -> Result<Saved> {
         let cause = if content.is_some() { "save" } else { "remove" };
         self.decide(cause, path, |end: &mut ToolEnd| {
-            let (change, mut saved) = (Change { path, cause, makes_parents: true, mode: None }, None);
+            let change = FileWrite { path, cause, makes_parents: true, mode: None };
+            let mut saved = None;
             let archived = self.write(&change, &mut |real, old| {
                 if content.is_none() {
                     self.refuse_to_remove_a_link(path, real)?;
@@ -146,9 +153,9 @@ impl Desk {
 
     /// Records what a save would do as a proposal, and gives its id.
     pub fn suggest(&self, path: &str, content: &str, version: Option<&str>) -> Result<String> {
-        self.on_the_record(self.call_of("author", Some(path)), true, |end| {
-            let (_lock, change) =
-                (self.records.lock()?, Change { path, cause: "author", makes_parents: true, mode: None });
+        self.on_the_record(self.call_of("author", Some(path)), |end| {
+            let _lock = self.records.lock()?;
+            let change = FileWrite { path, cause: "author", makes_parents: true, mode: None };
             let id = self.propose(&change, &mut |path, old| self.revised(path, old, Some(content), version))?;
             end.proposal = Some(id.clone());
             Ok(id)
@@ -158,7 +165,7 @@ impl Desk {
     /// `real` is where `asked` leads. Removing that would take a link's target. The link itself is not removed either,
     /// because the history holds only the bytes of files, and could not bring it back.
     fn refuse_to_remove_a_link(&self, asked: &str, real: &Path) -> Result<()> {
-        if self.workspace.entry_named(asked)? == real {
+        if self.paths.entry_named(asked)? == real {
             return Ok(());
         }
         let message = format!("{} is a link to {}, and the history cannot keep a link", quoted(asked), quoted(real));
@@ -166,10 +173,11 @@ impl Desk {
         Err(ToolCode::FileUnusable.because(message, hint))
     }
 
+    /// Gives a file's new bytes, provided that it is still the `version` that was opened.
     fn revised(
         &self,
         path: &Path,
-        old: Option<&Version>,
+        old: Option<&FileVersion>,
         new: Option<&str>,
         version: Option<&str>,
     ) -> Result<Option<Vec<u8>>> {
@@ -188,7 +196,10 @@ impl Desk {
             let message = format!("{name} holds a secret, which is shown as [redacted]");
             return Err(ToolCode::FileUnusable.because(message, "Remove that line, or use another editor."));
         }
-        old.and_then(|old| Text::of(&old.bytes)).map_or(Ok(new.into()), |old| rewritten(path, old, new)).map(Some)
+        match old.and_then(|old| Text::of(&old.bytes)) {
+            Some(old) => rewritten(path, old, new).map(Some),
+            None => Ok(Some(new.into())),
+        }
     }
 }
 

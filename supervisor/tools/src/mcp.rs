@@ -1,4 +1,4 @@
-//! The Model Context Protocol on stdio, in both its eras.
+//! The Model Context Protocol on stdio. A client may begin with `initialize`, or go straight to its requests.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,43 +11,36 @@ use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use touba_base::{Result, ToolCode};
 
 use crate::mcp_stdio::Stdio;
+use crate::tool::ToolListing;
 use crate::toolbox::Toolbox;
 
-/// Running or waiting. A further call is refused at once, so that a cancellation is always read.
+// The names that the command line still uses.
+pub use {self::ToolAnswer as Answer, crate::tool::ToolListing as Listing};
+
+/// How many calls may be running or waiting. A further call is refused at once, so that a cancellation is always read.
 const MAX_CALLS: u32 = 256;
-/// Of all their inputs together. Each takes at least an equal share.
+/// The limit on the inputs of all calls together. Each takes at least an equal share.
 const MAX_INPUT_BYTES: u32 = 256 << 20;
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
-/// One tool, as a client is told of it.
-pub struct Listing {
-    pub name: String,
-    pub description: String,
-    pub input: Map<String, Value>,
-    pub output: Option<Map<String, Value>>,
-    pub is_read_only: bool,
-    pub is_destructive: bool,
-    /// It may reach beyond this machine's files.
-    pub is_open: bool,
-}
-
-/// A value, or an error with a `code`.
-pub type Answer = Result<Box<RawValue>, Value>;
+/// What a call gives: a value, or an error with a `code`.
+pub type ToolAnswer = Result<Box<RawValue>, Value>;
 
 /// What a server offers.
 pub trait Offer: Send + Sync + 'static {
+    /// Gives what a client is told about the tools as a whole.
     fn instructions(&self) -> String;
 
-    fn tools(&self) -> Vec<Listing>;
+    fn tools(&self) -> Vec<ToolListing>;
 
-    /// It is never dropped half-way. When it is cancelled, it ends its work and returns.
-    fn call(&self, name: &str, input: Value, cancel: CancellationToken) -> impl Future<Output = Answer> + Send;
+    /// Calls a tool. The future is never dropped half-way: when it is cancelled, it ends its work and returns.
+    fn call(&self, name: &str, input: Value, cancel: CancellationToken) -> impl Future<Output = ToolAnswer> + Send;
 }
 
 /// A workspace's tools, with a way to tell the person what the model need not pass on.
@@ -61,22 +54,24 @@ impl Offer for WorkspaceOffer {
         format!(
             "These tools work on the workspace {}, and paths start there. Find code with ast_inspect, read it with \
              view_file, and check a change with gate_eval. An error's `hint` says how to correct the call.",
-            self.toolbox.desk.workspace.root.display()
+            self.toolbox.workspace.paths.root.display()
         )
     }
 
-    fn tools(&self) -> Vec<Listing> {
+    fn tools(&self) -> Vec<ToolListing> {
         self.toolbox.listings()
     }
 
-    async fn call(&self, name: &str, input: Value, cancel: CancellationToken) -> Answer {
+    async fn call(&self, name: &str, input: Value, cancel: CancellationToken) -> ToolAnswer {
         let outcome = self.toolbox.call(name, input, cancel).await;
-        self.toolbox.desk.take_notes().iter().for_each(|note| (self.note)(note));
+        for note in self.toolbox.workspace.take_notes() {
+            (self.note)(&note);
+        }
         outcome.value.ok_or_else(|| json!(outcome.error))
     }
 }
 
-struct Server<O> {
+struct McpServer<O> {
     offer: O,
     room: Arc<Semaphore>,
 }
@@ -85,7 +80,8 @@ struct Server<O> {
 pub async fn serve(offer: impl Offer, stop: CancellationToken) -> Result<(), String> {
     let room = Arc::new(Semaphore::new(MAX_INPUT_BYTES as usize));
     let transport = Stdio::open().map_err(|error| error.to_string())?;
-    let (server, failure) = (Server { offer, room: room.clone() }, transport.failure.subscribe());
+    let server = McpServer { offer, room: room.clone() };
+    let failure = transport.failure.subscribe();
     let served = match server.serve_with_ct(transport, stop).await {
         Ok(running) => running.waiting().await.map(drop).map_err(|error| error.to_string()),
         Err(ServerInitializeError::ConnectionClosed(_) | ServerInitializeError::Cancelled) => Ok(()),
@@ -93,10 +89,13 @@ pub async fn serve(offer: impl Offer, stop: CancellationToken) -> Result<(), Str
         Err(_) => Err("the client did not begin with `initialize` or another request".into()),
     };
     let _all = room.acquire_many(MAX_INPUT_BYTES).await;
-    failure.borrow().as_ref().map_or(served, |cause| Err(format!("cannot write an answer: {cause}")))
+    if let Some(cause) = &*failure.borrow() {
+        return Err(format!("cannot write an answer: {cause}"));
+    }
+    served
 }
 
-impl<O: Offer> ServerHandler for Server<O> {
+impl<O: Offer> ServerHandler for McpServer<O> {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("touba", env!("CARGO_PKG_VERSION")))
@@ -108,7 +107,7 @@ impl<O: Offer> ServerHandler for Server<O> {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tool = |it: Listing| {
+        let tool = |it: ToolListing| {
             let hints =
                 ToolAnnotations::new().read_only(it.is_read_only).destructive(it.is_destructive).open_world(it.is_open);
             let mut tool = Tool::new(it.name, it.description, it.input).with_annotations(hints);
@@ -152,12 +151,13 @@ impl<O: Offer> ServerHandler for Server<O> {
     }
 }
 
-/// It has no structured content, which some clients would check against the schema of a success.
+/// Makes the result of a call that failed. It has no structured content, which some clients would check against the
+/// schema of a success.
 fn failure(error: &impl Serialize) -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text(json!({"ok": false, "error": error}).to_string())])
 }
 
-/// Roughly the memory that it takes.
+/// Estimates the memory that a value takes.
 fn weight(value: &Value) -> usize {
     size_of::<Value>()
         + match value {

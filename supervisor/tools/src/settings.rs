@@ -9,13 +9,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use touba_base::files::open_regular;
 use touba_base::paths::{is_bare_name, overlap, real_so_far};
-use touba_base::{Problem, Refusal, RefusalCode, Result, WorkspaceCode, text};
+use touba_base::{Problem, RefusalCode, Result, WorkspaceCode, text};
 use touba_policies::paths::is_system;
-use touba_policies::{Bounds, MAX_TIMEOUT_MS, Policy, Sandbox, document};
+use touba_policies::{Bounds, Grant, MAX_TIMEOUT_MS, Policy, Sandbox, document};
 
 use crate::quoted;
 
 const VERSION: &str = "touba-harness-v1";
+/// The files in which a workspace may keep its own settings.
 pub(crate) const IN_A_WORKSPACE: [&str; 2] = ["prumo.json", "touba.project.json"];
 const DEFAULT_COMMANDS: [&str; 15] =
     ["cargo", "go", "gofmt", "make", "node", "npm", "pnpm", "python3", "git", "ls", "grep", "mv", "rm", "cp", "mkdir"];
@@ -47,7 +48,7 @@ struct Harness {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct HarnessSandbox {
-    mode: Mode,
+    mode: WorkspaceMode,
     /// What `execute_process` may start: names on PATH, or full paths outside the workspace.
     allowed_commands: Option<Vec<String>>,
     /// No call takes longer. The default is 600.
@@ -62,7 +63,8 @@ struct HarnessSandbox {
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Mode {
+#[schemars(rename = "Mode")]
+pub(crate) enum WorkspaceMode {
     /// Tools and commands write inside the workspace.
     #[default]
     Restricted,
@@ -84,14 +86,15 @@ pub(crate) struct Gate {
     pub timeout_seconds: Option<u64>,
 }
 
-pub(crate) struct Settings {
-    pub mode: Mode,
+/// The settings as they apply, checked and with their defaults filled in.
+pub(crate) struct ToolSettings {
+    pub mode: WorkspaceMode,
     pub commands: Vec<String>,
     pub max_timeout: Duration,
     pub output_bytes: u64,
     pub tests_are_offline: bool,
     pub gates: IndexMap<String, Gate>,
-    /// Checked, and with absolute paths.
+    /// The policy for commands, with absolute paths.
     pub policy: Policy,
     /// What was asked for and not given.
     pub notes: Vec<String>,
@@ -104,15 +107,17 @@ pub struct Restrictions<'a> {
     pub protect: &'a [PathBuf],
 }
 
-/// The `harness` of one file.
-struct Source {
+/// The `harness` key of one file, not yet parsed.
+struct SettingsSource {
     path: PathBuf,
     text: String,
     /// The person named it, so it was not cloned with the workspace.
     is_chosen: bool,
 }
 
-impl Settings {
+impl ToolSettings {
+    /// Reads the settings from `config`, or else from the workspace.
+    ///
     /// `is_users` says whether a file in the workspace is one that no running command has planted.
     pub fn load(root: &Path, config: Option<&Path>, is_users: impl Fn(&Path) -> bool) -> Result<Self> {
         let paths = match config {
@@ -121,7 +126,7 @@ impl Settings {
         };
         let mut sources = Vec::new();
         for path in paths.iter().filter(|path| config.is_some() || path.symlink_metadata().is_ok() && is_users(path)) {
-            sources.extend(Source::read(path, config.is_some())?);
+            sources.extend(SettingsSource::read(path, config.is_some())?);
         }
         match (&sources[..], config) {
             ([source], _) => source.settings(root),
@@ -137,10 +142,11 @@ impl Settings {
         }
     }
 
+    /// Adds the command line's denied and protected paths.
     pub fn restrict(&mut self, root: &Path, restrictions: &Restrictions) -> Result<()> {
         let mut added = Policy::default();
-        (added.sandbox.deny_paths, added.sandbox.protect_paths) =
-            (restrictions.deny.into(), restrictions.protect.into());
+        added.sandbox.deny_paths = restrictions.deny.into();
+        added.sandbox.protect_paths = restrictions.protect.into();
         added.check().map_err(|(_, refusal)| refusal)?;
         self.notes.extend(outside_every_grant(&added.sandbox, &self.policy.sandbox, root));
         for path in restrictions.deny.iter().chain(restrictions.protect).filter(|path| path.is_relative()) {
@@ -154,6 +160,16 @@ impl Settings {
         self.policy.sandbox.deny_paths.extend(added.sandbox.deny_paths);
         self.policy.sandbox.protect_paths.extend(added.sandbox.protect_paths);
         Ok(())
+    }
+
+    /// Says whether `execute_process` can reach beyond this machine's files.
+    pub fn commands_have_network(&self) -> bool {
+        self.policy.has(Grant::Network) || self.policy.has(Grant::NetworkLocal)
+    }
+
+    /// Says whether a gate can reach beyond this machine's files.
+    pub fn gates_have_network(&self) -> bool {
+        self.commands_have_network() && !self.tests_are_offline
     }
 
     fn of(Harness { sandbox, gates, policy, .. }: Harness, notes: Vec<String>) -> Self {
@@ -199,7 +215,8 @@ fn at(path: &Path, (line, refusal): document::Flaw) -> Problem {
     invalid(format!("{}:{line}: {}", path.display(), refusal.message), &refusal.hint)
 }
 
-impl Source {
+impl SettingsSource {
+    /// Reads a file, and gives `None` if it has no `harness` key.
     fn read(path: &Path, is_chosen: bool) -> Result<Option<Self>> {
         // A cloned link could lead to any file, of which an error would quote a part.
         let file = if is_chosen { File::open(path) } else { open_regular(path) };
@@ -212,15 +229,15 @@ impl Source {
         Ok(text.map(|text| Self { path: path.into(), text, is_chosen }))
     }
 
-    fn settings(&self, root: &Path) -> Result<Settings> {
+    fn settings(&self, root: &Path) -> Result<ToolSettings> {
         let SettingsFile { mut harness } =
             document::parse(&self.text, "harness").map_err(|flaw| at(&self.path, flaw))?;
         self.check_numbers(&harness)?;
         self.check_commands(&harness, root)?;
         let mut ignored = Vec::new();
         if !self.is_chosen {
-            let dropped;
-            (harness.policy, dropped) = harness.policy.within_a_workspace();
+            let (policy, dropped) = harness.policy.within_a_workspace();
+            harness.policy = policy;
             ignored.extend(dropped.iter().map(|key| format!("`harness.policy.{key}`")));
             ignored.extend(drop_private_programs(&mut harness));
         }
@@ -229,7 +246,7 @@ impl Source {
 
         // A restriction that started at the wrong directory would silently do nothing, so it starts at both.
         let as_written = policy.sandbox.clone();
-        let base = self.path.parent().filter(|_| self.path.is_file()).unwrap_or(root);
+        let base = if self.path.is_file() { self.path.parent().unwrap_or(root) } else { root };
         policy.anchor(base);
         if real_so_far(base) != root {
             policy.sandbox.deny_paths.extend(as_written.deny_paths.iter().map(|path| root.join(path)));
@@ -237,14 +254,14 @@ impl Source {
         }
         let without_effect = outside_every_grant(&as_written, &policy.sandbox, root);
         let mut written = policy.sandbox.write_paths.iter().chain(&policy.sandbox.state_dir).map(|it| real_so_far(it));
-        if harness.sandbox.mode != Mode::Restricted && written.any(|it| overlap(&it, root)) {
+        if harness.sandbox.mode != WorkspaceMode::Restricted && written.any(|it| overlap(&it, root)) {
             let message = "the policy lets commands write to the workspace, which this `mode` forbids".into();
             return Err(self.flaw("policy.sandbox", message, "Remove that path, or use the mode `restricted`."));
         }
         let note = |what: String| {
             format!("{}: {what} is ignored. Rights beyond the workspace count only from --config.", self.path.display())
         };
-        Ok(Settings::of(harness, ignored.into_iter().map(note).chain(without_effect).collect()))
+        Ok(ToolSettings::of(harness, ignored.into_iter().map(note).chain(without_effect).collect()))
     }
 
     fn flaw(&self, key: &str, message: String, hint: &str) -> Problem {
@@ -303,24 +320,33 @@ impl Source {
     }
 }
 
-/// A program is shown to the command that runs it, so naming one by its path is a way to read it.
+/// Drops each command that lies outside the workspace and the system's directories, and names those. A program is shown
+/// to the command that runs it, so naming one by its path is a way to read it.
 fn drop_private_programs(harness: &mut Harness) -> Vec<String> {
     let mut dropped = Vec::new();
     let mut is_public = |command: &str| {
         let path = Path::new(command);
         let is_plain = !path.components().any(|name| name == Component::ParentDir);
         let is_public = is_plain && (path.is_relative() || is_system(path));
-        dropped.extend((!is_public).then(|| format!("the command {}", quoted(command))));
+        if !is_public {
+            dropped.push(format!("the command {}", quoted(command)));
+        }
         is_public
     };
-    harness.sandbox.allowed_commands.iter_mut().for_each(|commands| commands.retain(|command| is_public(command)));
+    if let Some(commands) = &mut harness.sandbox.allowed_commands {
+        commands.retain(|command| is_public(command));
+    }
     // The gate stays, and fails: without it, the others would pass for all.
-    harness.gates.values_mut().filter(|gate| !is_public(&gate.command)).for_each(|gate| gate.command.clear());
+    for gate in harness.gates.values_mut() {
+        if !is_public(&gate.command) {
+            gate.command.clear();
+        }
+    }
     dropped
 }
 
-/// The outcome of a gate whose command was dropped.
-pub(crate) fn private_gate() -> Refusal {
+/// Gives the refusal of a gate whose command was dropped.
+pub(crate) fn private_gate() -> Problem {
     let message = "a settings file in the workspace cannot name a program outside it and the system's directories";
     RefusalCode::PathInvalid.because(message, "Ask the user to give the settings with --config.")
 }

@@ -31,7 +31,7 @@ const REFUSALS: [Code; 8] = [
 
 impl args::Place {
     fn with_desk<T>(&self, work: impl FnOnce(&Desk) -> Result<T, Problem>) -> Result<T, Problem> {
-        self.with_toolbox(&args::Restrictions::default(), |toolbox| work(&toolbox.desk))
+        self.with_toolbox(&args::Restrictions::default(), |toolbox| work(&toolbox.workspace))
     }
 
     fn with_toolbox<T>(
@@ -43,10 +43,10 @@ impl args::Place {
         let workspace = here.join(self.workspace.clone().unwrap_or_default());
         let config = self.config.as_ref().map(|file| here.join(file));
         let toolbox = Arc::new(Toolbox::open(&workspace, config.as_deref(), &Restrictions { deny, protect })?);
-        let tell = || toolbox.desk.take_notes().iter().for_each(|note| print::note(note));
+        let tell = || toolbox.workspace.take_notes().iter().for_each(|note| print::note(note));
         tell();
         let result = work(&toolbox);
-        toolbox.desk.close();
+        toolbox.workspace.close();
         tell();
         result
     }

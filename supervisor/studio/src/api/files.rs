@@ -6,16 +6,16 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::Result;
-use touba_tools::{Desk, Document, Listing, Saved, proposal_version, restore_version};
+use touba_tools::{DirectoryListing, Document, Saved, Workspace, proposal_version, restore_version};
 use touba_workspace::{FileRecord, FileStore, StoredFile};
 
 use super::routes::Nothing;
-use super::{DONE, Done, InProject, Limit, Page};
+use super::{DONE, Done, Limit, Page, ProjectPath};
 use crate::studio::Studio;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Named {
+pub(super) struct FileQuery {
     /// From the project's directory, which itself is `.`.
     path: String,
 }
@@ -39,14 +39,14 @@ pub(super) struct Removal {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Numbered {
+pub(super) struct RecordPath {
     project: String,
     id: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Selection {
+pub(super) struct RecordSelection {
     /// Only those of this file or directory.
     path: Option<String>,
     before: Option<u64>,
@@ -54,6 +54,7 @@ pub(super) struct Selection {
     limit: Limit,
 }
 
+/// A record, with the change that it stands for.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Comparison {
     #[serde(flatten)]
@@ -68,107 +69,137 @@ pub(super) struct Comparison {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Shown {
+#[schemars(rename = "Shown")]
+pub(super) struct ShownVersion {
     /// Of the comparison that was read. If it is another by now, nothing is done. Without it, this is not checked.
     version: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Written {
+#[schemars(rename = "Written")]
+pub(super) struct FileWritten {
     path: String,
     /// The id, in the history, of the version that was replaced.
     archived: String,
 }
 
-fn desk(studio: &Studio, slug: &str) -> Result<Desk> {
-    studio.desk(&studio.project(slug)?)
+fn workspace(studio: &Studio, slug: &str) -> Result<Workspace> {
+    studio.workspace(&studio.project(slug)?)
 }
 
-fn change<T>(studio: &Studio, slug: &str, work: impl FnOnce(&Desk) -> Result<T>) -> Result<T> {
+/// Changes a project's files, while no command is at work on them.
+fn change<T>(studio: &Studio, slug: &str, work: impl FnOnce(&Workspace) -> Result<T>) -> Result<T> {
     let project = studio.project(slug)?;
-    let (_turn, desk) = (studio.turn_to_edit(project.row.id)?, studio.desk(&project)?);
-    (work(&desk), desk.close()).0
+    let _turn = studio.turn_to_edit(project.row.id)?;
+    let workspace = studio.workspace(&project)?;
+    let result = work(&workspace);
+    workspace.close();
+    result
 }
 
-pub(super) fn list(studio: &Arc<Studio>, InProject { project }: InProject, Named { path }: Named) -> Result<Listing> {
-    desk(studio, &project)?.list(&path)
+pub(super) fn list(
+    studio: &Arc<Studio>,
+    ProjectPath { project }: ProjectPath,
+    FileQuery { path }: FileQuery,
+) -> Result<DirectoryListing> {
+    workspace(studio, &project)?.list(&path)
 }
 
-pub(super) fn open(studio: &Arc<Studio>, InProject { project }: InProject, Named { path }: Named) -> Result<Document> {
-    desk(studio, &project)?.open(&path)
+pub(super) fn open(
+    studio: &Arc<Studio>,
+    ProjectPath { project }: ProjectPath,
+    FileQuery { path }: FileQuery,
+) -> Result<Document> {
+    workspace(studio, &project)?.open(&path)
 }
 
-pub(super) fn save(studio: &Arc<Studio>, InProject { project }: InProject, save: Save) -> Result<Saved> {
-    change(studio, &project, |desk| desk.save(&save.path, Some(&save.content), save.version.as_deref()))
+pub(super) fn save(studio: &Arc<Studio>, ProjectPath { project }: ProjectPath, save: Save) -> Result<Saved> {
+    change(studio, &project, |workspace| workspace.save(&save.path, Some(&save.content), save.version.as_deref()))
 }
 
-pub(super) fn remove(studio: &Arc<Studio>, InProject { project }: InProject, removal: Removal) -> Result<Saved> {
-    change(studio, &project, |desk| desk.save(&removal.path, None, Some(&removal.version)))
+pub(super) fn remove(studio: &Arc<Studio>, ProjectPath { project }: ProjectPath, removal: Removal) -> Result<Saved> {
+    change(studio, &project, |workspace| workspace.save(&removal.path, None, Some(&removal.version)))
 }
 
-/// A record that is damaged does not hide the others.
-fn page(desk: &Desk, store: &FileStore, Selection { path, before, limit }: Selection) -> Result<Page<FileRecord>> {
-    let within = desk.recorded_name(path.as_deref().unwrap_or("."))?;
+/// Gives a page of a store's records, newest first. A record that is damaged does not hide the others.
+fn page(
+    workspace: &Workspace,
+    store: &FileStore,
+    RecordSelection { path, before, limit: Limit(limit) }: RecordSelection,
+) -> Result<Page<FileRecord>> {
+    let within = workspace.recorded_name(path.as_deref().unwrap_or("."))?;
     let numbers = store.numbers().into_iter().rev().filter(|number| before.is_none_or(|before| *number < before));
     let records = numbers.filter_map(|number| store.record(&number.to_string()).ok());
     let chosen = records.filter(|record| Path::new(&record.path).starts_with(&within));
-    Ok(Page::of(chosen.take(limit.0 as usize + 1).collect(), limit.0, |record| record.id.clone()))
+    Ok(Page::of(chosen.take(limit as usize + 1).collect(), limit, |record| record.id.clone()))
 }
 
 pub(super) fn history(
     studio: &Arc<Studio>,
-    InProject { project }: InProject,
-    selection: Selection,
+    ProjectPath { project }: ProjectPath,
+    selection: RecordSelection,
 ) -> Result<Page<FileRecord>> {
-    desk(studio, &project).and_then(|desk| page(&desk, &desk.records.history, selection))
+    workspace(studio, &project).and_then(|workspace| page(&workspace, &workspace.records.history, selection))
 }
 
 pub(super) fn proposals(
     studio: &Arc<Studio>,
-    InProject { project }: InProject,
-    selection: Selection,
+    ProjectPath { project }: ProjectPath,
+    selection: RecordSelection,
 ) -> Result<Page<FileRecord>> {
-    desk(studio, &project).and_then(|desk| page(&desk, &desk.records.proposals, selection))
+    workspace(studio, &project).and_then(|workspace| page(&workspace, &workspace.records.proposals, selection))
 }
 
-pub(super) fn version(studio: &Arc<Studio>, Numbered { project, id }: Numbered, _: Nothing) -> Result<Comparison> {
-    let desk = desk(studio, &project)?;
-    let StoredFile { record, before, .. } = desk.records.history.get(&id)?;
-    let on_disk = desk.current(&record)?;
+pub(super) fn version(studio: &Arc<Studio>, RecordPath { project, id }: RecordPath, _: Nothing) -> Result<Comparison> {
+    let workspace = workspace(studio, &project)?;
+    let StoredFile { record, before, .. } = workspace.records.history.get(&id)?;
+    let on_disk = workspace.current(&record)?;
     Ok(Comparison {
-        diff: desk.diff(&record.path, on_disk.as_deref(), before.as_deref()),
+        diff: workspace.diff(&record.path, on_disk.as_deref(), before.as_deref()),
         stale: false,
         version: restore_version(&record, on_disk.as_deref()),
         record,
     })
 }
 
-pub(super) fn proposal(studio: &Arc<Studio>, Numbered { project, id }: Numbered, _: Nothing) -> Result<Comparison> {
-    let desk = desk(studio, &project)?;
-    let StoredFile { record, before, after } = desk.records.proposals.get(&id)?;
+pub(super) fn proposal(studio: &Arc<Studio>, RecordPath { project, id }: RecordPath, _: Nothing) -> Result<Comparison> {
+    let workspace = workspace(studio, &project)?;
+    let StoredFile { record, before, after } = workspace.records.proposals.get(&id)?;
     Ok(Comparison {
-        diff: desk.diff(&record.path, before.as_deref(), after.as_deref()),
-        stale: desk.is_stale(&record),
+        diff: workspace.diff(&record.path, before.as_deref(), after.as_deref()),
+        stale: workspace.is_stale(&record),
         version: proposal_version(&record),
         record,
     })
 }
 
-fn written((record, archived): (FileRecord, String)) -> Written {
-    Written { path: record.path, archived }
+fn written((record, archived): (FileRecord, String)) -> FileWritten {
+    FileWritten { path: record.path, archived }
 }
 
-pub(super) fn restore(studio: &Arc<Studio>, Numbered { project, id }: Numbered, shown: Shown) -> Result<Written> {
-    change(studio, &project, |desk| desk.restore(&id, shown.version.as_deref())).map(written)
+pub(super) fn restore(
+    studio: &Arc<Studio>,
+    RecordPath { project, id }: RecordPath,
+    shown: ShownVersion,
+) -> Result<FileWritten> {
+    change(studio, &project, |workspace| workspace.restore(&id, shown.version.as_deref())).map(written)
 }
 
-pub(super) fn apply(studio: &Arc<Studio>, Numbered { project, id }: Numbered, shown: Shown) -> Result<Written> {
-    change(studio, &project, |desk| desk.apply(&id, shown.version.as_deref())).map(written)
+pub(super) fn apply(
+    studio: &Arc<Studio>,
+    RecordPath { project, id }: RecordPath,
+    shown: ShownVersion,
+) -> Result<FileWritten> {
+    change(studio, &project, |workspace| workspace.apply(&id, shown.version.as_deref())).map(written)
 }
 
-pub(super) fn reject(studio: &Arc<Studio>, Numbered { project, id }: Numbered, shown: Shown) -> Result<Done> {
-    let desk = desk(studio, &project)?;
-    let rejected = desk.reject(&id, shown.version.as_deref());
-    desk.close();
+pub(super) fn reject(
+    studio: &Arc<Studio>,
+    RecordPath { project, id }: RecordPath,
+    shown: ShownVersion,
+) -> Result<Done> {
+    let workspace = workspace(studio, &project)?;
+    let rejected = workspace.reject(&id, shown.version.as_deref());
+    workspace.close();
     rejected.map(|()| DONE)
 }

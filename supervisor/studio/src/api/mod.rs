@@ -17,10 +17,12 @@ use serde::{Deserialize, Serialize};
 use touba_base::{Code, Problem, Result, RunCode, StudioCode, ToolCode, WorkspaceCode};
 use touba_runs::Allowance;
 
-use self::routes::{Document, Nothing, Routes, respond};
+use self::routes::{Nothing, OpenApiDocument, Routes, respond};
 use crate::studio::Studio;
 
+/// The one route that needs no token.
 pub(crate) const HEALTH: &str = "/api/health";
+pub(crate) const TOKEN_HEADER: &str = "X-Studio-Token";
 
 macro_rules! table {
     ($($method:ident $path:literal $handler:path: $summary:literal,)*) => {
@@ -61,28 +63,33 @@ table! {
     POST "/commands/{id}/cancel" commands::cancel: "Ask a command to stop",
 }
 
+/// Makes the router of all the routes in the table.
 pub(crate) fn router() -> Router<Arc<Studio>> {
     let mut router = Router::new();
     table(&mut router);
     router.method_not_allowed_fallback(async |State(studio): State<Arc<Studio>>| {
         let error = StudioCode::RequestInvalid.because("this route has no such method", "See the Allow header.");
-        respond(&studio, StatusCode::METHOD_NOT_ALLOWED, &Failure { error })
+        respond(&studio, StatusCode::METHOD_NOT_ALLOWED, &ErrorBody { error })
     })
 }
 
+/// Makes the OpenAPI document of all the routes in the table.
 pub fn openapi() -> serde_json::Value {
-    let mut document = Document::new();
+    let mut document = OpenApiDocument::new();
     table(&mut document);
     document.finish()
 }
 
+/// The answer to a request that was not carried out.
 #[derive(Serialize, JsonSchema)]
-struct Failure {
+#[schemars(rename = "Failure")]
+struct ErrorBody {
     error: Problem,
 }
 
+/// Answers a request with a problem.
 pub(crate) fn failure(studio: &Studio, error: Problem) -> Response {
-    respond(studio, http_status(&error.code), &Failure { error })
+    respond(studio, http_status(&error.code), &ErrorBody { error })
 }
 
 /// Chooses the HTTP status for a problem's code.
@@ -112,7 +119,7 @@ fn http_status(code: &Code) -> StatusCode {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct InProject {
+struct ProjectPath {
     /// Its slug.
     project: String,
 }
@@ -127,11 +134,12 @@ struct Page<T> {
 }
 
 impl<T> Page<T> {
-    /// Is given one item more than the limit, if there is one.
+    /// Makes a page from up to one item more than the limit. That extra item shows that another page follows.
     fn of(mut items: Vec<T>, limit: u32, id: impl Fn(&T) -> String) -> Self {
         let has_more = items.len() > limit as usize;
         items.truncate(limit as usize);
-        Self { next: items.last().filter(|_| has_more).map(id), items }
+        let next = if has_more { items.last().map(id) } else { None };
+        Self { items, next }
     }
 }
 
@@ -171,7 +179,8 @@ fn document(_: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<serde_json::Value
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Settings {
+#[schemars(rename = "Settings")]
+struct SettingsSummary {
     version: &'static str,
     started_at: String,
     data_dir: String,
@@ -182,14 +191,14 @@ struct Settings {
     public_key: Option<String>,
 }
 
-fn settings(studio: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<Settings> {
+fn settings(studio: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<SettingsSummary> {
     let settings = &studio.settings;
-    Ok(Settings {
+    Ok(SettingsSummary {
         version: crate::worker::VERSION,
         started_at: studio.started_at.clone(),
         data_dir: settings.data.to_string_lossy().into(),
         allowed: settings.allowance.clone(),
         author: settings.author.as_ref().and_then(|author| author.command.first().cloned()),
-        public_key: settings.signing_key.clone().map(|(_, public)| public),
+        public_key: settings.signing_key.as_ref().map(|key| key.public_hex.clone()),
     })
 }

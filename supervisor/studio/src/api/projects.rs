@@ -6,14 +6,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::{Problem, Result};
 
-use super::InProject;
+use super::ProjectPath;
 use super::routes::Nothing;
 use crate::database::ProjectRow;
-use crate::shown::VersionedRights;
 use crate::studio::Studio;
+use crate::versions::VersionedRights;
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Project {
+#[schemars(rename = "Project")]
+pub(super) struct ProjectSummary {
     slug: String,
     name: String,
     path: String,
@@ -26,7 +27,7 @@ pub(super) struct Project {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Projects {
-    items: Vec<Project>,
+    items: Vec<ProjectSummary>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -53,8 +54,8 @@ pub(super) struct Deleted {
     removed_directory: bool,
 }
 
-fn describe(studio: &Studio, row: &ProjectRow, all: &[ProjectRow]) -> Project {
-    Project {
+fn describe(studio: &Studio, row: &ProjectRow, all: &[ProjectRow]) -> ProjectSummary {
+    ProjectSummary {
         slug: row.slug.clone(),
         name: row.name.clone(),
         path: studio.place_of(row).to_string_lossy().into(),
@@ -69,19 +70,23 @@ pub(super) fn list(studio: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<Proje
     Ok(Projects { items: all.iter().map(|row| describe(studio, row, &all)).collect() })
 }
 
-pub(super) fn add(studio: &Arc<Studio>, _: Nothing, NewProject { name, path }: NewProject) -> Result<Project> {
+pub(super) fn add(studio: &Arc<Studio>, _: Nothing, NewProject { name, path }: NewProject) -> Result<ProjectSummary> {
     Ok(describe(studio, &studio.add_project(name, path.as_deref())?, &[]))
 }
 
-pub(super) fn show(studio: &Arc<Studio>, InProject { project }: InProject, _: Nothing) -> Result<Project> {
+pub(super) fn show(studio: &Arc<Studio>, ProjectPath { project }: ProjectPath, _: Nothing) -> Result<ProjectSummary> {
     Ok(describe(studio, &studio.row(&project)?, &studio.database.projects()?))
 }
 
-pub(super) fn delete(studio: &Arc<Studio>, InProject { project }: InProject, how: Deletion) -> Result<Deleted> {
+pub(super) fn delete(studio: &Arc<Studio>, ProjectPath { project }: ProjectPath, how: Deletion) -> Result<Deleted> {
     let removed_directory = studio.delete_project(&project, how.delete_directory, how.created_at.as_deref())?;
     Ok(Deleted { removed_directory })
 }
 
-pub(super) fn rights(studio: &Arc<Studio>, InProject { project }: InProject, _: Nothing) -> Result<VersionedRights> {
+pub(super) fn rights(
+    studio: &Arc<Studio>,
+    ProjectPath { project }: ProjectPath,
+    _: Nothing,
+) -> Result<VersionedRights> {
     studio.rights(&studio.project(&project)?)
 }

@@ -1,4 +1,11 @@
 //! Turns typed functions into routes, and into the OpenAPI document that describes them. So the two cannot differ.
+//!
+//! The two crates for this job were considered, and each costs trust:
+//!
+//! - `utoipa-axum` takes schemas from a derive of its own, and `aide` 0.15 from schemars 0.9. With either, each type
+//!   would be described a second time, and could differ from what the other contracts say of it.
+//! - `aide` 0.16 takes our schemars, but is an alpha. It also has one generator, which describes a type as it is read,
+//!   while a response must be described as it is written.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +25,7 @@ use serde_json::{Value, json};
 use touba_base::{Problem, Result, StudioCode};
 use touba_policies::document::shorten;
 
-use super::{Failure, HEALTH, failure};
-use crate::door::TOKEN_HEADER;
+use super::{ErrorBody, HEALTH, TOKEN_HEADER, failure};
 use crate::studio::Studio;
 
 const MAX_BODY_BYTES: usize = 4 << 20;
@@ -30,10 +36,11 @@ const BODY_PATIENCE: Duration = Duration::from_secs(30);
 #[serde(deny_unknown_fields)]
 pub(super) struct Nothing {}
 
-/// It is given the path's parameters, and the input: the body of a POST or PUT, and else the query. It may block.
+/// The function behind a route. It is given the path's parameters, and the input: the body of a POST or PUT, and else
+/// the query. It may block.
 pub(super) type Handler<P, I, O> = fn(&Arc<Studio>, P, I) -> Result<O>;
 
-/// What the route table is read by.
+/// Something that is built from the route table: the router, or the document.
 pub(super) trait Routes {
     fn add<P: Input, I: Input, O: Output>(
         &mut self,
@@ -58,6 +65,7 @@ fn invalid(cause: String) -> Problem {
     StudioCode::RequestInvalid.because(shorten(&cause), "`touba contract studio.openapi` describes each route.")
 }
 
+/// Answers with JSON from which every secret has been taken.
 pub(super) fn respond(studio: &Studio, status: StatusCode, value: &impl Serialize) -> Response {
     (status, [(CONTENT_TYPE, "application/json")], studio.masked(json!(value)).to_string()).into_response()
 }
@@ -88,6 +96,7 @@ impl Routes for Router<Arc<Studio>> {
     }
 }
 
+/// Reads a request's path parameters and its input.
 async fn read<P: Input, I: Input>(request: Request) -> Result<(P, I)> {
     let (mut head, body) = request.into_parts();
     let Path(place) = Path::from_request_parts(&mut head, &()).await.map_err(|flaw| invalid(flaw.body_text()))?;
@@ -112,13 +121,14 @@ async fn read_body(body: Body) -> Result<axum::body::Bytes> {
     }
 }
 
-pub(super) struct Document {
+/// The OpenAPI document, while routes are being added to it.
+pub(super) struct OpenApiDocument {
     paths: Value,
     inputs: SchemaGenerator,
     outputs: SchemaGenerator,
 }
 
-impl Document {
+impl OpenApiDocument {
     pub fn new() -> Self {
         let settings = || SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
         Self {
@@ -144,6 +154,7 @@ impl Document {
         })
     }
 
+    /// Describes each field of a type as a parameter. `place` is "path" or "query".
     fn parameters<T: JsonSchema>(&mut self, place: &str) -> Vec<Value> {
         let schema = T::json_schema(&mut self.inputs).to_value();
         let parameter = |(name, own): (&String, &Value)| {
@@ -154,7 +165,7 @@ impl Document {
     }
 }
 
-impl Routes for Document {
+impl Routes for OpenApiDocument {
     fn add<P: Input, I: Input, O: Output>(
         &mut self,
         method: Method,
@@ -168,18 +179,16 @@ impl Routes for Document {
             "summary": summary,
             "responses": {
                 "200": {"description": "Done.", "content": content(self.outputs.subschema_for::<O>())},
-                "default": {"description": "Not done.", "content": content(self.outputs.subschema_for::<Failure>())},
+                "default": {"description": "Not done.", "content": content(self.outputs.subschema_for::<ErrorBody>())},
             },
         });
-        match has_body(&method) {
-            false => parameters.extend(self.parameters::<I>("query")),
-            true if I::schema_id() == Nothing::schema_id() => {}
-            true => {
-                // An empty body is read as `{}`.
-                let is_required = serde_json::from_str::<I>("{}").is_err();
-                operation["requestBody"] =
-                    json!({"required": is_required, "content": content(self.inputs.subschema_for::<I>())})
-            }
+        if !has_body(&method) {
+            parameters.extend(self.parameters::<I>("query"));
+        } else if I::schema_id() != Nothing::schema_id() {
+            // An empty body is read as `{}`.
+            let is_required = serde_json::from_str::<I>("{}").is_err();
+            let content = content(self.inputs.subschema_for::<I>());
+            operation["requestBody"] = json!({"required": is_required, "content": content});
         }
         operation["parameters"] = parameters.into();
         if path == HEALTH {
@@ -189,9 +198,17 @@ impl Routes for Document {
     }
 }
 
-/// A parameter is left out, and is never null.
+/// Takes null out of the schema of an optional parameter, which is left out and is never null.
 fn without_null(schema: &Value) -> Value {
-    let keys = schema["anyOf"].get(0).unwrap_or(schema).as_object().into_iter().flatten();
-    let keys = keys.filter(|(_, value)| !value.is_null());
-    keys.map(|(key, value)| (key.clone(), value.get(0).filter(|_| key == "type").unwrap_or(value).clone())).collect()
+    let schema = schema["anyOf"].get(0).unwrap_or(schema);
+    let mut plain = serde_json::Map::new();
+    for (key, value) in schema.as_object().into_iter().flatten() {
+        let value = match value {
+            Value::Null => continue,
+            Value::Array(types) if key == "type" => &types[0],
+            value => value,
+        };
+        plain.insert(key.clone(), value.clone());
+    }
+    plain.into()
 }

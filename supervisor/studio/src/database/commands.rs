@@ -5,21 +5,21 @@ use rusqlite::{Connection, Row, params_from_iter};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use touba_base::Result;
 
 use super::Database;
-use crate::order::Kind;
+use crate::request::{CommandKind, Metadata};
 
-pub(crate) type Metadata = serde_json::Map<String, Value>;
-
+/// A command, as far as it has come.
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Command {
+#[schemars(rename = "Command")]
+pub(crate) struct StoredCommand {
     pub id: i64,
     /// Its slug. Null for a probe.
     pub project: Option<String>,
-    pub command: Kind,
-    pub status: Status,
+    pub command: CommandKind,
+    pub status: CommandStatus,
     /// The run that it began, resumed, verified or replayed.
     pub run_id: Option<String>,
     pub started_at: String,
@@ -31,8 +31,7 @@ pub(crate) struct Command {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[schemars(rename = "CommandStatus")]
-pub(crate) enum Status {
+pub(crate) enum CommandStatus {
     Running,
     Succeeded,
     /// The run stopped at a call that needs a decision.
@@ -45,16 +44,18 @@ pub(crate) enum Status {
     Interrupted,
 }
 
+/// Which commands to list. Each field that is set must match.
 #[derive(Clone, Default)]
-pub(crate) struct Filter {
+pub(crate) struct CommandFilter {
     pub id: Option<i64>,
     pub project: Option<i64>,
-    pub command: Option<Kind>,
+    pub command: Option<CommandKind>,
     pub run_id: Option<String>,
     pub before: Option<i64>,
     pub limit: u32,
 }
 
+/// Gives the word by which a kind or a status is stored, which is its name in JSON.
 fn word(value: impl Serialize) -> String {
     json!(value).as_str().unwrap_or_default().into()
 }
@@ -67,9 +68,9 @@ fn parsed<T: DeserializeOwned>(
     parse(row.get(index)?).map_err(|error| rusqlite::Error::FromSqlConversionFailure(index, Type::Text, error.into()))
 }
 
-/// Goes down an index from `before`, so that a page costs the same wherever it is and however many there are. Also
-/// gives the steps that SQLite took.
-fn select(db: &Connection, filter: &Filter) -> rusqlite::Result<(Vec<Command>, i32)> {
+/// Lists commands, and also gives the number of steps that SQLite took. It goes down an index from `before`, so that a
+/// page costs the same wherever it is and however many there are.
+fn select(db: &Connection, filter: &CommandFilter) -> rusqlite::Result<(Vec<StoredCommand>, i32)> {
     let conditions = [
         ("commands.id = ?", filter.id.map(Sql::from)),
         ("project = ?", filter.project.map(Sql::from)),
@@ -86,7 +87,7 @@ fn select(db: &Connection, filter: &Filter) -> rusqlite::Result<(Vec<Command>, i
         conditions.join(" AND ")
     ))?;
     let rows = select.query_map(params_from_iter(values.into_iter().chain([filter.limit.into()])), |row| {
-        Ok(Command {
+        Ok(StoredCommand {
             id: row.get(0)?,
             project: row.get(1)?,
             command: parsed(row, 2, |text| serde_json::from_value(text.into()))?,
@@ -102,8 +103,8 @@ fn select(db: &Connection, filter: &Filter) -> rusqlite::Result<(Vec<Command>, i
 }
 
 impl Database {
-    /// Newest first.
-    pub fn commands(&self, filter: &Filter) -> Result<Vec<Command>> {
+    /// Lists commands, newest first.
+    pub fn commands(&self, filter: &CommandFilter) -> Result<Vec<StoredCommand>> {
         self.with(|db| select(db, filter)).map(|(commands, _)| commands)
     }
 
@@ -112,19 +113,19 @@ impl Database {
         self.with(|db| db.prepare_cached(select)?.query_map([id], |row| row.get::<_, String>(0))?.collect())
     }
 
-    /// Gives its id.
-    pub fn add_command(&self, project: Option<i64>, command: &Command) -> Result<i64> {
+    /// Stores a new command, and gives its id.
+    pub fn add_command(&self, project: Option<i64>, command: &StoredCommand) -> Result<i64> {
         let insert =
             "INSERT INTO commands (project, command, status, run_id, started_at, metadata) VALUES (?, ?, ?, ?, ?, ?)";
-        let Command { command, status, run_id, started_at, metadata, .. } = command;
+        let StoredCommand { command, status, run_id, started_at, metadata, .. } = command;
         let values = (project, word(command), word(status), run_id, started_at, json!(metadata).to_string());
         self.with(|db| db.prepare_cached(insert)?.insert(values))
     }
 
-    /// Stores how it stands, with more output. One whose project has been deleted stays gone.
-    pub fn update_command(&self, command: &Command, output: &str) -> Result<()> {
+    /// Stores how a command stands, with more output. One whose project has been deleted stays gone.
+    pub fn update_command(&self, command: &StoredCommand, output: &str) -> Result<()> {
         let update = "UPDATE commands SET status = ?, run_id = ?, duration_ms = ?, metadata = ? WHERE id = ?";
-        let Command { id, status, run_id, duration_ms, metadata, .. } = command;
+        let StoredCommand { id, status, run_id, duration_ms, metadata, .. } = command;
         self.with(|db| {
             let both = db.transaction()?;
             let found = both.execute(update, (word(status), run_id, duration_ms, json!(metadata).to_string(), id))?;
@@ -135,6 +136,7 @@ impl Database {
         })
     }
 
+    /// Ends the commands that an earlier Studio left running.
     pub fn mark_interrupted(&self) -> Result<()> {
         self.with(|db| db.execute("UPDATE commands SET status = 'interrupted' WHERE status = 'running'", []).map(drop))
     }
@@ -155,16 +157,16 @@ mod tests {
                  'run-' || i, '', 1, '{{}}' FROM n"
         );
         database.with(|db| db.execute_batch(&fill)).unwrap();
-        let page = Filter { limit: 50, ..Filter::default() };
+        let page = CommandFilter { limit: 50, ..CommandFilter::default() };
         let filters = [
             page.clone(),
-            Filter { before: Some(100), ..page.clone() },
-            Filter { project: Some(2), ..page.clone() },
-            Filter { command: Some(Kind::Gates), ..page.clone() },
-            Filter { project: Some(1), command: Some(Kind::Gates), ..page.clone() },
-            Filter { project: Some(1), command: Some(Kind::Run), run_id: Some("run-200".into()), ..page },
+            CommandFilter { before: Some(100), ..page.clone() },
+            CommandFilter { project: Some(2), ..page.clone() },
+            CommandFilter { command: Some(CommandKind::Gates), ..page.clone() },
+            CommandFilter { project: Some(1), command: Some(CommandKind::Gates), ..page.clone() },
+            CommandFilter { project: Some(1), command: Some(CommandKind::Run), run_id: Some("run-200".into()), ..page },
         ];
-        let count = |filter: &Filter| {
+        let count = |filter: &CommandFilter| {
             let (commands, steps) = database.with(|db| select(db, filter)).unwrap();
             assert_eq!(commands.len(), if filter.run_id.is_some() { 1 } else { 50 });
             steps

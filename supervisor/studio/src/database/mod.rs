@@ -13,14 +13,15 @@ use rusqlite::{Connection, ErrorCode};
 use touba_base::files::open_file_with;
 use touba_base::{Problem, Result, StudioCode, text};
 
-use crate::studio::locked;
+use crate::locked;
 
-pub(crate) use self::commands::{Command, Filter, Metadata, Status};
+pub(crate) use self::commands::{CommandFilter, CommandStatus, StoredCommand};
 pub(crate) use self::projects::ProjectRow;
 
-/// `user_version` counts those that a database has had. One that has been released is never changed.
+/// The changes to the schema, in order. `user_version` counts those that a database has had. One that has been released
+/// is never changed.
 const MIGRATIONS: [&str; 1] = [include_str!("1-first.sql")];
-/// "Toub".
+/// Marks a database as Studio's. It spells "Toub".
 const APPLICATION_ID: i32 = 0x546f_7562;
 
 pub(crate) struct Database {
@@ -46,6 +47,7 @@ impl Database {
         Self::migrated(path, &MIGRATIONS)
     }
 
+    /// Opens a database, and applies the migrations that it lacks: all of them, or none.
     fn migrated(path: &Path, migrations: &[&str]) -> Result<Self> {
         // SQLite gives its other files the mode of this one.
         let made = open_file_with(File::options().append(true).create(true).mode(0o600), path);

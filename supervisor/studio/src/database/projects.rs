@@ -4,12 +4,15 @@ use touba_base::Result;
 
 use super::Database;
 
+/// A project as it is stored.
 #[derive(Clone)]
 pub(crate) struct ProjectRow {
     pub id: i64,
     pub slug: String,
     pub name: String,
+    /// A full path or, for a project that Studio made, one from the data directory.
     pub path: String,
+    /// For a project that Studio made, the random text that it left in the directory.
     pub mark: Option<String>,
     pub created_at: String,
 }
@@ -34,7 +37,7 @@ impl Database {
         Ok(ProjectRow { id, slug, name, path, mark, created_at })
     }
 
-    /// With its commands.
+    /// Forgets a project, with its commands.
     pub fn remove_project(&self, id: i64) -> Result<()> {
         self.with(|db| db.execute("DELETE FROM projects WHERE id = ?", [id]).map(drop))
     }

@@ -8,7 +8,7 @@ use touba_base::Result;
 use super::Database;
 
 impl Database {
-    /// Newest first.
+    /// Lists the ids of a project's runs, newest first.
     pub fn runs(&self, project: i64, before: Option<&str>, limit: u32) -> Result<Vec<String>> {
         let select = "SELECT run_id FROM runs WHERE project = ? AND run_id < ? ORDER BY run_id DESC LIMIT ?";
         // Every id sorts before a tilde.
@@ -19,10 +19,14 @@ impl Database {
     /// Makes the index match the disk. A run that Studio has seen stays listed, so that its loss shows.
     pub fn index_runs(&self, project: i64, mut found: HashSet<String>) -> Result<()> {
         self.with(|db| {
-            let (all, mut gone) = (db.transaction()?, Vec::new());
+            let all = db.transaction()?;
+            let mut gone = Vec::new();
             let mut select = all.prepare("SELECT run_id FROM runs WHERE project = ?")?;
             for known in select.query_map([project], |row| row.get::<_, String>(0))? {
-                gone.extend(Some(known?).filter(|id| !found.remove(id)));
+                let id = known?;
+                if !found.remove(&id) {
+                    gone.push(id);
+                }
             }
             drop(select);
             let insert = "INSERT INTO runs (project, run_id) VALUES (?, ?)";
@@ -34,14 +38,14 @@ impl Database {
         })
     }
 
-    /// The last line that Studio saw a run write. A journal that lacks it was rewritten or put back.
+    /// Gives the hash of the last line that Studio saw a run write. A journal that lacks it was rewritten or put back.
     pub fn head(&self, project: i64, run_id: &str) -> Result<Option<String>> {
         let select = "SELECT head FROM runs WHERE project = ? AND run_id = ?";
         self.with(|db| db.prepare_cached(select)?.query_row((project, run_id), |row| row.get(0)).optional())
             .map(Option::flatten)
     }
 
-    /// It never moves back.
+    /// Notes how far a run's journal has come. The note never moves back.
     pub fn advance_head(&self, project: i64, run_id: &str, records: u64, head: &str) -> Result<()> {
         let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET records = ?3, head = ?4 WHERE records < ?3";
         self.with(|db| db.prepare_cached(upsert)?.execute((project, run_id, records as i64, head)).map(drop))

@@ -4,21 +4,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
-use touba_base::durable::directory_of;
-use touba_base::{Problem, Redactor, Result, StudioCode, ToolCode, text};
+use touba_base::{Problem, Redactor, Result, StudioCode, ToolCode};
 use touba_engine::{Engine, Error, ExecOutcome, Input};
-use touba_policies::{Grant, Policy, Request, Target};
-use touba_runs::Allowance;
-use touba_tools::{CancellationToken, Desk, Document, interrupts_of};
+use touba_policies::{Request, Target};
+use touba_tools::{CancellationToken, Document, Workspace, interrupts_of};
 
 use super::{Task, found, report, say, status_of};
-use crate::database::Status;
+use crate::database::CommandStatus;
 use crate::quoted;
-use crate::settings::invalid;
 
 const INSTRUCTIONS: &str = include_str!("author.md");
 const DEFAULT_TIMEOUT_MS: u64 = 10 * 60 * 1000;
@@ -28,78 +25,40 @@ const MAX_FILES: usize = 64;
 /// How much is shown of an answer that cannot be used.
 const SHOWN_BYTES: usize = 4096;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Author {
-    pub command: Vec<String>,
-    /// Where its relative paths start.
-    base: PathBuf,
-    /// As it was read at the start, with the directory of its file.
-    policy: Option<(String, PathBuf)>,
-}
-
 #[derive(Deserialize)]
-struct Answer {
+struct AuthorAnswer {
     #[serde(default)]
     summary: String,
-    files: Vec<Proposed>,
+    files: Vec<ProposedFile>,
 }
 
 #[derive(Deserialize)]
-struct Proposed {
+struct ProposedFile {
     path: String,
     content: String,
-}
-
-impl Author {
-    pub fn of(command: Vec<String>, policy: Option<PathBuf>, base: PathBuf) -> Result<Option<Self>> {
-        let read = |file: PathBuf| -> Result<_> {
-            let text = std::fs::File::open(&file).and_then(|file| text::read(&file)).map_err(|error| {
-                invalid(
-                    format!("cannot read {}: {}", file.display(), text::cause(&error)),
-                    "Give --author-policy a JSON file.",
-                )
-            })?;
-            Policy::parse_file(&text, &file)?;
-            Ok((text, directory_of(&file).to_owned()))
-        };
-        let policy = policy.map(read).transpose()?;
-        Ok((!command.is_empty()).then_some(Self { command, base, policy }))
-    }
-
-    pub fn policy(&self) -> Result<Policy> {
-        let Some((text, directory)) = &self.policy else { return Ok(Policy::default()) };
-        let mut policy = Policy::parse(text)?;
-        policy.anchor(directory);
-        if policy.has(Grant::FilesystemWrite) || policy.has(Grant::NetworkLocal) {
-            let hint = "Remove the grants `filesystem_write` and `network_local`. Its HOME is scratch space.";
-            return Err(invalid("the author's sandbox is read-only, and has no socket of the host's".into(), hint));
-        }
-        Allowance::check_is_proxied(&policy)
-            .map_err(crate::fence::refusal_of)
-            .map_err(|problem| invalid(format!("the author's policy: {}", problem.message), &problem.hint))?;
-        Ok(policy)
-    }
 }
 
 fn failed(message: impl Into<String>, hint: &str) -> Problem {
     StudioCode::AuthorFailed.because(message, hint)
 }
 
+/// Sends the author its prompt, and turns each file in its answer into a proposal.
 pub(super) async fn ask(
     task: Task,
     root: &Path,
     contracts: &[(&str, &str)],
     cancel: &CancellationToken,
-) -> Result<Status> {
+) -> Result<CommandStatus> {
     let author = task.author.as_ref().ok_or_else(|| failed("no author is configured", "Start Studio with one."))?;
     let mut policy = author.policy()?;
-    let (desk, redactor) = (Desk::of_a_person(root, Redactor::default())?, task.allowance.redactor(&policy.secrets));
+    let workspace = Workspace::of_a_person(root, Redactor::default())?;
+    let redactor = task.allowance.redactor(&policy.secrets);
     let mut sources = BTreeMap::new();
-    for path in task.order.sources.iter().flatten() {
-        let document = desk.open(path)?;
+    for path in task.request.sources.iter().flatten() {
+        let document = workspace.open(path)?;
         sources.insert(document.path.clone(), document);
     }
-    let prompt = prompt(task.order.instruction.as_deref().unwrap_or_default(), contracts, &sources)?;
+    let prompt = prompt(task.request.instruction.as_deref().unwrap_or_default(), contracts, &sources)?;
     if redactor.finds(prompt.as_bytes()) {
         return Err(failed(
             "the instruction or a source holds a secret's value",
@@ -113,20 +72,28 @@ pub(super) async fn ask(
     let target = Target::Program(author.command.iter().map(Into::into).collect());
     let hidden = [root.to_owned(), task.data.clone()].into_iter().chain(task.signing_key.clone()).collect();
     let request = Request { directory: Some("/".into()), hidden, ..Request::new(policy, target, author.base.clone()) };
-    let (engine, input) = (Engine::new()?, Input::Bytes(prompt.as_bytes()));
+    let engine = Engine::new()?;
+    let input = Input::Bytes(prompt.as_bytes());
     let outcome = engine.exec_captured(&engine.resolve(&request)?, input, &mut interrupts_of(cancel)).await?;
-    let Answer { summary, files } = answer(outcome, &redactor)?;
+    let AuthorAnswer { summary, files } = answer(outcome, &redactor)?;
 
     say(summary);
-    let (mut proposals, mut is_whole) = (Vec::new(), true);
-    for Proposed { path, content } in files {
-        match propose(&desk, &sources, &path, &content, &redactor) {
+    let mut proposals = Vec::new();
+    let mut is_whole = true;
+    for ProposedFile { path, content } in files {
+        match propose(&workspace, &sources, &path, &content, &redactor) {
             Ok(None) => say(format!("{path} stays as it is.")),
-            Ok(Some(id)) => proposals.push((say(format!("Proposal {id}: {path}")), id).1),
-            Err(problem) => is_whole = (report(&problem), false).1,
+            Ok(Some(id)) => {
+                say(format!("Proposal {id}: {path}"));
+                proposals.push(id);
+            }
+            Err(problem) => {
+                report(&problem);
+                is_whole = false;
+            }
         }
     }
-    desk.close();
+    workspace.close();
     found("proposals", proposals);
     Ok(status_of(is_whole))
 }
@@ -146,14 +113,15 @@ fn prompt(instruction: &str, contracts: &[(&str, &str)], sources: &BTreeMap<Stri
     Ok(prompt + &format!("\n# Sources\n\n{}\n\n# Task\n\n{instruction}\n", json!(files)))
 }
 
+/// Finds the answer in the author's output. If there is none to use, the start of that output is shown.
 fn answer(
     ExecOutcome { error, stdout, stderr, stdout_truncated, .. }: ExecOutcome,
     redactor: &Redactor,
-) -> Result<Answer> {
+) -> Result<AuthorAnswer> {
     // A model may put words or a code fence around it. The bound keeps a text of braces from taking long.
     let starts = stdout.match_indices('{').take(100).map(|(start, _)| &stdout[start..]);
     let mut answers =
-        starts.filter_map(|text| serde_json::Deserializer::from_str(text).into_iter::<Answer>().next()?.ok());
+        starts.filter_map(|text| serde_json::Deserializer::from_str(text).into_iter::<AuthorAnswer>().next()?.ok());
     let problem = match (error, answers.next()) {
         (Some(Error::Refused(refusal)), _) => return Err(refusal),
         (Some(error), _) => {
@@ -172,29 +140,32 @@ fn answer(
     Err(problem)
 }
 
-/// A file that exists may be proposed only as a change to the version that the author was sent.
+/// Proposes one file, unless it is unchanged. A file that exists may be proposed only as a change to the version that
+/// the author was sent.
 fn propose(
-    desk: &Desk,
+    workspace: &Workspace,
     sources: &BTreeMap<String, Document>,
     path: &str,
     content: &str,
     redactor: &Redactor,
 ) -> Result<Option<String>> {
-    let sent = sources.get(&*desk.recorded_name(path)?.to_string_lossy());
+    let sent = sources.get(&*workspace.recorded_name(path)?.to_string_lossy());
     if sent.is_some_and(|sent| sent.content == content) {
         return Ok(None);
-    } else if redactor.finds(content.as_bytes()) {
+    }
+    if redactor.finds(content.as_bytes()) {
         return Err(failed(
             format!("the text for {} holds a secret's value", quoted(path)),
             "Find out how it got there.",
         ));
     }
-    desk.suggest(path, content, sent.map(|sent| sent.version.as_str())).map(Some).map_err(|problem| match problem {
-        _ if problem.is(ToolCode::FileExists) => failed(
-            format!("the author would replace {}, which it was not sent", quoted(path)),
-            "Choose it as a source, and ask again.",
-        ),
-        _ if problem.is(ToolCode::FileChanged) => Problem { hint: "Ask again.".into(), ..problem },
-        problem => problem,
-    })
+    match workspace.suggest(path, content, sent.map(|sent| sent.version.as_str())) {
+        Ok(id) => Ok(Some(id)),
+        Err(problem) if problem.is(ToolCode::FileExists) => {
+            let message = format!("the author would replace {}, which it was not sent", quoted(path));
+            Err(failed(message, "Choose it as a source, and ask again."))
+        }
+        Err(problem) if problem.is(ToolCode::FileChanged) => Err(problem.with_hint("Ask again.")),
+        Err(problem) => Err(problem),
+    }
 }

@@ -14,51 +14,72 @@ use touba_engine::Interrupts;
 use touba_runs::Allowance;
 use touba_tools::CancellationToken;
 
-use crate::database::{Metadata, Status};
+use crate::author::Author;
+use crate::database::CommandStatus;
 use crate::fence::fence_around;
-use crate::order::{Kind, Order};
-
-pub(crate) use self::author::Author;
+use crate::request::{CommandKind, CommandRequest, Metadata};
 
 /// The hidden command of the calling program that must lead to [`work`].
 pub const WORKER_COMMAND: &str = "studio-worker";
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// All that a worker is told.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Task {
+    /// Studio's version. A worker of another does nothing.
     pub version: String,
-    pub order: Order,
-    /// A real path.
+    pub request: CommandRequest,
+    /// The real path of the project's directory.
     pub project: Option<PathBuf>,
     pub data: PathBuf,
     pub allowance: Allowance,
     pub signing_key: Option<PathBuf>,
     pub author: Option<Author>,
+    /// The hash of the last record that Studio saw the run write.
     pub known_head: Option<String>,
 }
 
+/// One thing that a worker reports.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Message {
-    /// It is not split into lines before it has been redacted, since a secret may have several.
+pub(crate) enum WorkerMessage {
+    /// Output. It is not split into lines before it has been redacted, since a secret may have several.
     Text(String),
+    /// The id of the run that has begun.
     Run(String),
-    /// How many records the run's journal has, and the SHA-256 of the last.
-    Head(u64, String),
+    /// How far the run's journal has come.
+    Head(JournalHead),
+    /// More metadata for the command.
     Found(Metadata),
-    End(Status),
+    End(CommandStatus),
 }
 
-/// If nobody listens any more, the input has closed too.
-fn send(message: &Message) {
+/// The end of a journal.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct JournalHead {
+    pub records: u64,
+    /// The hash of the last record.
+    pub sha256: String,
+}
+
+/// Sends a message to Studio. If nobody listens any more, the input has closed too.
+fn send(message: &WorkerMessage) {
     let _ = writeln!(io::stdout().lock(), "{}", json!(message));
 }
 
+/// Adds text to the command's output.
 fn say(text: impl AsRef<str>) {
-    send(&Message::Text(text.as_ref().into()));
+    send(&WorkerMessage::Text(text.as_ref().into()));
 }
 
+fn say_notes(notes: &[String]) {
+    for note in notes {
+        say(format!("note: {note}"));
+    }
+}
+
+/// Adds a key to the command's metadata.
 fn found(key: &str, value: impl Serialize) {
-    send(&Message::Found([(key.into(), json!(value))].into_iter().collect()));
+    send(&WorkerMessage::Found([(key.into(), json!(value))].into_iter().collect()));
 }
 
 fn report(problem: &Problem) {
@@ -66,59 +87,71 @@ fn report(problem: &Problem) {
     found("error", problem);
 }
 
-fn status_of(is_ok: bool) -> Status {
-    if is_ok { Status::Succeeded } else { Status::Failed }
+fn status_of(is_ok: bool) -> CommandStatus {
+    if is_ok { CommandStatus::Succeeded } else { CommandStatus::Failed }
 }
 
-/// `contracts` are what an author is told, by name.
+/// Carries out the task on stdin. `contracts` are the schemas that an author is sent, by name.
 pub async fn work(contracts: &[(&str, &str)], mut signals: Interrupts) {
     let mut line = String::new();
     let task = io::stdin().lock().read_line(&mut line).ok().and_then(|_| serde_json::from_str::<Task>(&line).ok());
     let Some(task) = task.filter(|task| task.version == VERSION) else { return };
     let cancel = CancellationToken::new();
-    let [on_close, on_a_signal] = [cancel.clone(), cancel.clone()];
-    std::thread::spawn(move || (io::copy(&mut io::stdin(), &mut io::sink()), on_close.cancel()));
-    tokio::spawn(async move { signals.recv().await.map(|_| on_a_signal.cancel()) });
+    let on_close = cancel.clone();
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        on_close.cancel();
+    });
+    let on_a_signal = cancel.clone();
+    tokio::spawn(async move {
+        if signals.recv().await.is_some() {
+            on_a_signal.cancel();
+        }
+    });
 
     let status = match carry_out(task, contracts, &cancel).await {
-        Ok(Status::Failed) | Err(_) if cancel.is_cancelled() => Status::Cancelled,
+        Ok(CommandStatus::Failed) | Err(_) if cancel.is_cancelled() => CommandStatus::Cancelled,
         Ok(status) => status,
         Err(problem) => {
             report(&problem);
             let is_refusal = problem.is(StudioCode::RightNotAllowed) || matches!(problem.code, Code::Refusal(_));
-            if is_refusal { Status::Refused } else { Status::Failed }
+            if is_refusal { CommandStatus::Refused } else { CommandStatus::Failed }
         }
     };
-    send(&Message::End(status));
+    send(&WorkerMessage::End(status));
 }
 
-async fn carry_out(task: Task, contracts: &[(&str, &str)], cancel: &CancellationToken) -> Result<Status> {
+async fn carry_out(task: Task, contracts: &[(&str, &str)], cancel: &CancellationToken) -> Result<CommandStatus> {
     let fence = fence_around(task.project.clone().unwrap_or_default(), task.allowance.clone());
-    match task.order.command {
-        Kind::Probe => Ok(cancel.run_until_cancelled(probe()).await.unwrap_or(Status::Cancelled)),
-        Kind::Prepare => abandonable(cancel, move || project::prepare(&fence, task.order.profile.as_deref())).await,
-        Kind::Gates => project::gates(&fence.project, task.order.gate, cancel).await,
-        Kind::Run => run::run(task, fence, cancel).await,
-        Kind::Verify => abandonable(cancel, move || run::verify_aloud(&task, &fence.project)).await,
-        Kind::Replay => run::replay(&task, fence, cancel).await,
-        Kind::Author => author::ask(task, &fence.project, contracts, cancel).await,
+    match task.request.command {
+        CommandKind::Probe => Ok(cancel.run_until_cancelled(probe()).await.unwrap_or(CommandStatus::Cancelled)),
+        CommandKind::Prepare => {
+            abandonable(cancel, move || project::prepare(&fence, task.request.profile.as_deref())).await
+        }
+        CommandKind::Gates => project::gates(&fence.project, task.request.gate, cancel).await,
+        CommandKind::Run => run::run(task, fence, cancel).await,
+        CommandKind::Verify => abandonable(cancel, move || run::verify_aloud(&task, &fence.project)).await,
+        CommandKind::Replay => run::replay(&task, fence, cancel).await,
+        CommandKind::Author => author::ask(task, &fence.project, contracts, cancel).await,
     }
 }
 
-/// For work that cannot be told to stop, and that is safe to end with the process at any point.
+/// Runs work that cannot be told to stop, and that is safe to end with the process at any point.
 async fn abandonable(
     cancel: &CancellationToken,
-    work: impl FnOnce() -> Result<Status> + Send + 'static,
-) -> Result<Status> {
+    work: impl FnOnce() -> Result<CommandStatus> + Send + 'static,
+) -> Result<CommandStatus> {
     let done = cancel.run_until_cancelled(tokio::task::spawn_blocking(work)).await;
-    done.map_or(Ok(Status::Cancelled), |done| done.map_err(touba_engine::exhausted)?)
+    done.map_or(Ok(CommandStatus::Cancelled), |done| done.map_err(touba_engine::exhausted)?)
 }
 
-async fn probe() -> Status {
+async fn probe() -> CommandStatus {
     let report = touba_engine::probe::probe().await;
     for check in &report.checks {
         say(format!("{:<6}{}: {}", if check.ok { "ok" } else { "FAIL" }, check.name, check.detail));
-        check.remedy.iter().for_each(|remedy| say(format!("      remedy: {remedy}")));
+        if let Some(remedy) = &check.remedy {
+            say(format!("      remedy: {remedy}"));
+        }
     }
     found("probe", &report);
     status_of(report.available)

@@ -7,53 +7,52 @@ use std::time::Duration;
 
 use serde_json::json;
 use touba_base::{Code, Problem, Result};
-use touba_records::{Record, Store, Verified, random_hex, sha256};
-use touba_runs::{Checkpoint, Fence, Options, Plan, Report, Resume};
+use touba_records::{Record, RunStore, Verified, random_hex, sha256};
+use touba_runs::{Checkpoint, Fence, Resume, RunOptions, RunPlan, RunReport};
 use touba_tools::{CancellationToken, interrupts_of};
 
-use super::{Message, Task, found, report, say, send};
-use crate::database::Status;
-use crate::journals::{Verdict, verify};
+use super::{JournalHead, Task, WorkerMessage, found, report, say, say_notes, send};
+use crate::database::CommandStatus;
+use crate::journals::{JournalVerdict, verify};
 
-pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) -> Result<Status> {
-    let (root, store) = (fence.project.clone(), Store::of(&fence.project));
-    let shown = task
-        .order
-        .run_id
-        .as_ref()
-        .map(|_| verified(&task, &root))
-        .transpose()?
-        .map_or(0, |verdict| verdict.verified.records);
-    let order = task.order;
-    let start = order.run_id.as_deref().map(|id| store.start(id)).transpose()?;
-    let profile = order.profile.or_else(|| Some(start.as_ref()?.profile.clone())).unwrap_or_default();
+/// Begins or resumes a run, and reports its records as they are written.
+pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) -> Result<CommandStatus> {
+    let root = fence.project.clone();
+    let store = RunStore::of(&root);
+    let shown = if task.request.run_id.is_some() { verified(&task, &root)?.verified.records } else { 0 };
+    let request = task.request;
+    let start = request.run_id.as_deref().map(|id| store.start(id)).transpose()?;
+    let profile = request.profile.or_else(|| Some(start.as_ref()?.profile.clone())).unwrap_or_default();
     found("profile", &profile);
     // What the run's own record names as its checkpoint could be any path.
-    let waiting = Checkpoint::all_in(&root).find(|(_, id)| Some(id) == order.run_id.as_ref());
+    let waiting = Checkpoint::all_in(&root).into_iter().find(|(_, id)| Some(id) == request.run_id.as_ref());
     let fresh = || store.directory.join(format!("pending-{}.json", random_hex::<8>()));
-    let options = Options {
-        plan: root.join(Plan::name(&profile)),
+    // A run that was begun without a key goes on without one.
+    let is_signed = start.is_none_or(|start| start.public_key.is_some());
+    let options = RunOptions {
+        plan: root.join(RunPlan::name(&profile)),
         checkpoint: Some(waiting.map_or_else(fresh, |(path, _)| path)),
-        input: order.input,
-        resume: order.run_id.map(Resume::Id),
-        signing_key: task.signing_key.filter(|_| start.is_none_or(|start| start.public_key.is_some())),
+        input: request.input,
+        resume: request.run_id.map(Resume::Id),
+        signing_key: if is_signed { task.signing_key } else { None },
         fence: Some(fence),
-        ..Options::default()
+        ..RunOptions::default()
     };
     let run = match cancel.run_until_cancelled(touba_runs::start(options)).await {
-        None => return Ok(Status::Cancelled),
+        None => return Ok(CommandStatus::Cancelled),
         Some(Err(report)) => return Ok(conclude(*report)),
         Some(Ok(run)) => run,
     };
     let id = run.id();
-    send(&Message::Run(id.clone()));
-    store
-        .start(&id)
-        .ok()
-        .and_then(|start| Plan::budgets_of(&root, &start))
-        .inspect(|budgets| found("budgets", budgets));
+    send(&WorkerMessage::Run(id.clone()));
+    if let Ok(start) = store.start(&id)
+        && let Some(budgets) = RunPlan::budgets_of(&root, &start)
+    {
+        found("budgets", budgets);
+    }
 
-    let (mut journal, mut interrupts) = (Follower::of(store.journal_of(&id)?, shown), interrupts_of(cancel));
+    let mut journal = Follower::of(store.journal_of(&id)?, shown);
+    let mut interrupts = interrupts_of(cancel);
     let follow = async {
         loop {
             journal.catch_up();
@@ -68,19 +67,21 @@ pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) ->
     Ok(conclude(report))
 }
 
-/// The run's value is left out.
+/// Reports how a run stands, and gives the command's status. The run's value is left out.
 fn conclude(
-    Report { status, reason, usage, admission, message, hint, error, notes, journal_head, .. }: Report,
-) -> Status {
-    notes.iter().for_each(|note| say(format!("note: {note}")));
+    RunReport { status, reason, usage, admission, message, hint, error, notes, journal_head, .. }: RunReport,
+) -> CommandStatus {
+    say_notes(&notes);
     found("usage", usage);
     found("admission", admission);
-    journal_head.inspect(|head| found("journal_head", head));
+    if let Some(head) = journal_head {
+        found("journal_head", head);
+    }
     let status = match status {
-        touba_records::Status::Completed | touba_records::Status::Admitted => return Status::Succeeded,
-        touba_records::Status::PendingApproval => return Status::PendingApproval,
-        touba_records::Status::Refused => Status::Refused,
-        touba_records::Status::Failed => Status::Failed,
+        touba_records::RunStatus::Completed | touba_records::RunStatus::Admitted => return CommandStatus::Succeeded,
+        touba_records::RunStatus::PendingApproval => return CommandStatus::PendingApproval,
+        touba_records::RunStatus::Refused => CommandStatus::Refused,
+        touba_records::RunStatus::Failed => CommandStatus::Failed,
     };
     let code = reason.unwrap_or_else(|| Code::Unknown(Default::default()));
     let message = message.unwrap_or_else(|| describe_failure(error));
@@ -110,7 +111,7 @@ fn describe_failure(error: Option<touba_records::CallError>) -> String {
 struct Follower {
     lines: Option<BufReader<File>>,
     line: Vec<u8>,
-    /// Those before it are an earlier sitting's.
+    /// The number of the first record to report. Those before it were written before this resume.
     first: u64,
 }
 
@@ -126,40 +127,45 @@ impl Follower {
             let Ok(record) = serde_json::from_slice::<Record>(&line) else { continue };
             if record.seq >= self.first {
                 // The run syncs each record on this thread, so one that can be read here outlasts a power cut.
-                send(&Message::Head(record.seq + 1, sha256(&line[..line.len() - 1])));
+                send(&WorkerMessage::Head(JournalHead {
+                    records: record.seq + 1,
+                    sha256: sha256(&line[..line.len() - 1]),
+                }));
                 say(record.event.describe());
             }
         }
     }
 }
 
-fn verified(task: &Task, root: &Path) -> Result<Verdict> {
-    let id = task.order.run_id.as_deref().unwrap_or_default();
-    verify(&Store::of(root), id, task.signing_key.as_deref(), task.known_head.as_deref(), |_| {})
+fn verified(task: &Task, root: &Path) -> Result<JournalVerdict> {
+    let id = task.request.run_id.as_deref().unwrap_or_default();
+    verify(&RunStore::of(root), id, task.signing_key.as_deref(), task.known_head.as_deref(), |_| {})
 }
 
-pub(super) fn verify_aloud(task: &Task, root: &Path) -> Result<Status> {
+/// Verifies a run's journal, and says what that proves.
+pub(super) fn verify_aloud(task: &Task, root: &Path) -> Result<CommandStatus> {
     let verdict = verified(task, root)?;
     let Verified { records, head, unsigned_records, .. } = &verdict.verified;
     say(format!("ok: {records} records, the last with SHA-256 {head}."));
-    say(match verdict.matches_stored_head {
-        true => "It has the last record that Studio saw written.",
-        false => "Studio has had no part in this run, so it cannot tell whether the journal was put back.",
-    });
+    if verdict.matches_stored_head {
+        say("It has the last record that Studio saw written.");
+    } else {
+        say("Studio has had no part in this run, so it cannot tell whether the journal was put back.");
+    }
     say(match unsigned_records {
         None => "No signature was checked.".into(),
         Some(0) => "All records are signed with Studio's key.".into(),
         Some(count) => format!("Studio's key covers all but the last {count}, which people recorded."),
     });
     found("verdict", verdict);
-    Ok(Status::Succeeded)
+    Ok(CommandStatus::Succeeded)
 }
 
-pub(super) async fn replay(task: &Task, fence: Fence, cancel: &CancellationToken) -> Result<Status> {
+pub(super) async fn replay(task: &Task, fence: Fence, cancel: &CancellationToken) -> Result<CommandStatus> {
     verified(task, &fence.project)?;
-    let (store, run_id) = (Store::of(&fence.project), task.order.run_id.as_deref().unwrap_or_default());
+    let (store, run_id) = (RunStore::of(&fence.project), task.request.run_id.as_deref().unwrap_or_default());
     let replayed = touba_runs::replay(&store, run_id, Some(fence), &mut interrupts_of(cancel)).await?;
     say(replayed.describe());
     found("replay", json!(replayed));
-    Ok(Status::Succeeded)
+    Ok(CommandStatus::Succeeded)
 }

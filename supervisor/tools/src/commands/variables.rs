@@ -7,8 +7,9 @@ use touba_base::{Result, ToolCode};
 use touba_policies::Policy;
 
 use crate::quoted;
+use crate::wildcard::matches_name;
 
-/// In any case. A `*` stands for any beginning or end.
+/// The names that a model may not set, in upper or lower case. A `*` stands for any beginning or end.
 const RESERVED: &[&str] = &[
     // The sandbox's own.
     "PATH",
@@ -62,7 +63,8 @@ const RESERVED: &[&str] = &[
     "*_CAINFO",
 ];
 
-pub(super) fn check(variables: &BTreeMap<String, String>, policy: &Policy) -> Result<()> {
+/// Checks that each variable is well formed, and is neither reserved nor one that the policy sets.
+pub(crate) fn check(variables: &BTreeMap<String, String>, policy: &Policy) -> Result<()> {
     for (name, value) in variables {
         let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if name.is_empty() || !is_word || value.contains('\0') {
@@ -70,7 +72,7 @@ pub(super) fn check(variables: &BTreeMap<String, String>, policy: &Policy) -> Re
             return Err(ToolCode::InputInvalid.because(format!("the variable {} is malformed", quoted(name)), hint));
         }
         let upper = name.to_ascii_uppercase();
-        let is_reserved = RESERVED.iter().any(|pattern| crate::symbols::matches_name(pattern, &upper));
+        let is_reserved = RESERVED.iter().any(|pattern| matches_name(pattern, &upper));
         if is_reserved || policy.sandbox.env.contains_key(name) || policy.secrets.contains(name) {
             let hint = "Leave it out of `env`. Only the user can set it, in `harness.policy.sandbox.env`.";
             return Err(
@@ -81,7 +83,8 @@ pub(super) fn check(variables: &BTreeMap<String, String>, policy: &Policy) -> Re
     Ok(())
 }
 
-/// For a workspace that is read-only. Go and npm keep their caches in `HOME` anyway.
+/// Gives the variables that let toolchains build in `home` when the workspace is read-only. Go and npm keep their
+/// caches there anyway.
 pub(super) fn building_in(home: &Path) -> [(String, String); 2] {
     let target = home.join("target").to_string_lossy().into();
     [("CARGO_TARGET_DIR".into(), target), ("GIT_OPTIONAL_LOCKS".into(), "0".into())]

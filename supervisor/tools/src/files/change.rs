@@ -10,39 +10,43 @@ use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{AccessFlags, faccessat};
+use touba_base::paths::parent;
+use touba_base::redact::MARK;
 use touba_base::{Result, ToolCode};
 use touba_workspace::NewRecord;
 
-use super::swap::Slot;
-use crate::desk::Desk;
+use super::encoding::Text;
+use super::swap::{FileVersion, Slot};
+use crate::paths::{DRAFT_PREFIX, Location, regular, unusable};
 use crate::quoted;
-use crate::workspace::{DRAFT_PREFIX, Place, regular, unusable};
-
-pub(crate) use super::swap::Version;
+use crate::workspace::Workspace;
 
 pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_PROPOSALS: usize = 1000;
-/// While somebody else is changing the file.
+/// How often a write is tried while somebody else is changing the file.
 const ATTEMPTS: u64 = 20;
 
-/// Gives what is to become of a file, from what it is now. No bytes means no file.
-pub(crate) type Edit<'a> = dyn FnMut(&Path, Option<&Version>) -> Result<Option<Vec<u8>>> + 'a;
+/// A function that gives what is to become of a file, from its real path and what it is now. No bytes means no file.
+pub(crate) type Edit<'a> = dyn FnMut(&Path, Option<&FileVersion>) -> Result<Option<Vec<u8>>> + 'a;
 
-pub(crate) struct Change<'a> {
+/// Which file is to be written, and how.
+pub(crate) struct FileWrite<'a> {
     pub path: &'a str,
     /// The name under which it is recorded.
     pub cause: &'static str,
     pub makes_parents: bool,
-    /// For a file that does not exist.
+    /// The permission bits of a file that does not exist yet.
     pub mode: Option<u32>,
 }
 
-impl Desk {
-    /// Gives the id of the archived version. The caller holds the workspace's lock.
-    pub(crate) fn write(&self, change: &Change, edit: &mut Edit) -> Result<String> {
+impl Workspace {
+    /// Archives a file and changes it in one step, and gives the id of the archived version. The caller holds the
+    /// workspace's lock.
+    pub(crate) fn write(&self, change: &FileWrite, edit: &mut Edit) -> Result<String> {
         for attempt in 0..ATTEMPTS {
             let (path, old) = self.read_for(change)?;
-            let (name, new) = (name_of(&path)?, edit(&path, old.as_ref())?);
+            let name = name_of(&path)?;
+            let new = edit(&path, old.as_ref())?;
             let failed = |error| unusable(&path, &error);
             check_size(&path, new.as_ref().map_or(0, Vec::len) as u64)?;
             let slot = self.slot(&path, new.is_some()).map_err(failed)?;
@@ -56,7 +60,8 @@ impl Desk {
                 (None, None) => Ok(true),
             };
             if matches!(is_done, Ok(true)) {
-                return slot.directory.sync_all().map(|()| id).map_err(failed);
+                slot.directory.sync_all().map_err(failed)?;
+                return Ok(id);
             }
             self.records.history.remove(&id)?;
             is_done.map_err(failed)?;
@@ -66,8 +71,8 @@ impl Desk {
         Err(ToolCode::FileBusy.because(message, "Nothing was written. Try again when that program is done."))
     }
 
-    /// Gives the proposal's id. The caller holds the workspace's lock.
-    pub(crate) fn propose(&self, change: &Change, edit: &mut Edit) -> Result<String> {
+    /// Records what a write would do as a proposal, and gives its id. The caller holds the workspace's lock.
+    pub(crate) fn propose(&self, change: &FileWrite, edit: &mut Edit) -> Result<String> {
         let (path, old) = self.read_for(change)?;
         let new = edit(&path, old.as_ref())?.unwrap_or_default();
         check_size(&path, new.len() as u64)?;
@@ -78,21 +83,29 @@ impl Desk {
         self.records.proposals.add(record_of(name_of(&path)?, change, old.as_ref(), Some(&new)))
     }
 
-    pub(crate) fn read_whole(&self, place: &Place) -> Result<Option<Version>> {
+    /// Reads a file that has been located. Gives `None` if there is none.
+    pub(crate) fn read_whole(&self, place: &Location) -> Result<Option<FileVersion>> {
         let Some(stat) = &place.stat else { return Ok(None) };
         let failed = |error| unusable(&place.path, &error);
-        let (file, stat) = regular(stat).and_then(|()| self.workspace.open_regular(&place.path)).map_err(failed)?;
+        let (file, stat) = regular(stat).and_then(|()| self.paths.open_regular(&place.path)).map_err(failed)?;
         check_size(&place.path, stat.len())?;
         let mut bytes = Vec::with_capacity(stat.len() as usize + 1);
         (&file).take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
         check_size(&place.path, bytes.len() as u64)?;
-        Ok(Some(Version { file, stat, bytes }))
+        Ok(Some(FileVersion { file, stat, bytes }))
     }
 
-    fn read_for(&self, change: &Change) -> Result<(PathBuf, Option<Version>)> {
-        let place = self.workspace.locate_writable(change.path)?;
-        let (old, above) = (self.read_whole(&place)?, parent(&place.path));
-        match (self.workspace.open_exactly(above, OFlag::O_PATH | OFlag::O_DIRECTORY), place.path.file_name()) {
+    /// Says whether new text would put the mark of a secret where the file has the secret itself.
+    pub(crate) fn would_lose_a_secret(&self, old: &FileVersion, new: &str) -> bool {
+        new.contains(MARK) && Text::of(&old.bytes).is_some_and(|old| self.redactor.finds(old.decode().as_bytes()))
+    }
+
+    /// Checks that a file may be written, and gives its real path and what it holds now.
+    fn read_for(&self, change: &FileWrite) -> Result<(PathBuf, Option<FileVersion>)> {
+        let place = self.paths.locate_writable(change.path)?;
+        let old = self.read_whole(&place)?;
+        let above = parent(&place.path);
+        match (self.paths.open_exactly(above, OFlag::O_PATH | OFlag::O_DIRECTORY), place.path.file_name()) {
             (Err(Errno::ENOENT), _) if !change.makes_parents => {
                 let message = format!("the directory {} does not exist", quoted(above));
                 Err(ToolCode::FileNotFound
@@ -101,14 +114,16 @@ impl Desk {
             // A rename would replace a file that its mode protects.
             (Ok(directory), Some(name)) if old.is_some() => {
                 let may_write = faccessat(&directory, name, AccessFlags::W_OK, AtFlags::AT_EACCESS);
-                may_write.map_err(|errno| unusable(&place.path, &errno.into())).map(|()| (place.path, old))
+                may_write.map_err(|errno| unusable(&place.path, &errno.into()))?;
+                Ok((place.path, old))
             }
             _ => Ok((place.path, old)),
         }
     }
 
+    /// Opens the directory of a file that is to be written.
     fn slot<'a>(&self, path: &'a Path, makes_parents: bool) -> io::Result<Slot<'a>> {
-        let open = |path: &Path| self.workspace.open_exactly(path, OFlag::O_RDONLY | OFlag::O_DIRECTORY);
+        let open = |path: &Path| self.paths.open_exactly(path, OFlag::O_RDONLY | OFlag::O_DIRECTORY);
         let missing =
             parent(path).ancestors().take_while(|above| makes_parents && matches!(open(above), Err(Errno::ENOENT)));
         for directory in missing.collect::<Vec<_>>().into_iter().rev() {
@@ -123,11 +138,12 @@ impl Desk {
     }
 }
 
-fn parent(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
-}
-
-fn record_of<'a>(path: &'a str, change: &Change, old: Option<&'a Version>, after: Option<&'a [u8]>) -> NewRecord<'a> {
+fn record_of<'a>(
+    path: &'a str,
+    change: &FileWrite,
+    old: Option<&'a FileVersion>,
+    after: Option<&'a [u8]>,
+) -> NewRecord<'a> {
     let before = old.map(|old| old.bytes.as_slice());
     let mode = old.map(|old| old.stat.mode() & 0o777);
     NewRecord { path, cause: change.cause, before, mode, after }

@@ -1,127 +1,18 @@
-//! `write_to_file` and `replace_file_content`. The comments on fields are what a model reads.
+//! Changes a file's text, and keeps its encoding, its line endings and every byte that the change does not touch.
+//!
+//! A model and a person see *folded* text, in which each line break is an LF, whatever the file has.
 
 use std::path::Path;
 
 use memchr::memmem;
-use nix::errno::Errno;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use touba_base::redact::{MARK, Style};
-use touba_base::{Problem, Redactor, Result, ToolCode, WorkspaceCode};
-use touba_workspace::ToolEnd;
+use touba_base::{Problem, Redactor, Result, ToolCode};
 
-use super::change::{Change, Edit};
 use super::encoding::Text;
-use super::view::binary;
-use crate::catalog::Tool;
 use crate::quoted;
-use crate::settings::Mode;
-use crate::toolbox::Toolbox;
-use crate::workspace::unusable;
 
+/// How many matches the refusal of an ambiguous text names.
 const MAX_LINES_NAMED: usize = 20;
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct WriteToFile {
-    /// From the workspace, such as src/new.rs.
-    path: String,
-    /// The whole text of the file.
-    content: String,
-    /// Make the directories above it. The default is false.
-    create_parents: Option<bool>,
-    /// Replace the file if it exists. The default is false.
-    overwrite: Option<bool>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct ReplaceFileContent {
-    /// From the workspace, such as src/main.rs.
-    path: String,
-    /// Exact text, with its indentation, that occurs once in the file. It is no pattern.
-    old_text: String,
-    /// Taken literally. Empty deletes `old_text`.
-    new_text: String,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct Written {
-    /// The size of the file.
-    bytes: usize,
-    #[serde(flatten)]
-    proposed: Proposed,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct Replaced {
-    /// Where `old_text` began, from 1.
-    line: usize,
-    #[serde(flatten)]
-    proposed: Proposed,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Proposed {
-    /// In the mode `propose`: the file is unchanged until the user applies the proposal with this id.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "String")]
-    proposal: Option<String>,
-}
-
-impl Toolbox {
-    pub(crate) fn write_to_file(&self, input: WriteToFile, end: &mut ToolEnd) -> Result<Written> {
-        let (makes_parents, mut bytes) = (input.create_parents == Some(true), 0);
-        let change = Change { path: &input.path, cause: Tool::WriteToFile.name(), makes_parents, mode: None };
-        let proposed = self.write_or_propose(&change, end, &mut |path, old| {
-            if old.is_some() && input.overwrite != Some(true) {
-                let hint = "Change a part with replace_file_content, or replace it all with `overwrite`: true.";
-                return Err(ToolCode::FileExists.because(format!("{} exists", quoted(path)), hint));
-            }
-            if old.is_some_and(|old| self.desk.would_lose_a_secret(old, &input.content)) {
-                let message = format!("{} holds a secret, which you were shown as [redacted]", quoted(path));
-                return Err(ToolCode::InputInvalid.because(message, "Change other parts with replace_file_content."));
-            }
-            let new = match old.and_then(|old| Text::of(&old.bytes)) {
-                Some(old) => written_like(old, &input.content).map_err(|character| unencodable(path, character))?,
-                None => input.content.as_bytes().to_vec(),
-            };
-            bytes = new.len();
-            Ok(Some(new))
-        })?;
-        Ok(Written { bytes, proposed })
-    }
-
-    pub(crate) fn replace_file_content(&self, input: ReplaceFileContent, end: &mut ToolEnd) -> Result<Replaced> {
-        if input.old_text.is_empty() {
-            let hint = "To insert, give a neighbouring line as `old_text`, and repeat it in `new_text`.";
-            return Err(ToolCode::InputInvalid.because("`old_text` is empty", hint));
-        }
-        let cause = Tool::ReplaceFileContent.name();
-        let (change, mut line) = (Change { path: &input.path, cause, makes_parents: false, mode: None }, 0);
-        let proposed = self.write_or_propose(&change, end, &mut |path, old| {
-            let old = old.ok_or_else(|| unusable(path, &Errno::ENOENT.into()))?;
-            let text = Text::of(&old.bytes).ok_or_else(|| binary(path, old.stat.len()))?;
-            let new;
-            (new, line) = replace(path, text, &input, &self.desk.redactor)?;
-            Ok(Some(new))
-        })?;
-        Ok(Replaced { line, proposed })
-    }
-
-    fn write_or_propose(&self, change: &Change, end: &mut ToolEnd, edit: &mut Edit) -> Result<Proposed> {
-        let _lock = self.desk.records.lock()?;
-        match self.settings.mode {
-            Mode::Restricted => end.archived = Some(self.desk.write(change, edit)?),
-            Mode::Propose => end.proposal = Some(self.desk.propose(change, edit)?),
-            Mode::ReadOnly => {
-                let hint = "Describe the change to the user.";
-                return Err(WorkspaceCode::ReadOnly.because("the workspace is in the mode `read_only`", hint));
-            }
-        }
-        Ok(Proposed { proposal: end.proposal.clone() })
-    }
-}
 
 fn unencodable(path: &Path, character: char) -> Problem {
     let message = format!("{} is not UTF-8, and as Latin-1 cannot hold {character:?}", quoted(path));
@@ -129,45 +20,66 @@ fn unencodable(path: &Path, character: char) -> Problem {
         .because(message, "Write that character another way. To convert the file, remove it first.")
 }
 
-fn with_breaks(text: &str, is_crlf: bool) -> String {
-    let folded = text.replace("\r\n", "\n");
-    if is_crlf { folded.replace('\n', "\r\n") } else { folded }
+fn folded(text: &str) -> String {
+    text.replace("\r\n", "\n")
 }
 
-/// With the old file's encoding and, if it had only one kind, its line endings.
-fn written_like(old: Text, content: &str) -> std::result::Result<Vec<u8>, char> {
+/// Encodes new content as the old file was encoded and, if that had only one kind, with its line endings.
+pub(crate) fn written_like(path: &Path, old: Text, content: &str) -> Result<Vec<u8>> {
     let content = if old.mark.is_empty() { content } else { content.strip_prefix('\u{feff}').unwrap_or(content) };
-    let mut breaks = old.folded().filter(|(character, _)| *character == '\n').map(|(_, length)| old.is_crlf(length));
-    let only_kind = breaks.next().filter(|first| breaks.all(|other| other == *first));
-    let content = only_kind.map_or_else(|| content.to_owned(), |is_crlf| with_breaks(content, is_crlf));
-    Ok([old.mark, &old.encode(&content)?].concat())
+    let mut has_crlf = false;
+    let mut has_lf = false;
+    for (character, length) in old.folded() {
+        if character == '\n' {
+            has_crlf |= old.is_crlf(length);
+            has_lf |= !old.is_crlf(length);
+        }
+    }
+    let content = if has_crlf == has_lf {
+        content.to_owned()
+    } else if has_crlf {
+        folded(content).replace('\n', "\r\n")
+    } else {
+        folded(content)
+    };
+    let encoded = old.encode(&content).map_err(|character| unencodable(path, character))?;
+    Ok([old.mark, &encoded].concat())
 }
 
-/// Gives the new bytes, and the line. LF and CRLF match each other.
-fn replace(path: &Path, text: Text, input: &ReplaceFileContent, redactor: &Redactor) -> Result<(Vec<u8>, usize)> {
-    let ReplaceFileContent { old_text, new_text, .. } = input;
+/// Replaces the one occurrence of `old_text`. Gives the file's new bytes, and the line at which that text began.
+pub(crate) fn replace_once(
+    path: &Path,
+    text: Text,
+    old_text: &str,
+    new_text: &str,
+    redactor: &Redactor,
+) -> Result<(Vec<u8>, usize)> {
     let whole = text.folded_text();
-    let (old, new) = (with_breaks(old_text, false), with_breaks(new_text, false));
+    let old = folded(old_text);
     let found = only_match(path, &whole, &old, redactor)?;
-    Ok((splice(path, text, &whole, found, &old, &new, new_text.contains("\r\n"))?, line_of(&whole, found)))
+    let change = Splice { found, old: &old, new: &folded(new_text), prefers_crlf: new_text.contains("\r\n") };
+    Ok((splice(path, text, &whole, change)?, line_of(&whole, found)))
 }
 
 /// Makes the whole text another, and keeps the bytes before the first change and after the last.
 pub(crate) fn rewritten(path: &Path, text: Text, content: &str) -> Result<Vec<u8>> {
     let whole = text.folded_text();
-    splice(path, text, &whole, 0, &whole, &with_breaks(content, false), false)
+    splice(path, text, &whole, Splice { found: 0, old: &whole, new: &folded(content), prefers_crlf: false })
 }
 
-/// `whole` is the folded text, which has `old` at `found`. `prefers_crlf` counts for a file without a line break.
-fn splice(
-    path: &Path,
-    text: Text,
-    whole: &str,
+/// A change to folded text.
+struct Splice<'a> {
+    /// Where `old` begins, in bytes.
     found: usize,
-    old: &str,
-    new: &str,
+    old: &'a str,
+    new: &'a str,
+    /// Which line endings the new text gets in a file that has none yet.
     prefers_crlf: bool,
-) -> Result<Vec<u8>> {
+}
+
+/// Makes a change to `whole`, the folded form of `text`, and gives the file's new bytes.
+fn splice(path: &Path, text: Text, whole: &str, change: Splice) -> Result<Vec<u8>> {
+    let Splice { found, old, new, prefers_crlf } = change;
     // What the two texts share at either end is left alone, with whatever bytes it has.
     let head = shared(old.chars(), new.chars());
     let tail = shared(old[head..].chars().rev(), new[head..].chars().rev());
@@ -181,7 +93,7 @@ fn splice(
     Ok([text.mark, &text.body[..start], &inserted, &text.body[end..]].concat())
 }
 
-/// In bytes.
+/// Counts the bytes of the characters with which two texts begin alike.
 fn shared(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
     a.zip(b).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
 }
@@ -190,6 +102,8 @@ fn line_of(whole: &str, index: usize) -> usize {
     1 + memchr::memchr_iter(b'\n', &whole.as_bytes()[..index]).count()
 }
 
+/// Finds the one place where `old` occurs in the folded text.
+///
 /// A secret in the file matches only as a whole. Otherwise a model could find it out by guessing one character after
 /// another, or have it shown by changing one.
 fn only_match(path: &Path, whole: &str, old: &str, redactor: &Redactor) -> Result<usize> {
@@ -231,5 +145,34 @@ fn only_match(path: &Path, whole: &str, old: &str, redactor: &Redactor) -> Resul
             Err(ToolCode::TextAmbiguous
                 .because(message, "Add neighbouring lines to both texts, until only one matches."))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn replaced(file: &[u8], old: &str, new: &str) -> Result<(Vec<u8>, usize)> {
+        replace_once("a.txt".as_ref(), Text::of(file).unwrap(), old, new, &Redactor::default())
+    }
+
+    #[test]
+    fn a_replacement_takes_the_line_endings_of_its_place_and_keeps_all_others() {
+        assert_eq!(replaced(b"a\nb\r\nc\n", "b", "x\ny").unwrap(), (b"a\nx\r\ny\r\nc\n".to_vec(), 2));
+    }
+
+    #[test]
+    fn a_text_must_occur_exactly_once() {
+        assert_eq!(replaced(b"aaa", "aa", "b").unwrap_err().code, ToolCode::TextAmbiguous);
+        assert_eq!(replaced(b"aaa", "b", "c").unwrap_err().code, ToolCode::TextNotFound);
+    }
+
+    #[test]
+    fn new_content_takes_the_old_line_endings_only_if_those_were_of_one_kind() {
+        let written = |old: &[u8]| written_like("a.txt".as_ref(), Text::of(old).unwrap(), "x\ny\r\n").unwrap();
+        assert_eq!(written(b"a\r\n"), b"x\r\ny\r\n");
+        assert_eq!(written(b"a\n"), b"x\ny\n");
+        assert_eq!(written(b"a\r\nb\n"), b"x\ny\r\n");
+        assert_eq!(written(b"a"), b"x\ny\r\n");
     }
 }

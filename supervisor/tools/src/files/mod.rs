@@ -1,8 +1,10 @@
-//! The tools that read and write files. They run in the supervisor, and interpret nothing but line breaks.
+//! Reading and writing a workspace's files. This runs in the supervisor, and interprets nothing but encodings and line
+//! breaks.
 
 pub mod change;
 pub mod edit;
 pub mod encoding;
-mod swap;
+pub mod propose;
+pub mod swap;
 mod sys;
 pub mod view;

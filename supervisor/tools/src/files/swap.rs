@@ -15,7 +15,7 @@ use xattr::FileExt as _;
 use super::sys::Lease;
 
 /// A file as it was read.
-pub(crate) struct Version {
+pub(crate) struct FileVersion {
     pub file: File,
     pub stat: Metadata,
     pub bytes: Vec<u8>,
@@ -25,18 +25,19 @@ pub(crate) struct Version {
 pub(super) struct Slot<'a> {
     pub directory: File,
     pub name: &'a OsStr,
-    /// The same for every write to this workspace, so that the next clears away what a kill has left.
+    /// The name that new content has on its way in. It is the same for every write to this workspace, so that the next
+    /// clears away what a kill has left.
     pub draft_name: String,
 }
 
 /// New content that is on the disk. Where the file system allows, it has no name yet, and so vanishes with a kill.
-pub(super) struct Draft<'a> {
+pub(super) struct Replacement<'a> {
     slot: &'a Slot<'a>,
     file: File,
     is_named: bool,
 }
 
-impl Version {
+impl FileVersion {
     fn is_unchanged(&self) -> bool {
         let mut now = vec![0; self.bytes.len()];
         let is_alike = |stat: Metadata| stat.len() == now.len() as u64 && stat.mode() == self.stat.mode();
@@ -45,8 +46,9 @@ impl Version {
 }
 
 impl Slot<'_> {
-    /// A new file gets `mode`, or else the usual one.
-    pub fn draft(&self, bytes: &[u8], old: Option<&Version>, mode: Option<u32>) -> io::Result<Draft<'_>> {
+    /// Puts new content on the disk. It gets the old file's attributes or, for a new file, `mode` or else the usual
+    /// one.
+    pub fn draft(&self, bytes: &[u8], old: Option<&FileVersion>, mode: Option<u32>) -> io::Result<Replacement<'_>> {
         let _ = self.unlink(self.draft_name.as_ref());
         let mode = old.map(|old| old.stat.mode()).or(mode);
         let (flags, initial) = (OFlag::O_WRONLY | OFlag::O_CLOEXEC, if mode.is_some() { 0o600 } else { 0o666 });
@@ -55,9 +57,11 @@ impl Slot<'_> {
             Err(Errno::EOPNOTSUPP) => (open(&self.draft_name, OFlag::O_CREAT | OFlag::O_EXCL)?, true),
             file => (file?, false),
         };
-        let mut draft = Draft { slot: self, file: file.into(), is_named };
+        let mut draft = Replacement { slot: self, file: file.into(), is_named };
         draft.file.write_all(bytes)?;
-        old.iter().for_each(|old| copy_attributes(old, &draft.file));
+        if let Some(old) = old {
+            copy_attributes(old, &draft.file);
+        }
         if let Some(mode) = mode {
             // The kernel too takes the set-id bits from a file that is written.
             draft.file.set_permissions(Permissions::from_mode(mode & 0o1777))?;
@@ -66,16 +70,18 @@ impl Slot<'_> {
         Ok(draft)
     }
 
-    /// False if the file is no longer `old`.
-    pub fn remove(&self, old: &Version) -> io::Result<bool> {
+    /// Removes the file. Returns false, and does nothing, if it is no longer `old`.
+    pub fn remove(&self, old: &FileVersion) -> io::Result<bool> {
         let lease = Lease::take(&old.file);
         if lease.is_none() || !old.is_unchanged() || !self.holds(self.name, old) {
             return Ok(false);
         }
-        Ok(self.unlink(self.name).map(|()| true)?)
+        self.unlink(self.name)?;
+        Ok(true)
     }
 
-    fn holds(&self, name: &OsStr, version: &Version) -> bool {
+    /// Says whether a name in the directory is the very file that was read.
+    fn holds(&self, name: &OsStr, version: &FileVersion) -> bool {
         let stat = fstatat(&self.directory, name, AtFlags::AT_SYMLINK_NOFOLLOW);
         stat.is_ok_and(|stat| (stat.st_dev, stat.st_ino) == (version.stat.dev(), version.stat.ino()))
     }
@@ -88,28 +94,40 @@ impl Slot<'_> {
         renameat2(&self.directory, self.draft_name.as_str(), &self.directory, self.name, flags)
     }
 
-    /// For a file system that takes no flags, where the look beforehand has to do.
+    /// Renames on a file system that takes no flags, where the look beforehand has to do.
     fn rename_draft_plainly(&self) -> nix::Result<()> {
         renameat(&self.directory, self.draft_name.as_str(), &self.directory, self.name)
     }
 }
 
-impl Draft<'_> {
-    /// False if the name has been taken.
+impl Replacement<'_> {
+    /// Gives the content its name. Returns false, and does nothing, if that name has been taken.
     pub fn create(self) -> io::Result<bool> {
         let slot = self.slot;
         let is_taken = || fstatat(&slot.directory, slot.name, AtFlags::AT_SYMLINK_NOFOLLOW).is_ok();
-        match if self.is_named { slot.rename_draft(RenameFlags::RENAME_NOREPLACE) } else { self.link(slot.name) } {
-            Err(Errno::EEXIST) => Ok(false),
-            Err(Errno::EINVAL) if self.is_named => Ok(!is_taken() && slot.rename_draft_plainly().map(|()| true)?),
-            done => Ok(done.map(|()| true)?),
+        let named = if self.is_named { slot.rename_draft(RenameFlags::RENAME_NOREPLACE) } else { self.link(slot.name) };
+        match named {
+            Ok(()) => {}
+            Err(Errno::EEXIST) => return Ok(false),
+            Err(Errno::EINVAL) if self.is_named => {
+                if is_taken() {
+                    return Ok(false);
+                }
+                slot.rename_draft_plainly()?;
+            }
+            Err(errno) => return Err(errno.into()),
         }
+        Ok(true)
     }
 
-    /// False if the file is no longer `old`, or is open for writing: what was written next would go to the old one.
-    pub fn replace(mut self, old: &Version) -> io::Result<bool> {
+    /// Puts the content in the place of `old`. Returns false, and does nothing, if the file is no longer `old` or is
+    /// open for writing: what was written next would go to the old one.
+    pub fn replace(mut self, old: &FileVersion) -> io::Result<bool> {
         let slot = self.slot;
-        let Some(lease) = Lease::take(&old.file).filter(|_| old.is_unchanged()) else { return Ok(false) };
+        let Some(lease) = Lease::take(&old.file) else { return Ok(false) };
+        if !old.is_unchanged() {
+            return Ok(false);
+        }
         if !self.is_named {
             self.link(slot.draft_name.as_ref())?;
             self.is_named = true;
@@ -120,9 +138,15 @@ impl Draft<'_> {
         // Unlike a rename, an exchange shows what it has displaced, and can be undone.
         match slot.rename_draft(RenameFlags::RENAME_EXCHANGE) {
             Ok(()) if slot.holds(slot.draft_name.as_ref(), old) && lease.is_unbroken() => Ok(true),
-            Ok(()) => Ok(slot.rename_draft(RenameFlags::RENAME_EXCHANGE).map(|()| false)?),
+            Ok(()) => {
+                slot.rename_draft(RenameFlags::RENAME_EXCHANGE)?;
+                Ok(false)
+            }
             Err(Errno::ENOENT) => Ok(false),
-            Err(Errno::EINVAL) => Ok(slot.rename_draft_plainly().map(|()| true)?),
+            Err(Errno::EINVAL) => {
+                slot.rename_draft_plainly()?;
+                Ok(true)
+            }
             Err(errno) => Err(errno.into()),
         }
     }
@@ -133,7 +157,7 @@ impl Draft<'_> {
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for Replacement<'_> {
     fn drop(&mut self) {
         if self.is_named {
             let _ = self.slot.unlink(self.slot.draft_name.as_ref());
@@ -141,13 +165,15 @@ impl Drop for Draft<'_> {
     }
 }
 
-/// Owner, group, access lists and labels, as far as this account may set them.
-fn copy_attributes(old: &Version, new: &File) {
+/// Copies owner, group, access lists and labels, as far as this account may set them.
+fn copy_attributes(old: &FileVersion, new: &File) {
     let _ =
         fchown(new, Some(old.stat.uid()), Some(old.stat.gid())).or_else(|_| fchown(new, None, Some(old.stat.gid())));
     // It may have come from the directory, and open the file to more people.
     let _ = new.remove_xattr("system.posix_acl_access");
     for name in old.file.list_xattr().into_iter().flatten().filter(|name| name != "security.capability") {
-        let _ = old.file.get_xattr(&name).ok().flatten().map(|value| new.set_xattr(&name, &value));
+        if let Ok(Some(value)) = old.file.get_xattr(&name) {
+            let _ = new.set_xattr(&name, &value);
+        }
     }
 }

@@ -6,11 +6,14 @@ use std::os::fd::AsRawFd;
 
 use nix::errno::Errno;
 
-/// The same on every processor that Touba runs on.
+/// The `libc` crate lacks this. It is the same on every processor that Touba runs on.
 const F_SETSIG: i32 = 10;
 
-/// While it lasts, whoever opens the file for writing waits, and is noticed.
-pub(super) struct Lease<'a>(Option<&'a File>);
+/// A read lease on a file. While it lasts, whoever opens the file for writing waits, and is noticed.
+pub(super) struct Lease<'a> {
+    /// `None` if the kernel gives no lease on this file.
+    leased: Option<&'a File>,
+}
 
 fn control(file: &File, command: i32, argument: i32) -> nix::Result<i32> {
     // SAFETY: the descriptor is open, and each of these commands takes an integer or nothing.
@@ -18,18 +21,20 @@ fn control(file: &File, command: i32, argument: i32) -> nix::Result<i32> {
 }
 
 impl<'a> Lease<'a> {
-    /// `None` if the file is open for writing. Only a file's owner gets a real one, and not on every file system.
+    /// Takes a lease, or gives `None` if the file is open for writing. Only a file's owner gets a real one, and not on
+    /// every file system.
     pub fn take(file: &'a File) -> Option<Self> {
         // The holder is told by a signal, which by default is one that kills.
         match control(file, F_SETSIG, libc::SIGURG).and_then(|_| control(file, libc::F_SETLEASE, libc::F_RDLCK)) {
-            Ok(_) => Some(Self(Some(file))),
+            Ok(_) => Some(Self { leased: Some(file) }),
             Err(Errno::EAGAIN) if has_local_leases(file) => None,
-            Err(_) => Some(Self(None)),
+            Err(_) => Some(Self { leased: None }),
         }
     }
 
+    /// Says whether nobody has been seen to open the file for writing since.
     pub fn is_unbroken(&self) -> bool {
-        self.0.is_none_or(|file| control(file, libc::F_GETLEASE, 0) == Ok(libc::F_RDLCK))
+        self.leased.is_none_or(|file| control(file, libc::F_GETLEASE, 0) == Ok(libc::F_RDLCK))
     }
 }
 
@@ -41,6 +46,8 @@ fn has_local_leases(file: &File) -> bool {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        let _ = self.0.map(|file| control(file, libc::F_SETLEASE, libc::F_UNLCK));
+        if let Some(file) = self.leased {
+            let _ = control(file, libc::F_SETLEASE, libc::F_UNLCK);
+        }
     }
 }

@@ -1,32 +1,20 @@
-//! `view_file`. The comments on fields are what a model reads.
+//! Reads a range of a text file's lines, redacted and within a limit. The comments on fields are what a model reads.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use touba_base::redact::Style;
 use touba_base::{Problem, Result, ToolCode};
 
 use super::encoding::{Encoding, FromUtf16, SNIFFED_BYTES, Text, decode_utf8};
+use crate::paths::{regular, unusable};
 use crate::quoted;
-use crate::toolbox::{Patience, Toolbox};
-use crate::workspace::{regular, unusable};
+use crate::tasks::Deadline;
+use crate::workspace::Workspace;
 
 const CHUNK: usize = 64 << 10;
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct ViewFile {
-    /// From the workspace, such as src/main.rs.
-    path: String,
-    /// The first line is 1, which is the default.
-    #[schemars(range(min = 1))]
-    start_line: Option<u64>,
-    /// Inclusive. The default is the end of the file.
-    #[schemars(range(min = 1))]
-    end_line: Option<u64>,
-}
 
 #[derive(Default, Serialize, JsonSchema)]
 pub(crate) struct Page {
@@ -41,21 +29,25 @@ pub(crate) struct Page {
     cut_line: Option<u64>,
 }
 
+/// Refuses a file that is not text.
 pub(crate) fn binary(path: &Path, bytes: u64) -> Problem {
     let message = format!("{} is a binary file of {bytes} bytes", quoted(path));
     ToolCode::FileBinary.because(message, "The file tools work on text. Use a program, through execute_process.")
 }
 
-impl Toolbox {
-    pub(crate) fn view_file(&self, input: ViewFile, patience: &Patience) -> Result<Page> {
-        let (first, last) = (input.start_line.unwrap_or(1), input.end_line.unwrap_or(u64::MAX));
-        if first == 0 || last < first {
-            let hint = "Lines count from 1, and `end_line` is `start_line` or later.";
-            return Err(ToolCode::InputInvalid.because("the range holds no line", hint));
-        }
-        let (path, stat) = self.desk.workspace.locate_existing(&input.path)?;
+impl Workspace {
+    /// Reads the lines from `first` to `last`, both included and counted from 1, as far as they fit in `limit` bytes.
+    pub(crate) fn read_page(
+        &self,
+        asked: &str,
+        first: u64,
+        last: u64,
+        limit: usize,
+        deadline: &Deadline,
+    ) -> Result<Page> {
+        let (path, stat) = self.paths.locate_existing(asked)?;
         let failed = |error| unusable(&path, &error);
-        let (file, stat) = regular(&stat).and_then(|()| self.desk.workspace.open_regular(&path)).map_err(failed)?;
+        let (file, stat) = regular(&stat).and_then(|()| self.paths.open_regular(&path)).map_err(failed)?;
         let mut start = Vec::with_capacity(SNIFFED_BYTES);
         (&file).take(SNIFFED_BYTES as u64).read_to_end(&mut start).map_err(failed)?;
         let text = Text::of(&start).ok_or_else(|| binary(&path, stat.len()))?;
@@ -64,21 +56,22 @@ impl Toolbox {
             Encoding::Utf16 { is_big } => Box::new(FromUtf16::new(text.body.chain(file), is_big)),
         };
         // The whole file is redacted, from its start, since a page may begin or end inside a secret.
-        let source = self.desk.redactor.stream(Style::MarkEachLine).reading(BufReader::with_capacity(CHUNK, source));
-        let mut lines = Lines { source: BufReader::with_capacity(CHUNK, source), patience, path: &path };
+        let source = self.redactor.stream(Style::MarkEachLine).reading(BufReader::with_capacity(CHUNK, source));
+        let mut lines = Lines { source: BufReader::with_capacity(CHUNK, source), deadline, path: &path };
 
         let skipped = lines.skip(first - 1)?;
         if first > 1 && lines.is_at_end()? {
             let message = format!("{} has {skipped} lines, so there is no line {first}", quoted(&path));
             return Err(ToolCode::InputInvalid.because(message, "Give a lower `start_line`."));
         }
-        lines.page(first, last, self.settings.output_bytes as usize)
+        lines.page(first, last, limit)
     }
 }
 
+/// Goes through a file's lines, however long they are, in bounded memory.
 struct Lines<'a, R> {
     source: R,
-    patience: &'a Patience,
+    deadline: &'a Deadline,
     path: &'a Path,
 }
 
@@ -91,25 +84,29 @@ impl<R: BufRead> Lines<'_, R> {
         self.source.fill_buf().map(<[u8]>::is_empty).map_err(|error| self.failed(error))
     }
 
-    /// Gives how many lines there were, up to `count`.
+    /// Passes over up to `count` lines, and gives how many there were.
     fn skip(&mut self, count: u64) -> Result<u64> {
-        let (mut skipped, mut is_inside_a_line) = (0, false);
+        let mut skipped = 0;
+        let mut is_inside_a_line = false;
         while skipped < count {
-            self.patience.check()?;
+            self.deadline.check()?;
             let buffer = self.source.fill_buf().map_err(|error| unusable(self.path, &error))?;
             let Some(last) = buffer.last() else { return Ok(skipped + u64::from(is_inside_a_line)) };
             let (breaks, wanted) = (memchr::memchr_iter(b'\n', buffer), count - skipped);
             let found = (breaks.clone().count() as u64).min(wanted);
             let end = if found == wanted { breaks.clone().nth(found as usize - 1) } else { None };
             let length = end.map_or(buffer.len(), |index| index + 1);
-            (skipped, is_inside_a_line) = (skipped + found, *last != b'\n');
+            skipped += found;
+            is_inside_a_line = *last != b'\n';
             self.source.consume(length);
         }
         Ok(skipped)
     }
 
     fn page(&mut self, first: u64, last: u64, limit: usize) -> Result<Page> {
-        let (mut page, mut bytes, mut number) = (Page::default(), Vec::new(), first);
+        let mut page = Page::default();
+        let mut bytes = Vec::new();
+        let mut number = first;
         while number <= last && !page.truncated && !self.is_at_end()? {
             // With room to finish a character, so that its first bytes are not taken for Latin-1.
             let room = limit - page.content.len();
@@ -123,7 +120,9 @@ impl<R: BufRead> Lines<'_, R> {
             }
             page.content += &line[..line.floor_char_boundary(room)];
             page.cut_line = page.truncated.then_some(number);
-            self.skip(u64::from(page.truncated && !bytes.ends_with(b"\n")))?;
+            if page.truncated && !bytes.ends_with(b"\n") {
+                self.skip(1)?;
+            }
             number += 1;
         }
         Ok(Page { next_line: (!self.is_at_end()?).then_some(number), ..page })

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tree_sitter::{Node, Tree};
 
-use super::{Kind, MAX_NAME_BYTES, Symbol};
+use super::{MAX_NAME_BYTES, Symbol, SymbolKind};
 
 pub(crate) const NAMES: &str = "Rust, Go, Python, JavaScript, TypeScript, C and Java";
 const MAX_SIGNATURE_BYTES: usize = 300;
@@ -24,17 +24,17 @@ pub(super) enum Language {
 #[derive(Clone, Copy)]
 enum Rule {
     /// It has a `name`.
-    Is(Kind),
+    Is(SymbolKind),
     /// A function, or a method if it stands in a class, an `impl` or a trait.
     FunctionOrMethod,
     /// It gives a name, in this field, to a value that may be a function or a class.
-    Binds(&'static str, Kind),
+    Binds(&'static str, SymbolKind),
     GoType,
     PythonAlias,
     /// A definition or a prototype.
     CFunction,
     /// It declares nothing unless it has a body.
-    CTag(Kind),
+    CTag(SymbolKind),
     CTypedef,
 }
 
@@ -43,61 +43,61 @@ type Rules = &'static [(&'static str, Rule)];
 const RUST: Rules = &[
     ("function_item", Rule::FunctionOrMethod),
     ("function_signature_item", Rule::FunctionOrMethod),
-    ("struct_item", Rule::Is(Kind::Struct)),
-    ("union_item", Rule::Is(Kind::Struct)),
-    ("enum_item", Rule::Is(Kind::Enum)),
-    ("trait_item", Rule::Is(Kind::Trait)),
-    ("type_item", Rule::Is(Kind::Type)),
-    ("associated_type", Rule::Is(Kind::Type)),
+    ("struct_item", Rule::Is(SymbolKind::Struct)),
+    ("union_item", Rule::Is(SymbolKind::Struct)),
+    ("enum_item", Rule::Is(SymbolKind::Enum)),
+    ("trait_item", Rule::Is(SymbolKind::Trait)),
+    ("type_item", Rule::Is(SymbolKind::Type)),
+    ("associated_type", Rule::Is(SymbolKind::Type)),
 ];
 const GO: Rules = &[
-    ("function_declaration", Rule::Is(Kind::Function)),
-    ("method_declaration", Rule::Is(Kind::Method)),
-    ("method_elem", Rule::Is(Kind::Method)),
+    ("function_declaration", Rule::Is(SymbolKind::Function)),
+    ("method_declaration", Rule::Is(SymbolKind::Method)),
+    ("method_elem", Rule::Is(SymbolKind::Method)),
     ("type_spec", Rule::GoType),
     ("type_alias", Rule::GoType),
 ];
 const PYTHON: Rules = &[
     ("function_definition", Rule::FunctionOrMethod),
-    ("class_definition", Rule::Is(Kind::Class)),
+    ("class_definition", Rule::Is(SymbolKind::Class)),
     ("type_alias_statement", Rule::PythonAlias),
 ];
 /// JavaScript's grammar simply lacks the later ones.
 const SCRIPT: Rules = &[
-    ("function_declaration", Rule::Is(Kind::Function)),
-    ("generator_function_declaration", Rule::Is(Kind::Function)),
-    ("class_declaration", Rule::Is(Kind::Class)),
-    ("method_definition", Rule::Is(Kind::Method)),
-    ("variable_declarator", Rule::Binds("name", Kind::Function)),
-    ("assignment_expression", Rule::Binds("left", Kind::Function)),
-    ("field_definition", Rule::Binds("property", Kind::Method)),
-    ("pair", Rule::Binds("key", Kind::Method)),
-    ("public_field_definition", Rule::Binds("name", Kind::Method)),
-    ("function_signature", Rule::Is(Kind::Function)),
-    ("method_signature", Rule::Is(Kind::Method)),
-    ("abstract_method_signature", Rule::Is(Kind::Method)),
-    ("abstract_class_declaration", Rule::Is(Kind::Class)),
-    ("interface_declaration", Rule::Is(Kind::Interface)),
-    ("enum_declaration", Rule::Is(Kind::Enum)),
-    ("type_alias_declaration", Rule::Is(Kind::Type)),
+    ("function_declaration", Rule::Is(SymbolKind::Function)),
+    ("generator_function_declaration", Rule::Is(SymbolKind::Function)),
+    ("class_declaration", Rule::Is(SymbolKind::Class)),
+    ("method_definition", Rule::Is(SymbolKind::Method)),
+    ("variable_declarator", Rule::Binds("name", SymbolKind::Function)),
+    ("assignment_expression", Rule::Binds("left", SymbolKind::Function)),
+    ("field_definition", Rule::Binds("property", SymbolKind::Method)),
+    ("pair", Rule::Binds("key", SymbolKind::Method)),
+    ("public_field_definition", Rule::Binds("name", SymbolKind::Method)),
+    ("function_signature", Rule::Is(SymbolKind::Function)),
+    ("method_signature", Rule::Is(SymbolKind::Method)),
+    ("abstract_method_signature", Rule::Is(SymbolKind::Method)),
+    ("abstract_class_declaration", Rule::Is(SymbolKind::Class)),
+    ("interface_declaration", Rule::Is(SymbolKind::Interface)),
+    ("enum_declaration", Rule::Is(SymbolKind::Enum)),
+    ("type_alias_declaration", Rule::Is(SymbolKind::Type)),
 ];
 const C: Rules = &[
     ("function_definition", Rule::CFunction),
     ("declaration", Rule::CFunction),
-    ("struct_specifier", Rule::CTag(Kind::Struct)),
-    ("union_specifier", Rule::CTag(Kind::Struct)),
-    ("enum_specifier", Rule::CTag(Kind::Enum)),
+    ("struct_specifier", Rule::CTag(SymbolKind::Struct)),
+    ("union_specifier", Rule::CTag(SymbolKind::Struct)),
+    ("enum_specifier", Rule::CTag(SymbolKind::Enum)),
     ("type_definition", Rule::CTypedef),
 ];
 const JAVA: Rules = &[
-    ("class_declaration", Rule::Is(Kind::Class)),
-    ("record_declaration", Rule::Is(Kind::Class)),
-    ("interface_declaration", Rule::Is(Kind::Interface)),
-    ("annotation_type_declaration", Rule::Is(Kind::Interface)),
-    ("enum_declaration", Rule::Is(Kind::Enum)),
-    ("method_declaration", Rule::Is(Kind::Method)),
-    ("constructor_declaration", Rule::Is(Kind::Method)),
-    ("compact_constructor_declaration", Rule::Is(Kind::Method)),
+    ("class_declaration", Rule::Is(SymbolKind::Class)),
+    ("record_declaration", Rule::Is(SymbolKind::Class)),
+    ("interface_declaration", Rule::Is(SymbolKind::Interface)),
+    ("annotation_type_declaration", Rule::Is(SymbolKind::Interface)),
+    ("enum_declaration", Rule::Is(SymbolKind::Enum)),
+    ("method_declaration", Rule::Is(SymbolKind::Method)),
+    ("constructor_declaration", Rule::Is(SymbolKind::Method)),
+    ("compact_constructor_declaration", Rule::Is(SymbolKind::Method)),
 ];
 
 impl Language {
@@ -120,14 +120,16 @@ impl Language {
     }
 }
 
+/// A language's parser, with the rule for each kind of node that declares a symbol.
 pub(super) struct Grammar {
     pub language: tree_sitter::Language,
     /// By the number of a node's kind.
     rules: Vec<Option<Rule>>,
 }
 
+/// What a node declares.
 struct Declared<'a> {
-    kind: Kind,
+    kind: SymbolKind,
     name: Node<'a>,
     /// Where the signature ends, in bytes.
     head_end: usize,
@@ -156,7 +158,7 @@ impl Grammar {
         &self,
         tree: &Tree,
         source: &str,
-        is_wanted: &dyn Fn(Kind, &str) -> bool,
+        is_wanted: &dyn Fn(SymbolKind, &str) -> bool,
         found: &mut dyn FnMut(Symbol) -> bool,
     ) {
         let (mut cursor, mut above) = (tree.walk(), Vec::new());
@@ -197,13 +199,13 @@ fn declared<'a>(rule: Rule, node: Node<'a>, above: &[Node]) -> Option<Declared<'
             let owner = kinds
                 .find(|kind| kind.ends_with("_item") || ["class_definition", "function_definition"].contains(kind));
             let is_method = matches!(owner, Some("impl_item" | "trait_item" | "class_definition"));
-            named(if is_method { Kind::Method } else { Kind::Function }, field("name"))
+            named(if is_method { SymbolKind::Method } else { SymbolKind::Function }, field("name"))
         }
         Rule::Binds(name, kind) => {
             let (value, name) = (field("value").or(field("right"))?, field(name)?);
             let kind = match value.kind() {
                 "arrow_function" | "function_expression" | "generator_function" => kind,
-                "class" => Kind::Class,
+                "class" => SymbolKind::Class,
                 _ => return None,
             };
             Some(Declared {
@@ -215,19 +217,19 @@ fn declared<'a>(rule: Rule, node: Node<'a>, above: &[Node]) -> Option<Declared<'
         Rule::GoType => {
             let definition = field("type")?;
             let (kind, keyword) = match definition.kind() {
-                "struct_type" => (Kind::Struct, definition.child(0)?),
-                "interface_type" => (Kind::Interface, definition.child(0)?),
-                _ => (Kind::Type, definition),
+                "struct_type" => (SymbolKind::Struct, definition.child(0)?),
+                "interface_type" => (SymbolKind::Interface, definition.child(0)?),
+                _ => (SymbolKind::Type, definition),
             };
             Some(Declared { kind, name: field("name")?, head_end: keyword.end_byte() })
         }
         Rule::PythonAlias => {
             let name = std::iter::successors(field("left"), |node| node.named_child(0)).last();
-            named(Kind::Type, name)
+            named(SymbolKind::Type, name)
         }
         Rule::CFunction => {
             let (name, is_function) = c_name(field("declarator")?);
-            named(Kind::Function, is_function.then_some(name))
+            named(SymbolKind::Function, is_function.then_some(name))
         }
         Rule::CTag(kind) => named(kind, field("body").and(field("name"))),
         Rule::CTypedef => {
@@ -235,9 +237,9 @@ fn declared<'a>(rule: Rule, node: Node<'a>, above: &[Node]) -> Option<Declared<'
             let definition = field("type")?;
             let is_anonymous = definition.child_by_field_name("name").is_none();
             let kind = match definition.kind() {
-                "struct_specifier" | "union_specifier" if is_anonymous => Kind::Struct,
-                "enum_specifier" if is_anonymous => Kind::Enum,
-                _ => Kind::Type,
+                "struct_specifier" | "union_specifier" if is_anonymous => SymbolKind::Struct,
+                "enum_specifier" if is_anonymous => SymbolKind::Enum,
+                _ => SymbolKind::Type,
             };
             let head_end = definition.child_by_field_name("body").map_or(node.end_byte(), |body| body.start_byte());
             Some(Declared { kind, name: c_name(field("declarator")?).0, head_end })
@@ -269,7 +271,7 @@ fn with_keywords<'a>(node: Node<'a>, above: &[Node<'a>]) -> Node<'a> {
     above.iter().rev().take_while(is_wrapper).last().copied().unwrap_or(node)
 }
 
-fn symbol(kind: Kind, name: &str, node: Node, head_end: usize, source: &str) -> Symbol {
+fn symbol(kind: SymbolKind, name: &str, node: Node, head_end: usize, source: &str) -> Symbol {
     let head = source.get(node.start_byte()..head_end).unwrap_or_default();
     let words: Vec<_> = head[..head.floor_char_boundary(8 * MAX_SIGNATURE_BYTES)].split_whitespace().collect();
     let joined = words.join(" ");

@@ -8,20 +8,24 @@ use serde::{Deserialize, Serialize};
 use tree_sitter::{ParseOptions, ParseState, Parser};
 
 use super::languages::{Grammar, Language};
-use super::{Kind, Symbol, matches_name};
+use super::{Symbol, SymbolKind};
+use crate::wildcard::matches_name;
 
+/// The hidden command of the calling program that must lead to [`run_parser`].
 pub const PARSER_COMMAND: &str = "symbol-parser";
-/// For one file. Recovery from syntax errors can take minutes.
+/// How long one file may take. Recovery from syntax errors can take minutes.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// What a parser is to look for. It gets this as its argument.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Query {
-    pub kind: Option<Kind>,
+    pub kind: Option<SymbolKind>,
     pub name: Option<String>,
     /// It stops at the first symbol past this many bytes.
     pub room: usize,
 }
 
+/// A parser's answer for one file.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Parsed {
     Symbols(Vec<Symbol>),
@@ -29,12 +33,13 @@ pub(super) enum Parsed {
 }
 
 impl Query {
-    /// With that last symbol, and the lines of files that have none.
+    /// Bounds a parser's output: the room, one symbol more, and the lines of files that have none.
     pub fn most_output(&self) -> usize {
         self.room + (64 << 10)
     }
 }
 
+/// Adds a source to a parser's input: its language in one byte, its length in four, and its text.
 pub(super) fn write_frame(frames: &mut Vec<u8>, language: Language, source: &str) {
     frames.push(language as u8);
     frames.extend((source.len() as u32).to_le_bytes());
@@ -43,16 +48,21 @@ pub(super) fn write_frame(frames: &mut Vec<u8>, language: Language, source: &str
 
 fn read_frame<'a>(frames: &mut &'a [u8]) -> Option<(usize, &'a str)> {
     let ([language, length @ ..], rest) = frames.split_first_chunk::<5>()?;
-    let source;
-    (source, *frames) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    let (source, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    *frames = rest;
     Some(((*language).into(), str::from_utf8(source).ok()?))
 }
 
+/// Parses the sources on stdin, and prints a line for each. `query` is JSON.
 pub fn run_parser(query: &str) -> io::Result<()> {
-    let (query, mut input): (Query, _) = (serde_json::from_str(query)?, Vec::new());
+    let query: Query = serde_json::from_str(query)?;
+    let mut input = Vec::new();
     io::stdin().read_to_end(&mut input)?;
-    let (mut frames, mut out, mut used) = (&input[..], BufWriter::new(io::stdout().lock()), 0);
-    let (mut parser, mut grammars) = (Parser::new(), Language::ALL.map(|_| None));
+    let mut frames = &input[..];
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut used = 0;
+    let mut parser = Parser::new();
+    let mut grammars = Language::ALL.map(|_| None);
     while used <= query.room
         && let Some((index, source)) = read_frame(&mut frames)
     {

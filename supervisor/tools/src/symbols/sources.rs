@@ -16,11 +16,11 @@ use touba_policies::Denied;
 
 use super::languages::{self, Language};
 use super::{Skipped, parser};
-use crate::desk::Desk;
 use crate::files::encoding::Text;
+use crate::paths::{WorkspacePaths, unusable};
 use crate::quoted;
-use crate::toolbox::Patience;
-use crate::workspace::{Workspace, unusable};
+use crate::tasks::Deadline;
+use crate::workspace::Workspace;
 
 const MAX_SOURCE_BYTES: u64 = 2 << 20;
 /// Parsing this much takes many times as long as starting a sandbox.
@@ -30,22 +30,24 @@ const MAX_DEPTH: usize = 200;
 /// A later one overrides an earlier.
 const IGNORE_FILES: [&str; 3] = [".git/info/exclude", ".gitignore", ".ignore"];
 
+/// The sources that one parser is given.
 #[derive(Default)]
 pub(super) struct Batch {
     pub paths: Vec<String>,
-    /// For the parser: one for each path.
+    /// The parser's input, with a frame for each path.
     pub frames: Vec<u8>,
     pub skipped: Vec<Skipped>,
 }
 
+/// Walks a part of the workspace, and sends its sources on in batches.
 pub(super) struct Sources<'a> {
-    workspace: &'a Workspace,
+    paths: &'a WorkspacePaths,
     redactor: &'a Redactor,
     denied: Denied<'a>,
     /// A file without this text cannot have a symbol of the name.
     needle: memmem::Finder<'a>,
-    patience: &'a Patience,
-    /// Those of the directories above, outermost first.
+    deadline: &'a Deadline,
+    /// The ignore rules of the directories above, outermost first.
     ignored: Vec<Gitignore>,
     batch: Batch,
     sender: mpsc::Sender<Batch>,
@@ -53,28 +55,28 @@ pub(super) struct Sources<'a> {
 
 impl<'a> Sources<'a> {
     pub fn new(
-        Desk { workspace, redactor, .. }: &'a Desk,
+        Workspace { paths, redactor, .. }: &'a Workspace,
         name: Option<&'a str>,
-        patience: &'a Patience,
+        deadline: &'a Deadline,
         sender: mpsc::Sender<Batch>,
     ) -> Self {
         let needle =
             memmem::Finder::new(name.unwrap_or_default().split('*').max_by_key(|part| part.len()).unwrap_or_default());
         Self {
-            workspace,
+            paths,
             redactor,
-            denied: workspace.denied(),
+            denied: paths.denied(),
             needle,
-            patience,
+            deadline,
             ignored: Vec::new(),
             batch: Batch::default(),
             sender,
         }
     }
 
-    /// What is asked for by name is read even if it is ignored.
+    /// Reads a file, or all the sources beneath a directory. What is asked for by name is read even if it is ignored.
     pub fn read(mut self, asked: &str) -> Result<()> {
-        let (path, stat) = self.workspace.locate_existing(asked)?;
+        let (path, stat) = self.paths.locate_existing(asked)?;
         if stat.is_dir() {
             let above: Vec<_> = path.ancestors().skip(1).collect();
             self.ignored = above.into_iter().rev().map(|directory| self.ignored_in(directory)).collect();
@@ -97,12 +99,13 @@ impl<'a> Sources<'a> {
         Ok(())
     }
 
-    /// No link is followed: what one leads to is outside, or is found under its own name.
+    /// Goes through a directory's entries. No link is followed: what one leads to is outside, or is found under its own
+    /// name.
     fn walk(&mut self, directory: &Path, entries: Vec<(PathBuf, bool)>) -> Result<()> {
         self.ignored.push(self.ignored_in(directory));
         for (path, is_directory) in entries {
-            self.patience.check()?;
-            let language = Language::of(&path).filter(|_| !is_directory);
+            self.deadline.check()?;
+            let language = if is_directory { None } else { Language::of(&path) };
             if !is_directory && language.is_none() || self.is_left_out(&path, is_directory) {
                 continue;
             }
@@ -126,18 +129,18 @@ impl<'a> Sources<'a> {
     }
 
     fn is_left_out(&self, path: &Path, is_directory: bool) -> bool {
-        let full = self.workspace.root.join(path);
+        let full = self.paths.root.join(path);
         let verdict =
             self.ignored.iter().rev().map(|rules| rules.matched(&full, is_directory)).find(|it| !it.is_none());
         path.ends_with(".git") || verdict.is_some_and(|verdict| verdict.is_ignore()) || self.denied.covers(&full)
     }
 
-    /// Its files and directories, each with whether it is one of the latter.
+    /// Lists a directory's files and directories in order, each with whether it is a directory.
     fn entries(&self, path: &Path) -> io::Result<Vec<(PathBuf, bool)>> {
         if path.iter().count() > MAX_DEPTH {
             return Err(io::Error::other(format!("it is more than {MAX_DEPTH} directories deep")));
         }
-        let directory = self.workspace.open_exactly(path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
+        let directory = self.paths.open_exactly(path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
         if self.denied.is(&directory.metadata()?) {
             return Ok(Vec::new());
         }
@@ -153,7 +156,7 @@ impl<'a> Sources<'a> {
                 // Some file systems do not say.
                 None => {
                     let stat =
-                        self.workspace.open_exactly(&inner, OFlag::O_PATH).ok().and_then(|file| file.metadata().ok());
+                        self.paths.open_exactly(&inner, OFlag::O_PATH).ok().and_then(|file| file.metadata().ok());
                     entries.extend(stat.map(|stat| (inner, stat.is_dir())));
                 }
             }
@@ -163,25 +166,29 @@ impl<'a> Sources<'a> {
     }
 
     fn ignored_in(&self, directory: &Path) -> Gitignore {
-        let mut rules = GitignoreBuilder::new(self.workspace.root.join(directory));
+        let mut rules = GitignoreBuilder::new(self.paths.root.join(directory));
         for bytes in IGNORE_FILES.iter().filter_map(|name| self.content(&directory.join(name)).ok().flatten()) {
             let text = Text::of(&bytes).map(|text| text.decode()).unwrap_or_default();
             // git passes over a malformed line too.
-            text.lines().for_each(|line| drop(rules.add_line(None, line)));
+            for line in text.lines() {
+                let _ = rules.add_line(None, line);
+            }
         }
         rules.build().unwrap_or_else(|_| Gitignore::empty())
     }
 
-    /// `None` if it is a denied file under another name.
+    /// Reads a file. Gives `None` if it is a denied file under another name.
     fn content(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
-        let (file, stat) = self.workspace.open_regular(path)?;
+        let (file, stat) = self.paths.open_regular(path)?;
         if self.denied.is(&stat) {
             return Ok(None);
-        } else if stat.len() > MAX_SOURCE_BYTES {
+        }
+        if stat.len() > MAX_SOURCE_BYTES {
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than the limit of 2 MiB"));
         }
         let mut bytes = Vec::with_capacity(stat.len() as usize + 1);
-        file.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes).map(|_| Some(bytes))
+        file.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes)?;
+        Ok(Some(bytes))
     }
 
     fn add(&mut self, path: &Path, language: Language) -> io::Result<()> {
@@ -196,7 +203,7 @@ impl<'a> Sources<'a> {
         Ok(())
     }
 
-    /// If nobody listens any more, the call has been cancelled too.
+    /// Sends the batch on. If nobody listens any more, the call has been cancelled too.
     fn flush(&mut self) {
         let _ = self.sender.blocking_send(std::mem::take(&mut self.batch));
     }

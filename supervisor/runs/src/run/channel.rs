@@ -1,6 +1,7 @@
 //! Runs the entry, confined, and answers the calls that it makes on its socket: a line of JSON each way.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
@@ -14,17 +15,18 @@ use touba_engine::{Interrupt, Interrupts, Part, exhausted};
 use touba_records::CallError;
 
 use crate::project::ENTRY;
-use crate::report::Report;
-use crate::run::{Answer, Run};
+use crate::report::RunReport;
+use crate::run::{CallResult, Run};
 
 const MAX_LINE_BYTES: u32 = 32 << 20;
 /// Past this much in calls whose answers the entry has not read, no more are taken. Each counts as a share at least.
 const MAX_BYTES: u32 = 4 * MAX_LINE_BYTES;
 const MAX_CALLS: u32 = 256;
 
+/// One line that the entry sends.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Message {
+enum EntryMessage {
     Call {
         id: u64,
         #[serde(rename = "ref")]
@@ -35,8 +37,9 @@ enum Message {
     Uncaught(u64),
 }
 
+/// The line that answers one call.
 #[derive(Serialize)]
-struct Reply {
+struct CallReply {
     id: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<Box<RawValue>>,
@@ -44,20 +47,24 @@ struct Reply {
     error: Option<CallError>,
 }
 
+/// Lines on their way to the entry. Each holds its call's share of [`MAX_BYTES`] until it has been written.
 type Replies = mpsc::UnboundedSender<(String, Option<OwnedSemaphorePermit>)>;
 
 impl Run {
     /// Runs the project's entry to its end, or until the run is halted.
-    pub async fn carry_out(self: &Arc<Self>, interrupts: &mut Interrupts) -> Report {
+    pub async fn carry_out(self: &Arc<Self>, interrupts: &mut Interrupts) -> RunReport {
         if !self.admitted.code.contains_key(ENTRY) {
             return self.finish_unstarted();
         }
         self.unless_interrupted(interrupts, async { self.finish(self.entry().await).await }).await
     }
 
+    /// Waits for `work`. An interrupt halts the run, which makes the work end.
     pub(crate) async fn unless_interrupted<T>(&self, interrupts: &mut Interrupts, work: impl Future<Output = T>) -> T {
         let listen = async {
-            interrupts.recv().await.inspect(|_| self.interrupt());
+            if interrupts.recv().await.is_some() {
+                self.interrupt();
+            }
             std::future::pending().await
         };
         tokio::select! {
@@ -66,17 +73,16 @@ impl Run {
         }
     }
 
-    pub(crate) async fn entry(self: &Arc<Self>) -> Answer {
-        let connect = || {
-            UnixStream::pair()
-                .and_then(|(outer, inner)| Ok((outer, inner.into_std()?)))
-                .and_then(|(outer, inner)| inner.set_nonblocking(false).map(|()| (outer, inner)))
-        };
-        let (outer, inner) = connect().map_err(|error| CallError::coded(exhausted(error).code))?;
-        let ((reader, mut writer), input) = (outer.into_split(), self.input()?);
-        let ((cancel, mut cancels), (replies, mut unwritten)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    /// Runs the entry, and serves its calls until the last has been answered.
+    pub(crate) async fn entry(self: &Arc<Self>) -> CallResult {
+        let (outer, inner) = socket_pair().map_err(|error| CallError::coded(exhausted(error).code))?;
+        let (reader, mut writer) = outer.into_split();
+        let input = self.input()?;
+        let (cancel, mut cancels) = mpsc::unbounded_channel();
+        let (replies, mut unwritten) = mpsc::unbounded_channel();
 
-        let (resolved, options) = (&self.admitted.code[ENTRY].1, self.sitting.options);
+        let resolved = &self.admitted.code[ENTRY].resolved;
+        let options = self.invocation.options;
         let entry = async {
             let outcome =
                 self.admitted.engine.call(resolved, &input, options, Part::Entry(inner.into()), &mut cancels).await;
@@ -84,7 +90,13 @@ impl Run {
             self.note_progress();
             outcome
         };
-        let take = async { self.take_calls(reader, replies).await.inspect_err(|_| _ = cancel.send(Interrupt::Cancel)) };
+        let take = async {
+            let uncaught = self.take_calls(reader, replies).await;
+            if uncaught.is_err() {
+                let _ = cancel.send(Interrupt::Cancel);
+            }
+            uncaught
+        };
         // This ends when the last call has been answered, even if the entry did not wait for it.
         let write = async {
             while let Some((line, _room)) = unwritten.recv().await {
@@ -106,14 +118,17 @@ impl Run {
         }
     }
 
-    /// Gives the error of the call that the entry did not catch, if it named one.
+    /// Starts each call that the entry asks for. At the end, it gives the error of the call that the entry did not
+    /// catch, if it named one.
     async fn take_calls(
         self: &Arc<Self>,
         socket: OwnedReadHalf,
         replies: Replies,
     ) -> Result<Option<CallError>, CallError> {
-        let (mut lines, room) = (BufReader::new(socket), Arc::new(Semaphore::new(MAX_BYTES as usize)));
-        let (failures, mut uncaught) = (Arc::new(Mutex::new(VecDeque::<(u64, CallError)>::new())), None);
+        let mut lines = BufReader::new(socket);
+        let room = Arc::new(Semaphore::new(MAX_BYTES as usize));
+        let failures = Arc::new(Mutex::new(VecDeque::<(u64, CallError)>::new()));
+        let mut uncaught = None;
         loop {
             let mut line = Vec::new();
             let _ = (&mut lines).take(MAX_LINE_BYTES.into()).read_until(b'\n', &mut line).await;
@@ -125,8 +140,8 @@ impl Run {
                 _ => return Ok(uncaught),
             };
             let (id, reference, input) = match message {
-                Message::Call { id, reference, input } => (id, reference, input),
-                Message::Uncaught(id) => {
+                EntryMessage::Call { id, reference, input } => (id, reference, input),
+                EntryMessage::Uncaught(id) => {
                     let known = failures.lock().unwrap_or_else(PoisonError::into_inner);
                     uncaught = known.iter().find(|(known, _)| *known == id).map(|(_, error)| error.clone());
                     continue;
@@ -141,13 +156,23 @@ impl Run {
                     return;
                 }
                 let mut failures = failures.lock().unwrap_or_else(PoisonError::into_inner);
-                failures.extend(answer.as_ref().err().map(|error| (id, error.clone())));
+                if let Err(error) = &answer {
+                    failures.push_back((id, error.clone()));
+                }
                 if failures.len() > MAX_CALLS as usize {
                     failures.pop_front();
                 }
-                let reply = Reply { id, error: answer.as_ref().err().cloned(), value: answer.ok() };
+                let reply = CallReply { id, error: answer.as_ref().err().cloned(), value: answer.ok() };
                 let _ = replies.send((serde_json::to_string(&reply).expect("it has string keys") + "\n", room));
             });
         }
     }
+}
+
+/// Makes the two ends of the entry's socket. The second is the entry's, whose runner expects it to block.
+fn socket_pair() -> io::Result<(UnixStream, std::os::unix::net::UnixStream)> {
+    let (outer, inner) = UnixStream::pair()?;
+    let inner = inner.into_std()?;
+    inner.set_nonblocking(false)?;
+    Ok((outer, inner))
 }

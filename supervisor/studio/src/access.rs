@@ -15,10 +15,8 @@ use subtle::ConstantTimeEq;
 use touba_base::{Result, StudioCode};
 use touba_records::sha256;
 
-use crate::api::{HEALTH, failure};
+use crate::api::{HEALTH, TOKEN_HEADER, failure};
 use crate::studio::Studio;
-
-pub(crate) const TOKEN_HEADER: &str = "X-Studio-Token";
 
 const HEADERS: [(&str, &str); 7] = [
     (
@@ -35,22 +33,30 @@ const HEADERS: [(&str, &str); 7] = [
     ("x-frame-options", "DENY"),
 ];
 
-pub(crate) async fn keep(State(studio): State<Arc<Studio>>, request: Request, next: Next) -> Response {
+/// Lets a request through only if it passes every check, and adds the security headers to its response.
+pub(crate) async fn control(State(studio): State<Arc<Studio>>, request: Request, next: Next) -> Response {
     let mut response = match check(&request, &studio.settings.token) {
         Err(problem) => failure(&studio, problem),
         // It grants nothing, having no `Access-Control-Allow-…`.
         Ok(()) if request.method() == Method::OPTIONS => StatusCode::NO_CONTENT.into_response(),
         Ok(()) => next.run(request).await,
     };
-    HEADERS.iter().for_each(|(name, value)| _ = response.headers_mut().insert(*name, HeaderValue::from_static(value)));
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
     response
 }
 
 fn check(request: &Request, token: &str) -> Result<()> {
-    let (headers, path) = (request.headers(), request.uri().path());
+    let headers = request.headers();
+    let path = request.uri().path();
+    // A header that is given twice counts as absent.
     let only = |name: &str| {
         let mut values = headers.get_all(name).into_iter();
-        values.next().filter(|_| values.next().is_none())?.to_str().ok()
+        match (values.next(), values.next()) {
+            (Some(value), None) => value.to_str().ok(),
+            _ => None,
+        }
     };
     let is_aimed_here = request.uri().authority().is_none_or(|authority| is_loopback(authority.as_str()));
     let Some(host) = only(HOST.as_str()).filter(|host| is_loopback(host) && is_aimed_here) else {
@@ -74,7 +80,7 @@ fn check(request: &Request, token: &str) -> Result<()> {
     Ok(())
 }
 
-/// With any port, since a tunnel may lead here from another.
+/// Says whether a host names this machine. It may have any port, since a tunnel may lead here from another.
 fn is_loopback(authority: &str) -> bool {
     let is_port = |port: &str| port.bytes().all(|byte| byte.is_ascii_digit()) && port.parse::<u16>().is_ok();
     let host = authority.rsplit_once(':').filter(|(_, port)| is_port(port)).map_or(authority, |(host, _)| host);

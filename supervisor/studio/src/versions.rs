@@ -6,36 +6,37 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 use touba_base::{Result, RunCode, ToolCode};
-use touba_records::{Store, sha256};
-use touba_runs::Rights;
+use touba_records::{RunStore, sha256};
+use touba_runs::ProjectRights;
 
 use crate::journals::verify;
-use crate::order::Order;
-use crate::projects::Project;
+use crate::projects::CheckedProject;
+use crate::request::CommandRequest;
 use crate::studio::Studio;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Rights")]
 pub(crate) struct VersionedRights {
     #[serde(flatten)]
-    rights: Rights,
+    rights: ProjectRights,
     /// Identifies all the rest of this answer. `prepare` and a new run can name it.
     version: String,
 }
 
 impl Studio {
-    pub fn rights(&self, project: &Project) -> Result<VersionedRights> {
+    /// Gives a project's rights, with the version that a command can name.
+    pub fn rights(&self, project: &CheckedProject) -> Result<VersionedRights> {
         let rights = touba_runs::rights(&self.fence(project))?;
         let version = sha256(json!([project.row.id, rights]).to_string().as_bytes());
         Ok(VersionedRights { rights, version })
     }
 
-    /// Refuses an order that names another version than the present one: of its run's journal, or else of the rights.
-    pub fn check_as_shown(&self, project: &Project, order: &Order) -> Result<()> {
-        let Some(shown) = &order.version else { return Ok(()) };
-        if let Some(run_id) = &order.run_id {
+    /// Refuses a command that names another version than the present one: of its run's journal, or else of the rights.
+    pub fn check_as_shown(&self, project: &CheckedProject, request: &CommandRequest) -> Result<()> {
+        let Some(shown) = &request.version else { return Ok(()) };
+        if let Some(run_id) = &request.run_id {
             // The worker checks the signature and the stored head before it resumes.
-            let verdict = verify(&Store::of(&project.root), run_id, None, None, |_| {})?;
+            let verdict = verify(&RunStore::of(&project.root), run_id, None, None, |_| {})?;
             if verdict.verified.head != *shown {
                 let hint = "It was not resumed. Read its timeline as it is now.";
                 return Err(RunCode::CheckpointInvalid.because("the run has gone on since it was shown", hint));

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
-use touba_base::Result;
+use touba_base::{RefusalCode, Result};
 use touba_engine::{CallOutcome, Error, Interrupt, Interrupts, Part, call_trusted};
 use touba_policies::Resolved;
 
 use crate::admission::Admitted;
+use crate::resolver::BindingCode;
 use crate::run::Run;
 
 impl Run {
+    /// Runs a call's handler, and cancels it if the caller interrupts or the run is aborted.
     pub(crate) async fn effect(
         &self,
         step: usize,
@@ -19,17 +21,19 @@ impl Run {
         input: &RawValue,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
-        let (id, (cancel, mut cancels)) = (self.state().history().call_id(step), mpsc::unbounded_channel());
-        let (part, Admitted { engine, project, .. }) = (Part::Step { reference, id: &id }, &self.admitted);
-        let (binding, _) = &project.bindings[reference];
+        let Admitted { engine, project, .. } = &self.admitted;
+        let binding = &project.bindings[reference].binding;
+        let id = self.state().history().call_id(step);
+        let part = Part::Step { reference, id: &id };
+        let (cancel, mut cancels) = mpsc::unbounded_channel();
         let call = async {
             match self.current_view(reference).await {
                 Ok(resolved) if binding.is_confined() => {
-                    engine.call(&resolved, input, self.sitting.options, part, &mut cancels).await
+                    engine.call(&resolved, input, self.invocation.options, part, &mut cancels).await
                 }
                 Ok(resolved) => {
-                    let secrets = project.bindings.values().flat_map(|(other, _)| &other.policy.secrets);
-                    let withheld: Vec<_> = secrets.filter(|name| !binding.policy.secrets.contains(name)).collect();
+                    let withheld: Vec<_> =
+                        project.secret_names().filter(|name| !binding.policy.secrets.contains(name)).collect();
                     call_trusted(&resolved, input, part, &withheld, &mut cancels).await
                 }
                 Err(refusal) => Error::Refused(refusal).into(),
@@ -50,19 +54,22 @@ impl Run {
         }
     }
 
-    /// A path that is denied, protected or a client's may have appeared since admission, and must be covered like any other.
-    async fn current_view(&self, reference: &str) -> Result<Arc<Resolved>, touba_base::Refusal> {
-        let ((request, verified), engine) = (self.admitted.code[reference].clone(), self.admitted.engine.clone());
+    /// Gives a binding's view as of now. A path that is denied, protected or a client's may have appeared since
+    /// admission, and must be covered like any other.
+    async fn current_view(&self, reference: &str) -> Result<Arc<Resolved>> {
+        let BindingCode { request, resolved: verified } = self.admitted.code[reference].clone();
         let sandbox = &request.policy.sandbox;
         if sandbox.deny_paths.is_empty() && sandbox.protect_paths.is_empty() && verified.placeholders.is_empty() {
             return Ok(verified);
         }
+        let engine = self.admitted.engine.clone();
         let resolve = move || {
             let mut resolved = Arc::unwrap_or_clone(engine.resolve(&request)?);
-            let hint = "Run `touba prepare --mode check`.";
-            let changed =
-                || touba_base::RefusalCode::PathInvalid.because("code files have come or gone since admission", hint);
-            resolved.inherit_pins(&verified).then(|| resolved.into()).ok_or_else(changed)
+            if !resolved.inherit_pins(&verified) {
+                let hint = "Run `touba prepare --mode check`.";
+                return Err(RefusalCode::PathInvalid.because("code files have come or gone since admission", hint));
+            }
+            Ok(Arc::new(resolved))
         };
         tokio::task::spawn_blocking(resolve).await.map_err(touba_engine::exhausted)?
     }

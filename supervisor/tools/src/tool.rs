@@ -1,0 +1,180 @@
+//! What a tool is made of: its description for a model, its schemas, and the function that runs it.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+use touba_base::{Result, ToolCode};
+use touba_workspace::ToolEnd;
+
+use crate::settings::{ToolSettings, WorkspaceMode};
+use crate::tasks::Deadline;
+use crate::toolbox::Toolbox;
+
+/// One agent tool. Each file in `catalog` defines one.
+pub(crate) struct Tool {
+    /// The name by which a model calls it.
+    pub name: &'static str,
+    /// The key of its input whose value the journal keeps. It must never hold a file's content.
+    pub subject: &'static str,
+    pub effect: Effect,
+    /// Words what the tool does under these settings, for a model.
+    pub describe: fn(&ToolSettings) -> String,
+    /// Always `schemas::<Input, Output>`.
+    pub schemas: fn() -> Schemas,
+    pub run: Runner,
+}
+
+/// What a tool may do. This decides how its calls are recorded, and what a client is told about its risk.
+#[derive(Clone, Copy)]
+pub(crate) enum Effect {
+    /// It changes nothing.
+    Reads,
+    /// It changes the workspace's files, or proposes to. It is not offered in the mode `read_only`.
+    WritesFiles,
+    /// It runs commands, which reach whatever the settings grant them.
+    RunsCommands { has_network: fn(&ToolSettings) -> bool },
+}
+
+/// A tool's output as JSON, or why there is none.
+pub(crate) type ToolResult = Result<Box<RawValue>>;
+
+type ToolFuture<'a> = Pin<Box<dyn Future<Output = ToolResult> + Send + 'a>>;
+
+/// The function that does a tool's work. It is given the model's input, and notes in the [`ToolEnd`] whatever the
+/// journal is to keep.
+pub(crate) enum Runner {
+    /// For work on files. It gets a thread that may block.
+    Blocking(fn(&Toolbox, Value, &Deadline, &mut ToolEnd) -> ToolResult),
+    /// For work that waits for a sandbox.
+    Async(for<'a> fn(&'a Arc<Toolbox>, Value, &'a Deadline, &'a mut ToolEnd) -> ToolFuture<'a>),
+}
+
+/// The JSON Schemas of a tool's input and output.
+pub(crate) struct Schemas {
+    pub input: Map<String, Value>,
+    pub output: Map<String, Value>,
+}
+
+impl Tool {
+    pub fn only_reads(&self) -> bool {
+        matches!(self.effect, Effect::Reads)
+    }
+
+    /// Describes the tool to a client. Gives `None` if these settings do not offer it.
+    pub fn listing(&self, settings: &ToolSettings) -> Option<ToolListing> {
+        let writes_the_workspace = settings.mode == WorkspaceMode::Restricted;
+        let Schemas { input, output } = (self.schemas)();
+        let mut listing = ToolListing {
+            name: self.name.into(),
+            description: (self.describe)(settings),
+            input,
+            output: Some(output),
+            is_read_only: false,
+            is_destructive: false,
+            is_open: false,
+        };
+        match self.effect {
+            Effect::Reads => listing.is_read_only = true,
+            Effect::WritesFiles if settings.mode == WorkspaceMode::ReadOnly => return None,
+            Effect::WritesFiles => listing.is_destructive = writes_the_workspace,
+            Effect::RunsCommands { has_network } => {
+                let writes_elsewhere = !settings.policy.sandbox.write_paths.is_empty();
+                listing.is_open = has_network(settings);
+                listing.is_destructive = writes_the_workspace || writes_elsewhere || listing.is_open;
+                listing.is_read_only = !listing.is_destructive;
+            }
+        }
+        Some(listing)
+    }
+}
+
+/// Makes a tool's schemas from its types. Clients and models differ in what they take of JSON Schema, so these have no
+/// references, formats or dialect.
+pub(crate) fn schemas<I: JsonSchema, O: JsonSchema>() -> Schemas {
+    fn plain(schema: &mut Schema) {
+        for key in ["format", "title", "$schema"] {
+            schema.remove(key);
+        }
+    }
+    fn without_null(schema: &mut Schema) {
+        if let Some(Value::Array(types)) = schema.get("type") {
+            schema.insert("type".into(), types[0].clone());
+        }
+        if let Some(Value::Array(values)) = schema.get_mut("enum") {
+            values.retain(|value| !value.is_null());
+        }
+    }
+    let settings = || {
+        SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true).with_transform(RecursiveTransform(plain))
+    };
+    let mut input =
+        settings().with_transform(RecursiveTransform(without_null)).into_generator().into_root_schema_for::<I>();
+    let mut output = settings().for_serialize().into_generator().into_root_schema_for::<O>();
+    Schemas { input: std::mem::take(input.ensure_object()), output: std::mem::take(output.ensure_object()) }
+}
+
+/// Spells a tool's output as JSON.
+pub(crate) fn to_json(output: impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(&output).expect("results have string keys")
+}
+
+/// Reads a model's input into a tool's own type, and words a mistake for that model.
+pub(crate) fn parse<T: DeserializeOwned>(mut input: Value) -> Result<T> {
+    let hint = "Correct that key. The tool's input schema lists them all.";
+    if !input.is_object() {
+        return Err(ToolCode::InputInvalid.because("the input is not a JSON object", "Give the arguments by name."));
+    }
+    make_integers_plain(&mut input);
+    serde_path_to_error::deserialize(input).map_err(|error| {
+        let key = error.path().to_string();
+        let cause = error
+            .inner()
+            .to_string()
+            .replace("field", "key")
+            .replace("a sequence", "a list")
+            .replace("u64", "a whole number");
+        let message = if key == "." || cause.starts_with("unknown key") { cause } else { format!("`{key}`: {cause}") };
+        ToolCode::InputInvalid.because(message, hint)
+    })
+}
+
+/// Turns each whole number into an integer. To JSON Schema `1.0` is one, so a model may send it for one.
+fn make_integers_plain(value: &mut Value) {
+    match value {
+        Value::Array(items) => {
+            for item in items {
+                make_integers_plain(item);
+            }
+        }
+        Value::Object(entries) => {
+            for entry in entries.values_mut() {
+                make_integers_plain(entry);
+            }
+        }
+        Value::Number(number) if number.is_f64() => {
+            if let Some(integer) = number.as_f64().and_then(touba_base::json::whole_number) {
+                *number = integer.into();
+            }
+        }
+        _ => {}
+    }
+}
+
+/// One tool, as a client is told of it.
+pub struct ToolListing {
+    pub name: String,
+    pub description: String,
+    pub input: Map<String, Value>,
+    pub output: Option<Map<String, Value>>,
+    pub is_read_only: bool,
+    pub is_destructive: bool,
+    /// It may reach beyond this machine's files.
+    pub is_open: bool,
+}
