@@ -78,6 +78,6 @@ lint:
 deny:
 	scripts/deny.sh
 
-# Writes the schemas in contracts/ from the types.
+# Writes the schemas in contracts/ from the types, and the SDKs' options from their table.
 contracts:
 	TOUBA_WRITE_CONTRACTS=1 cargo test --locked -p touba --test contracts

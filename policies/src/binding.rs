@@ -1,37 +1,12 @@
 //! A manifest's binding: a policy, with its handler and its part in a run.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
-use touba_base::RefusalCode;
 
-use crate::policy::Flaw;
+use crate::check::{KeyRefusal, invalid};
+use crate::handler::Handler;
 use crate::{Policy, Request, Target};
-
-/// What a binding runs.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Handler {
-    pub kind: HandlerKind,
-    /// A function's file.
-    pub path: Option<PathBuf>,
-    /// The default is `handle`, or a JavaScript file's default export.
-    pub function: Option<String>,
-    /// A process handler's program.
-    pub command: Option<String>,
-    #[serde(default)]
-    pub args: Vec<String>,
-    /// The handler's working directory, where the binding's paths start. The default is the manifest's directory.
-    pub cwd: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum HandlerKind {
-    Function,
-    Process,
-}
 
 /// A policy, with its handler. The same keys are read as a [`Policy`], which knows their lines.
 #[derive(Clone, Debug, JsonSchema)]
@@ -49,17 +24,13 @@ pub struct Binding {
 }
 
 impl Binding {
-    /// A flaw comes with the dotted key that caused it.
-    pub fn new(mut policy: Policy) -> Result<Self, Flaw> {
-        let invalid = |key, message: &str, hint: &str| (key, RefusalCode::PolicyInvalid.because(message, hint));
+    /// Checks a binding that was read as a policy, and takes a binding's own keys out of that.
+    pub fn new(mut policy: Policy) -> Result<Self, KeyRefusal> {
         let example = r#"Write {"kind": "function", "path": …} or {"kind": "process", "command": …, "args": […]}."#;
-        let handler = policy.handler.take().ok_or_else(|| invalid("handler", "it has no `handler`", example))?;
-        let Handler { path, function, command, args, .. } = &handler;
-        let is_complete = match handler.kind {
-            HandlerKind::Function => path.is_some() && command.is_none() && args.is_empty(),
-            HandlerKind::Process => command.is_some() && path.is_none() && function.is_none(),
+        let Some(handler) = policy.handler.take() else {
+            return Err(invalid("handler", "it has no `handler`", example));
         };
-        if !is_complete {
+        if !handler.fits_its_kind() {
             return Err(invalid("handler", "the keys of `handler` do not fit its `kind`", example));
         }
         let expose = policy.expose.take().unwrap_or_default();
@@ -67,17 +38,16 @@ impl Binding {
             return Err(invalid("expose", "`expose` holds something that is no JSON pointer", r#"Write "/name"."#));
         }
         if policy.sandbox.required != Some(true) && policy.sandbox.network_hosts.is_some() {
+            let message = "`sandbox.network_hosts` binds only a confined handler";
             let hint = "Set `sandbox.required` to true: trusted host code has the host's network, and its secrets.";
-            return Err(invalid(
-                "sandbox.network_hosts",
-                "`sandbox.network_hosts` binds only a confined handler",
-                hint,
-            ));
+            return Err(invalid("sandbox.network_hosts", message, hint));
         }
         let requires_approval = std::mem::take(&mut policy.requires_approval);
-        policy.check().map(|()| Self { handler, requires_approval, expose, policy })
+        policy.check()?;
+        Ok(Self { handler, requires_approval, expose, policy })
     }
 
+    /// Whether it runs in a sandbox. Otherwise it is trusted host code.
     pub fn is_confined(&self) -> bool {
         self.policy.sandbox.required == Some(true)
     }

@@ -3,35 +3,38 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 
-/// In one spelling, so that two hosts are the same only if they are equal.
+/// A host's name or address. It is held in one spelling, so that two hosts are the same only if they are equal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Host {
     Name(String),
     Address(IpAddr),
 }
 
+/// Where a connection is to go.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Destination {
     pub host: Host,
     pub port: u16,
 }
 
-/// `host`, `*.host` or `host:port`.
+/// An entry of `network_hosts`: `host`, `*.host` or `host:port`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostPattern {
     host: Host,
-    /// It stands for the names beneath the host, and not for that itself.
+    /// Whether it stands for the names beneath the host, and not for that itself.
     is_wild: bool,
-    /// Without one, 80 and 443.
+    /// Without a port, it stands for 80 and 443.
     port: Option<u16>,
 }
 
 impl Host {
-    /// Takes only what every resolver reads in the same way.
+    /// Reads a host. It takes only what every resolver reads in the same way.
     pub fn parse(text: &str) -> Option<Self> {
-        let bracketed = text.strip_prefix('[').and_then(|text| text.strip_suffix(']'));
-        let address = bracketed.map_or_else(|| text.parse().ok(), |text| text.parse().ok().map(IpAddr::V6));
-        if let Some(address) = address {
+        let address = match text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
+            Some(bracketed) => bracketed.parse().map(IpAddr::V6),
+            None => text.parse(),
+        };
+        if let Ok(address) = address {
             return Some(Self::Address(address.to_canonical()));
         }
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
@@ -42,10 +45,13 @@ impl Host {
         // The C library takes `2130706433` and `0x7f.1` for addresses.
         let last = name.rsplit('.').next()?;
         let is_number = last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit());
-        (name.len() <= 253 && name.split('.').all(is_label) && !is_number).then_some(Self::Name(name))
+        if is_number || name.len() > 253 || !name.split('.').all(is_label) {
+            return None;
+        }
+        Some(Self::Name(name))
     }
 
-    /// `localhost` and the names beneath it mean this machine, whatever a resolver says.
+    /// Whether it is this machine, as `localhost` and the names beneath it are, whatever a resolver says.
     pub fn is_loopback(&self) -> bool {
         match self {
             Self::Name(name) => name == "localhost" || name.ends_with(".localhost"),
@@ -55,31 +61,38 @@ impl Host {
 }
 
 impl HostPattern {
+    /// Reads an entry. Returns `None` if it is malformed.
     pub fn parse(text: &str) -> Option<Self> {
+        let is_ipv6_alone = text.parse::<Ipv6Addr>().is_ok() || text.ends_with(']');
         let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if text.parse::<Ipv6Addr>().is_err() && !text.ends_with(']') => {
-                let is_plain = port.bytes().all(|byte| byte.is_ascii_digit());
-                (host, Some(port.parse().ok().filter(|port| is_plain && *port > 0)?))
-            }
+            Some((host, port)) if !is_ipv6_alone => (host, Some(parse_port(port)?)),
             _ => (text, None),
         };
-        let beneath = host.strip_prefix("*.");
-        let host =
-            Host::parse(beneath.unwrap_or(host)).filter(|host| beneath.is_none() || matches!(host, Host::Name(_)))?;
-        Some(Self { host, is_wild: beneath.is_some(), port })
+        let is_wild = host.starts_with("*.");
+        let host = Host::parse(host.strip_prefix("*.").unwrap_or(host))?;
+        if is_wild && matches!(host, Host::Address(_)) {
+            return None;
+        }
+        Some(Self { host, is_wild, port })
     }
 
+    /// Whether it allows a connection to this destination.
     pub fn matches(&self, destination: &Destination) -> bool {
         self.has_host(&destination.host) && self.has_port(destination.port)
     }
 
-    /// Whether all that the other matches, this does.
+    /// Whether it matches every destination that `other` matches.
     pub fn covers(&self, other: &Self) -> bool {
-        let has_hosts =
-            self.host == other.host && self.is_wild == other.is_wild || self.is_wild && self.has_host(&other.host);
-        has_hosts && other.port.map_or(self.port.is_none(), |port| self.has_port(port))
+        let has_the_same_hosts = self.host == other.host && self.is_wild == other.is_wild;
+        let has_more_hosts = self.is_wild && self.has_host(&other.host);
+        let has_its_ports = match other.port {
+            Some(port) => self.has_port(port),
+            None => self.port.is_none(),
+        };
+        (has_the_same_hosts || has_more_hosts) && has_its_ports
     }
 
+    /// Whether it names this machine.
     pub fn is_loopback(&self) -> bool {
         self.host.is_loopback()
     }
@@ -94,8 +107,19 @@ impl HostPattern {
     }
 
     fn has_port(&self, port: u16) -> bool {
-        self.port.map_or(port == 80 || port == 443, |own| own == port)
+        match self.port {
+            Some(own) => port == own,
+            None => port == 80 || port == 443,
+        }
     }
+}
+
+/// Reads a port from 1 up, in digits alone. Rust's own reader also takes a sign.
+fn parse_port(text: &str) -> Option<u16> {
+    if !text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    text.parse().ok().filter(|port| *port > 0)
 }
 
 impl fmt::Display for Host {

@@ -6,19 +6,24 @@
 //! This crate is internal to Touba.
 #![forbid(unsafe_code)]
 
+mod adjust;
 mod binding;
+mod check;
 mod code;
 mod deny;
 mod discover;
 pub mod document;
 mod file;
+mod flags;
 mod git_config;
 mod grants;
 mod guards;
+mod handler;
 mod hosts;
 mod layout;
 mod locked;
 mod observed;
+pub mod options;
 mod packages;
 mod path_map;
 pub mod paths;
@@ -39,9 +44,12 @@ mod target;
 mod view;
 mod witness;
 
-pub use binding::{Binding, Handler, HandlerKind};
+pub use binding::Binding;
+pub use check::KeyRefusal;
 pub use deny::{Denials, Denied, outside_every_grant};
+pub use flags::{FlagValue, GivenFlag};
 pub use grants::real_directory;
+pub use handler::{Handler, HandlerKind};
 pub use hosts::{Destination, Host, HostPattern};
 pub use layout::{MAX_STAGED_FILE_BYTES, Mount, Staged};
 pub use locked::Pins;

@@ -1,3 +1,4 @@
+// `confine`, and the function that it returns.
 import { fileURLToPath } from "node:url";
 
 import { Opening } from "./opening.js";
@@ -10,7 +11,7 @@ export { ToubaError };
 const dropped = new FinalizationRegistry((close) => close());
 
 /**
- * The caller may change its object as soon as the call has returned a promise.
+ * Copies an input as JSON. The caller may change its object as soon as the call has returned a promise.
  * @param {unknown} input
  */
 function snapshot(input) {
@@ -39,7 +40,8 @@ export function confine(file, options = {}) {
    * @param {{ signal?: AbortSignal }} [options]
    */
   async function call(given = {}, { signal } = {}) {
-    const [input, secrets] = [snapshot(given), currentSecrets(policy)];
+    const input = snapshot(given);
+    const secrets = currentSecrets(policy);
     // It opens again after a refusal, whose cause may be gone, and after the server has died.
     if (!opened?.isUsable) opened = new Opening(serverIn(directory), { ...params, secrets });
     const outcome = await opened.call({ input, secrets }, signal);

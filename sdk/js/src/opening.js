@@ -1,6 +1,7 @@
 // One `open` request, and the calls that wait for it.
 import { ToubaError } from "./server.js";
 
+/** A handler that the server has opened, or is opening. */
 export class Opening {
   #server;
   #handle;
@@ -36,7 +37,8 @@ export class Opening {
       const abort = () => {
         reject(new ToubaError({ code: "ToolHandlerCancelled" }));
         // Loading that nobody waits for any more is ended.
-        if (--this.#waiters === 0 && !this.#isOpen) {
+        this.#waiters--;
+        if (this.#waiters === 0 && !this.#isOpen) {
           this.#loading.abort();
           this.close();
         }
@@ -44,12 +46,16 @@ export class Opening {
       this.#waiters++;
       if (signal?.aborted) return abort();
       signal?.addEventListener("abort", abort);
-      /** @param {() => void} step */
-      const next = (step) => (signal?.removeEventListener("abort", abort), step());
       // These run in the order of the calls, and before any `close` that was asked for later.
       this.#handle.then(
-        (handle) => next(() => resolve(this.#server.request("call", { ...handle, ...params }, signal))),
-        (error) => next(() => reject(error)),
+        (handle) => {
+          signal?.removeEventListener("abort", abort);
+          resolve(this.#server.request("call", { ...handle, ...params }, signal));
+        },
+        (error) => {
+          signal?.removeEventListener("abort", abort);
+          reject(error);
+        },
       );
     });
   }

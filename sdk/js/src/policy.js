@@ -1,29 +1,43 @@
 // From options to a policy.
 
-/** Each option that takes a list, with its keys and the grants that it implies. */
-const LISTS = {
-  read: [["read_paths"], ["filesystem_read"]],
-  write: [["write_paths"], ["filesystem_write"]],
-  rw: [["read_paths", "write_paths"], ["filesystem_read", "filesystem_write"]],
-  deny: [["deny_paths"], []],
-  protect: [["protect_paths"], []],
-  code: [["code_paths"], []],
-  packages: [["packages"], []],
-  presets: [["presets"], ["process"]],
-  allowCommands: [["allowed_commands"], ["process"]],
-  allowHosts: [["network_hosts"], ["network"]],
-  secrets: [[], ["secret_read"]],
-};
-const KNOWN = [...Object.keys(LISTS), "function", "allowProcess", "allowNetwork", "env", "timeoutMs", "policy", "pool", "reuse"];
+import { LISTS, NUMBERS, POLICY_OPTIONS, SWITCHES } from "./options.js";
 
-/** @param {Record<string, any>} options */
+const KNOWN = [...POLICY_OPTIONS, "function", "policy", "pool", "reuse"];
+
+/**
+ * The policy, as in a file, that the options come to. It throws a TypeError for one that is unknown or misused.
+ * @param {Record<string, any>} options
+ */
 export function policyOf(options) {
   // A restriction that is misspelt must not be dropped.
   const unknown = Object.keys(options).find((name) => !KNOWN.includes(name));
   if (unknown) throw new TypeError(`confine() has no option "${unknown}"; it has ${KNOWN.join(", ")}`);
 
-  const policy = structuredClone(options.policy ?? {});
-  const [sandbox, grants] = [(policy.sandbox ??= {}), new Set(policy.grants)];
+  const policy = { ...structuredClone(options.policy ?? {}) };
+  policy.grants = new Set(policy.grants);
+  policy.sandbox ??= {};
+  addLists(policy, options);
+  for (const secret of options.secrets ?? []) addSecret(policy, secret);
+  if (options.allowNetwork === true && policy.sandbox.network_hosts) {
+    throw new TypeError("allowNetwork cannot be given together with hosts");
+  }
+  for (const [name, grants] of Object.entries(SWITCHES)) {
+    if (options[name] !== true) continue;
+    for (const grant of grants) policy.grants.add(grant);
+  }
+  for (const [name, key] of Object.entries(NUMBERS)) {
+    if (options[name] !== undefined && options[name] !== null) set(policy, key, options[name]);
+  }
+  policy.sandbox.env = { ...policy.sandbox.env, ...options.env };
+  policy.grants = [...policy.grants];
+  return policy;
+}
+
+/**
+ * @param {Record<string, any>} policy
+ * @param {Record<string, any>} options
+ */
+function addLists({ sandbox, grants }, options) {
   for (const [name, [keys, implied]] of Object.entries(LISTS)) {
     const items = options[name] ?? [];
     // Taken letter by letter, "/data" would grant "/".
@@ -32,22 +46,43 @@ export function policyOf(options) {
     for (const key of keys) sandbox[key] = [...(sandbox[key] ?? []), ...items];
     for (const grant of implied) grants.add(grant);
   }
+  // An empty list of hosts allows none, even with the grant.
   if (options.allowHosts) sandbox.network_hosts ??= [];
-  for (const secret of options.secrets ?? []) {
-    const [name, host] = secret.split(/@(.*)/s);
-    (policy.secrets ??= []).push(name);
-    if (host === undefined) continue;
-    ((sandbox.secret_hosts ??= {})[name] ??= []).push(host);
-    (sandbox.network_hosts ??= []).push(host);
-    grants.add("network");
+}
+
+/**
+ * Adds NAME, or NAME@HOST, which also allows that host.
+ * @param {Record<string, any>} policy
+ * @param {string} secret
+ */
+function addSecret(policy, secret) {
+  const [name, host] = secret.split(/@(.*)/s);
+  policy.secrets ??= [];
+  policy.secrets.push(name);
+  if (host === undefined) return;
+
+  const { sandbox } = policy;
+  sandbox.secret_hosts ??= {};
+  sandbox.secret_hosts[name] ??= [];
+  sandbox.secret_hosts[name].push(host);
+  sandbox.network_hosts ??= [];
+  sandbox.network_hosts.push(host);
+  policy.grants.add("network");
+}
+
+/**
+ * @param {Record<string, any>} policy
+ * @param {string} dottedKey
+ * @param {number} value
+ */
+function set(policy, dottedKey, value) {
+  const keys = dottedKey.split(".");
+  let inner = policy;
+  for (const key of keys.slice(0, -1)) {
+    inner[key] ??= {};
+    inner = inner[key];
   }
-  if (options.allowNetwork === true && sandbox.network_hosts) {
-    throw new TypeError("allowNetwork cannot be given together with hosts");
-  }
-  if (options.allowProcess === true) grants.add("process");
-  if (options.allowNetwork === true) grants.add("network");
-  sandbox.env = { ...sandbox.env, ...options.env };
-  return { ...policy, timeout_ms: options.timeoutMs ?? policy.timeout_ms, grants: [...grants] };
+  inner[keys[keys.length - 1]] = value;
 }
 
 /**

@@ -3,7 +3,9 @@ import { spawn } from "node:child_process";
 
 const MAX_LINE_BYTES = 32 * 2 ** 20;
 // A full server reads nothing, not even a cancellation. So requests are held back at three quarters of its room.
-const [ROOM_BYTES, LEAST_BYTES] = [96 * 2 ** 20, 128 * 2 ** 10];
+const ROOM_BYTES = 96 * 2 ** 20;
+// The least that the server charges for a request.
+const LEAST_BYTES = 128 * 2 ** 10;
 
 export class ToubaError extends Error {
   /** @param {{ code: string, class?: string, position?: { file: string, line: number }, message?: string, hint?: string }} error */
@@ -29,14 +31,21 @@ export class ToubaError extends Error {
 /** @type {Map<string, Server>} */
 const servers = new Map();
 
-/** @param {string} directory */
+/**
+ * The server for a working directory. It is started if there is none, or if it has died.
+ * @param {string} directory
+ */
 export function serverIn(directory) {
   if (process.platform !== "linux") {
-    const [message, hint] = [`Touba cannot confine on ${process.platform}`, "Use Linux, or a virtual machine with it."];
+    const message = `Touba cannot confine on ${process.platform}`;
+    const hint = "Use Linux, or a virtual machine with it.";
     throw new ToubaError({ code: "HandlerSandboxUnsupportedPlatform", message, hint });
   }
   let server = servers.get(directory);
-  if (!server?.isAlive) servers.set(directory, (server = new Server(directory)));
+  if (!server?.isAlive) {
+    server = new Server(directory);
+    servers.set(directory, server);
+  }
   return server;
 }
 
@@ -47,6 +56,7 @@ function lineOf(message) {
   return line;
 }
 
+/** One `touba serve` process. */
 export class Server {
   isAlive = true;
   #count = 0;
@@ -106,12 +116,15 @@ export class Server {
     }
   }
 
+  /** Writes the requests that are held back, in their order, while the server has room. */
   #admit() {
     for (const [id, line] of this.#held) {
-      const [waiter, cost] = [this.#pending.get(id), Math.max(line.length, LEAST_BYTES)];
+      const waiter = this.#pending.get(id);
+      const cost = Math.max(line.length, LEAST_BYTES);
       if (!waiter || !this.isAlive || cost > this.#room) return;
       this.#held.delete(id);
-      this.#room -= waiter.cost = cost;
+      waiter.cost = cost;
+      this.#room -= cost;
       this.#child.stdin.write(line);
     }
   }
@@ -134,7 +147,7 @@ export class Server {
     for (const id of [...this.#pending.keys()]) this.#settle({ id, error: { data } });
   }
 
-  /** An idle server must not keep Node from exiting. */
+  /** Keeps Node from exiting while a request waits for its answer, and at no other time. */
   #holdProcessOpen() {
     for (const handle of /** @type {any[]} */ ([this.#child, this.#child.stdin, this.#child.stdout])) {
       handle[this.#pending.size ? "ref" : "unref"]?.();

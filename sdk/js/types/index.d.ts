@@ -1,23 +1,9 @@
-/** Like the flags that they are named for, these imply their grants. */
-export interface Options {
+import type { PolicyOptions } from "./options.js";
+
+/** The options of `confine`. */
+export interface Options extends PolicyOptions {
   /** The function to call. The default is `handle`, else the default export. */
   function?: string;
-  read?: string[];
-  write?: string[];
-  rw?: string[];
-  deny?: string[];
-  protect?: string[];
-  code?: string[];
-  packages?: string[];
-  presets?: string[];
-  allowCommands?: string[];
-  allowProcess?: boolean;
-  allowNetwork?: boolean;
-  allowHosts?: string[];
-  /** Each is NAME, or NAME@HOST for one that the function never holds. */
-  secrets?: string[];
-  env?: Record<string, string>;
-  timeoutMs?: number;
   /** A policy as in a file, for the rest to add to. */
   policy?: { grants?: string[]; sandbox?: Record<string, unknown>; [key: string]: unknown };
   /** How many sandboxes to keep waiting. */

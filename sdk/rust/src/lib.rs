@@ -23,8 +23,10 @@ use serde_json::{Value, json};
 
 const MAX_LINE_BYTES: usize = 32 << 20;
 
+/// Where to send the answer to each request, by its id.
 type Waiters = HashMap<u64, mpsc::Sender<String>>;
 
+/// An answer, of which only the id is read.
 #[derive(Deserialize)]
 struct Addressed {
     id: u64,
@@ -34,7 +36,7 @@ struct Addressed {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[non_exhaustive]
 pub struct Error {
-    /// Such as `ToolHandlerProcessError`.
+    /// The kind of error, such as `ToolHandlerProcessError`.
     pub code: String,
     /// The nearest built-in class of the exception.
     pub class: Option<String>,
@@ -50,11 +52,11 @@ pub struct Error {
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct Position {
-    /// Relative to the working directory if it lies beneath it.
+    /// The file, relative to the working directory if it lies beneath it.
     pub file: String,
-    /// From 1.
+    /// The line, counted from 1.
     pub line: u32,
-    /// From 1, where the runtime says.
+    /// The column, counted from 1, if the runtime reports one.
     pub column: Option<u32>,
 }
 
@@ -62,7 +64,7 @@ pub struct Position {
 pub struct Confined {
     server: Child,
     input: Mutex<Option<ChildStdin>>,
-    /// `None` once the server has gone.
+    /// The requests that wait for an answer. It is `None` once the server has gone.
     pending: Arc<Mutex<Option<Waiters>>>,
     count: AtomicU64,
     id: Value,
@@ -79,7 +81,7 @@ pub fn confine(handler: &str, policy: &Value) -> Result<Confined, Error> {
     start(Command::new(command), handler, policy, Vec::deserialize(&policy["secrets"]).unwrap_or_default())
 }
 
-/// The same, with a `touba` command of your own making, such as one with another directory or environment.
+/// Confines as [`confine`] does, with a `touba` command of your own, such as one with another directory or environment.
 /// Secrets have the values that this command is started with.
 pub fn confine_with(touba: Command, handler: &str, policy: &Value) -> Result<Confined, Error> {
     start(touba, handler, policy, Vec::new())
@@ -99,7 +101,8 @@ fn start(mut touba: Command, handler: &str, policy: &Value, secrets: Vec<String>
             hint: Some("Put touba on PATH, or set TOUBA_COMMAND to its path.".into()),
             ..Error::coded("HandlerSandboxUnavailable")
         })?;
-    let (input, output) = (Mutex::new(server.stdin.take()), server.stdout.take().expect("it is piped"));
+    let input = Mutex::new(server.stdin.take());
+    let output = server.stdout.take().expect("it is piped");
     let pending = Arc::new(Mutex::new(Some(HashMap::new())));
     let mut confined = Confined { server, input, pending: pending.clone(), count: 0.into(), id: Value::Null, secrets };
     std::thread::spawn(move || {
@@ -107,7 +110,9 @@ fn start(mut touba: Command, handler: &str, policy: &Value, secrets: Vec<String>
             // Only the id is read here, so that a result that cannot be decoded fails its own call and no other.
             let Ok(Addressed { id }) = serde_json::from_str(&line) else { continue };
             let waiter = lock(&pending).as_mut().and_then(|pending| pending.remove(&id));
-            waiter.map(|waiter| waiter.send(line));
+            if let Some(waiter) = waiter {
+                let _ = waiter.send(line);
+            }
         }
         lock(&pending).take();
     });
@@ -127,14 +132,20 @@ impl Confined {
         for name in &self.secrets {
             params["secrets"][name] = std::env::var_os(name).unwrap_or_default().as_encoded_bytes().into();
         }
-        let (id, (sender, answer)) = (self.count.fetch_add(1, Ordering::Relaxed), mpsc::channel());
+        let id = self.count.fetch_add(1, Ordering::Relaxed);
+        let (sender, answer) = mpsc::channel();
         let line = format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
         if line.len() > MAX_LINE_BYTES {
             return Err(Error::coded("ToolHandlerPayloadTooLarge"));
         }
-        lock(&self.pending).as_mut().map(|pending| pending.insert(id, sender));
-        // If the server has gone, the answer's sender has been dropped.
-        lock(&self.input).as_mut().map(|input| input.write_all(line.as_bytes()));
+        match lock(&self.pending).as_mut() {
+            Some(pending) => pending.insert(id, sender),
+            None => return Err(Error::coded("ToolHandlerLost")),
+        };
+        if let Some(input) = lock(&self.input).as_mut() {
+            // If the server has gone, the answer's sender is dropped, which ends the wait below.
+            let _ = input.write_all(line.as_bytes());
+        }
         let line = answer.recv().map_err(|_| Error::coded("ToolHandlerLost"))?;
         let mut response = decode(&line).map_err(|_| Error::coded("ToolHandlerInvalidResponse"))?;
         response.get_mut("result").map(Value::take).ok_or_else(|| Error::from_json(&response["error"]["data"]))
@@ -162,7 +173,10 @@ impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let place = self.position.as_ref().map(|position| format!("at {}:{}", position.file, position.line));
         out.write_str(&self.code)?;
-        [&self.class, &place, &self.message].into_iter().flatten().try_for_each(|part| write!(out, " {part}"))
+        for part in [&self.class, &place, &self.message].into_iter().flatten() {
+            write!(out, " {part}")?;
+        }
+        Ok(())
     }
 }
 

@@ -27,6 +27,12 @@ pub fn parent(path: &Path) -> &Path {
 
 /// Follows the links of an absolute path as far as it exists.
 pub fn real_so_far(path: &Path) -> PathBuf {
-    let real = path.ancestors().find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?)));
-    real.map_or_else(|| path.to_owned(), |(real, rest)| real.components().chain(rest.components()).collect())
+    for above in path.ancestors() {
+        if let Ok(real) = above.canonicalize()
+            && let Ok(rest) = path.strip_prefix(above)
+        {
+            return real.components().chain(rest.components()).collect();
+        }
+    }
+    path.to_owned()
 }

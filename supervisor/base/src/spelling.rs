@@ -1,5 +1,6 @@
 //! Hints for a name that was misspelt.
 
+/// The endings of keys that people leave off.
 const UNITS: [&str; 3] = ["_ms", "_seconds", "_bytes"];
 /// A longer word is compared with no name.
 const MAX_NAME_CHARACTERS: usize = 256;
@@ -43,9 +44,26 @@ pub fn hint_for_unknown<'a>(word: &str, kind: &str, known: impl IntoIterator<Ite
         return format!("Did you mean `{near}`?");
     }
     let listed: Vec<_> = known.iter().take(MAX_LISTED).map(|name| format!("`{name}`")).collect();
+    if known.is_empty() {
+        return format!("There are no {kind}.");
+    }
     match known.len() - listed.len() {
-        _ if known.is_empty() => format!("There are no {kind}."),
         0 => format!("The {kind} are {}.", listed.join(", ")),
         more => format!("The {kind} are {} and {more} more.", listed.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_one_near_spelling_is_suggested() {
+        let known = ["timeout_ms", "read_paths", "cat", "car"];
+        assert_eq!(nearest("timeout", known), Some("timeout_ms"));
+        assert_eq!(nearest("Read-Path", known), Some("read_paths"));
+        assert_eq!(nearest("write_paths", known), None);
+        assert_eq!(hint_for_unknown("cab", "keys", ["cat", "car"]), "The keys are `cat`, `car`.");
+        assert_eq!(hint_for_unknown("cab", "keys", []), "There are no keys.");
     }
 }

@@ -10,13 +10,15 @@ pub struct Stamp {
     pub inode: u64,
     pub size: u64,
     pub mode: u32,
-    /// Seconds and nanoseconds.
+    /// The mtime, in seconds and nanoseconds.
     pub modified: (i64, i64),
+    /// The ctime, which unlike the mtime a handler cannot set.
     pub changed: (i64, i64),
 }
 
 impl Stamp {
-    /// A file that changed within one tick of its file system's clock can change again and keep its stamp.
+    /// Whether any later change will show. A file that changed within one tick of its file system's clock can change
+    /// again and keep its stamp.
     pub fn is_settled(&self, now: SystemTime) -> bool {
         let (seconds, nanoseconds) = self.changed;
         let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 20 });
@@ -26,7 +28,8 @@ impl Stamp {
 
 impl<M: MetadataExt> From<&M> for Stamp {
     fn from(stat: &M) -> Self {
-        let (modified, changed) = ((stat.mtime(), stat.mtime_nsec()), (stat.ctime(), stat.ctime_nsec()));
+        let modified = (stat.mtime(), stat.mtime_nsec());
+        let changed = (stat.ctime(), stat.ctime_nsec());
         Self { device: stat.dev(), inode: stat.ino(), size: stat.size(), mode: stat.mode(), modified, changed }
     }
 }

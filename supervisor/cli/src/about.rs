@@ -6,29 +6,31 @@ use clap::CommandFactory;
 use serde_json::json;
 
 use crate::args::Cli;
-use crate::{print, status};
+use crate::print::{self, Format};
+use crate::status;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const EPILOGUE: &str = "The exit status is 0 when done, 1 on failure, 2 for wrong usage, 75 when a run waits for approval, \
     124 on a timeout and 125 if nothing was launched. exec passes on its command's.\n\n\
     The manual is in share/doc/touba, beside share/man. Its page on commands lists the environment variables.";
 
-pub fn version(as_json: bool) -> u8 {
-    if !as_json {
+pub fn version(format: Format) -> u8 {
+    if format == Format::Text {
         return print::result(&format!("touba {VERSION}"), status::DONE);
     }
     let archive = sdk_archive().map(|path| path.to_string_lossy().into_owned());
     print::json(&json!({"name": "touba", "version": VERSION, "distribution": {"sdk_archive": archive}}), status::DONE)
 }
 
-/// Where a package or the tarball has it, wherever that was unpacked.
+/// The JavaScript SDK's archive, if this program came in a package or the tarball, wherever that was unpacked.
 fn sdk_archive() -> Option<PathBuf> {
     let share = touba_engine::own_path().parent()?.parent()?.join("share/touba");
     let archive = share.join(format!("sdk/touba-{VERSION}.tgz"));
-    (archive.is_file() && share.join("lib/contracts/hardened/profile.json").is_file()).then_some(archive)
+    let is_installed = archive.is_file() && share.join("lib/contracts/hardened/profile.json").is_file();
+    is_installed.then_some(archive)
 }
 
-/// Without the commands by which Touba calls itself, which the generators would offer too.
+/// The command line without the commands by which Touba calls itself, which the generators would offer too.
 fn public_commands() -> clap::Command {
     let all = Cli::command();
     let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
@@ -46,9 +48,9 @@ pub fn completions(shell: clap_complete::Shell) -> u8 {
 }
 
 pub fn man_pages(directory: &Path) -> u8 {
-    let written = clap_mangen::generate_to(public_commands().after_help(EPILOGUE), directory);
-    written.map_or_else(
-        |error| (print::note(&format!("cannot write to {}: {error}", directory.display())), status::FAILED).1,
-        |()| status::DONE,
-    )
+    if let Err(error) = clap_mangen::generate_to(public_commands().after_help(EPILOGUE), directory) {
+        print::note(&format!("cannot write to {}: {error}", directory.display()));
+        return status::FAILED;
+    }
+    status::DONE
 }

@@ -1,13 +1,14 @@
-//! The command line. The comments here are its help.
+//! The command line. The comments on commands and fields are its help.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use touba_policies::Target;
 
 use crate::policy_args::PolicyArgs;
+use crate::print::Format;
 use crate::runs::args as runs;
 use crate::tools::args as tools;
 
@@ -25,12 +26,12 @@ pub enum Command {
     #[command(
         override_usage = "touba call [OPTIONS] FILE[:FUNCTION]\n       touba call [OPTIONS] -- PROGRAM [ARGS]..."
     )]
-    Call(Call),
+    Call(CallArgs),
     /// Run a command and stream its output
     #[command(override_usage = "touba exec [OPTIONS] -- PROGRAM [ARGS]...")]
-    Exec(Exec),
+    Exec(ExecArgs),
     /// Answer JSON-RPC 2.0 requests on stdio, a message a line, for runtimes and the SDKs
-    Serve(Serve),
+    Serve(ServeArgs),
     /// Qualify this host by attempting, confined, each kind of denied action
     Probe {
         /// Print, in place of the checks, the AppArmor profile for this copy of Touba. Root must own it
@@ -46,33 +47,33 @@ pub enum Command {
     #[command(
         override_usage = "touba learn [OPTIONS] FILE[:FUNCTION]\n       touba learn [OPTIONS] -- PROGRAM [ARGS]..."
     )]
-    Learn(Call),
+    Learn(CallArgs),
     /// Write a small project that works as it is: an orders review with a step that needs approval
-    Init(runs::Init),
+    Init(runs::InitArgs),
     /// Work out a project's manifest, lock and run plans
-    Prepare(runs::Prepare),
+    Prepare(runs::PrepareArgs),
     /// Admit a prepared project, and run its entry
-    Run(runs::Run),
+    Run(runs::RunArgs),
     /// Show the call that a run waits at, and allow it
-    Approve(runs::Decide),
+    Approve(runs::DecideArgs),
     /// Show the call that a run waits at, and refuse it
-    Reject(runs::Decide),
+    Reject(runs::DecideArgs),
     /// Settle a call that began and has no recorded end
-    Resolve(runs::Resolve),
+    Resolve(runs::ResolveArgs),
     /// Show, verify, replay or purge the record of a run. Show or verify that of a workspace
     #[command(subcommand)]
-    Journal(runs::Journal),
+    Journal(runs::JournalCommand),
     /// Offer six bounded tools on a workspace to a coding agent, over MCP on stdio
-    Mcp(tools::Mcp),
+    Mcp(tools::McpArgs),
     /// Call one agent tool, and print one outcome as JSON
-    Tool(tools::Tool),
+    Tool(tools::ToolArgs),
     /// List, compare or restore the versions that the agent tools have replaced
-    History(tools::Review<tools::History>),
+    History(tools::ReviewArgs<tools::HistoryCommand>),
     /// List, show, apply or reject the writes that an agent has proposed
-    Proposals(tools::Review<tools::Proposals>),
+    Proposals(tools::ReviewArgs<tools::ProposalsCommand>),
     /// Serve a console on 127.0.0.1, to review, run, approve and audit projects in a browser
     #[command(override_usage = "touba studio [OPTIONS] [-- AUTHOR [ARGS]...]")]
-    Studio(crate::studio::Studio),
+    Studio(crate::studio::StudioArgs),
     /// Print a JSON Schema, the hardened profile or Studio's OpenAPI document
     Contract {
         /// Such as hardened-profile, policy or manifest
@@ -103,19 +104,14 @@ pub enum Command {
 #[derive(Subcommand)]
 pub enum PolicyCommand {
     /// Print the resolved rights. Takes the arguments of call or exec
-    Show(Call),
+    Show(CallArgs),
     /// Check that this host can enforce them, without running the handler. Takes the arguments of call or exec
-    Check(Call),
+    Check(CallArgs),
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-}
-
+/// The arguments of `call`, which `learn` and `policy` take too.
 #[derive(Args)]
-pub struct Call {
+pub struct CallArgs {
     /// A .py, .js, .mjs or .cjs file. The function is `handle` or the default export, unless one is named
     #[arg(value_name = "FILE[:FUNCTION]", conflicts_with = "program")]
     function: Option<OsString>,
@@ -141,8 +137,9 @@ pub struct Call {
     pub policy: PolicyArgs,
 }
 
+/// The arguments of `exec`.
 #[derive(Args)]
-pub struct Exec {
+pub struct ExecArgs {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
@@ -156,13 +153,14 @@ pub struct Exec {
     pub policy: PolicyArgs,
 }
 
+/// The arguments of `serve`.
 #[derive(Args)]
-pub struct Serve {
+pub struct ServeArgs {
     /// Admit a run, and let the client call its bindings and nothing else
     #[arg(long, value_name = "FILE")]
     pub run_plan: Option<PathBuf>,
     #[command(flatten)]
-    pub sitting: runs::Sitting,
+    pub run: runs::PlannedRunArgs,
     /// Append each failure's code, class and position to this file, as a line of JSON
     #[arg(long, value_name = "FILE")]
     pub handler_diagnostics: Option<PathBuf>,
@@ -171,22 +169,26 @@ pub struct Serve {
     pub show_stderr: bool,
 }
 
-impl Call {
+impl CallArgs {
+    /// The function or the program that is named, if one is.
     pub fn target(&self) -> Option<Target> {
-        let program = || (!self.program.is_empty()).then(|| Target::Program(self.program.clone()));
-        self.function.as_deref().map(function_target).or_else(program)
+        if let Some(function) = &self.function {
+            return Some(function_target(function));
+        }
+        if self.program.is_empty() { None } else { Some(Target::Program(self.program.clone())) }
     }
 }
 
-/// `FILE` or `FILE:FUNCTION`. A file's own name may hold a colon.
+/// Reads `FILE` or `FILE:FUNCTION`. A file's own name may hold a colon.
 pub fn function_target(text: &OsStr) -> Target {
     let bytes = text.as_bytes();
-    let colon = bytes.iter().rposition(|byte| *byte == b':');
-    match colon.filter(|colon| !bytes[*colon..].contains(&b'/') && !Path::new(text).is_file()) {
-        Some(colon) => Target::Function {
-            file: OsStr::from_bytes(&bytes[..colon]).into(),
-            name: Some(String::from_utf8_lossy(&bytes[colon + 1..]).into_owned()),
-        },
-        None => Target::Function { file: text.into(), name: None },
+    if let Some(colon) = bytes.iter().rposition(|byte| *byte == b':')
+        && !bytes[colon..].contains(&b'/')
+        && !Path::new(text).is_file()
+    {
+        let file = OsStr::from_bytes(&bytes[..colon]);
+        let name = String::from_utf8_lossy(&bytes[colon + 1..]);
+        return Target::Function { file: file.into(), name: Some(name.into_owned()) };
     }
+    Target::Function { file: text.into(), name: None }
 }

@@ -14,19 +14,19 @@ macro_rules! contracts {
 
 contracts!("policy" "outcome" "exec-outcome" "probe" "project" "manifest" "hardened-profile" "lock" "run-plan" "checkpoint" "prepare" "run" "journal" "harness" "tool-outcome" "tool-journal");
 
+/// The text of a contract, by its name without `.json`.
 pub fn find(name: &str) -> Option<&'static str> {
     CONTRACTS.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)
 }
 
-/// A contract may also be named by its file, and a schema without `.schema`.
+/// Prints a contract. It may also be named by its file, and a schema without `.schema`.
 pub fn run(name: &str) -> u8 {
     let name = name.trim_end_matches(".json").replace('/', "-");
     match find(&name).or_else(|| find(&format!("{name}.schema"))) {
         Some(text) => print::result(text.trim_end(), status::DONE),
         None => {
             let names: Vec<_> = CONTRACTS.iter().map(|(name, _)| *name).collect();
-            print::note(&format!("there is no such contract. There are: {}", names.join(", ")));
-            status::USAGE
+            print::usage(&format!("there is no such contract. There are: {}", names.join(", ")))
         }
     }
 }

@@ -30,12 +30,15 @@ const CREDENTIALS: [&str; 20] = [
     "token",
     "password",
 ];
+/// The extensions of files that hold keys.
 const CREDENTIAL_ENDINGS: [&str; 6] = ["pem", "key", "p12", "pfx", "kdbx", "env"];
 
+/// An observer that prints each denial. Paths beneath `base` are shown relative to it.
 pub fn observer(base: PathBuf) -> Observer {
     Arc::new(move |denied| print::note(&format!("denied: {}", describe(denied, &base))))
 }
 
+/// What was denied, and the flag that would allow it or the reason why none would.
 pub fn describe(denied: &Denied, base: &Path) -> String {
     match &denied.remedy {
         Ok(need) => format!("{}: allow with {}{}", denied.attempt, as_flag(need, base), warning(need, base)),
@@ -43,7 +46,7 @@ pub fn describe(denied: &Denied, base: &Path) -> String {
     }
 }
 
-/// It can be pasted into a shell.
+/// The flag that meets a need, quoted so that it can be pasted into a shell.
 pub fn as_flag(need: &Need, base: &Path) -> String {
     let is_plain = |text: &str| text.chars().all(|c| c.is_alphanumeric() || "_-./:@+=,".contains(c));
     match need.flag(base) {
@@ -53,17 +56,19 @@ pub fn as_flag(need: &Need, base: &Path) -> String {
     }
 }
 
+/// Whether a need's path, beneath `base`, has a name that keys and tokens usually have.
 pub fn looks_like_a_credential(need: &Need, base: &Path) -> bool {
     let (Need::Read(path) | Need::Write(path) | Need::ReadWrite(path)) = need else { return false };
     let path = PathBuf::from(path.strip_prefix(base).unwrap_or(path).as_os_str().to_ascii_lowercase());
-    let is_telling = |name: &str| {
-        CREDENTIALS
-            .iter()
-            .any(|known| name.strip_prefix(known).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
-            || name.contains("credential")
-    };
-    path.iter().any(|name| is_telling(&name.to_string_lossy()))
-        || path.extension().is_some_and(|it| CREDENTIAL_ENDINGS.iter().any(|known| it == *known))
+    let has_the_name = path.iter().any(|name| is_a_credentials_name(&name.to_string_lossy()));
+    let has_the_ending = path.extension().is_some_and(|ending| CREDENTIAL_ENDINGS.iter().any(|known| ending == *known));
+    has_the_name || has_the_ending
+}
+
+/// Whether a name, with or without its extensions, is one of [`CREDENTIALS`].
+fn is_a_credentials_name(name: &str) -> bool {
+    let is_named = |known: &&str| name.strip_prefix(known).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+    CREDENTIALS.iter().any(is_named) || name.contains("credential")
 }
 
 fn warning(need: &Need, base: &Path) -> &'static str {

@@ -1,4 +1,10 @@
-//! The `touba` command.
+//! The `touba` command. It turns a command line into calls of the other crates, and their results into text or JSON.
+//!
+//! [`args`] defines the commands, and `main` hands each to the module of its name, which returns an exit [`status`].
+//! For `touba call`, [`policy_args`] makes a request of the flags, [`run`] has the engine resolve and launch it, and
+//! [`print`] writes the outcome. [`serve`] does the same for each line of its input.
+//!
+//! A policy's flags are not listed here. They come from the table in [`touba_policies::options`].
 
 mod about;
 mod args;
@@ -6,15 +12,18 @@ mod contracts;
 mod diagnostics;
 mod explain;
 mod input;
+mod journal;
 mod learn;
 mod policy_args;
 mod print;
 mod probe;
+mod process;
 mod run;
 mod runs;
 mod serve;
 mod show;
 mod signals;
+mod status;
 mod studio;
 mod tools;
 mod units;
@@ -23,59 +32,42 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use clap::error::{ContextKind, ContextValue};
-use tracing_subscriber::filter::{Targets, filter_fn};
-use tracing_subscriber::prelude::*;
 
-use crate::args::{Cli, Command, Format};
-
-/// The exit statuses that the manual lists.
-mod status {
-    pub const DONE: u8 = 0;
-    pub const FAILED: u8 = 1;
-    pub const USAGE: u8 = 2;
-    pub const PENDING: u8 = 75;
-    pub const TIMED_OUT: u8 = 124;
-    pub const REFUSED: u8 = 125;
-    pub const NOT_FOUND: u8 = 127;
-    pub const SIGNALLED: u8 = 128;
-}
-
-/// The kernel's default soft limit on open files. A lower one is raised to this, where the hard limit allows.
-const USUAL_OPEN_FILES: u64 = 1024;
+use crate::args::{Cli, Command, PolicyCommand};
+use crate::print::Format;
+use crate::runs::decide::Decision;
 
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(mut error) => {
-            drop_far_suggestion(&mut error);
-            let _ = error.print();
-            // Any other status could be mistaken for the command's own.
-            let is_exec = std::env::args_os().nth(1).is_some_and(|word| word == "exec");
-            let failed = if is_exec { status::REFUSED } else { status::USAGE };
-            return if error.use_stderr() { failed } else { status::DONE }.into();
-        }
+        Err(error) => return report_usage(error).into(),
     };
-    start_log();
-    touba_engine::allow_open_files(USUAL_OPEN_FILES);
-    ExitCode::from(match cli.command {
-        Command::Call(call) => run::call(call),
-        Command::Exec(exec) => run::exec(exec),
-        Command::Serve(serve) => serve::run(serve),
+    process::start_log();
+    touba_engine::allow_open_files(process::USUAL_OPEN_FILES);
+    dispatch(cli.command).into()
+}
+
+fn dispatch(command: Command) -> u8 {
+    match command {
+        Command::Call(args) => run::call(args),
+        Command::Exec(args) => run::exec(args),
+        Command::Serve(args) => serve::run(args),
         Command::Probe { apparmor_profile: true, .. } => probe::apparmor_profile(),
         Command::Probe { output, .. } => probe::run(output),
-        Command::Policy(command) => show::run(command),
-        Command::Learn(call) => learn::run(call),
-        Command::Init(init) => runs::project::init(init),
-        Command::Prepare(prepare) => runs::project::prepare(prepare),
-        Command::Run(run) => runs::run(run),
-        Command::Approve(decide) => runs::decide::decide(decide, true),
-        Command::Reject(decide) => runs::decide::decide(decide, false),
-        Command::Resolve(resolve) => runs::decide::resolve(resolve),
-        Command::Journal(command) => runs::journal::run(command),
-        Command::Mcp(mcp) => tools::mcp(mcp),
-        Command::Tool(tool) => tools::tool(tool),
-        Command::History(review) => tools::review::history(review),
-        Command::Proposals(review) => tools::review::proposals(review),
+        Command::Policy(PolicyCommand::Show(args)) => show::show(&args),
+        Command::Policy(PolicyCommand::Check(args)) => show::check(&args),
+        Command::Learn(args) => learn::run(args),
+        Command::Init(args) => runs::project::init(args),
+        Command::Prepare(args) => runs::project::prepare(args),
+        Command::Run(args) => runs::run(args),
+        Command::Approve(args) => runs::decide::decide(args, Decision::Approve),
+        Command::Reject(args) => runs::decide::decide(args, Decision::Reject),
+        Command::Resolve(args) => runs::decide::resolve(args),
+        Command::Journal(command) => journal::run(command),
+        Command::Mcp(args) => tools::mcp(args),
+        Command::Tool(args) => tools::tool(args),
+        Command::History(args) => tools::review::history(args),
+        Command::Proposals(args) => tools::review::proposals(args),
         Command::Studio(args) => studio::run(args),
         Command::Janitor { projects } => {
             touba_policies::steering::run_janitor(&projects);
@@ -86,43 +78,31 @@ fn main() -> ExitCode {
         Command::Contract { name } => contracts::run(&name),
         Command::Completions { shell } => about::completions(shell),
         Command::ManPages { directory } => about::man_pages(&directory),
-        Command::Version { json, output } => about::version(json || output == Format::Json),
+        Command::Version { json: true, .. } => about::version(Format::Json),
+        Command::Version { output, .. } => about::version(output),
         Command::ProbeAgent { task } => print::result(&touba_engine::probe::agent(&task), status::DONE),
-    })
+    }
+}
+
+/// Prints what clap has to say, which may be the help or the version, and returns the exit status.
+fn report_usage(mut error: clap::Error) -> u8 {
+    drop_far_suggestion(&mut error);
+    let _ = error.print();
+    if !error.use_stderr() {
+        return status::DONE;
+    }
+    // For `exec`, any other status could be mistaken for the command's own.
+    let is_exec = std::env::args_os().nth(1).is_some_and(|word| word == "exec");
+    if is_exec { status::REFUSED } else { status::USAGE }
 }
 
 /// clap suggests any flag that begins alike, such as `--allow-process` for `--allow-read`, which is another right.
 fn drop_far_suggestion(error: &mut clap::Error) {
-    let (Some(ContextValue::String(typed)), Some(ContextValue::String(suggested))) =
-        (error.get(ContextKind::InvalidArg), error.get(ContextKind::SuggestedArg))
-    else {
-        return;
-    };
+    let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidArg) else { return };
+    let Some(ContextValue::String(suggested)) = error.get(ContextKind::SuggestedArg) else { return };
     let is_cut_short = suggested.strip_prefix(typed).is_some_and(|rest| !rest.contains('-'));
-    if !is_cut_short && touba_base::spelling::nearest(typed, [suggested.as_str()]).is_none() {
+    let is_misspelt = touba_base::spelling::nearest(typed, [suggested.as_str()]).is_some();
+    if !is_cut_short && !is_misspelt {
         error.remove(ContextKind::SuggestedArg);
     }
-}
-
-/// The log speaks of the launch alone. No input, argument, variable or output ever enters it.
-fn start_log() {
-    let Some(filter) = std::env::var("TOUBA_LOG").ok().filter(|filter| !filter.is_empty()) else { return };
-    match filter.parse::<Targets>() {
-        Ok(targets) => {
-            // The MCP library would log whole messages.
-            let is_own = filter_fn(|event| event.target().starts_with("touba"));
-            let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-            tracing_subscriber::registry().with(lines.with_filter(targets).with_filter(is_own)).init();
-        }
-        Err(error) => print::note(&format!("TOUBA_LOG is ignored: {error}")),
-    }
-}
-
-fn block_on<T>(work: impl Future<Output = T>) -> Result<T, touba_base::Refusal> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(touba_engine::exhausted)?;
-    let done = runtime.block_on(work);
-    // A thread that is still staging files for a cancelled call must not hold up the exit.
-    runtime.shutdown_background();
-    Ok(done)
 }

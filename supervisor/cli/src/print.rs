@@ -3,40 +3,101 @@
 use std::io;
 use std::io::Write;
 
+use clap::ValueEnum;
 use serde::Serialize;
-use touba_base::{Refusal, text};
+use serde_json::{Value, json};
+use touba_base::{Problem, text};
 
 use crate::status;
 
-/// Gives `status`, unless a success could not be delivered.
-pub fn result(text: &str, status: u8) -> u8 {
-    let mut stdout = io::stdout().lock();
-    writeln!(stdout, "{text}")
-        .and_then(|()| stdout.flush())
-        .map_or_else(|error| undelivered(&error, status), |()| status)
+/// The value of `--output`.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
 }
 
-/// A reader that has merely left needs no word.
+/// A command's result, in both formats.
+pub struct Printout {
+    pub json: Value,
+    pub text: String,
+}
+
+/// A mistake on the command line that clap cannot see, such as a flag's malformed JSON.
+pub struct UsageError(pub String);
+
+impl UsageError {
+    /// Prints it, and returns the exit status.
+    pub fn report(self) -> u8 {
+        usage(&self.0)
+    }
+}
+
+/// Prints a result on stdout. Returns `status`, unless a success could not be delivered.
+pub fn result(text: &str, status: u8) -> u8 {
+    let mut stdout = io::stdout().lock();
+    match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
+        Ok(()) => status,
+        Err(error) => undelivered(&error, status),
+    }
+}
+
+/// Prints a result as one line of JSON, as [`result`] does.
+pub fn json(value: &impl Serialize, status: u8) -> u8 {
+    result(&serde_json::to_string(value).expect("results have string keys"), status)
+}
+
+/// Prints a command's result or its problem, and returns the exit status.
+pub fn conclude(format: Format, conclusion: Result<Printout, Problem>) -> u8 {
+    match (conclusion, format) {
+        (Ok(printout), Format::Json) => json(&printout.json, status::DONE),
+        (Ok(printout), Format::Text) => result(&printout.text, status::DONE),
+        (Err(problem), _) => failure(format, &problem),
+    }
+}
+
+/// Prints the problem with which a command has failed, and returns the exit status.
+pub fn failure(format: Format, cause: &Problem) -> u8 {
+    match format {
+        Format::Json => json(&json!({"ok": false, "error": cause}), status::FAILED),
+        Format::Text => problem(cause, status::FAILED),
+    }
+}
+
+/// Says why a result could not be written, and returns a status that is no success.
 pub fn undelivered(error: &io::Error, status: u8) -> u8 {
+    // A reader that has merely left needs no word.
     if error.kind() != io::ErrorKind::BrokenPipe {
         note(&format!("cannot write the result: {}", text::cause(error)));
     }
     status.max(status::FAILED)
 }
 
-pub fn json(value: &impl Serialize, status: u8) -> u8 {
-    result(&serde_json::to_string(value).expect("results have string keys"), status)
-}
-
-/// Paths and names come from users and handlers, so nothing in a message may steer the terminal.
+/// Prints a line on stderr. Paths and names come from users and handlers, so nothing in it may steer the terminal.
 pub fn note(message: &str) {
     let _ = writeln!(io::stderr(), "touba: {}", text::printable(message));
 }
 
-pub fn refusal(refusal: &Refusal) {
-    hinted(&refusal.to_string(), &refusal.hint);
+/// Prints a [`note`] for each message.
+pub fn notes(messages: impl IntoIterator<Item = impl ToString>) {
+    for message in messages {
+        note(&message.to_string());
+    }
 }
 
+/// Says what is wrong with the command line, and returns the exit status.
+pub fn usage(message: &str) -> u8 {
+    note(message);
+    status::USAGE
+}
+
+/// Prints a problem with its hint, and returns `status`.
+pub fn problem(problem: &Problem, status: u8) -> u8 {
+    hinted(&problem.to_string(), &problem.hint);
+    status
+}
+
+/// Prints a [`note`], and under it what to do next.
 pub fn hinted(message: &str, hint: &str) {
     note(message);
     let _ = writeln!(io::stderr(), "  hint: {}", text::printable(hint));

@@ -5,16 +5,14 @@ use std::fmt::Write;
 use touba_base::text::printable;
 use touba_engine::probe::{Report, probe};
 
-use crate::args::Format;
-use crate::{block_on, print, status};
+use crate::print::{self, Format};
+use crate::process::block_on;
+use crate::status;
 
 pub fn run(format: Format) -> u8 {
     let report = match block_on(probe()) {
         Ok(report) => report,
-        Err(refusal) => {
-            print::refusal(&refusal);
-            return status::REFUSED;
-        }
+        Err(refusal) => return print::problem(&refusal, status::REFUSED),
     };
     let status = if report.available { status::DONE } else { status::REFUSED };
     match format {
@@ -26,10 +24,11 @@ pub fn run(format: Format) -> u8 {
 pub fn apparmor_profile() -> u8 {
     match touba_engine::apparmor::profile() {
         Ok(profile) => print::result(profile.trim_end(), status::DONE),
-        Err(refusal) => (print::refusal(&refusal), status::REFUSED).1,
+        Err(refusal) => print::problem(&refusal, status::REFUSED),
     }
 }
 
+/// The report as text: a line for each check and each warning, and the verdict.
 fn table(report: &Report) -> String {
     let width = report.checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
     let mut text = String::new();
@@ -44,8 +43,9 @@ fn table(report: &Report) -> String {
         let _ = writeln!(text, "{:<6}{:<width$}  {}", "WARN", warning.name, printable(&warning.detail));
         let _ = writeln!(text, "      remedy: {}", printable(&warning.remedy));
     }
-    text + match report.available {
-        true => "\nThis host can confine handlers (bubblewrap, Landlock and seccomp).",
-        false => "\nThis host cannot confine handlers.",
+    if report.available {
+        text + "\nThis host can confine handlers (bubblewrap, Landlock and seccomp)."
+    } else {
+        text + "\nThis host cannot confine handlers."
     }
 }

@@ -2,123 +2,145 @@
 
 use std::sync::Arc;
 
-use touba_base::Refusal;
+use touba_base::Problem;
 use touba_engine::{CallOptions, CallOutcome, Engine, Error, ExecOutcome, Failure, FailureCode, Output, Part};
 use touba_policies::{Bounds, Request, Resolved, Target};
 
-use crate::args::{Call, Exec, Format};
+use crate::args::{CallArgs, ExecArgs};
 use crate::diagnostics::Diagnostics;
+use crate::input::{self, InputError};
+use crate::print::{self, Format, UsageError};
+use crate::process::block_on;
 use crate::units::{show_size, show_time};
-use crate::{block_on, explain, input, print, signals, status};
+use crate::{explain, signals, status};
 
-pub fn resolve(request: &Request, explains: bool) -> Result<(Engine, Arc<Resolved>), Refusal> {
-    let engine = Engine::new()?.observed_by(explains.then(|| explain::observer(request.base.clone())));
-    let resolved = engine.resolve(request)?;
-    // `policy show` lists them among its notes.
-    if !request.is_dry {
-        resolved.warnings.iter().for_each(|warning| print::note(warning));
+/// Why `touba call` has no outcome from the engine.
+enum NotCalled {
+    Usage(UsageError),
+    Refused(Problem),
+}
+
+impl From<Problem> for NotCalled {
+    fn from(refusal: Problem) -> Self {
+        Self::Refused(refusal)
     }
+}
+
+/// Resolves a request on this host, and prints its warnings. With `explains`, the engine will print each denial.
+fn resolve(request: &Request, explains: bool) -> Result<(Engine, Arc<Resolved>), Problem> {
+    let observer = explains.then(|| explain::observer(request.base.clone()));
+    let engine = Engine::new()?.observed_by(observer);
+    let resolved = engine.resolve(request)?;
+    print::notes(&resolved.warnings);
     Ok((engine, resolved))
 }
 
-pub fn call(args: Call) -> u8 {
+pub fn call(args: CallArgs) -> u8 {
     let Some(target) = args.target() else {
-        print::note("name a handler: `touba call FILE[:FUNCTION]`, or `touba call -- PROGRAM ARGS…`");
-        return status::USAGE;
+        return print::usage("name a handler: `touba call FILE[:FUNCTION]`, or `touba call -- PROGRAM ARGS…`");
     };
-    let (outcome, bounds) = match attempt_call(&args, target) {
-        Ok(Some((outcome, bounds))) => (outcome, Some(bounds)),
-        Ok(None) => return status::USAGE,
-        Err(refusal) => (Error::Refused(refusal).into(), None),
-    };
-    let status = match &outcome.error {
-        None => status::DONE,
-        Some(Error::Refused(_)) => status::REFUSED,
-        Some(Error::Failed(failure)) if failure.code == FailureCode::Timeout => status::TIMED_OUT,
-        Some(Error::Failed(_)) => status::FAILED,
-    };
-    if args.output != Some(Format::Json) {
-        outcome.set_aside.iter().for_each(|aside| print::note(&aside.to_string()));
+    match attempt_call(&args, target) {
+        Ok((outcome, bounds)) => print_call(&outcome, advice_on(outcome.error.as_ref(), &bounds), args.output),
+        Err(NotCalled::Refused(refusal)) => print_call(&Error::Refused(refusal).into(), None, args.output),
+        Err(NotCalled::Usage(error)) => error.report(),
     }
-    let advice = |failure| bounds.and_then(|bounds| advice(failure, &bounds));
-    match (args.output, &outcome.error) {
-        (Some(Format::Text), None) => {
-            return print::result(outcome.value.as_ref().map_or("", |value| value.get()), status);
-        }
-        (Some(Format::Text), Some(Error::Refused(refusal))) => print::refusal(refusal),
-        (Some(Format::Text), Some(Error::Failed(failure))) => print::note(&describe(failure, advice(failure))),
-        (None, Some(Error::Failed(failure))) => {
-            advice(failure).inspect(|advice| print::note(advice));
-            return print::json(&outcome, status);
-        }
-        _ => return print::json(&outcome, status),
-    }
-    status
 }
 
-/// `None` after a usage error.
-fn attempt_call(args: &Call, target: Target) -> Result<Option<(CallOutcome, Bounds)>, Refusal> {
+/// Makes the call. Returns its outcome, and the limits that it ran under.
+fn attempt_call(args: &CallArgs, target: Target) -> Result<(CallOutcome, Bounds), NotCalled> {
     let mut request = args.policy.request(target)?;
-    let input = match input::read("--input", args.input.as_deref(), Bounds::of(&request.policy).payload_bytes) {
+    let argument = args.input.as_deref().unwrap_or("{}".as_ref());
+    let input = match input::read("--input", argument, Bounds::of(&request.policy).payload_bytes) {
         Ok(input) => Some(input),
-        Err(input::Error::TooLarge) => None,
-        Err(input::Error::Unusable(message)) => {
-            print::note(&message);
-            return Ok(None);
-        }
+        // That is a failure of the call, and is reported only if the policy is not refused.
+        Err(InputError::TooLarge) => None,
+        Err(InputError::Unusable(message)) => return Err(NotCalled::Usage(UsageError(message))),
     };
     let diagnostics = args.handler_diagnostics.as_deref().map(Diagnostics::open).transpose()?;
     request.protected.extend(args.handler_diagnostics.clone());
     let (engine, resolved) = resolve(&request, args.explain)?;
 
     let outcome = match input {
-        Some(input) => {
+        Some(input) => block_on(async {
             let options = CallOptions { show_stderr: args.show_stderr };
-            block_on(async {
-                Ok::<_, Refusal>(
-                    engine.call(&resolved, &input, options, Part::Alone, &mut signals::cancelling()?).await,
-                )
-            })??
-        }
+            let mut interrupts = signals::cancelling()?;
+            Ok::<_, Problem>(engine.call(&resolved, &input, options, Part::Alone, &mut interrupts).await)
+        })??,
         None => CallOutcome::unstarted(FailureCode::PayloadTooLarge),
     };
-    diagnostics.iter().for_each(|diagnostics| diagnostics.record(&outcome));
-    Ok(Some((outcome, resolved.bounds)))
+    if let Some(diagnostics) = diagnostics {
+        diagnostics.record(&outcome);
+    }
+    Ok((outcome, resolved.bounds))
 }
 
-pub fn exec(args: Exec) -> u8 {
-    let output = if args.output == Format::Json { Output::Captured } else { Output::Streamed };
-    let attempt = || -> Result<_, Refusal> {
-        let (engine, resolved) = resolve(&args.policy.request(Target::Program(args.program.clone()))?, args.explain)?;
-        block_on(async {
-            Ok((engine.exec(&resolved, output, &mut signals::forwarding()?).await, Some(resolved.bounds)))
-        })?
+/// Prints a call's outcome, and returns the exit status. Without `--output` it is JSON, with notes for a person.
+fn print_call(outcome: &CallOutcome, advice: Option<String>, format: Option<Format>) -> u8 {
+    let status = match &outcome.error {
+        None => status::DONE,
+        Some(Error::Refused(_)) => status::REFUSED,
+        Some(Error::Failed(failure)) if failure.code == FailureCode::Timeout => status::TIMED_OUT,
+        Some(Error::Failed(_)) => status::FAILED,
     };
-    let (outcome, bounds) = attempt().unwrap_or_else(|refusal| (refusal.into(), None));
+    if format == Some(Format::Json) {
+        return print::json(outcome, status);
+    }
+    print::notes(&outcome.set_aside);
+    if format.is_none() {
+        print::notes(advice);
+        return print::json(outcome, status);
+    }
+    match &outcome.error {
+        None => print::result(outcome.value.as_ref().map_or("", |value| value.get()), status),
+        Some(Error::Refused(refusal)) => print::problem(refusal, status),
+        Some(Error::Failed(failure)) => {
+            print::note(&describe(failure, advice));
+            status
+        }
+    }
+}
+
+pub fn exec(args: ExecArgs) -> u8 {
+    let (outcome, advice) = match attempt_exec(&args) {
+        Ok((outcome, bounds)) => {
+            let advice = advice_on(outcome.error.as_ref(), &bounds);
+            (outcome, advice)
+        }
+        Err(refusal) => (refusal.into(), None),
+    };
     let status = exec_status(&outcome);
-    if output == Output::Captured {
+    if args.output == Format::Json {
         return print::json(&outcome, status);
     }
-    outcome.set_aside.iter().for_each(|aside| print::note(&aside.to_string()));
+    print::notes(&outcome.set_aside);
     match &outcome.error {
-        Some(Error::Refused(refusal)) => print::refusal(refusal),
+        Some(Error::Refused(refusal)) => print::hinted(&refusal.to_string(), &refusal.hint),
+        Some(Error::Failed(failure)) if advice.is_some() => print::note(&describe(failure, advice)),
         // A command's own failure is its own to explain.
-        Some(Error::Failed(failure)) => {
-            if let Some(advice) = bounds.and_then(|bounds| advice(failure, &bounds)) {
-                print::note(&describe(failure, Some(advice)));
-            }
-        }
-        None => {}
+        Some(Error::Failed(_)) | None => {}
     }
-    match outcome.undelivered {
-        Some(errno) => {
-            print::note(&format!("cannot write the command's output: {}", errno.desc().to_lowercase()));
-            status.max(status::FAILED)
-        }
-        None => status,
+    if let Some(errno) = outcome.undelivered {
+        print::note(&format!("cannot write the command's output: {}", errno.desc().to_lowercase()));
+        return status.max(status::FAILED);
     }
+    status
 }
 
+/// Runs the command. Returns its outcome, and the limits that it ran under.
+fn attempt_exec(args: &ExecArgs) -> Result<(ExecOutcome, Bounds), Problem> {
+    let request = args.policy.request(Target::Program(args.program.clone()))?;
+    let (engine, resolved) = resolve(&request, args.explain)?;
+    let output = match args.output {
+        Format::Json => Output::Captured,
+        Format::Text => Output::Streamed,
+    };
+    block_on(async {
+        let outcome = engine.exec(&resolved, output, &mut signals::forwarding()?).await;
+        Ok((outcome, resolved.bounds))
+    })?
+}
+
+/// The status that a shell would give the command, where Touba has none of its own.
 fn exec_status(outcome: &ExecOutcome) -> u8 {
     match (&outcome.error, outcome.exit_code, outcome.signal) {
         (None, ..) => status::DONE,
@@ -132,19 +154,27 @@ fn exec_status(outcome: &ExecOutcome) -> u8 {
     }
 }
 
+/// A failure on one line: its code, its class, its position and the advice.
 pub fn describe(failure: &Failure, advice: Option<String>) -> String {
     let mut text = failure.code.to_string();
-    text.extend(failure.class.or(failure.reported.as_deref()).map(|class| format!(": {class}")));
+    if let Some(class) = failure.class.or(failure.reported.as_deref()) {
+        text += &format!(": {class}");
+    }
     if let Some(position) = &failure.position {
         text += &format!(" at {}:{}", position.file, position.line);
-        text.extend(position.column.map(|column| format!(":{column}")));
+        if let Some(column) = position.column {
+            text += &format!(":{column}");
+        }
     }
-    text.extend(advice.map(|advice| format!(": {advice}")));
+    if let Some(advice) = advice {
+        text += &format!(": {advice}");
+    }
     text
 }
 
-/// What to type next, where the cause lies in the policy or the sandbox.
-fn advice(failure: &Failure, bounds: &Bounds) -> Option<String> {
+/// What to type next, after a failure whose cause lies in the policy or the sandbox.
+fn advice_on(error: Option<&Error>, bounds: &Bounds) -> Option<String> {
+    let Some(Error::Failed(failure)) = error else { return None };
     let payload = || show_size(bounds.payload_bytes);
     Some(match (failure.code, failure.class) {
         (FailureCode::Timeout, _) => {

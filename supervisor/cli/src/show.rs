@@ -3,59 +3,70 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
-use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::json;
-use touba_base::Refusal;
+use touba_base::Problem;
 use touba_base::text::printable;
 use touba_engine::{Engine, Error};
-use touba_policies::{Grant, Origin, Resolved, Target};
+use touba_policies::{Grant, Origin, Request, Resolved, Target};
 use touba_protocol::Rights;
 
-use crate::args::{Call, Format, PolicyCommand};
+use crate::args::CallArgs;
+use crate::print::{self, Format};
+use crate::process::block_on;
+use crate::status;
 use crate::units::{show_size, show_time};
-use crate::{block_on, print, run, status};
 
 /// A longer list is shortened in the text form.
 const MAX_LINES: usize = 12;
 
-pub fn run(command: PolicyCommand) -> u8 {
-    let (PolicyCommand::Show(args) | PolicyCommand::Check(args)) = &command;
-    let as_json = args.output == Some(Format::Json);
-    let result = resolve(args, matches!(command, PolicyCommand::Show(_))).and_then(|(engine, resolved)| {
-        match (&command, as_json) {
-            (PolicyCommand::Show(_), true) => Ok(print::json(&Summary::of(&resolved), status::DONE)),
-            (PolicyCommand::Show(_), false) => {
-                Ok(print::result(Summary::of(&resolved).text().trim_end(), status::DONE))
-            }
-            (PolicyCommand::Check(_), _) => {
-                block_on(engine.rehearse(&resolved))??;
-                Ok(match as_json {
-                    true => print::json(&json!({"ok": true, "landlock_abi": resolved.landlock_abi}), status::DONE),
-                    false => print::result("ok: this host can enforce the policy", status::DONE),
-                })
-            }
-        }
-    });
-    result.unwrap_or_else(|refusal| match as_json {
-        true => print::json(&touba_engine::CallOutcome::from(Error::Refused(refusal)), status::REFUSED),
-        false => {
-            print::refusal(&refusal);
-            status::REFUSED
-        }
-    })
+/// Prints the rights that a call would get.
+pub fn show(args: &CallArgs) -> u8 {
+    let resolved = request_of(args).and_then(|request| Engine::new()?.resolve(&Request { is_dry: true, ..request }));
+    // The summary lists the warnings among its notes.
+    match (resolved, args.output) {
+        (Ok(resolved), Some(Format::Json)) => print::json(&RightsSummary::of(&resolved), status::DONE),
+        (Ok(resolved), _) => print::result(RightsSummary::of(&resolved).text().trim_end(), status::DONE),
+        (Err(refusal), format) => print_refusal(refusal, format),
+    }
 }
 
-fn resolve(args: &Call, is_dry: bool) -> Result<(Engine, Arc<Resolved>), Refusal> {
+/// Says whether this host can enforce those rights.
+pub fn check(args: &CallArgs) -> u8 {
+    match (rehearse(args), args.output) {
+        (Ok(abi), Some(Format::Json)) => print::json(&json!({"ok": true, "landlock_abi": abi}), status::DONE),
+        (Ok(_), _) => print::result("ok: this host can enforce the policy", status::DONE),
+        (Err(refusal), format) => print_refusal(refusal, format),
+    }
+}
+
+/// Sets a sandbox up without running the handler. Returns the Landlock ABI that it used.
+fn rehearse(args: &CallArgs) -> Result<u32, Problem> {
+    let request = request_of(args)?;
+    let engine = Engine::new()?;
+    let resolved = engine.resolve(&request)?;
+    print::notes(&resolved.warnings);
+    block_on(engine.rehearse(&resolved))??;
+    Ok(resolved.landlock_abi)
+}
+
+fn request_of(args: &CallArgs) -> Result<Request, Problem> {
     let mut request = args.policy.request(args.target().unwrap_or(Target::Nothing))?;
     request.protected.extend(args.handler_diagnostics.clone());
-    request.is_dry = is_dry;
-    run::resolve(&request, false)
+    Ok(request)
 }
 
+fn print_refusal(refusal: Problem, format: Option<Format>) -> u8 {
+    if format == Some(Format::Json) {
+        return print::json(&touba_engine::CallOutcome::from(Error::Refused(refusal)), status::REFUSED);
+    }
+    print::problem(&refusal, status::REFUSED)
+}
+
+/// What `touba policy show` prints.
 #[derive(Serialize)]
-struct Summary<'a> {
+struct RightsSummary<'a> {
     ok: bool,
     command: Vec<String>,
     cwd: String,
@@ -74,14 +85,14 @@ struct Summary<'a> {
     secrets: &'a [String],
     secret_hosts: &'a BTreeMap<String, Vec<String>>,
     child_processes: bool,
-    /// Names only: a value may be one that should not be on a screen.
+    /// The names of the variables. A value may be one that should not be on a screen.
     env: Vec<&'a str>,
     limits: BTreeMap<&'static str, u64>,
     landlock_abi: u32,
     notes: &'a [String],
 }
 
-impl<'a> Summary<'a> {
+impl<'a> RightsSummary<'a> {
     fn of(resolved: &'a Resolved) -> Self {
         let name = |path: &Path| path.to_string_lossy().into_owned();
         let paths = |wanted: &dyn Fn(Origin, Rights) -> bool| {
@@ -90,6 +101,13 @@ impl<'a> Summary<'a> {
         let data = |right| paths(&|origin, rights| origin == Origin::Data && rights.contains(right));
         let bounds = &resolved.bounds;
         let network_hosts = resolved.policy.sandbox.network_hosts.as_deref().unwrap_or_default();
+        let network = if resolved.shares_network() {
+            "host"
+        } else if network_hosts.is_empty() {
+            "none"
+        } else {
+            "proxy"
+        };
         Self {
             ok: true,
             command: resolved.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
@@ -104,11 +122,7 @@ impl<'a> Summary<'a> {
             programs: paths(&|_, rights| rights.contains(Rights::EXECUTE)),
             runtime_paths: paths(&|origin, rights| origin == Origin::Runtime && !rights.contains(Rights::EXECUTE)),
             local_sockets: data(Rights::CONNECT),
-            network: match () {
-                () if resolved.shares_network() => "host",
-                () if network_hosts.is_empty() => "none",
-                () => "proxy",
-            },
+            network,
             network_hosts,
             secrets: &resolved.policy.secrets,
             secret_hosts: &resolved.policy.sandbox.secret_hosts,
@@ -131,44 +145,84 @@ impl<'a> Summary<'a> {
         }
     }
 
+    /// The summary as a table. What gives access to data is never shortened.
     fn text(&self) -> String {
-        let mut text = String::new();
-        let mut row = |label: &str, lines: &[String], most: usize| {
-            let more =
-                (lines.len() > most).then(|| format!("… and {} more (--output json lists all)", lines.len() - most));
-            for (index, line) in lines.iter().take(most).chain(&more).enumerate() {
-                let _ = writeln!(text, "{:<12}{}", if index == 0 { label } else { "" }, printable(line));
+        let mut table = Table::default();
+        let command = self.command.join(" ");
+        if !command.is_empty() {
+            table.line("command", &command);
+        }
+        table.line("directory", &self.cwd);
+        for (label, paths) in [("read", &self.read_paths), ("write", &self.write_paths)] {
+            if paths.is_empty() {
+                table.line(label, "nothing");
             }
-        };
-        let or_nothing = |paths: &[String]| if paths.is_empty() { vec!["nothing".into()] } else { paths.to_vec() };
-        let limit = |(key, value): (&&str, &u64)| match key.trim_start_matches("max_").split_once('_') {
-            Some((name, "ms")) => format!("{name} {}", show_time(*value)),
-            Some((name, _)) => format!("{name} {}", show_size(*value)),
-            None => format!("{} {value}", key.trim_start_matches("max_")),
-        };
-        // What gives access to data is never shortened.
-        row("command", Some(self.command.join(" ")).filter(|line| !line.is_empty()).as_slice(), 1);
-        row("directory", std::slice::from_ref(&self.cwd), 1);
-        row("read", &or_nothing(&self.read_paths), usize::MAX);
-        row("write", &or_nothing(&self.write_paths), usize::MAX);
-        row("protected", &self.protected_paths, MAX_LINES);
-        row("hidden", &self.hidden_paths, MAX_LINES);
-        row("sockets", &self.local_sockets, usize::MAX);
-        let otherwise = [if self.network == "host" { "the host's whole network" } else { "none" }.into()];
-        row("network", if self.network == "proxy" { self.network_hosts } else { &otherwise }, usize::MAX);
-        let secret = |name: &String| match self.secret_hosts.get(name) {
+            table.list(label, paths);
+        }
+        table.short_list("protected", &self.protected_paths, MAX_LINES);
+        table.short_list("hidden", &self.hidden_paths, MAX_LINES);
+        table.list("sockets", &self.local_sockets);
+        match self.network {
+            "proxy" => table.list("network", self.network_hosts),
+            "host" => table.line("network", "the host's whole network"),
+            _ => table.line("network", "none"),
+        }
+        let secrets: Vec<_> = self.secrets.iter().map(|name| self.describe_secret(name)).collect();
+        table.list("secrets", &secrets);
+        table.line("children", if self.child_processes { "allowed" } else { "denied" });
+        table.short_list("code", &self.code_paths, MAX_LINES);
+        table.short_list("packages", &self.package_paths, 3);
+        table.short_list("programs", &self.programs, MAX_LINES);
+        table.short_list("runtime", &self.runtime_paths, MAX_LINES);
+        table.line("variables", &self.env.join(" "));
+        let limits: Vec<_> = self.limits.iter().map(|(key, value)| describe_limit(key, *value)).collect();
+        table.line("limits", &limits.join(", "));
+        table.list("note", self.notes);
+        table.text
+    }
+
+    fn describe_secret(&self, name: &str) -> String {
+        match self.secret_hosts.get(name) {
             Some(hosts) => format!("{name}: a placeholder, filled in for {}", hosts.join(", ")),
             None => format!("{name}: its value"),
-        };
-        row("secrets", &self.secrets.iter().map(secret).collect::<Vec<_>>(), usize::MAX);
-        row("children", &[if self.child_processes { "allowed" } else { "denied" }.into()], 1);
-        row("code", &self.code_paths, MAX_LINES);
-        row("packages", &self.package_paths, 3);
-        row("programs", &self.programs, MAX_LINES);
-        row("runtime", &self.runtime_paths, MAX_LINES);
-        row("variables", &[self.env.join(" ")], 1);
-        row("limits", &[self.limits.iter().map(limit).collect::<Vec<_>>().join(", ")], 1);
-        row("note", self.notes, usize::MAX);
-        text
+        }
+    }
+}
+
+/// A limit in few words, such as `memory 2GiB` for `max_memory_bytes`.
+fn describe_limit(key: &str, value: u64) -> String {
+    let name = key.trim_start_matches("max_");
+    if let Some(name) = name.strip_suffix("_ms") {
+        format!("{name} {}", show_time(value))
+    } else if let Some(name) = name.strip_suffix("_bytes") {
+        format!("{name} {}", show_size(value))
+    } else {
+        format!("{name} {value}")
+    }
+}
+
+/// Two columns of text: labels, and one or more lines for each.
+#[derive(Default)]
+struct Table {
+    text: String,
+}
+
+impl Table {
+    fn line(&mut self, label: &str, line: &str) {
+        let _ = writeln!(self.text, "{label:<12}{}", printable(line));
+    }
+
+    fn list(&mut self, label: &str, lines: &[String]) {
+        for (index, line) in lines.iter().enumerate() {
+            self.line(if index == 0 { label } else { "" }, line);
+        }
+    }
+
+    fn short_list(&mut self, label: &str, lines: &[String], max_lines: usize) {
+        let (shown, rest) = lines.split_at(lines.len().min(max_lines));
+        self.list(label, shown);
+        if !rest.is_empty() {
+            self.line("", &format!("… and {} more (--output json lists all)", rest.len()));
+        }
     }
 }

@@ -10,35 +10,39 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
-use touba_base::Refusal;
+use touba_base::Problem;
 use touba_engine::{Interrupt, Interrupts, exhausted, is_ignored};
 
+/// The signals that ask a program to end.
 const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 
-/// For a call: any signal that would end the supervisor cancels it, so that there is still an outcome.
-pub fn cancelling() -> Result<Interrupts, Refusal> {
+/// The interrupts for a call. Any signal that would end the supervisor cancels it, so that there is still an outcome.
+pub fn cancelling() -> Result<Interrupts, Problem> {
     listen(&ENDING, |_| Interrupt::Cancel)
 }
 
-/// For a command: signals are passed on. A second one that asks it to end does not leave it the choice.
-pub fn forwarding() -> Result<Interrupts, Refusal> {
+/// The interrupts for a command, which is passed each signal. A second one that asks it to end leaves it no choice.
+pub fn forwarding() -> Result<Interrupts, Problem> {
     let mut was_asked = false;
     listen(&[&ENDING[..], &[SIGUSR1, SIGUSR2, SIGWINCH]].concat(), move |signal| {
-        match ENDING.contains(&signal) && std::mem::replace(&mut was_asked, true) {
-            true => Interrupt::Cancel,
-            false => Interrupt::Signal(signal),
+        if ENDING.contains(&signal) {
+            if was_asked {
+                return Interrupt::Cancel;
+            }
+            was_asked = true;
         }
+        Interrupt::Signal(signal)
     })
 }
 
-/// Call this inside the runtime. Once that has ended, each signal does what it always does.
-fn listen(wanted: &[i32], mut translate: impl FnMut(i32) -> Interrupt + Send + 'static) -> Result<Interrupts, Refusal> {
+/// Turns signals into interrupts. Call this inside the runtime. Once that has ended, each signal does what it always does.
+fn listen(wanted: &[i32], mut translate: impl FnMut(i32) -> Interrupt + Send + 'static) -> Result<Interrupts, Problem> {
     let wanted: Vec<_> = wanted.iter().copied().filter(|signal| !is_ignored(*signal)).collect();
     let listening = Listening::default();
     let register = || -> io::Result<_> {
-        wanted
-            .iter()
-            .try_for_each(|signal| register_conditional_default(*signal, listening.is_over.clone()).map(drop))?;
+        for signal in &wanted {
+            register_conditional_default(*signal, listening.is_over.clone())?;
+        }
         let (reader, writer) = UnixStream::pair()?;
         SignalDelivery::with_pipe(reader, writer.into_std()?, SignalOnly, &wanted)
     };
@@ -49,12 +53,16 @@ fn listen(wanted: &[i32], mut translate: impl FnMut(i32) -> Interrupt + Send + '
         // Only a read that finds nothing makes the socket wait again.
         while signals.get_read().readable().await.is_ok() {
             while signals.get_read().try_read(&mut [0; 64]).is_ok() {}
-            let _ = signals.pending().try_for_each(|signal| sender.send(translate(signal)));
+            for signal in signals.pending() {
+                // Nobody may be listening any more.
+                let _ = sender.send(translate(signal));
+            }
         }
     });
     Ok(interrupts)
 }
 
+/// When this is dropped, each signal gets its default action back.
 #[derive(Default)]
 struct Listening {
     is_over: Arc<AtomicBool>,

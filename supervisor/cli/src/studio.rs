@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use touba_studio::{Options, Server};
+use touba_base::Problem;
+use touba_studio::{Server, StudioOptions};
 
-use crate::policy_args::working_directory;
-use crate::{block_on, contracts, print, signals, status};
+use crate::process::{block_on, working_directory};
+use crate::{contracts, print, signals, status};
 
 /// What an author needs in order to write a project's files.
 const AUTHORS_CONTRACTS: [&str; 4] = ["project.schema", "manifest.schema", "harness.schema", "hardened-profile"];
 
+/// The arguments of `studio`.
 #[derive(Args)]
-pub struct Studio {
+pub struct StudioArgs {
     /// With 0, the system chooses
     #[arg(long, value_name = "N", default_value_t = 8765)]
     port: u16,
@@ -39,38 +41,45 @@ pub struct Studio {
     author: Vec<String>,
 }
 
-pub fn run(args: Studio) -> u8 {
-    let serve = async {
-        let here = working_directory()?;
-        let absolute = |path: Option<PathBuf>| path.map(|path| here.join(path));
-        let server = Server::open(Options {
-            port: args.port,
-            data_directory: absolute(args.data_dir),
-            paths: args.allow_path.iter().map(|path| here.join(path)).collect(),
-            hosts: args.allow_host,
-            secrets: args.secret,
-            signing_key: absolute(args.signing_key),
-            author: args.author,
-            author_policy: absolute(args.author_policy),
-            working_directory: here.clone(),
-        })?;
-        let signals = signals::cancelling()?;
-        server.notes().iter().for_each(|note| print::note(note));
-        print::note("Studio is ready, until Ctrl-C. Open this link:");
-        match print::result(&server.link(), status::DONE) {
-            status::DONE => server.serve(signals).await.map(|()| status::DONE),
-            failed => Ok(failed),
-        }
-    };
-    let served = block_on(serve).flatten();
-    served.unwrap_or_else(|problem| (print::hinted(&problem.to_string(), &problem.hint), status::FAILED).1)
+pub fn run(args: StudioArgs) -> u8 {
+    let served = block_on(serve(args)).flatten();
+    served.unwrap_or_else(|problem| print::problem(&problem, status::FAILED))
 }
 
+async fn serve(args: StudioArgs) -> Result<u8, Problem> {
+    let here = working_directory()?;
+    let absolute = |path: Option<PathBuf>| path.map(|path| here.join(path));
+    let server = Server::open(StudioOptions {
+        port: args.port,
+        data_directory: absolute(args.data_dir),
+        paths: args.allow_path.iter().map(|path| here.join(path)).collect(),
+        hosts: args.allow_host,
+        secrets: args.secret,
+        signing_key: absolute(args.signing_key),
+        author: args.author,
+        author_policy: absolute(args.author_policy),
+        working_directory: here.clone(),
+    })?;
+    let signals = signals::cancelling()?;
+    print::notes(server.notes());
+    print::note("Studio is ready, until Ctrl-C. Open this link:");
+    // Nobody can get in without the link.
+    let status = print::result(&server.link(), status::DONE);
+    if status == status::DONE {
+        server.serve(signals).await?;
+    }
+    Ok(status)
+}
+
+/// Does one of Studio's commands, in the process that Studio has started for it.
 pub fn work() -> u8 {
     let contracts = AUTHORS_CONTRACTS.map(|name| (name, contracts::find(name).expect("it is built in")));
     let done = block_on(async {
         touba_studio::work(&contracts, signals::cancelling()?).await;
         Ok(())
     });
-    done.flatten().map_or_else(|refusal| (print::refusal(&refusal), status::FAILED).1, |()| status::DONE)
+    match done.flatten() {
+        Ok(()) => status::DONE,
+        Err(refusal) => print::problem(&refusal, status::FAILED),
+    }
 }

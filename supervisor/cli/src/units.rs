@@ -3,31 +3,46 @@
 const TIMES: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 const SIZES: [(&str, u64); 5] = [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)];
 
-/// A bare number is refused: the flag's users think in seconds and the file's in milliseconds.
+/// Reads a time. A bare number is refused: the flag's users think in seconds and the file's in milliseconds.
 pub fn milliseconds(text: &str) -> Result<u64, String> {
-    let scale = |unit: &str| TIMES.iter().find(|(name, _)| *name == unit.replace("min", "m")).map(|(_, scale)| *scale);
-    quantity(text, scale).ok_or_else(|| "write a number and one of ms, s, m, h and d, such as 30s".into())
+    quantity(text, time_scale).ok_or_else(|| "write a number and one of ms, s, m, h and d, such as 30s".into())
 }
 
-/// `K`, `M`, `G` and `T` are binary, as in `KiB`. `kB`, `MB`, `GB` and `TB` are decimal.
+/// Reads a size. `K`, `M`, `G` and `T` are binary, as in `KiB`. `kB`, `MB`, `GB` and `TB` are decimal.
 pub fn bytes(text: &str) -> Result<u64, String> {
-    let scale = |unit: &str| {
-        let power =
-            |letter: &str| ["k", "m", "g", "t"].iter().position(|known| *known == letter).map(|index| index as u32 + 1);
-        match unit.split_at_checked(1).unwrap_or_default() {
-            ("" | "b", "") => Some(1),
-            (letter, "" | "i" | "ib") => Some(1024u64.pow(power(letter)?)),
-            (letter, "b") => Some(1000u64.pow(power(letter)?)),
-            _ => None,
-        }
-    };
-    quantity(text, scale).ok_or_else(|| "write a number of bytes, or one with a unit, such as 64KiB or 1G".into())
+    quantity(text, size_scale).ok_or_else(|| "write a number of bytes, or one with a unit, such as 64KiB or 1G".into())
 }
 
-fn quantity(text: &str, scale: impl Fn(&str) -> Option<u64>) -> Option<u64> {
+/// How many milliseconds a unit has.
+fn time_scale(unit: &str) -> Option<u64> {
+    let unit = unit.replace("min", "m");
+    let (_, scale) = TIMES.iter().find(|(name, _)| *name == unit)?;
+    Some(*scale)
+}
+
+/// How many bytes a unit has, which is given in lower case.
+fn size_scale(unit: &str) -> Option<u64> {
+    if matches!(unit, "" | "b") {
+        return Some(1);
+    }
+    let (prefix, ending) = unit.split_at_checked(1)?;
+    let power = 1 + "kmgt".find(prefix)? as u32;
+    match ending {
+        "" | "i" | "ib" => Some(1024u64.pow(power)),
+        "b" => Some(1000u64.pow(power)),
+        _ => None,
+    }
+}
+
+/// Reads a number and its unit, and multiplies the one by the scale of the other.
+fn quantity(text: &str, scale_of: fn(&str) -> Option<u64>) -> Option<u64> {
     let text = text.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let value = number.parse::<f64>().ok()? * scale(unit.trim_start()).filter(|_| unit.is_ascii())? as f64;
+    let unit_start = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, unit) = text.split_at(unit_start);
+    if !unit.is_ascii() {
+        return None;
+    }
+    let value = number.parse::<f64>().ok()? * scale_of(unit.trim_start())? as f64;
     (value < u64::MAX as f64).then_some(value.round() as u64)
 }
 
@@ -39,7 +54,7 @@ pub fn show_size(bytes: u64) -> String {
     show(bytes, &SIZES)
 }
 
-/// In the largest unit that is exact.
+/// Writes a value in the largest unit that is exact.
 fn show(value: u64, units: &[(&str, u64)]) -> String {
     let (name, scale) = units.iter().find(|(_, scale)| value.is_multiple_of(*scale)).unwrap_or(&("", 1));
     format!("{}{name}", value / scale)

@@ -4,7 +4,7 @@
 //! SHA-256 of the last, so that a journal that was cut short is noticed too.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::durable::{Draft, PRIVATE, sync_directory_of};
 use touba_base::files::{open_file, open_file_with};
+use touba_base::lines::Line;
 use touba_base::{Problem, Result, RunCode};
 
 use crate::event::{JournalEvent, Record};
@@ -120,18 +121,20 @@ pub fn read<E: JournalEvent>(
     let unreadable = |error| Problem::storage("read", &files.journal, &error);
     let mut lines = BufReader::new(open_file(&files.journal).map_err(unreadable)?);
     let mut found = Verified::default();
-    let mut line = Vec::new();
     let mut last_signed = None;
     let mut unsigned = 0;
     loop {
-        line.clear();
-        lines.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).map_err(unreadable)?;
         let flawed = |flaw: &str| invalid(&files.journal, format!(":{}: {flaw}", found.records + 1));
-        let Some(text) = line.strip_suffix(b"\n") else {
-            break if line.len() as u64 == MAX_LINE_BYTES {
-                return Err(flawed("the line is too long"));
-            };
+        let line = match touba_base::lines::read(&mut lines, MAX_LINE_BYTES as usize - 1).map_err(unreadable)? {
+            Line::Whole(line) => line,
+            Line::TooLong(_) => return Err(flawed("the line is too long")),
+            Line::Unfinished(_) => {
+                found.partial_line = true;
+                break;
+            }
+            Line::End => break,
         };
+        let text = line.as_slice();
         let record: Record<E> = serde_json::from_slice(text).map_err(|_| flawed("this is not a record"))?;
         if record.event.is_too_new() {
             return Err(too_new(&files.journal));
@@ -162,7 +165,8 @@ pub fn read<E: JournalEvent>(
         if !visit(record) {
             return Err(flawed("this record cannot follow those before it"));
         }
-        found = Verified { records: found.records + 1, head: hash, bytes: found.bytes + line.len() as u64, ..found };
+        found =
+            Verified { records: found.records + 1, head: hash, bytes: found.bytes + line.len() as u64 + 1, ..found };
     }
     if found.records < head.records.max(1) {
         return Err(invalid(&files.journal, format!(" was cut: it has {} of {} records", found.records, head.records)));
@@ -174,7 +178,6 @@ pub fn read<E: JournalEvent>(
         }
         found.unsigned_records = Some(unsigned);
     }
-    found.partial_line = !line.is_empty();
     Ok(found)
 }
 

@@ -31,8 +31,6 @@ pub use journal::Verified;
 pub use keys::{PublicKey, SigningKey};
 pub use store::{OpenRun, RunStore};
 pub use values::Values;
-// The names that the command line and the fuzz targets still use.
-pub use {event::RunStatus as Status, store::RunStore as Store, touba_base::Problem};
 
 /// Gives `N` bytes that nobody can guess, in hexadecimal.
 pub fn random_hex<const N: usize>() -> String {

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use touba_base::json::RawTree;
 use touba_base::spelling::hint_for_unknown;
 use touba_base::{Result, RunCode};
 use touba_engine::Engine;
 
 use crate::files::{Files, TextFile, pretty};
-use crate::json::{Json, raw};
+use crate::json::raw;
 use crate::project::{AddedCodePaths, MANIFEST_VERSION, Manifest, ProjectFile};
 use crate::sdk;
 
@@ -24,13 +25,13 @@ struct Decisions {
     _run_limits: crate::budget::Budgets,
 }
 
-fn tree(text: &TextFile) -> Result<Json> {
-    let parsed = serde_json::from_str::<&RawValue>(&text.text).ok().and_then(Json::parse);
+fn tree(text: &TextFile) -> Result<RawTree> {
+    let parsed = serde_json::from_str::<&RawValue>(&text.text).ok().and_then(RawTree::parse);
     parsed
         .ok_or_else(|| RunCode::ProjectInvalid.because(format!("{} cannot be read as JSON", text.name), "Correct it."))
 }
 
-fn code_paths(binding: &Json) -> Option<Vec<String>> {
+fn code_paths(binding: &RawTree) -> Option<Vec<String>> {
     serde_json::from_str(raw(binding.get("sandbox")?.get("code_paths")?).get()).ok()
 }
 
@@ -99,13 +100,14 @@ pub(crate) fn apply(
         }
         let paths: indexmap::IndexSet<_> =
             own[name].iter().chain(added.sdk.iter().flatten()).chain(&added.extra).collect();
-        *manifest.field_mut("bindings").field_mut(name).field_mut("sandbox").field_mut("code_paths") = Json::of(&paths);
+        *manifest.field_mut("bindings").field_mut(name).field_mut("sandbox").field_mut("code_paths") =
+            RawTree::of(&paths);
     }
     prepared.retain(|_, added| added.sdk.is_some() || !added.extra.is_empty());
     if prepared.is_empty() {
         manifest.fields_mut().shift_remove("prepared");
     } else {
-        *manifest.field_mut("prepared") = Json::of(&prepared);
+        *manifest.field_mut("prepared") = RawTree::of(&prepared);
     }
     let new = pretty(&manifest);
     let is_new = new != unchanged || !files.root.join(&project.manifest).exists();

@@ -59,8 +59,3 @@ pub use run::{CallResult, Run};
 pub use start::start;
 pub use template::{PROFILE, init};
 use touba_base::Result;
-// The names that the command line still uses.
-pub use {
-    CallResult as Answer, HardenedProfile as Profile, OutcomeObserver as Observer, PendingCall as Pending,
-    PrepareMode as Mode, RunOptions as Options, RunPlan as Plan, RunReport as Report,
-};

@@ -5,25 +5,31 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::value::RawValue;
+use touba_base::json::{RawTree, point};
 use touba_base::{Problem, RunCode};
 use touba_engine::FailureCode;
 use touba_records::{CallError, Values};
 
-use crate::json::{Json, point, raw};
+use crate::json::raw;
 
+/// How the name of every reference begins.
 const PREFIX: &str = "opaque:";
+/// The keys that a reference may have when it comes back.
+const KEYS: [&str; 5] = ["$ref", "kind", "size", "exposed", "pointer"];
 
+/// What the entry is given in the place of a value.
 #[derive(Serialize)]
 struct Reference<'a> {
     #[serde(rename = "$ref")]
     name: &'a str,
     kind: &'static str,
-    /// In bytes, as JSON.
+    /// The size of the value as JSON, in bytes.
     size: usize,
-    /// By pointer. One that names nothing is left out.
+    /// The parts that the entry may see, by pointer. A pointer that names nothing is left out.
     exposed: IndexMap<&'a str, &'a RawValue>,
 }
 
+/// The JSON of a reference to `value`, which shows the parts that the pointers in `expose` name.
 pub(crate) fn wrap(name: &str, value: &RawValue, expose: &[String]) -> Box<RawValue> {
     let kind = match value.get().as_bytes()[0] {
         b'{' => "object",
@@ -41,13 +47,17 @@ pub(crate) fn wrap(name: &str, value: &RawValue, expose: &[String]) -> Box<RawVa
 #[derive(Default)]
 pub(crate) struct References(HashMap<String, String>);
 
-pub(crate) enum Flaw {
+/// Why the references in an input could not be replaced.
+pub(crate) enum ResolveError {
     /// The caller's mistake.
     Call(CallError),
+    /// A stored value cannot be read.
     Storage(Problem),
 }
 
 impl References {
+    /// Makes a reference to the value with this digest, and returns its name.
+    ///
     /// The name depends on the source and not on the value, so that it does not show which values are equal. It is
     /// the same when the run is resumed.
     pub fn give(&mut self, values: &Values, source: &str, digest: &str) -> String {
@@ -57,51 +67,69 @@ impl References {
     }
 
     /// Puts each reference's value in its place, up to `limit` bytes of them. Those values are not searched in turn.
-    pub fn resolve(&self, input: &RawValue, values: &Values, limit: u64) -> Result<Box<RawValue>, Flaw> {
+    pub fn resolve(&self, input: &RawValue, values: &Values, limit: u64) -> Result<Box<RawValue>, ResolveError> {
+        // The prefix could be written with escapes.
         if !input.get().contains(PREFIX) && !input.get().contains("\\u00") {
             return Ok(input.to_owned());
         }
-        let mut tree = Json::parse(input).ok_or_else(invalid)?;
+        let mut tree = RawTree::parse(input).ok_or_else(invalid)?;
         Resolver { references: self, values, room: limit, last: None }.fill(&mut tree)?;
         Ok(raw(&tree))
     }
 }
 
-fn invalid() -> Flaw {
-    Flaw::Call(CallError::coded(RunCode::OpaqueRefInvalid))
+fn invalid() -> ResolveError {
+    ResolveError::Call(CallError::coded(RunCode::OpaqueRefInvalid))
 }
 
+/// Replaces the references in one input.
 struct Resolver<'a> {
     references: &'a References,
     values: &'a Values,
+    /// How many more bytes may be put in.
     room: u64,
-    /// Pointers into one value often stand side by side.
+    /// The value that was read last, after its digest. Pointers into one value often stand side by side.
     last: Option<(&'a str, Box<RawValue>)>,
 }
 
-impl Resolver<'_> {
-    fn fill(&mut self, tree: &mut Json) -> Result<(), Flaw> {
-        let Some(name) = tree.get("$ref").and_then(Json::text).filter(|name| name.starts_with(PREFIX)) else {
-            return match tree {
-                Json::Object(fields) => fields.values_mut().try_for_each(|part| self.fill(part)),
-                Json::Array(items) => items.iter_mut().try_for_each(|part| self.fill(part)),
-                Json::Leaf(_) => Ok(()),
-            };
-        };
+impl<'a> Resolver<'a> {
+    fn fill(&mut self, tree: &mut RawTree) -> Result<(), ResolveError> {
+        if let Some(name) = tree.get("$ref").and_then(RawTree::text)
+            && name.starts_with(PREFIX)
+        {
+            *tree = RawTree::Leaf(self.value_of(&name, tree)?);
+            return Ok(());
+        }
+        for child in tree.children_mut() {
+            self.fill(child)?;
+        }
+        Ok(())
+    }
+
+    /// The value, or the part of one, that a reference stands for.
+    fn value_of(&mut self, name: &str, reference: &RawTree) -> Result<Box<RawValue>, ResolveError> {
+        let RawTree::Object(fields) = reference else { return Err(invalid()) };
         // Any other key would be dropped, and a misspelt `pointer` would hand over the whole value.
-        if !tree.fields_mut().keys().all(|key| ["$ref", "kind", "size", "exposed", "pointer"].contains(&key.as_str())) {
+        if !fields.keys().all(|key| KEYS.contains(&key.as_str())) {
             return Err(invalid());
         }
-        let digest = self.references.0.get(&name).ok_or_else(invalid)?;
-        let pointer = tree.get("pointer").map_or(Some(String::new()), Json::text).ok_or_else(invalid)?;
-        let (_, value) = match self.last.take().filter(|(known, _)| known == digest) {
-            Some(last) => self.last.insert(last),
-            None => self.last.insert((digest, self.values.get(digest).map_err(Flaw::Storage)?)),
+        let digest = self.references.0.get(name).ok_or_else(invalid)?;
+        let pointer = match fields.get("pointer") {
+            Some(pointer) => pointer.text().ok_or_else(invalid)?,
+            None => String::new(),
         };
-        let part = point(value, &pointer).ok_or_else(invalid)?;
-        let too_large = || Flaw::Call(CallError::coded(FailureCode::PayloadTooLarge));
+        let part = point(self.load(digest)?, &pointer).ok_or_else(invalid)?.to_owned();
+        let too_large = || ResolveError::Call(CallError::coded(FailureCode::PayloadTooLarge));
         self.room = self.room.checked_sub(part.get().len() as u64).ok_or_else(too_large)?;
-        *tree = Json::Leaf(part.to_owned());
-        Ok(())
+        Ok(part)
+    }
+
+    fn load(&mut self, digest: &'a str) -> Result<&RawValue, ResolveError> {
+        let value = match self.last.take() {
+            Some((known, value)) if known == digest => value,
+            _ => self.values.get(digest).map_err(ResolveError::Storage)?,
+        };
+        let (_, value) = self.last.insert((digest, value));
+        Ok(value)
     }
 }

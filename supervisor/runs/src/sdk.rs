@@ -20,7 +20,7 @@ type Release = BTreeMap<String, String>;
 static RELEASES: LazyLock<Vec<Release>> =
     LazyLock::new(|| serde_json::from_str(include_str!("../released-sdks.json")).expect("a test reads it"));
 
-/// As the binding's `code_paths` would name them.
+/// The files of the SDK that a binding would import, as its `code_paths` would name them.
 pub(crate) fn paths(
     engine: &Engine,
     project: &Path,
@@ -30,23 +30,29 @@ pub(crate) fn paths(
     notes: &mut Vec<String>,
 ) -> Result<Vec<String>> {
     let request = binding.request(directory).map_err(|refusal| refusal.about(name))?;
-    let found = verified(engine, request.clone());
-    notes.extend(
-        found.is_none().then(|| {
-            format!("{name}: the installed SDK is not this release's or an earlier one's, so it is left out.")
-        }),
-    );
-    let from_base = |path: PathBuf| {
-        pathdiff::diff_paths(&path, &request.base).filter(|_| path.starts_with(project)).unwrap_or(path)
+    let Some(found) = verified(engine, request.clone()) else {
+        notes.push(format!("{name}: the installed SDK is not this release's or an earlier one's, so it is left out."));
+        return Ok(Vec::new());
     };
-    Ok(found.into_iter().flatten().map(|path| from_base(path).to_string_lossy().into_owned()).collect())
+    let mut code_paths = Vec::new();
+    for mut path in found {
+        // A path inside the project is written relative, so that the project can be moved.
+        if path.starts_with(project)
+            && let Some(relative) = pathdiff::diff_paths(&path, &request.base)
+        {
+            path = relative;
+        }
+        code_paths.push(path.to_string_lossy().into_owned());
+    }
+    Ok(code_paths)
 }
 
-/// Nothing if none is installed. `None` if one is, and is no released one.
+/// The files of the installed SDK, which are none if none is installed. Returns `None` if it is no released one.
 fn verified(engine: &Engine, mut trial: Request) -> Option<Vec<PathBuf>> {
     let interpreter = trial.policy.sandbox.interpreter.take();
     trial.policy = Policy::default();
-    (trial.policy.sandbox.interpreter, trial.policy.sandbox.packages) = (interpreter, vec!["touba".into()]);
+    trial.policy.sandbox.interpreter = interpreter;
+    trial.policy.sandbox.packages = vec!["touba".into()];
     let Ok(resolved) = engine.resolve(&trial) else { return Some(Vec::new()) };
     let installed: Vec<_> =
         resolved.shown().filter(|shown| shown.origin == Origin::Package).map(|shown| shown.path).collect();
@@ -64,6 +70,7 @@ pub(crate) fn is_released(path: &Path) -> bool {
     RELEASES.iter().flatten().any(|(name, digest)| path.ends_with(name) && holds(path, digest))
 }
 
+/// Whether a file's content has this SHA-256.
 fn holds(path: &Path, digest: &str) -> bool {
     path.metadata().is_ok_and(|stat| stat.len() <= MAX_FILE_BYTES)
         && read_file(path).is_ok_and(|bytes| touba_records::sha256(&bytes) == digest)

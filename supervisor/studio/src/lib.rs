@@ -32,13 +32,11 @@ mod worker;
 pub use api::openapi;
 pub use server::Server;
 pub use settings::StudioOptions;
-// The name that the command line still uses.
-pub use settings::StudioOptions as Options;
 pub use worker::{WORKER_COMMAND, work};
 
 /// Quotes what a request sent, which can be megabytes long.
 fn quoted(text: &str) -> String {
-    format!("{:?}", touba_policies::document::shorten(text))
+    format!("{:?}", touba_base::text::shorten(text))
 }
 
 /// Locks a mutex, even if a thread has panicked while holding it.

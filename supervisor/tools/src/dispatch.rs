@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
+use touba_base::text::shorten;
 use touba_base::{Problem, Result};
-use touba_policies::document::shorten;
 use touba_workspace::ToolCall;
 
 use crate::catalog;

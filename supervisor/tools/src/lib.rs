@@ -43,11 +43,10 @@ pub use settings::{Restrictions, SettingsFile};
 pub use symbols::{PARSER_COMMAND, run_parser};
 pub use tasks::interrupts_of;
 pub use tokio_util::sync::CancellationToken;
+pub use tool::ToolListing;
 pub use toolbox::Toolbox;
 use touba_base::Result;
 pub use workspace::Workspace;
-// The name that the command line still uses.
-pub use workspace::Workspace as Desk;
 
 /// Quotes a path or a name for a message. One that is too long to be either is left out whole: a part of it could hold
 /// a part of a secret, which redaction would not recognise.

@@ -20,9 +20,6 @@ use crate::mcp_stdio::Stdio;
 use crate::tool::ToolListing;
 use crate::toolbox::Toolbox;
 
-// The names that the command line still uses.
-pub use {self::ToolAnswer as Answer, crate::tool::ToolListing as Listing};
-
 /// How many calls may be running or waiting. A further call is refused at once, so that a cancellation is always read.
 const MAX_CALLS: u32 = 256;
 /// The limit on the inputs of all calls together. Each takes at least an equal share.

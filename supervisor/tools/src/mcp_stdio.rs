@@ -1,7 +1,7 @@
 //! MCP's messages on stdio. Unlike the library's reader, this one answers every line that it cannot use, and says why.
 
 use std::collections::{HashSet, VecDeque};
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 use std::sync::Arc;
 
 use rmcp::RoleServer;
@@ -15,16 +15,17 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncWriteExt, Stdout};
 use tokio::sync::{Mutex, mpsc, watch};
+use touba_base::lines::{self, Line};
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
-const TAIL_BYTES: usize = 512;
 /// A batch's answers are held until it has them all.
 const MAX_BATCH_MESSAGES: usize = 256;
 
 /// A message, or the answer to something that is none.
 type Parsed = Result<Box<ClientJsonRpcMessage>, Box<ServerJsonRpcMessage>>;
 
-pub(crate) enum Line {
+/// What one line of the input holds.
+pub(crate) enum Received {
     Single(Parsed),
     Batch(Vec<Parsed>),
 }
@@ -36,8 +37,9 @@ struct Batch {
     answers: Vec<ServerJsonRpcMessage>,
 }
 
+/// The server's connection to its client.
 pub(crate) struct Stdio {
-    lines: mpsc::Receiver<Line>,
+    lines: mpsc::Receiver<Received>,
     /// Messages that have been read, and that the server has yet to take.
     queue: VecDeque<ClientJsonRpcMessage>,
     /// Of all versions of the protocol, only 2025-03-26 has batches.
@@ -49,6 +51,7 @@ pub(crate) struct Stdio {
 }
 
 impl Stdio {
+    /// Starts the thread that reads stdin.
     pub fn open() -> io::Result<Self> {
         let (sender, lines) = mpsc::channel(1);
         std::thread::Builder::new().spawn(move || read_lines(io::stdin().lock(), &sender))?;
@@ -67,21 +70,24 @@ impl Stdio {
         let (output, failure) = (self.output.clone(), self.failure.clone());
         async move {
             let mut output = output.lock().await;
-            let written = async {
-                output.write_all(&lines).await?;
-                output.flush().await
-            };
-            written.await.inspect_err(|error| _ = failure.send_replace(Some(touba_base::text::cause(error))))
+            let mut written = output.write_all(&lines).await;
+            if written.is_ok() {
+                written = output.flush().await;
+            }
+            if let Err(error) = &written {
+                failure.send_replace(Some(touba_base::text::cause(error)));
+            }
+            written
         }
     }
 
     /// Queues a line's messages for the server. Gives the lines with which it is answered at once.
-    fn take(&mut self, line: Line) -> Vec<u8> {
+    fn take(&mut self, line: Received) -> Vec<u8> {
         match line {
-            Line::Single(Ok(message)) => self.enqueue(*message),
-            Line::Single(Err(answer)) => return encode(&answer),
-            Line::Batch(messages) if self.takes_batches => self.begin_batch(messages),
-            Line::Batch(_) => return encode(&invalid("batches are taken only under MCP 2025-03-26", None)),
+            Received::Single(Ok(message)) => self.enqueue(*message),
+            Received::Single(Err(answer)) => return encode(&answer),
+            Received::Batch(messages) if self.takes_batches => self.begin_batch(messages),
+            Received::Batch(_) => return encode(&invalid("batches are taken only under MCP 2025-03-26", None)),
         }
         self.finished_batches()
     }
@@ -191,35 +197,36 @@ impl Transport<RoleServer> for Stdio {
     }
 }
 
-pub(crate) fn read_lines(mut input: impl BufRead, lines: &mpsc::Sender<Line>) -> io::Result<()> {
+/// Reads lines until the input ends or the server has gone. It reads no further while the server takes nothing.
+pub(crate) fn read_lines(mut input: impl BufRead, server: &mpsc::Sender<Received>) -> io::Result<()> {
     loop {
-        let mut line = Vec::new();
-        if input.by_ref().take(MAX_MESSAGE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
-            return Ok(());
-        }
-        let parsed = match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii() {
-            _ if line.len() > MAX_MESSAGE_BYTES && !line.ends_with(b"\n") => {
-                let tail = tail_of_line(&mut input, &line)?;
+        let received = match lines::read(&mut input, MAX_MESSAGE_BYTES)? {
+            Line::End => return Ok(()),
+            Line::TooLong(start) => {
+                let tail = lines::skip_rest(&mut input, &start)?;
+                let id = first_id(&start).or_else(|| last_id(&tail));
                 let message = "the message is larger than the limit of 16 MiB. Send less in one call.";
-                Line::Single(Err(invalid(message, first_id(&line).or_else(|| last_id(&tail)))))
+                Received::Single(Err(invalid(message, id)))
             }
-            [] => continue,
-            line @ [b'[', ..] => parse_batch(line),
-            line => Line::Single(parse(line)),
+            Line::Whole(line) | Line::Unfinished(line) => match lines::trimmed(&line) {
+                [] => continue,
+                batch @ [b'[', ..] => parse_batch(batch),
+                message => Received::Single(parse(message)),
+            },
         };
-        if lines.blocking_send(parsed).is_err() {
+        if server.blocking_send(received).is_err() {
             return Ok(());
         }
     }
 }
 
-fn parse_batch(line: &[u8]) -> Line {
+fn parse_batch(line: &[u8]) -> Received {
     match serde_json::from_slice::<Vec<&RawValue>>(line) {
         Ok(messages) if (1..=MAX_BATCH_MESSAGES).contains(&messages.len()) => {
-            Line::Batch(messages.iter().map(|message| parse(message.get().as_bytes())).collect())
+            Received::Batch(messages.iter().map(|message| parse(message.get().as_bytes())).collect())
         }
-        Ok(_) => Line::Single(Err(invalid("a batch holds from 1 to 256 messages", None))),
-        Err(error) => Line::Single(Err(malformed(&error, None))),
+        Ok(_) => Received::Single(Err(invalid("a batch holds from 1 to 256 messages", None))),
+        Err(error) => Received::Single(Err(malformed(&error, None))),
     }
 }
 
@@ -241,6 +248,7 @@ fn parse(json: &[u8]) -> Parsed {
     Ok(message)
 }
 
+/// One line of the output.
 fn encode(message: &impl serde::Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(message).expect("messages have string keys");
     line.push(b'\n');
@@ -259,15 +267,6 @@ fn answer(error: ErrorData, id: Option<RequestId>) -> Box<ServerJsonRpcMessage> 
     ServerJsonRpcMessage::error(error, id).into()
 }
 
-/// Reads past the rest of a line, and gives its last bytes.
-fn tail_of_line(input: &mut impl BufRead, start: &[u8]) -> io::Result<Vec<u8>> {
-    let mut tail = start[start.len() - TAIL_BYTES..].to_vec();
-    while !tail.ends_with(b"\n") && input.by_ref().take(64 << 10).read_until(b'\n', &mut tail)? > 0 {
-        tail.drain(..tail.len() - TAIL_BYTES);
-    }
-    Ok(tail)
-}
-
 /// The id of a message, if it comes before whatever is wrong with that.
 fn first_id(line: &[u8]) -> Option<RequestId> {
     struct Search<'a>(&'a mut Option<RequestId>);
@@ -282,7 +281,8 @@ fn first_id(line: &[u8]) -> Option<RequestId> {
             while entries.next_key::<String>()?.is_some_and(|key| key != "id") {
                 entries.next_value::<IgnoredAny>()?;
             }
-            entries.next_value().map(|id| *self.0 = Some(id))
+            *self.0 = Some(entries.next_value()?);
+            Ok(())
         }
     }
     let mut id = None;
@@ -290,8 +290,9 @@ fn first_id(line: &[u8]) -> Option<RequestId> {
     id
 }
 
-/// Some clients write the id last.
+/// The id of a message from its last bytes, since some clients write the id last.
 fn last_id(tail: &[u8]) -> Option<RequestId> {
-    let start = memchr::memmem::rfind(tail, br#""id":"#)? + 5;
+    let key = br#""id":"#;
+    let start = memchr::memmem::rfind(tail, key)? + key.len();
     serde_json::from_slice(tail[start..].trim_ascii().strip_suffix(b"}")?).ok()
 }

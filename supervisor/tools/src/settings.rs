@@ -211,7 +211,7 @@ fn invalid(message: String, hint: &str) -> Problem {
     WorkspaceCode::SettingsInvalid.because(message, hint)
 }
 
-fn at(path: &Path, (line, refusal): document::Flaw) -> Problem {
+fn at(path: &Path, (line, refusal): document::LineRefusal) -> Problem {
     invalid(format!("{}:{line}: {}", path.display(), refusal.message), &refusal.hint)
 }
 

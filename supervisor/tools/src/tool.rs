@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use touba_base::json::{Mismatch, MismatchKind, read_typed};
 use touba_base::{Result, ToolCode};
 use touba_workspace::ToolEnd;
 
@@ -126,44 +127,37 @@ pub(crate) fn to_json(output: impl Serialize) -> Box<RawValue> {
 }
 
 /// Reads a model's input into a tool's own type, and words a mistake for that model.
-pub(crate) fn parse<T: DeserializeOwned>(mut input: Value) -> Result<T> {
-    let hint = "Correct that key. The tool's input schema lists them all.";
+pub(crate) fn parse<T: DeserializeOwned>(input: Value) -> Result<T> {
     if !input.is_object() {
         return Err(ToolCode::InputInvalid.because("the input is not a JSON object", "Give the arguments by name."));
     }
-    make_integers_plain(&mut input);
-    serde_path_to_error::deserialize(input).map_err(|error| {
-        let key = error.path().to_string();
-        let cause = error
-            .inner()
-            .to_string()
-            .replace("field", "key")
-            .replace("a sequence", "a list")
-            .replace("u64", "a whole number");
-        let message = if key == "." || cause.starts_with("unknown key") { cause } else { format!("`{key}`: {cause}") };
-        ToolCode::InputInvalid.because(message, hint)
-    })
+    let hint = "Correct that key. The tool's input schema lists them all.";
+    read_typed(&input.to_string()).map_err(|mismatch| ToolCode::InputInvalid.because(describe(&mismatch), hint))
 }
 
-/// Turns each whole number into an integer. To JSON Schema `1.0` is one, so a model may send it for one.
-fn make_integers_plain(value: &mut Value) {
-    match value {
-        Value::Array(items) => {
-            for item in items {
-                make_integers_plain(item);
-            }
-        }
-        Value::Object(entries) => {
-            for entry in entries.values_mut() {
-                make_integers_plain(entry);
-            }
-        }
-        Value::Number(number) if number.is_f64() => {
-            if let Some(integer) = number.as_f64().and_then(touba_base::json::whole_number) {
-                *number = integer.into();
-            }
-        }
-        _ => {}
+/// Says what in an input does not fit, and where.
+fn describe(Mismatch { path, kind, .. }: &Mismatch) -> String {
+    let cause = match kind {
+        MismatchKind::UnknownKey { key, known } => return format!("unknown key `{key}`, expected {}", one_of(known)),
+        MismatchKind::UnknownValue { value, known } => format!("unknown variant `{value}`, expected {}", one_of(known)),
+        MismatchKind::MissingKey(key) => format!("missing key `{key}`"),
+        MismatchKind::WrongValue { found, wanted } => match wanted.as_str() {
+            "a sequence" => format!("{found}, expected a list"),
+            "u64" => format!("{found}, expected a whole number"),
+            _ => kind.to_string(),
+        },
+        MismatchKind::NotAName { found } => format!("{found}, expected string or map"),
+        MismatchKind::Other(cause) => cause.clone(),
+    };
+    if path == "." { cause } else { format!("`{path}`: {cause}") }
+}
+
+/// Lists the names among which a caller may choose.
+fn one_of(names: &[&str]) -> String {
+    match names {
+        [only] => format!("`{only}`"),
+        [first, second] => format!("`{first}` or `{second}`"),
+        _ => format!("one of `{}`", names.join("`, `")),
     }
 }
 

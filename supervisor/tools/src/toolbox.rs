@@ -1,11 +1,9 @@
 //! A workspace that is open for calls, with all that its tools share.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use tokio::sync::Semaphore;
-use touba_base::{Result, WorkspaceCode};
+use touba_base::{GivenWarnings, Result, WorkspaceCode};
 use touba_engine::Engine;
 use touba_policies::{Denials, SecretSource};
 use touba_workspace::WorkspaceRecords;
@@ -27,7 +25,7 @@ pub struct Toolbox {
     pub(crate) config: Option<PathBuf>,
     pub(crate) guard: Guard,
     /// The warnings about commands' policies that have been given already.
-    pub(crate) warnings: Mutex<HashSet<String>>,
+    pub(crate) warnings: GivenWarnings,
     /// Has a permit for each command that may run.
     pub(crate) turns: Semaphore,
     /// Has a permit for each parser that may run.
@@ -75,7 +73,7 @@ impl Toolbox {
         }
         let turns = Semaphore::new(MAX_COMMANDS);
         let parsers = Semaphore::new(parsers_at_once());
-        Ok(Self { workspace, settings, engine, config, guard, warnings: Mutex::default(), turns, parsers })
+        Ok(Self { workspace, settings, engine, config, guard, warnings: GivenWarnings::default(), turns, parsers })
     }
 
     /// Gives the names of the gates, in the order of the settings.

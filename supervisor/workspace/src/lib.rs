@@ -20,5 +20,3 @@ mod store;
 pub use journal::{ToolCall, ToolEnd, ToolEvent, ToolJournal};
 pub use records::WorkspaceRecords;
 pub use store::{FileRecord, FileStore, NewRecord, StoredFile};
-// The names that the command line still uses.
-pub use store::{FileStore as Shelf, StoredFile as Stored};

@@ -4,13 +4,14 @@
 //! then the bytes that are proposed for it.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::durable::{Draft, PRIVATE, sync_directory_of};
 use touba_base::files::open_file;
+use touba_base::lines::{self, Line};
 use touba_base::{Problem, Result, WorkspaceCode};
 use touba_records::{now, sha256};
 
@@ -171,12 +172,12 @@ impl FileStore {
 
     /// Reads a record's first line, and gives a reader of the bytes after it.
     fn open(&self, id: &str) -> Result<(FileRecord, BufReader<File>)> {
-        let (file, mut line) = (open_file(self.path(id)?), Vec::new());
-        let mut file = BufReader::new(file.map_err(|error| self.failed("read", id, &error))?);
-        file.by_ref()
-            .take(MAX_HEADER_BYTES)
-            .read_until(b'\n', &mut line)
-            .map_err(|error| self.failed("read", id, &error))?;
+        let unreadable = |error| self.failed("read", id, &error);
+        let mut file = BufReader::new(open_file(self.path(id)?).map_err(unreadable)?);
+        let line = match lines::read(&mut file, MAX_HEADER_BYTES as usize - 1).map_err(unreadable)? {
+            Line::Whole(line) | Line::Unfinished(line) => line,
+            Line::TooLong(_) | Line::End => return Err(self.damaged(id)),
+        };
         let header: Header<serde_json::Value> = serde_json::from_slice(&line).map_err(|_| self.damaged(id))?;
         if header.record_version != self.version {
             let message = format!("{} has a version that this Touba does not know", self.directory.join(id).display());

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::LazyLock;
 
 use serde_json::json;
-use touba_records::{Store, sha256};
+use touba_records::{RunStore, sha256};
 
 static PLACE: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir().unwrap());
 
@@ -17,7 +17,7 @@ pub fn check(input: &[u8]) -> bool {
         (previous, records) = (sha256(&line), records + 1);
         journal.extend(line.into_iter().chain(*b"\n"));
     }
-    let store = Store::of(PLACE.path());
+    let store = RunStore::of(PLACE.path());
     let directory = store.make().unwrap().join("r");
     let head = json!({"head_version": "touba-journal-head-v1", "records": records, "sha256": previous});
     fs::create_dir_all(&directory)

@@ -9,7 +9,8 @@ use crate::{git_syntax, marker};
 pub fn source(input: &[u8]) -> bool {
     let Ok(text) = text::decode(input.into()) else { return false };
     let parse = |text: &str| crate::source::parse(text).map_err(|(line, problem)| (line, problem.message));
-    let (parsed, plain) = (parse(&text), text.replace("\r\n", "\n").replace('\r', "\n"));
+    let parsed = parse(&text);
+    let plain = text.replace("\r\n", "\n").replace('\r', "\n");
     assert_eq!(parsed, parse(&plain.replace('\n', "\r\n")));
     match parsed {
         Ok(source) => assert!(!source.module.is_empty() && source.limits.values().all(|limit| *limit <= 1 << 53)),
@@ -36,8 +37,9 @@ pub fn policy(input: &[u8]) -> bool {
         }
     };
     assert!(serde_json::from_str::<serde_json::Value>(&text).unwrap().is_object());
-    let checked = Binding::new(policy.clone()).map(drop).or_else(|_| policy.check());
-    if let Err((key, _)) = checked {
+    if Binding::new(policy.clone()).is_err()
+        && let Err((key, _)) = policy.check()
+    {
         assert!(is_line(document::line_of(&text, key.split('.'))));
         return false;
     }

@@ -1,3 +1,5 @@
+"""`confine`, and the callable that it returns."""
+
 from __future__ import annotations
 
 import functools
@@ -48,7 +50,7 @@ class _Eager(functools.partial[Any]):
 
 
 class _EagerMethod:
-    """Like a method, and unlike a property, it can be replaced on an instance, as by a mock."""
+    """Provides `Confined.aio`. Unlike a property, it can be replaced on an instance, as by a mock."""
 
     def __get__(self, owner: Confined[..., Any] | None, _: type) -> Any:
         return _Eager(owner._start) if owner else aio
@@ -68,10 +70,11 @@ class Confined(Generic[P, R]):
         self._lock = threading.Lock()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Raises ToubaError. For an async function, this gives an awaitable."""
+        """Calls the function and returns its result, or an awaitable if it is async. Raises ToubaError."""
         if self._is_async:
             return cast(R, self._start(args, kwargs))
-        argument, secrets = self._input(args, kwargs), current_secrets(self._params["policy"])
+        argument = self._input(args, kwargs)
+        secrets = current_secrets(self._params["policy"])
         with self._open(secrets) as opened:
             future = opened.server.request("call", {**opened.handle.result(), **secrets, "input": argument})
         try:
@@ -93,7 +96,8 @@ class Confined(Generic[P, R]):
     def close(self) -> None:
         """Ends the sandboxes that wait. Calls that have been made go on, and a later one starts new sandboxes."""
         with self._lock:
-            opened, self._opened = self._opened, None
+            opened = self._opened
+            self._opened = None
             if not opened or not opened.is_usable:
                 return
             opened.is_wanted = False
@@ -102,7 +106,7 @@ class Confined(Generic[P, R]):
         opened.server.request("close", opened.handle.result()).exception()
 
     def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
-        """The secrets are read now. By the time that the coroutine runs, they may be another caller's."""
+        """Begins an async call. The secrets are read now: when the coroutine runs, they may be another caller's."""
         return self._call_async(args, kwargs, current_secrets(self._params["policy"]))
 
     async def _call_async(self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: dict[str, Any]) -> Any:
@@ -116,6 +120,7 @@ class Confined(Generic[P, R]):
         return _value(await asyncio.wrap_future(future))
 
     def _input(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The JSON input that carries these arguments. Raises TypeError if they do not fit."""
         if self._signature:
             self._signature.bind(*args, **kwargs)
             return {"args": args, "kwargs": kwargs}
@@ -125,7 +130,7 @@ class Confined(Generic[P, R]):
 
     @contextmanager
     def _open(self, secrets: dict[str, Any]) -> Iterator[Opening]:
-        """Opens again after a refusal, whose cause may be gone, and after the server has died."""
+        """Yields the open handler. It opens again after a refusal, whose cause may be gone, or the server's death."""
         with self._lock:
             opened = self._opened
             if not opened or not opened.is_usable:
@@ -143,6 +148,18 @@ def _value(outcome: dict[str, Any]) -> Any:
     if not outcome["ok"]:
         raise ToubaError(outcome["error"])
     return outcome["value"]
+
+
+def _source_of(function: Any) -> tuple[str, str]:
+    """The real path of the file that defines a function, and the name under which to import that."""
+    module = sys.modules.get(function.__module__)
+    file = getattr(module, "__file__", None)
+    is_top_level = inspect.isfunction(function) and function.__qualname__.isidentifier()
+    if not is_top_level or not file or not os.path.isfile(file):
+        raise TypeError("confine() takes a function that is defined at the top level of a file")
+    # Run with -m, a module has its real name only in its spec.
+    spec = getattr(module, "__spec__", None)
+    return os.path.realpath(file), getattr(spec, "name", "__main__")
 
 
 @overload
@@ -163,14 +180,10 @@ def confine(target: Any, **options: Unpack[Options]) -> Any:
         confined_inside[target.__module__, target.__qualname__] = target
         return target
 
-    module = sys.modules.get(target.__module__)
-    # Run with -m, a module has its real name only in its spec.
-    file, name = getattr(module, "__file__", None), getattr(getattr(module, "__spec__", None), "name", "__main__")
-    if not inspect.isfunction(target) or not target.__qualname__.isidentifier() or not file or not os.path.isfile(file):
-        raise TypeError("confine() takes a function that is defined at the top level of a file")
-    file, here = os.path.realpath(file), os.path.dirname(os.path.realpath(__file__))
+    file, module_name = _source_of(target)
+    here = os.path.dirname(os.path.realpath(__file__))
     sandbox = policy["sandbox"]
     sandbox.setdefault("interpreter", sys.executable)
     sandbox["code_paths"] = [*sandbox.get("code_paths", []), file, here]
-    sandbox["env"][FUNCTION_VARIABLE] = json.dumps([file, name, target.__name__])
+    sandbox["env"][FUNCTION_VARIABLE] = json.dumps([file, module_name, target.__name__])
     return Confined({**params, "handler": f"{here}/_inside.py"}, target)

@@ -21,7 +21,7 @@ class ToubaError(Exception):
         self.position = Position(**error["position"]) if "position" in error else None
         #: The code that a process handler reported, if its policy lists that.
         self.reported: str | None = error.get("reported")
-        #: Only a refusal has these two.
+        #: What was refused, and what to do next. Only a refusal has these two.
         self.message: str | None = error.get("message")
         self.hint: str | None = error.get("hint")
 

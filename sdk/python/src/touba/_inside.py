@@ -14,6 +14,7 @@ from . import _confine
 
 
 def load(file: str, module: str) -> Any:
+    """Imports a file under its module's name, from the directory that holds its top package."""
     root = os.path.dirname(file)
     if module != "__main__":
         for _ in range(module.count(".") + file.endswith("/__init__.py")):
@@ -33,7 +34,7 @@ _confined = _confine.confined_inside = {}
 _loaded = load(_file, _module)
 _function = _confined.get((_loaded.__name__, _name)) or getattr(_loaded, _name)
 if inspect.iscoroutinefunction(_function):
-    # Now, and not during each call.
+    # asyncio is slow to import, so that is done once here and not during each call.
     importlib.import_module("asyncio")
 
 

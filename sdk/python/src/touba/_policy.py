@@ -4,30 +4,15 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from collections.abc import Mapping
+from typing import Any, Literal
 
-Paths = Sequence[str | os.PathLike[str]]
+from ._options import LISTS, NUMBERS, SWITCHES, PolicyOptions
 
 
-class Options(TypedDict, total=False):
-    read: Paths
-    write: Paths
-    rw: Paths
-    deny: Paths
-    protect: Paths
-    code: Paths
-    packages: Sequence[str]
-    presets: Sequence[str]
-    allow_commands: Paths
-    allow_process: bool
-    allow_network: bool
-    allow_hosts: Sequence[str]
-    #: Each is NAME, or NAME@HOST for one that the function never holds.
-    secrets: Sequence[str]
-    env: Mapping[str, str]
-    #: In seconds.
-    timeout: float
+class Options(PolicyOptions, total=False):
+    """The keyword arguments of `confine`."""
+
     #: A policy as in a file, for the rest to add to.
     policy: Mapping[str, Any]
     #: How many sandboxes to keep waiting.
@@ -36,53 +21,71 @@ class Options(TypedDict, total=False):
     reuse: Literal["none", "fork"]
 
 
-LISTS = {
-    "read": (["read_paths"], ["filesystem_read"]),
-    "write": (["write_paths"], ["filesystem_write"]),
-    "rw": (["read_paths", "write_paths"], ["filesystem_read", "filesystem_write"]),
-    "deny": (["deny_paths"], []),
-    "protect": (["protect_paths"], []),
-    "code": (["code_paths"], []),
-    "packages": (["packages"], []),
-    "presets": (["presets"], ["process"]),
-    "allow_commands": (["allowed_commands"], ["process"]),
-    "allow_hosts": (["network_hosts"], ["network"]),
-    "secrets": ([], ["secret_read"]),
-}
-
-
 def policy_of(options: Options) -> dict[str, Any]:
+    """The policy, as in a file, that the options come to. Raises TypeError for one that is unknown or misused."""
     given: dict[str, Any] = dict(options)
     # A restriction that is misspelt must not be dropped.
-    for unknown in given.keys() - Options.__annotations__.keys():
-        raise TypeError(f"confine() has no option {unknown!r}; it has {', '.join(Options.__annotations__)}")
+    for name in given:
+        if name not in Options.__annotations__:
+            raise TypeError(f"confine() has no option {name!r}; it has {', '.join(Options.__annotations__)}")
+
     policy = copy.deepcopy(dict(given.get("policy", {})))
-    sandbox, grants = policy.setdefault("sandbox", {}), list(policy.get("grants", []))
-    for name, (keys, implied) in LISTS.items():
-        # Taken letter by letter, "/data" would grant "/".
-        if isinstance(given.get(name), (str, bytes, os.PathLike)):
-            raise TypeError(f"{name} takes a list: write {name}=[...]")
-        # Only its keys would be read, so `secrets={"KEY": value}` would silently use the variable's value.
-        if isinstance(given.get(name), Mapping):
-            raise TypeError(f"{name} takes a list of names, not a mapping: write {name}=[...]")
-        if items := [os.fspath(item) for item in given.get(name, [])]:
-            sandbox.update({key: [*sandbox.get(key, []), *items] for key in keys})
-            grants += implied
-    if "allow_hosts" in given:
-        sandbox.setdefault("network_hosts", [])
-    for name, at, host in (secret.partition("@") for secret in given.get("secrets", [])):
-        policy["secrets"] = [*policy.get("secrets", []), name]
-        if at:
-            sandbox.setdefault("secret_hosts", {}).setdefault(name, []).append(host)
-            sandbox.setdefault("network_hosts", []).append(host)
-            grants.append("network")
+    policy["grants"] = list(policy.get("grants", []))
+    sandbox = policy.setdefault("sandbox", {})
+    _add_lists(policy, given)
+    for secret in given.get("secrets", []):
+        _add_secret(policy, secret)
     if given.get("allow_network") is True and "network_hosts" in sandbox:
         raise TypeError("allow_network cannot be given together with hosts")
-    grants += [grant for grant in ("process", "network") if given.get(f"allow_{grant}") is True]
+    for name, grants in SWITCHES.items():
+        if given.get(name) is True:
+            policy["grants"] += grants
+    for name, (key, scale) in NUMBERS.items():
+        if name in given:
+            _set(policy, key, round(given[name] * scale))
     sandbox["env"] = {**sandbox.get("env", {}), **given.get("env", {})}
-    if "timeout" in given:
-        policy["timeout_ms"] = round(given["timeout"] * 1000)
-    return {**policy, "grants": sorted(set(grants))}
+    policy["grants"] = sorted(set(policy["grants"]))
+    return policy
+
+
+def _add_lists(policy: dict[str, Any], given: dict[str, Any]) -> None:
+    sandbox = policy["sandbox"]
+    for name, (keys, grants) in LISTS.items():
+        value = given.get(name, [])
+        # Taken letter by letter, "/data" would grant "/".
+        if isinstance(value, (str, bytes, os.PathLike)):
+            raise TypeError(f"{name} takes a list: write {name}=[...]")
+        # Only its keys would be read, so `secrets={"KEY": value}` would silently use the variable's value.
+        if isinstance(value, Mapping):
+            raise TypeError(f"{name} takes a list of names, not a mapping: write {name}=[...]")
+        items = [os.fspath(item) for item in value]
+        if not items:
+            continue
+        for key in keys:
+            sandbox[key] = [*sandbox.get(key, []), *items]
+        policy["grants"] += grants
+    # An empty list of hosts allows none, even with the grant.
+    if "allow_hosts" in given:
+        sandbox.setdefault("network_hosts", [])
+
+
+def _add_secret(policy: dict[str, Any], secret: str) -> None:
+    """Adds NAME, or NAME@HOST, which also allows that host."""
+    name, at, host = secret.partition("@")
+    policy["secrets"] = [*policy.get("secrets", []), name]
+    if at:
+        sandbox = policy["sandbox"]
+        sandbox.setdefault("secret_hosts", {}).setdefault(name, []).append(host)
+        sandbox.setdefault("network_hosts", []).append(host)
+        policy["grants"].append("network")
+
+
+def _set(policy: dict[str, Any], dotted_key: str, value: int) -> None:
+    *outer, last = dotted_key.split(".")
+    inner = policy
+    for key in outer:
+        inner = inner.setdefault(key, {})
+    inner[last] = value
 
 
 def current_secrets(policy: dict[str, Any]) -> dict[str, Any]:
@@ -94,6 +97,7 @@ def current_secrets(policy: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_json(value: str) -> str | list[int]:
+    """A variable as a string, or as a list of bytes if it is not UTF-8."""
     raw = os.fsencode(value)
     try:
         return raw.decode()

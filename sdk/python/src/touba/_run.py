@@ -6,7 +6,7 @@ from typing import Any, Protocol
 class Run(Protocol):
     """What a run's entry is given."""
 
-    #: Under the hardened profile, a reference.
+    #: The run's input. Under the hardened profile, it is a reference to that.
     input: Any
 
     def call(self, ref: str, input: Any = ...) -> Any:

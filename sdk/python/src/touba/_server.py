@@ -25,8 +25,10 @@ _lock = threading.Lock()
 
 
 def server_in(directory: str) -> Server:
+    """The server for a working directory. It is started if there is none, or if it has died."""
     if sys.platform != "linux":
-        message, hint = f"Touba cannot confine on {sys.platform}", "Use Linux, or a virtual machine with it."
+        message = f"Touba cannot confine on {sys.platform}"
+        hint = "Use Linux, or a virtual machine with it."
         raise ToubaError({"code": "HandlerSandboxUnsupportedPlatform", "message": message, "hint": hint})
     with _lock:
         if directory not in _servers or not _servers[directory].is_alive:
@@ -46,6 +48,8 @@ if hasattr(os, "register_at_fork"):
 
 
 class Server:
+    """One `touba serve` process, with a thread that writes its requests and one that reads its answers."""
+
     def __init__(self, directory: str) -> None:
         command = os.environ.get("TOUBA_COMMAND") or "touba"
         pipe = subprocess.PIPE
@@ -59,7 +63,8 @@ class Server:
             message = f"cannot start {command}: {error.strerror}"
             raise ToubaError({"code": "HandlerSandboxUnavailable", "message": message, "hint": hint}) from None
         assert self._process.stdin and self._process.stdout
-        self._input, self._output = self._process.stdin, self._process.stdout
+        self._input = self._process.stdin
+        self._output = self._process.stdout
         self.is_alive = True
         self._numbers = itertools.count()
         self._pending: dict[int, Future[Any]] = {}
@@ -70,14 +75,17 @@ class Server:
             threading.Thread(target=work, name="touba", daemon=True).start()
 
     def request(self, method: str, params: dict[str, Any]) -> Future[Any]:
-        """Cancelling the future cancels the request."""
+        """Sends a request. Cancelling the future that is returned cancels the request."""
         number = next(self._numbers)
         future: Future[Any] = Future()
         line = _line({"id": number, "method": method, "params": params})
         self._pending[number] = future
-        future.add_done_callback(
-            lambda _: self._outbox.put(lambda: self._cancel(number)) if future.cancelled() else None
-        )
+
+        def pass_on_cancellation(done: Future[Any]) -> None:
+            if done.cancelled():
+                self._outbox.put(lambda: self._cancel(number))
+
+        future.add_done_callback(pass_on_cancellation)
         self._outbox.put(lambda: self._window.add(number, line))
         if not self.is_alive:
             self._lose_all()
@@ -85,14 +93,16 @@ class Server:
 
     def interrupt(self, future: Future[Any]) -> None:
         """Asks the server to cancel a request, whose future still gets the answer."""
-        for number in [number for number, known in list(self._pending.items()) if known is future]:
-            self.notify("cancel", {"request": number})
+        for number, known in list(self._pending.items()):
+            if known is future:
+                self.notify("cancel", {"request": number})
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
+        """Sends a request that gets no answer."""
         self._outbox.put(lambda: _line({"method": method, "params": params}))
 
     def abandon(self) -> None:
-        """After a fork. While the child held the server's input open, the server would outlive the parent."""
+        """Lets go of the server in a forked child. While that held its input open, it would outlive the parent."""
         self.is_alive = False
         self._input.close()
 
@@ -149,7 +159,7 @@ def _line(message: dict[str, Any]) -> bytes:
 
 
 def _decode(line: bytes) -> Any:
-    """A result that Python will not decode, such as a huge integer, fails its own call and no other."""
+    """Reads an answer. One that Python will not decode, such as a huge integer, fails its own call and no other."""
     try:
         return json.loads(line)
     except (ValueError, RecursionError):

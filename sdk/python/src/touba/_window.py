@@ -10,7 +10,7 @@ LEAST_BYTES = 128 * 2**10
 
 
 class Window:
-    """For one thread. Adding and releasing give the lines that may be written now."""
+    """Counts the room that unanswered requests take in the server. Only one thread may use it."""
 
     def __init__(self) -> None:
         self._held: OrderedDict[int, bytes] = OrderedDict()
@@ -18,15 +18,17 @@ class Window:
         self._room = ROOM_BYTES
 
     def add(self, number: int, line: bytes) -> bytes:
+        """Queues a request, and returns the lines that may be written now."""
         self._held[number] = line
         return self._admit()
 
     def release(self, number: int) -> bytes:
+        """Frees the room of an answered request, and returns the lines that may be written now."""
         self._room += self._costs.pop(number, 0)
         return self._admit()
 
     def withdraw(self, number: int) -> bool:
-        """Whether the request had not been written yet."""
+        """Drops a request that has not been written yet. Returns False if it has been."""
         return self._held.pop(number, None) is not None
 
     def _admit(self) -> bytes:

@@ -70,7 +70,7 @@ pub(super) struct Readings<'a> {
     pub is_unfinished: bool,
 }
 
-/// `text` is not empty.
+/// Finds each escape that may stand at the start of a text, which may not be empty.
 pub(super) fn read(text: &[u8]) -> Readings<'_> {
     let mut readings = Readings { text, all: Vec::new(), is_unfinished: false };
     for (spelling, character) in FIXED {
@@ -159,7 +159,7 @@ impl Readings<'_> {
         }
     }
 
-    /// Such a number is either a byte of UTF-8 or a character of Latin-1.
+    /// Reads a byte that is written in `count` digits. It is either a byte of UTF-8 or a character of Latin-1.
     fn byte_in_digits(&mut self, start: usize, radix: u32, count: usize) {
         if let Some((number, end)) = self.number(start, radix, count..=count) {
             self.all.push((vec![number as u8], end));
@@ -173,7 +173,7 @@ impl Readings<'_> {
         }
     }
 
-    /// Every look at the text goes through here, which notes when the text ends too soon.
+    /// The byte at an index. Every look at the text goes through here, which notes when the text ends too soon.
     fn byte(&mut self, index: usize) -> Option<u8> {
         self.is_unfinished |= index >= self.text.len();
         self.text.get(index).copied()
@@ -191,11 +191,13 @@ impl Readings<'_> {
 
     /// Gives a number that has so many digits, and where it ends.
     fn number(&mut self, start: usize, radix: u32, digits: std::ops::RangeInclusive<usize>) -> Option<(u32, usize)> {
-        let (mut number, mut count) = (0, 0);
+        let mut number = 0;
+        let mut count = 0;
         while count < *digits.end()
             && let Some(digit) = self.byte(start + count).and_then(|byte| char::from(byte).to_digit(radix))
         {
-            (number, count) = (number * radix + digit, count + 1);
+            number = number * radix + digit;
+            count += 1;
         }
         digits.contains(&count).then_some((number, start + count))
     }

@@ -4,8 +4,10 @@ use serde::de::{Deserializer, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Redactor, Style};
+use crate::json::replace_scalars;
 
 impl Redactor {
+    /// Redacts a JSON value, as [`Self::json`] does its text.
     pub fn value(&self, value: &RawValue) -> Box<RawValue> {
         if self.is_empty() {
             return value.to_owned();
@@ -14,44 +16,30 @@ impl Redactor {
     }
 
     /// Redacts the strings, keys and numbers of valid JSON, however they are escaped.
-    pub fn json(&self, mut rest: &str) -> String {
+    pub fn json(&self, json: &str) -> String {
         if self.is_empty() {
-            return rest.into();
+            return json.into();
         }
-        let mut clean = String::with_capacity(rest.len());
-        while let Some(start) = rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
-            clean += &rest[..start];
-            let (token, after) = rest[start..].split_at(token_length(&rest.as_bytes()[start..]));
-            let string = serde_json::Deserializer::from_str(token).deserialize_bytes(Bytes);
-            let content = string.as_deref().unwrap_or(token.as_bytes());
-            let redacted = self.whole(content, Style::Mark);
-            if redacted == content {
-                clean += token;
-            } else {
-                clean += &serde_json::Value::from(String::from_utf8_lossy(&redacted)).to_string();
-            }
-            rest = after;
-        }
-        clean + rest
+        replace_scalars(json, |token| self.scalar(token))
     }
-}
 
-/// The length of the string or number with which some JSON begins.
-fn token_length(json: &[u8]) -> usize {
-    if json[0] != b'"' {
-        return json.iter().take_while(|byte| b"+-.eE0123456789".contains(byte)).count();
+    /// The JSON string that takes the place of a string or number, if that holds a secret.
+    fn scalar(&self, token: &str) -> Option<String> {
+        let string = serde_json::Deserializer::from_str(token).deserialize_bytes(StringBytes);
+        // A number has no escapes, and is searched as it is written.
+        let content = string.as_deref().unwrap_or(token.as_bytes());
+        let redacted = self.whole(content, Style::Mark);
+        if redacted == content {
+            return None;
+        }
+        Some(serde_json::Value::from(String::from_utf8_lossy(&redacted)).to_string())
     }
-    let mut length = 1;
-    while json[length] != b'"' {
-        length += if json[length] == b'\\' { 2 } else { 1 };
-    }
-    length + 1
 }
 
 /// Reads a string as bytes, since it may hold half a surrogate pair.
-struct Bytes;
+struct StringBytes;
 
-impl Visitor<'_> for Bytes {
+impl Visitor<'_> for StringBytes {
     type Value = Vec<u8>;
 
     fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {

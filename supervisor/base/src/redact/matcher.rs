@@ -13,6 +13,7 @@ pub(super) const MIN_PART_BYTES: usize = 8;
 const MIN_BASE64_BYTES: usize = 8;
 const MIN_UNSEEN_BASE64_BYTES: usize = 4;
 
+/// All the texts that give a secret away, indexed for a search.
 #[derive(Default)]
 pub(super) struct Matcher {
     needles: Vec<Needle>,
@@ -29,7 +30,14 @@ struct Needle {
     bytes: Vec<u8>,
     /// Encoders break long Base64 into lines.
     may_wrap: bool,
-    is_unseen: bool,
+    kind: SecretKind,
+}
+
+/// Whether the author of a text holds a secret. See [`super::Redactor::with_unseen`].
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum SecretKind {
+    Held,
+    Unseen,
 }
 
 /// How the start of a text compares with the needles.
@@ -46,7 +54,7 @@ pub(super) struct Comparison {
 impl Comparison {
     fn note_unfinished(&mut self, needle: &Needle, spelt: usize) {
         self.is_unfinished = true;
-        if !needle.is_unseen {
+        if needle.kind == SecretKind::Held {
             self.spelt_of_a_held_one = self.spelt_of_a_held_one.max(Some(spelt));
         }
     }
@@ -56,8 +64,8 @@ impl Matcher {
     pub fn new(held: &[&[u8]], unseen: &[&[u8]]) -> Self {
         let unseen: Vec<_> = unseen.iter().map(|value| value.trim_ascii()).collect();
         let mut needles = BTreeSet::new();
-        needles.extend(held.iter().flat_map(|value| needles_of(value, false)));
-        needles.extend(unseen.iter().flat_map(|value| needles_of(value, true)));
+        needles.extend(held.iter().flat_map(|value| needles_of(value, SecretKind::Held)));
+        needles.extend(unseen.iter().flat_map(|value| needles_of(value, SecretKind::Unseen)));
         let needles: Vec<_> = needles.into_iter().collect();
         let beginning_with = |byte: u8| {
             let may_begin = |first: u8| first == byte || escapes::may_spell(byte, first);
@@ -83,7 +91,7 @@ impl Matcher {
         !self.by_first_byte[usize::from(byte)].is_empty()
     }
 
-    /// `text` is not empty.
+    /// Compares the start of a text, which may not be empty, with each needle that could begin there.
     pub fn compare(&self, text: &[u8]) -> Comparison {
         let mut comparison = Comparison::default();
         for index in &self.by_first_byte[usize::from(text[0])] {
@@ -95,9 +103,12 @@ impl Matcher {
     /// How much of the end of a text could be the start of *any* secret of one line that is as long as the unseen ones,
     /// and of their kind. No byte of a secret is looked at.
     pub fn last_word(&self, text: &[u8]) -> usize {
-        let may_be_inside = |byte: u8| match self.are_unseen_tokens {
-            true => is_token_byte(byte) || escapes::IN_A_TOKEN.contains(&byte),
-            false => byte != b'\n',
+        let may_be_inside = |byte: u8| {
+            if self.are_unseen_tokens {
+                is_token_byte(byte) || escapes::IN_A_TOKEN.contains(&byte)
+            } else {
+                byte != b'\n'
+            }
         };
         // Base64 is less than twice as long as what it encodes.
         let longest = 2 * self.longest_unseen * escapes::MAX_BYTES;
@@ -109,7 +120,8 @@ fn is_token_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-._~+/=:".contains(&byte)
 }
 
-fn needles_of(value: &[u8], is_unseen: bool) -> Vec<Needle> {
+/// The forms in which one secret is looked for.
+fn needles_of(value: &[u8], kind: SecretKind) -> Vec<Needle> {
     // A value that was read from a file often has a line break, which its user strips.
     let trimmed = value.trim_ascii();
     let mut needles = vec![value.to_vec(), trimmed.to_vec()];
@@ -125,25 +137,31 @@ fn needles_of(value: &[u8], is_unseen: bool) -> Vec<Needle> {
     needles.extend(lines.filter(|line| line.len() >= MIN_PART_BYTES).map(<[u8]>::to_vec));
 
     needles.retain(|bytes| !bytes.is_empty());
-    let mut needles: Vec<_> = needles.into_iter().map(|bytes| Needle { bytes, may_wrap: false, is_unseen }).collect();
+    let mut needles: Vec<_> = needles.into_iter().map(|bytes| Needle { bytes, may_wrap: false, kind }).collect();
 
+    let min_base64_bytes = match kind {
+        SecretKind::Held => MIN_BASE64_BYTES,
+        SecretKind::Unseen => MIN_UNSEEN_BASE64_BYTES,
+    };
     // In Basic credentials a secret follows a name of any length. These are the characters that depend on it alone.
     for alphabet in [BASE64_STANDARD, BASE64_URL_SAFE] {
         for shift in 0..3 {
             let encoded = alphabet.encode([&[0; 2][..shift], trimmed].concat());
             let own = encoded.get((shift * 8).div_ceil(6)..(shift + trimmed.len()) * 8 / 6).unwrap_or_default();
-            if own.len() >= if is_unseen { MIN_UNSEEN_BASE64_BYTES } else { MIN_BASE64_BYTES } {
-                needles.push(Needle { bytes: own.into(), may_wrap: true, is_unseen });
+            if own.len() >= min_base64_bytes {
+                needles.push(Needle { bytes: own.into(), may_wrap: true, kind });
             }
             // A stream does not wait at a line break just after a needle's start. This finds what follows.
-            if !is_unseen && own.len() >= 2 * MIN_PART_BYTES {
-                needles.push(Needle { bytes: own[MIN_PART_BYTES..].into(), may_wrap: true, is_unseen });
+            if kind == SecretKind::Held && own.len() >= 2 * MIN_PART_BYTES {
+                needles.push(Needle { bytes: own[MIN_PART_BYTES..].into(), may_wrap: true, kind });
             }
         }
     }
     needles
 }
 
+/// Compares the start of a text with one needle, and adds the result to `comparison`.
+///
 /// An escape can be read in several ways, as `%25` is either three characters or one. Each way is followed.
 fn compare(needle: &Needle, text: &[u8], comparison: &mut Comparison) {
     // A position is the number of bytes that have been matched, of the needle and of the text.
@@ -182,7 +200,8 @@ fn compare(needle: &Needle, text: &[u8], comparison: &mut Comparison) {
             if found != wanted {
                 break;
             }
-            (matched, read) = (matched + 1, read + 1);
+            matched += 1;
+            read += 1;
         }
         position = waiting.pop_first();
     }

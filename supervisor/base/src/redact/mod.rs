@@ -34,6 +34,7 @@ pub struct Redactor {
 }
 
 impl Redactor {
+    /// A redactor of secrets that the author of the text may hold.
     pub fn new<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Self {
         Self::with_unseen(&values.into_iter().collect::<Vec<_>>(), &[])
     }
@@ -49,6 +50,7 @@ impl Redactor {
         self.matcher.is_empty()
     }
 
+    /// Begins a text that arrives in parts.
     pub fn stream(&self, style: Style) -> Stream {
         Stream::new(self.matcher.clone(), style)
     }
@@ -66,7 +68,7 @@ impl Redactor {
         String::from_utf8_lossy(&self.whole(text.as_bytes(), Style::Mark)).into_owned()
     }
 
-    /// The same for the text of a file, whose lines keep their numbers.
+    /// Puts a mark in the place of each line of a secret, so that the lines of a file keep their numbers.
     pub fn lines<'a>(&self, text: &'a str) -> Cow<'a, str> {
         if self.is_empty() {
             return text.into();
@@ -74,11 +76,12 @@ impl Redactor {
         String::from_utf8_lossy(&self.whole(text.as_bytes(), Style::MarkEachLine)).into_owned().into()
     }
 
+    /// Whether the bytes hold a secret.
     pub fn finds(&self, bytes: &[u8]) -> bool {
         self.whole(bytes, Style::Mark) != bytes
     }
 
-    /// For a text that has lost its capitals, such as the name of a host or of a header.
+    /// Whether a secret is in a text that has lost its capitals, such as the name of a host or of a header.
     pub fn finds_in_lower_case(&self, text: &str) -> bool {
         self.matcher.needles().any(|needle| memmem::find(text.as_bytes(), &needle.to_ascii_lowercase()).is_some())
     }

@@ -35,9 +35,11 @@ pub struct Stream {
 /// What to do where the text ends inside something that may become a secret.
 #[derive(Clone, Copy, PartialEq)]
 enum Unfinished {
+    /// Hold it until more text comes.
     Hold,
     /// Hold it, unless the secret is an unseen one.
     HoldBlindly,
+    /// Pass it on as it is.
     Pass,
     /// Redact it, unless the secret is an unseen one or the text has only a few bytes of it.
     Redact,
@@ -57,8 +59,8 @@ impl Stream {
         self.release(self.held.len(), Unfinished::Hold).into()
     }
 
-    /// The same for a text whose author can watch it come out. From what [`Self::push`] holds back, that author could
-    /// guess an unseen secret byte by byte. For those, this holds back the last word, whatever it is.
+    /// Takes the next part of a text whose author can watch it come out. From what [`Self::push`] holds back, that
+    /// author could guess an unseen secret byte by byte. For those, this holds back the last word, whatever it is.
     pub fn push_blindly<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         if self.matcher.is_empty() {
             return bytes.into();
@@ -72,7 +74,8 @@ impl Stream {
         self.matcher.last_word(&self.held) > 0
     }
 
-    /// For a reader who cannot wait for the next part. An unseen secret that is split just here is missed.
+    /// Gives the last word to a reader who cannot wait for the next part. An unseen secret that is split just here is
+    /// missed.
     pub fn release_last_word(&mut self) -> Vec<u8> {
         self.release(self.held.len(), Unfinished::HoldBlindly)
     }
@@ -99,7 +102,8 @@ impl Stream {
         }
         let mut clean = Vec::with_capacity(limit);
         // The bytes before `written` have been passed on. Those from there to `self.covered` belong to a secret.
-        let (mut written, mut end) = (0, limit);
+        let mut written = 0;
+        let mut end = limit;
         for start in 0..limit {
             if !self.matcher.may_begin_with(self.held[start]) {
                 continue;
@@ -119,7 +123,8 @@ impl Stream {
             // Secrets that overlap share a mark.
             if start >= self.covered {
                 self.write(written..start, &mut clean);
-                (written, self.is_marked) = (start, false);
+                written = start;
+                self.is_marked = false;
             }
             self.covered = self.covered.max(start + length);
         }
@@ -167,8 +172,8 @@ impl<R: BufRead> Read for Reader<R> {
             let bytes = self.source.fill_buf()?;
             let length = bytes.len();
             self.is_at_end = length == 0;
-            self.clean =
-                Cursor::new(if self.is_at_end { self.stream.finish() } else { self.stream.push(bytes).into() });
+            let clean = if self.is_at_end { self.stream.finish() } else { self.stream.push(bytes).into() };
+            self.clean = Cursor::new(clean);
             self.source.consume(length);
         }
         self.clean.read(buffer)

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use touba_base::paths::parent;
 use touba_engine::Need;
-use touba_policies::Policy;
+use touba_policies::options::{self, OPTIONS, OptionKind, PolicyOption};
+use touba_policies::{Grant, Policy};
 use touba_protocol::Rights;
 
 use super::bounds::Bounds;
@@ -14,112 +16,188 @@ use crate::explain::looks_like_a_credential;
 /// More files than this in one directory become that directory, and more programs their preset.
 const MANY: usize = 8;
 
+/// The entries that a policy under study has so far.
 #[derive(Clone, Default, PartialEq)]
-pub struct Draft(pub BTreeSet<Need>);
+pub struct PolicyDraft {
+    pub entries: BTreeSet<Need>,
+}
 
-impl Draft {
+impl PolicyDraft {
+    /// Adds an entry. Reading and writing become two, so that each can be dropped by itself.
     pub fn add(&mut self, need: Need) {
-        match need {
-            Need::ReadWrite(path) => self.0.extend([Need::Read(path.clone()), Need::Write(path)]),
-            need => drop(self.0.insert(need)),
+        if let Need::ReadWrite(path) = need {
+            self.entries.insert(Need::Read(path.clone()));
+            self.entries.insert(Need::Write(path));
+        } else {
+            self.entries.insert(need);
         }
     }
 
     /// Whether it grants the path of this need, or a directory above.
     pub fn covers(&self, need: &Need) -> bool {
         let (Need::Read(path) | Need::Write(path) | Need::ReadWrite(path)) = need else { return false };
-        self.0.iter().any(|entry| matches!(entry, Need::Read(above) | Need::Write(above) if path.starts_with(above)))
+        let is_above =
+            |entry: &Need| matches!(entry, Need::Read(above) | Need::Write(above) if path.starts_with(above));
+        self.entries.iter().any(is_above)
     }
 
     /// Puts one entry in the place of a long list, within the bounds.
     pub fn shorten(&mut self, bounds: &Bounds, base: &Path) {
         let mut groups: BTreeMap<Need, Vec<Need>> = BTreeMap::new();
-        for need in self.0.iter().filter(|need| !looks_like_a_credential(need, base)) {
-            let above = |path: &PathBuf| path.parent().unwrap_or(path).to_owned();
-            let whole = match need {
-                Need::Read(path) => Need::Read(above(path)),
-                Need::Write(path) => Need::Write(above(path)),
-                // As a glob, since the directory may hold data too.
-                Need::Code(path) => {
-                    Need::Code(above(path).join("*").with_extension(path.extension().unwrap_or_default()))
-                }
-                Need::Command(_, real) if let Some(preset) = bounds.preset_with(&[real], Rights::EXECUTE) => preset,
-                _ => continue,
-            };
-            groups.entry(whole).or_default().push(need.clone());
+        for need in &self.entries {
+            if !looks_like_a_credential(need, base)
+                && let Some(whole) = wider_entry(need, bounds)
+            {
+                groups.entry(whole).or_default().push(need.clone());
+            }
         }
-        for (whole, parts) in
-            groups.into_iter().filter(|(whole, parts)| parts.len() > MANY && bounds.meet(whole).is_some())
-        {
-            self.0.retain(|need| !parts.contains(need));
-            self.0.insert(whole);
+        for (whole, parts) in groups {
+            if parts.len() > MANY && bounds.meet(&whole).is_some() {
+                self.entries.retain(|need| !parts.contains(need));
+                self.entries.insert(whole);
+            }
         }
     }
 
-    /// `given` supplies what restricts or sets up, and so is not learned: limits, denials, variables and the like.
+    /// The draft as a policy file. What restricts or sets up cannot be learned, and is copied from `given`.
     pub fn document(&self, given: &Policy, base: &Path) -> Value {
-        let (mut policy, mut grants) = (json!({}), BTreeSet::new());
-        let mut push = |keys: &[&str], value: Value| {
-            let list = keys.iter().fold(&mut policy, |inner, key| &mut inner[key]);
-            *list = list
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter(|it| **it != value)
-                .cloned()
-                .chain([value.clone()])
-                .collect();
-        };
-        for need in &self.0 {
-            let value = need.flag(base).1.unwrap_or_default();
-            let (key, grant) = match need {
-                Need::Read(_) | Need::ReadWrite(_) => ("read_paths", "filesystem_read"),
-                Need::Write(_) => ("write_paths", "filesystem_write"),
-                Need::Code(_) => ("code_paths", ""),
-                Need::Package(..) => ("packages", ""),
-                Need::Command(..) => ("allowed_commands", "process"),
-                Need::Preset(_) => ("presets", "process"),
-                Need::Process => ("", "process"),
-                Need::Socket(_) => ("local_sockets", "network_local"),
-                Need::Host(_) => ("network_hosts", "network"),
-                Need::Secret(name) => {
-                    push(&["secrets"], name.as_str().into());
-                    for host in given.sandbox.secret_hosts.get(name).into_iter().flatten() {
-                        push(&["sandbox", "secret_hosts", name], host.as_str().into());
-                        push(&["sandbox", "network_hosts"], host.as_str().into());
-                        grants.insert("network");
-                    }
-                    ("", "secret_read")
-                }
-            };
-            grants.extend((!grant.is_empty()).then_some(grant));
-            if !key.is_empty() {
-                push(&["sandbox", key], value.into());
+        let mut document = PolicyDocument { json: json!({}), grants: Vec::new() };
+        for need in &self.entries {
+            document.add_need(need, given, base);
+        }
+        for option in OPTIONS {
+            if option.is_copied_to_drafts {
+                document.copy(option, given, base);
             }
         }
-        let (sandbox, limits) = (&given.sandbox, &given.sandbox.limits);
-        let short = |path: &PathBuf| json!(Need::Read(path.clone()).flag(base).1);
-        sandbox.deny_paths.iter().for_each(|path| push(&["sandbox", "deny_paths"], short(path)));
-        sandbox.protect_paths.iter().for_each(|path| push(&["sandbox", "protect_paths"], short(path)));
-        given.error_codes.iter().for_each(|code| push(&["error_codes"], code.as_str().into()));
-        grants.extend(sandbox.state_dir.iter().flat_map(|_| ["filesystem_read", "filesystem_write"]));
-        grants.into_iter().for_each(|grant| push(&["grants"], grant.into()));
-        let kept = [
-            ("timeout_ms", json!(given.timeout_ms)),
-            ("max_payload_bytes", json!(given.max_payload_bytes)),
-            ("sandbox.interpreter", json!(sandbox.interpreter.as_ref().map(|path| path.to_string_lossy()))),
-            ("sandbox.state_dir", json!(sandbox.state_dir.as_ref().map(short))),
-            ("sandbox.env", json!(Some(&sandbox.env).filter(|it| !it.is_empty()))),
-            ("sandbox.limits.max_output_bytes", json!(limits.max_output_bytes)),
-            ("sandbox.limits.max_memory_bytes", json!(limits.max_memory_bytes)),
-            ("sandbox.limits.max_tasks", json!(limits.max_tasks)),
-            ("sandbox.limits.max_cpu_ms", json!(limits.max_cpu_ms)),
-            ("sandbox.limits.max_file_bytes", json!(limits.max_file_bytes)),
-            ("sandbox.limits.max_temp_bytes", json!(limits.max_temp_bytes)),
-        ];
-        for (keys, value) in kept.into_iter().filter(|(_, value)| !value.is_null()) {
-            *keys.split('.').fold(&mut policy, |inner, key| &mut inner[key]) = value;
+        document.finish()
+    }
+}
+
+/// The entry that would stand for this one and for those beside it.
+fn wider_entry(need: &Need, bounds: &Bounds) -> Option<Need> {
+    match need {
+        Need::Read(path) => Some(Need::Read(parent(path).into())),
+        Need::Write(path) => Some(Need::Write(parent(path).into())),
+        // It becomes a glob, since the directory may hold data too.
+        Need::Code(path) => {
+            Some(Need::Code(parent(path).join("*").with_extension(path.extension().unwrap_or_default())))
         }
-        policy
+        Need::Command(_, real) => bounds.preset_with(&[real], Rights::EXECUTE),
+        _ => None,
+    }
+}
+
+/// A policy file that is being written.
+struct PolicyDocument {
+    json: Value,
+    /// The grants that its keys need.
+    grants: Vec<Grant>,
+}
+
+impl PolicyDocument {
+    /// Writes what the flag for this need would add.
+    fn add_need(&mut self, need: &Need, given: &Policy, base: &Path) {
+        let (flag, value) = need.flag(base);
+        self.add_flag(flag, value.as_deref());
+        // An unseen secret keeps its hosts, without which the handler would hold it.
+        if let Need::Secret(name) = need {
+            for host in given.sandbox.secret_hosts.get(name).into_iter().flatten() {
+                append(&mut self.json["sandbox"]["secret_hosts"][name], json!(host));
+                self.add_flag("--allow-host", Some(host));
+            }
+        }
+    }
+
+    fn add_flag(&mut self, flag: &str, value: Option<&str>) {
+        let option = options::by_flag(flag.trim_start_matches('-')).expect("each need has a flag of the table");
+        for option in option.expanded() {
+            self.grants.extend(option.grants);
+            if let Some(key) = option.key() {
+                append(self.value_at(key), json!(value));
+            }
+        }
+    }
+
+    /// Copies one key from the user's policy, if it is set there.
+    fn copy(&mut self, option: &PolicyOption, given: &Policy, base: &Path) {
+        let short = |path: &PathBuf| json!(Need::Read(path.clone()).flag(base).1);
+        let program = |program: &PathBuf| json!(program.to_string_lossy());
+        let value = match &option.kind {
+            OptionKind::Paths(field) => list(field.get(given).iter().map(short)),
+            OptionKind::Programs(field) => list(field.get(given).iter().map(program)),
+            OptionKind::Names(field) => list(field.get(given).iter().map(|name| json!(name))),
+            OptionKind::OnePath(field) => json!(field.get(given).as_ref().map(short)),
+            OptionKind::Program(field) => json!(field.get(given).as_ref().map(program)),
+            OptionKind::Variables(field) if !field.get(given).is_empty() => json!(field.get(given)),
+            OptionKind::Number { field, .. } => json!(field.get(given)),
+            _ => Value::Null,
+        };
+        if let Some(key) = option.key()
+            && !value.is_null()
+        {
+            *self.value_at(key) = value;
+            self.grants.extend(option.grants);
+        }
+    }
+
+    /// The value at a dotted key. It is null if it has not been set.
+    fn value_at(&mut self, key: &str) -> &mut Value {
+        key.split('.').fold(&mut self.json, |object, name| &mut object[name])
+    }
+
+    fn finish(mut self) -> Value {
+        let names: BTreeSet<_> = self.grants.iter().map(Grant::to_string).collect();
+        if !names.is_empty() {
+            self.json["grants"] = json!(names);
+        }
+        self.json
+    }
+}
+
+/// A list that has each item once, or null if there is none.
+fn list(items: impl Iterator<Item = Value>) -> Value {
+    let mut list = Value::Null;
+    for item in items {
+        append(&mut list, item);
+    }
+    list
+}
+
+/// Makes `item` the last of a list, and its only one of that value. Null counts as an empty list.
+fn append(list: &mut Value, item: Value) {
+    if let Value::Array(items) = list {
+        items.retain(|listed| *listed != item);
+        items.push(item);
+    } else {
+        *list = json!([item]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_draft_has_what_was_learned_and_the_restrictions_that_were_given() {
+        let given = json!({
+            "grants": ["filesystem_read", "network", "secret_read"], "timeout_ms": 5, "secrets": ["K"],
+            "sandbox": {
+                "read_paths": ["/b"], "deny_paths": ["/b/.env"], "network_hosts": ["a", "z"], "secret_hosts": {"K": ["a"]}
+            }
+        });
+        let mut draft = PolicyDraft::default();
+        for need in [Need::ReadWrite("/b/out".into()), Need::Process, Need::Secret("K".into())] {
+            draft.add(need);
+        }
+        let expected = json!({
+            "grants": ["filesystem_read", "filesystem_write", "network", "process", "secret_read"],
+            "timeout_ms": 5, "secrets": ["K"],
+            "sandbox": {
+                "read_paths": ["out"], "write_paths": ["out"], "deny_paths": [".env"],
+                "network_hosts": ["a"], "secret_hosts": {"K": ["a"]}
+            }
+        });
+        assert_eq!(draft.document(&Policy::parse(&given.to_string()).unwrap(), Path::new("/b")), expected);
     }
 }

@@ -1,29 +1,32 @@
-//! The arguments of the commands for runs. The comments here are their help.
+//! The arguments of the commands for runs. The comments on commands and fields are their help.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
 
-use crate::args::Format;
+use crate::print::Format;
 
+/// The choice between text and JSON.
 #[derive(Args)]
-pub struct Output {
+pub struct OutputArgs {
     #[arg(long = "output", value_enum, value_name = "FORMAT", default_value = "text")]
     pub format: Format,
 }
 
+/// The arguments of `init`.
 #[derive(Args)]
-pub struct Init {
+pub struct InitArgs {
     /// It is made if need be. No file in it is replaced
     #[arg(default_value = ".")]
     pub directory: PathBuf,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
+/// What `prepare` does with what it works out.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Mode {
+pub enum ModeArg {
     /// Show the inventory and what would change
     Plan,
     /// Write the manifest, the lock and the run plans
@@ -32,10 +35,11 @@ pub enum Mode {
     Check,
 }
 
+/// The arguments of `prepare`.
 #[derive(Args)]
-pub struct Prepare {
+pub struct PrepareArgs {
     #[arg(long, value_enum, default_value = "plan")]
-    pub mode: Mode,
+    pub mode: ModeArg,
     /// One of the project's run profiles [default: all]
     #[arg(long, value_name = "NAME")]
     pub profile: Option<String>,
@@ -43,13 +47,13 @@ pub struct Prepare {
     #[arg(long, value_name = "JSON|@FILE|-")]
     pub host_decisions_json: Option<OsString>,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
 /// What every command with `--run-plan` takes.
 #[derive(Args)]
 #[group(requires = "run_plan", multiple = true)]
-pub struct Sitting {
+pub struct PlannedRunArgs {
     /// Where to stop for a call that needs approval
     #[arg(long, value_name = "FILE")]
     pub human_checkpoint_out: Option<PathBuf>,
@@ -67,13 +71,14 @@ pub struct Sitting {
     pub allow_unconfined: bool,
 }
 
+/// The arguments of `run`.
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     /// From `touba prepare`, such as .touba/build/hardened/touba.run-plan.json
     #[arg(long, value_name = "FILE")]
     pub run_plan: PathBuf,
     #[command(flatten)]
-    pub sitting: Sitting,
+    pub run: PlannedRunArgs,
     /// Append each failure's code, class and position to this file, as a line of JSON
     #[arg(long, value_name = "FILE")]
     pub handler_diagnostics: Option<PathBuf>,
@@ -84,23 +89,25 @@ pub struct Run {
     #[arg(long)]
     pub explain: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
+/// The arguments of `approve` and `reject`.
 #[derive(Args)]
-pub struct Decide {
+pub struct DecideArgs {
     pub checkpoint: PathBuf,
     /// Do not ask
     #[arg(long)]
     pub yes: bool,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
+/// The arguments of `resolve`.
 #[derive(Args)]
-pub struct Resolve {
+pub struct ResolveArgs {
     #[command(flatten)]
-    pub run: Named,
+    pub run: RunIdArgs,
     /// It had its effect, and this is its result
     #[arg(long, value_name = "JSON|@FILE|-", allow_hyphen_values = true, required_unless_present = "retry")]
     pub done: Option<OsString>,
@@ -112,38 +119,41 @@ pub struct Resolve {
     pub call: Option<String>,
 }
 
+/// The run that a command is about.
 #[derive(Args)]
-pub struct Named {
+pub struct RunIdArgs {
     pub run_id: String,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
+/// The run or the workspace whose journal a command is about.
 #[derive(Args)]
-pub struct Chosen {
+pub struct JournalChoiceArgs {
     #[arg(required_unless_present = "workspace")]
     pub run_id: Option<String>,
     /// The journal of the agent tools in this workspace, in place of a run's
     #[arg(long, value_name = "DIR", conflicts_with = "run_id")]
     pub workspace: Option<PathBuf>,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
+/// The commands of `journal`.
 #[derive(Subcommand)]
-pub enum Journal {
+pub enum JournalCommand {
     /// Print the records
-    Show(Chosen),
+    Show(JournalChoiceArgs),
     /// Check that no record was edited, moved or cut off
     Verify {
         #[command(flatten)]
-        chosen: Chosen,
+        chosen: JournalChoiceArgs,
         /// Also check that it was not rewritten, against this Ed25519 key in PEM
         #[arg(long, value_name = "FILE", conflicts_with = "workspace")]
         public_key: Option<PathBuf>,
     },
     /// Run the entry against the recorded results, with no effect, and report any divergence
-    Replay(Named),
+    Replay(RunIdArgs),
     /// Remove the stored inputs and results. The journal stays
-    Purge(Named),
+    Purge(RunIdArgs),
 }

@@ -1,21 +1,33 @@
 //! `touba approve`, `touba reject` and `touba resolve`.
 
 use std::io;
-use std::io::{BufRead, Read, Write};
+use std::io::Write;
 
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
+use touba_base::Problem;
+use touba_base::lines::{self, Line};
 use touba_base::text::printable;
-use touba_records::{Person, Problem, Store};
-use touba_runs::Pending;
+use touba_records::{Person, RunStore};
+use touba_runs::PendingCall;
 
-use super::args::{Decide, Resolve};
-use super::{conclude, fail, json_flag};
-use crate::args::Format;
-use crate::policy_args::working_directory;
-use crate::{print, status};
+use super::args::{DecideArgs, ResolveArgs};
+use crate::input::json_flag;
+use crate::print::{self, Format, Printout};
+use crate::process::working_directory;
+use crate::status;
 
+const MAX_ANSWER_BYTES: usize = 63;
+
+/// What a person says to a call that waits.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Decision {
+    Approve,
+    Reject,
+}
+
+/// What `approve` and `reject` print as JSON.
 #[derive(Serialize)]
 struct Decided<'a> {
     ok: bool,
@@ -28,64 +40,74 @@ struct Decided<'a> {
     by: Person,
 }
 
-pub fn decide(args: Decide, approved: bool) -> u8 {
-    attempt(&args, approved).unwrap_or_else(|problem| fail(args.output.format, &problem))
+/// Shows the call that a run waits at, and records the decision once it is confirmed.
+pub fn decide(args: DecideArgs, decision: Decision) -> u8 {
+    ask_and_record(&args, decision).unwrap_or_else(|problem| print::failure(args.output.format, &problem))
 }
 
-fn attempt(args: &Decide, approved: bool) -> Result<u8, Problem> {
-    let mut pending = Pending::open(&working_directory()?.join(&args.checkpoint))?;
-    let (id, reference, input) =
-        (printable(&pending.call_id), printable(&pending.reference), print::visible_json(pending.input.get()));
-    let call = format!("Call:  {id}\nOf:    {reference}\nInput: {input}");
-    if !args.yes && !is_confirmed(&format!("{call}\n{} this call? [y/N] ", if approved { "Approve" } else { "Reject" }))
-    {
+fn ask_and_record(args: &DecideArgs, decision: Decision) -> Result<u8, Problem> {
+    let (verb, participle) = match decision {
+        Decision::Approve => ("Approve", "Approved"),
+        Decision::Reject => ("Reject", "Rejected"),
+    };
+    let mut pending = PendingCall::open(&working_directory()?.join(&args.checkpoint))?;
+    let call = format!(
+        "Call:  {}\nOf:    {}\nInput: {}\n",
+        printable(&pending.call_id),
+        printable(&pending.reference),
+        print::visible_json(pending.input.get())
+    );
+    if !args.yes && !is_confirmed(&format!("{call}{verb} this call? [y/N] ")) {
         print::note("nothing was decided. To decide without being asked, add --yes.");
         return Ok(status::FAILED);
     }
+    let approved = decision == Decision::Approve;
     let by = pending.decide(approved)?;
-    let Pending { run_id, call_id, reference, input, .. } = &pending;
-    Ok(match args.output.format {
-        Format::Json => {
-            print::json(&Decided { ok: true, run_id, call_id, reference, input, approved, by }, status::DONE)
-        }
-        Format::Text => {
-            let (verb, name) = (if approved { "Approved" } else { "Rejected" }, by.to_string());
-            let shown = if args.yes { call + "\n" } else { String::new() };
-            print::result(
-                &format!("{shown}{verb} by {}. Go on with `touba run … --resume`.", printable(&name)),
-                status::DONE,
-            )
-        }
-    })
+
+    if args.output.format == Format::Json {
+        let PendingCall { run_id, call_id, reference, input, .. } = &pending;
+        return Ok(print::json(&Decided { ok: true, run_id, call_id, reference, input, approved, by }, status::DONE));
+    }
+    // Somebody who was asked has seen the call already.
+    let shown = if args.yes { call.as_str() } else { "" };
+    let text = format!("{shown}{participle} by {}. Go on with `touba run … --resume`.", printable(&by.to_string()));
+    Ok(print::result(&text, status::DONE))
 }
 
-/// A question that could not be shown has no answer.
+/// Asks on stderr, and reads the answer from stdin. A question that could not be shown has no answer.
 fn is_confirmed(question: &str) -> bool {
-    let mut answer = String::new();
-    let asked =
-        io::stderr().write_all(question.as_bytes()).and_then(|()| io::stdin().lock().take(64).read_line(&mut answer));
-    if !answer.ends_with('\n') {
+    if io::stderr().write_all(question.as_bytes()).is_err() {
+        return false;
+    }
+    let answer = lines::read(&mut io::stdin().lock(), MAX_ANSWER_BYTES);
+    if !matches!(answer, Ok(Line::Whole(_))) {
+        // The question's line has not been ended.
         let _ = writeln!(io::stderr());
     }
-    asked.is_ok() && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+    let Ok(Line::Whole(answer) | Line::Unfinished(answer)) = answer else { return false };
+    matches!(String::from_utf8_lossy(&answer).trim().to_lowercase().as_str(), "y" | "yes")
 }
 
-pub fn resolve(args: Resolve) -> u8 {
-    let value = match json_flag("--done", args.done.as_deref()) {
-        Ok(value) => value,
-        Err(status) => return status,
-    };
+/// Settles a call that began and has no recorded end.
+pub fn resolve(args: ResolveArgs) -> u8 {
+    match json_flag("--done", args.done.as_deref()) {
+        Ok(result) => print::conclude(args.run.output.format, settle(&args, result.as_deref())),
+        Err(error) => error.report(),
+    }
+}
+
+fn settle(args: &ResolveArgs, result: Option<&RawValue>) -> Result<Printout, Problem> {
     let run_id = &args.run.run_id;
-    let settle = || {
-        let store = Store::find(&working_directory()?, run_id)?;
-        let (id, rest) = touba_runs::settle(&store, run_id, args.call.as_deref(), value.as_deref())?;
-        let how = if args.retry { "will be made again" } else { "is done" };
-        let next = if rest.is_empty() {
-            "Go on with `touba run … --resume`.".into()
-        } else {
-            format!("Still unsettled: {}", rest.join(", "))
-        };
-        Ok((json!({"ok": true, "call_id": id, "unsettled": rest}), format!("The call {id} {how}. {next}")))
+    let store = RunStore::find(&working_directory()?, run_id)?;
+    let (call_id, unsettled) = touba_runs::settle(&store, run_id, args.call.as_deref(), result)?;
+    let how = if args.retry { "will be made again" } else { "is done" };
+    let next = if unsettled.is_empty() {
+        "Go on with `touba run … --resume`.".into()
+    } else {
+        format!("Still unsettled: {}", unsettled.join(", "))
     };
-    conclude(args.run.output.format, settle())
+    Ok(Printout {
+        json: json!({"ok": true, "call_id": call_id, "unsettled": unsettled}),
+        text: format!("The call {call_id} {how}. {next}"),
+    })
 }

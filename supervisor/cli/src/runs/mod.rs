@@ -2,131 +2,110 @@
 
 pub mod args;
 pub mod decide;
-pub mod journal;
 pub mod project;
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::json;
 use serde_json::value::RawValue;
-use touba_base::BudgetCode;
+use touba_base::{BudgetCode, Problem};
 use touba_engine::CallOptions;
-use touba_records::{Problem, Status};
-use touba_runs::{Caller, Observer, Options, Report, Resume};
+use touba_records::RunStatus;
+use touba_runs::{Caller, OutcomeObserver, Resume, RunOptions, RunReport};
 
-use crate::args::Format;
+use self::args::{PlannedRunArgs, RunArgs};
 use crate::diagnostics::Diagnostics;
-use crate::policy_args::working_directory;
-use crate::{block_on, input, print, signals, status};
+use crate::input::json_flag;
+use crate::print::{self, Format, UsageError};
+use crate::process::{block_on, working_directory};
+use crate::{signals, status};
 
-const MAX_JSON_BYTES: u64 = 16 << 20;
-
-/// `Err` holds the exit status, after the usage error has been printed.
-pub fn json_flag(flag: &str, argument: Option<&OsStr>) -> Result<Option<Box<RawValue>>, u8> {
-    let read = argument.map(|argument| input::read(flag, Some(argument), MAX_JSON_BYTES)).transpose();
-    match read {
-        Ok(value) if value.as_ref().is_none_or(|value| value.get().len() as u64 <= MAX_JSON_BYTES) => return Ok(value),
-        Ok(_) | Err(input::Error::TooLarge) => print::note(&format!("{flag} is larger than the limit of 16 MiB")),
-        Err(input::Error::Unusable(message)) => print::note(&message),
-    }
-    Err(status::USAGE)
-}
-
-/// Prints a command's result, or its problem.
-pub fn conclude(format: Format, result: Result<(serde_json::Value, String), Problem>) -> u8 {
-    match (result, format) {
-        (Ok((value, _)), Format::Json) => print::json(&value, status::DONE),
-        (Ok((_, text)), Format::Text) => print::result(&text, status::DONE),
-        (Err(problem), _) => fail(format, &problem),
-    }
-}
-
-fn fail(format: Format, problem: &Problem) -> u8 {
-    match format {
-        Format::Json => print::json(&json!({"ok": false, "error": problem}), status::FAILED),
-        Format::Text => (print::hinted(&problem.to_string(), &problem.hint), status::FAILED).1,
-    }
-}
-
-impl args::Sitting {
-    pub fn read_input(&self) -> Result<Option<Box<RawValue>>, u8> {
+impl PlannedRunArgs {
+    /// The run's input, if one is given.
+    pub fn read_input(&self) -> Result<Option<Box<RawValue>>, UsageError> {
         json_flag("--input", self.input.as_deref())
     }
 
-    pub fn read_served_input(&self) -> Result<Option<Box<RawValue>>, u8> {
+    /// The run's input for a server, which needs stdin for itself.
+    pub fn read_served_input(&self) -> Result<Option<Box<RawValue>>, UsageError> {
         if self.input.as_ref().is_some_and(|input| input == "-") {
-            print::note("stdin carries the requests. Give --input as JSON or as @FILE.");
-            return Err(status::USAGE);
+            return Err(UsageError("stdin carries the requests. Give --input as JSON or as @FILE.".into()));
         }
         self.read_input()
     }
 
+    /// The options with which to start the run. This opens the diagnostics file.
     pub fn options(
         &self,
         plan: &Path,
         input: Option<Box<RawValue>>,
-        show_stderr: bool,
+        call: CallOptions,
         diagnostics: Option<&Path>,
         caller: Caller,
-    ) -> Result<Options, Problem> {
+    ) -> Result<RunOptions, Problem> {
         let here = working_directory()?;
         let absolute = |path: &Option<PathBuf>| path.as_ref().map(|path| here.join(path));
         let file = diagnostics.map(Diagnostics::open).transpose()?;
-        Ok(Options {
+        Ok(RunOptions {
             plan: here.join(plan),
             checkpoint: absolute(&self.human_checkpoint_out),
             input,
             resume: self.resume.clone().map(|id| id.map_or(Resume::Latest, Resume::Id)),
             signing_key: absolute(&self.signing_key),
             allows_unconfined: self.allow_unconfined,
-            call: CallOptions { show_stderr },
+            call,
             protected: diagnostics.iter().map(|path| here.join(path)).collect(),
             caller,
             explainer: None,
             fence: None,
-            observer: file.map(|file| Arc::new(move |outcome: &_| file.record(outcome)) as Observer),
+            observer: file.map(|file| Arc::new(move |outcome: &_| file.record(outcome)) as OutcomeObserver),
         })
     }
 }
 
-pub fn run(args: args::Run) -> u8 {
-    let input = match args.sitting.read_input() {
+pub fn run(args: RunArgs) -> u8 {
+    let input = match args.run.read_input() {
         Ok(input) => input,
-        Err(status) => return status,
+        Err(error) => return error.report(),
     };
-    let attempt = async {
-        let diagnostics = args.handler_diagnostics.as_deref();
-        let options = args.sitting.options(&args.run_plan, input, args.show_stderr, diagnostics, Caller::Entry)?;
-        let explainer = args.explain.then(working_directory).transpose()?.map(crate::explain::observer);
-        Ok::<_, Problem>(match touba_runs::start(Options { explainer, ..options }).await {
-            Ok(run) => run.carry_out(&mut signals::cancelling()?).await,
-            Err(report) => *report,
-        })
-    };
-    let report = block_on(attempt).flatten().unwrap_or_else(Report::refused);
-    match args.output.format {
-        Format::Json => print::json(&report, exit_status(&report)),
-        Format::Text => {
-            explain(&report);
-            let value = report.value.as_ref().map(|value| format!("\n{}", print::visible_json(value.get())));
-            print::result(&(headline(&report) + &value.unwrap_or_default()), exit_status(&report))
-        }
+    let report = block_on(carry_out(&args, input)).flatten().unwrap_or_else(RunReport::refused);
+    if args.output.format == Format::Json {
+        return print::json(&report, exit_status(&report));
+    }
+    let status = explain(&report);
+    let mut text = headline(&report);
+    if let Some(value) = &report.value {
+        text += &format!("\n{}", print::visible_json(value.get()));
+    }
+    print::result(&text, status)
+}
+
+async fn carry_out(args: &RunArgs, input: Option<Box<RawValue>>) -> Result<RunReport, Problem> {
+    let call = CallOptions { show_stderr: args.show_stderr };
+    let diagnostics = args.handler_diagnostics.as_deref();
+    let mut options = args.run.options(&args.run_plan, input, call, diagnostics, Caller::Entry)?;
+    if args.explain {
+        options.explainer = Some(crate::explain::observer(working_directory()?));
+    }
+    match touba_runs::start(options).await {
+        Ok(run) => Ok(run.carry_out(&mut signals::cancelling()?).await),
+        Err(report) => Ok(*report),
     }
 }
 
-pub fn exit_status(report: &Report) -> u8 {
+fn exit_status(report: &RunReport) -> u8 {
     match report.status {
-        Status::Completed | Status::Admitted => status::DONE,
-        Status::PendingApproval => status::PENDING,
-        Status::Refused => status::REFUSED,
-        Status::Failed if report.reason == Some(BudgetCode::Time.into()) => status::TIMED_OUT,
-        Status::Failed => status::FAILED,
+        RunStatus::Completed | RunStatus::Admitted => status::DONE,
+        RunStatus::PendingApproval => status::PENDING,
+        RunStatus::Refused => status::REFUSED,
+        RunStatus::Failed if report.reason == Some(BudgetCode::Time.into()) => status::TIMED_OUT,
+        RunStatus::Failed => status::FAILED,
     }
 }
 
-fn headline(report: &Report) -> String {
+/// The run's status and what it has used, on one line.
+fn headline(report: &RunReport) -> String {
     let status = json!(report.status).as_str().unwrap_or_default().replace('_', " ");
     match &report.run_id {
         Some(id) => format!(
@@ -139,9 +118,9 @@ fn headline(report: &Report) -> String {
     }
 }
 
-/// Says on stderr why a run is as it is.
-pub fn explain(report: &Report) {
-    report.notes.iter().for_each(|note| print::note(note));
+/// Says on stderr why a run is as it is, and returns the exit status that goes with that.
+pub fn explain(report: &RunReport) -> u8 {
+    print::notes(&report.notes);
     if let (Some(reason), Some(message), Some(hint)) = (&report.reason, &report.message, &report.hint) {
         print::hinted(&format!("{reason}: {message}"), hint);
     } else if let Some(error) = &report.error {
@@ -149,4 +128,5 @@ pub fn explain(report: &Report) {
         let place = error.position.as_ref().map(|position| format!(" at {}:{}", position.file, position.line));
         print::note(&format!("{}{}{}", error.code, class.unwrap_or_default(), place.unwrap_or_default()));
     }
+    exit_status(report)
 }

@@ -1,16 +1,19 @@
 //! JSON-RPC 2.0, a message a line, in bounded memory.
 
 use std::io;
-use std::io::{BufRead, Read, Write};
+use std::io::{BufRead, Write};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
-use touba_base::Refusal;
+use touba_base::Problem;
+use touba_base::lines::{self, Line};
 
 pub const MAX_LINE_BYTES: usize = 32 << 20;
+const MAX_ID_BYTES: usize = 256;
 
+/// A request, or a notification.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Message {
@@ -22,16 +25,18 @@ pub struct Message {
     pub params: Option<Box<RawValue>>,
 }
 
+/// Reads an optional value for which null is a value like any other, and not its absence.
 pub fn even_null<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<Box<RawValue>>, D::Error> {
     Deserialize::deserialize(reader).map(Some)
 }
 
+/// The `error` of a response.
 #[derive(Debug, Serialize)]
 pub struct RpcError {
     code: i32,
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<Refusal>,
+    data: Option<Problem>,
 }
 
 impl RpcError {
@@ -48,68 +53,72 @@ impl RpcError {
     }
 }
 
-impl From<Refusal> for RpcError {
-    fn from(refusal: Refusal) -> Self {
+impl From<Problem> for RpcError {
+    fn from(refusal: Problem) -> Self {
         Self { code: Self::REFUSED, message: refusal.to_string(), data: Some(refusal) }
     }
 }
 
 /// A line that is no request, with its id if it has one.
-pub type Flaw = (Option<Box<RawValue>>, RpcError);
+pub type BadLine = (Option<Box<RawValue>>, RpcError);
 
-fn parse(line: &[u8]) -> Result<Message, Flaw> {
+fn parse(line: &[u8]) -> Result<Message, BadLine> {
+    let whole: &RawValue =
+        serde_json::from_slice(line).map_err(|error| (None, RpcError::new(RpcError::PARSE, error)))?;
+    if !whole.get().starts_with('{') {
+        let cause = "a request is one JSON object; batches are not taken";
+        return Err((None, RpcError::new(RpcError::INVALID_REQUEST, cause)));
+    }
+    let invalid = |cause: &str| (id_of(whole), RpcError::new(RpcError::INVALID_REQUEST, cause));
+    let message: Message = serde_json::from_str(whole.get()).map_err(|error| invalid(&error.to_string()))?;
+    if message.jsonrpc != "2.0" {
+        return Err(invalid(r#"`jsonrpc` must be "2.0""#));
+    }
+    if message.id.as_deref().is_some_and(|id| !is_id(id)) {
+        return Err(invalid("`id` must be a number or a short string"));
+    }
+    Ok(message)
+}
+
+/// The id of an object that is no request, if it has one that can be sent back.
+fn id_of(object: &RawValue) -> Option<Box<RawValue>> {
     #[derive(Deserialize)]
     struct OnlyId {
         id: Option<Box<RawValue>>,
     }
-    let whole: &RawValue =
-        serde_json::from_slice(line).map_err(|error| (None, RpcError::new(RpcError::PARSE, error)))?;
-    if !whole.get().starts_with('{') {
-        return Err((
-            None,
-            RpcError::new(RpcError::INVALID_REQUEST, "a request is one JSON object; batches are not taken"),
-        ));
+    let OnlyId { id } = serde_json::from_str(object.get()).ok()?;
+    id.filter(|id| is_id(id))
+}
+
+/// Whether an id can be sent back. A number such as 1e999 or half a surrogate pair would make the answer unreadable.
+fn is_id(id: &RawValue) -> bool {
+    if id.get().len() > MAX_ID_BYTES {
+        return false;
     }
-    // It is sent back, and a number such as 1e999 or half a surrogate pair would make the answer unreadable.
-    let is_id = |id: &RawValue| {
-        id.get().len() <= 256
-            && matches!(
-                touba_base::json::parse(id.get().as_bytes()),
-                Ok(Value::Null | Value::Number(_) | Value::String(_))
-            )
-    };
-    let invalid = |flaw: String| {
-        let id = serde_json::from_str::<OnlyId>(whole.get()).ok().and_then(|found| found.id).filter(|id| is_id(id));
-        (id, RpcError::new(RpcError::INVALID_REQUEST, flaw))
-    };
-    match serde_json::from_str::<Message>(whole.get()).map_err(|error| invalid(error.to_string()))? {
-        message if message.jsonrpc != "2.0" => Err(invalid(r#"`jsonrpc` must be "2.0""#.into())),
-        Message { id: Some(id), .. } if !is_id(&id) => Err(invalid("`id` must be a number or a short string".into())),
-        message => Ok(message),
-    }
+    matches!(touba_base::json::parse(id.get().as_bytes()), Ok(Value::Null | Value::Number(_) | Value::String(_)))
 }
 
 /// Runs on a thread of its own until the input ends. It reads no further while the server takes nothing.
-pub fn read_requests(mut input: impl BufRead, requests: &mpsc::Sender<Result<Message, Flaw>>) -> io::Result<()> {
+pub fn read_requests(mut input: impl BufRead, requests: &mpsc::Sender<Result<Message, BadLine>>) -> io::Result<()> {
     loop {
-        let mut line = Vec::new();
-        if input.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
-            return Ok(());
-        }
-        let is_too_long = line.len() > MAX_LINE_BYTES && !line.ends_with(b"\n");
-        let request = match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii() {
-            _ if is_too_long => {
+        let mut is_inside_a_line = false;
+        let request = match lines::read(&mut input, MAX_LINE_BYTES)? {
+            Line::End => return Ok(()),
+            Line::TooLong(_) => {
+                is_inside_a_line = true;
                 Err((None, RpcError::new(RpcError::INVALID_REQUEST, "the line is longer than the limit of 32 MiB")))
             }
-            [] => continue,
-            line => parse(line),
+            Line::Whole(line) | Line::Unfinished(line) => match lines::trimmed(&line) {
+                [] => continue,
+                message => parse(message),
+            },
         };
-        drop(line);
         if requests.blocking_send(request).is_err() {
             return Ok(());
         }
-        if is_too_long {
-            input.skip_until(b'\n')?;
+        // A line that is too long is answered first, since it may never end.
+        if is_inside_a_line {
+            lines::skip_rest(&mut input, &[])?;
         }
     }
 }
@@ -117,16 +126,23 @@ pub fn read_requests(mut input: impl BufRead, requests: &mpsc::Sender<Result<Mes
 /// Runs on a thread of its own until every sender is gone, or the output is.
 pub fn write_responses(mut output: impl Write, mut responses: mpsc::Receiver<String>) -> io::Result<()> {
     while let Some(line) = responses.blocking_recv() {
-        output.write_all(line.as_bytes()).and_then(|()| output.flush())?;
+        output.write_all(line.as_bytes())?;
+        output.flush()?;
     }
     Ok(())
 }
 
-pub fn response(id: Option<&RawValue>, result: Result<String, RpcError>) -> String {
-    let (key, value) = result.map_or_else(|error| ("error", json(&error)), |result| ("result", result));
-    format!("{{\"jsonrpc\":\"2.0\",\"id\":{},\"{key}\":{value}}}\n", id.map_or("null", RawValue::get))
+/// The line that answers a request. A result is given as JSON text.
+pub fn response(id: Option<&RawValue>, answer: Result<String, RpcError>) -> String {
+    let (key, value) = match answer {
+        Ok(result) => ("result", result),
+        Err(error) => ("error", json(&error)),
+    };
+    let id = id.map_or("null", RawValue::get);
+    format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"{key}\":{value}}}\n")
 }
 
+/// The JSON text of a result.
 pub fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("results have string keys")
 }

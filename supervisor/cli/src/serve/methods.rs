@@ -1,6 +1,6 @@
 //! What `serve` does for each request.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,35 +8,41 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use touba_base::{Refusal, RefusalCode};
+use touba_base::{GivenWarnings, Problem, RefusalCode};
 use touba_engine::{
     CallOptions, CallOutcome, Engine, Error, ExecOutcome, FailureCode, Input, Interrupts, Part, Pool, exhausted,
 };
-use touba_policies::{Request, Resolved, Role, SecretSource, Target};
+use touba_policies::{Policy, Request, Resolved, Role, SecretSource, Target};
 
 use super::framing::{RpcError, json};
-use super::params;
-use super::params::Reuse;
+use super::params::{self, CallParams, CloseParams, ExecParams, NoParams, OpenParams, Reuse};
 use crate::diagnostics::Diagnostics;
+use crate::input::empty_object;
+use crate::print;
 
-/// Further calls wait their turn, and their clocks do not run meanwhile.
+/// How many calls run at once. Further calls wait their turn, and their clocks do not run meanwhile.
 const MAX_RUNNING: usize = 64;
-/// In all pools together. A pool that finds no room starts each sandbox for its call.
+/// How many sandboxes wait, in all pools together. A pool that finds no room starts each sandbox for its call.
 const MAX_WAITING: usize = 64;
+/// How many handlers are open.
 const MAX_OPEN: usize = 1024;
-const MAX_WARNINGS: usize = 100;
 const DEFAULT_POOL: usize = 2;
 const DEFAULT_TEMPLATES: usize = 1;
 
+/// The methods of a server without a run plan, whose client chooses each handler and policy.
 pub struct Methods {
     /// A host that cannot confine still answers, with the reason.
-    engine: Result<Engine, Refusal>,
+    engine: Result<Engine, Problem>,
+    /// Where the relative paths of requests start.
     base: PathBuf,
     options: CallOptions,
     diagnostics: Option<(PathBuf, Diagnostics)>,
+    /// The open handlers by their ids, each with its place among them.
     pools: Mutex<HashMap<String, (Arc<Pool>, OwnedSemaphorePermit)>>,
-    warnings: Mutex<HashSet<String>>,
+    warnings: GivenWarnings,
+    /// How many handlers have ever been opened, from which the next id is made.
     opened: AtomicU64,
+    /// The free places among [`MAX_OPEN`], [`MAX_RUNNING`] and [`MAX_WAITING`].
     open: Arc<Semaphore>,
     running: Arc<Semaphore>,
     waiting: Arc<Semaphore>,
@@ -45,8 +51,10 @@ pub struct Methods {
 /// A place among the running calls. It is kept until the answer is sent, which bounds the answers in memory too.
 pub type Turn = Option<OwnedSemaphorePermit>;
 
+/// A result as JSON text, or an error.
 type Answer = Result<String, RpcError>;
 
+/// Locks a mutex, even if a thread has panicked with it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -61,23 +69,26 @@ async fn unless_cancelled<T>(interrupts: &mut Interrupts, work: impl Future<Outp
 }
 
 impl Methods {
-    pub fn new(base: PathBuf, options: CallOptions, diagnostics: Option<PathBuf>) -> Result<Self, Refusal> {
-        let diagnostics = diagnostics.map(|path| Diagnostics::open(&path).map(|file| (path, file))).transpose()?;
-        let (running, waiting) = (Arc::new(Semaphore::new(MAX_RUNNING)), Arc::new(Semaphore::new(MAX_WAITING)));
+    pub fn new(base: PathBuf, options: CallOptions, diagnostics: Option<PathBuf>) -> Result<Self, Problem> {
+        let diagnostics = match diagnostics {
+            Some(path) => Some((path.clone(), Diagnostics::open(&path)?)),
+            None => None,
+        };
         Ok(Self {
             engine: Engine::new(),
             base,
             options,
             diagnostics,
             pools: Mutex::default(),
-            warnings: Mutex::default(),
+            warnings: GivenWarnings::default(),
             opened: 0.into(),
             open: Arc::new(Semaphore::new(MAX_OPEN)),
-            running,
-            waiting,
+            running: Arc::new(Semaphore::new(MAX_RUNNING)),
+            waiting: Arc::new(Semaphore::new(MAX_WAITING)),
         })
     }
 
+    /// Does one request. A call or a command leaves its place among the running ones in `turn`.
     pub async fn answer(
         &self,
         method: &str,
@@ -89,14 +100,14 @@ impl Methods {
         match method {
             "call" => self.call(params::parse(params)?, interrupts, turn).await,
             "exec" => {
-                Ok(json(&self.exec(params::parse(params)?, interrupts, turn).await.unwrap_or_else(ExecOutcome::from)))
+                let outcome = self.exec(params::parse(params)?, interrupts, turn).await;
+                Ok(json(&outcome.unwrap_or_else(ExecOutcome::from)))
             }
             "open" => unless_cancelled(interrupts, self.open(params::parse(params)?)).await.unwrap_or_else(cancelled),
             "close" => self.close(params::parse(params)?).await,
             "probe" => {
-                let params::Nothing {} = params::parse(params)?;
-                let probe = async { (self.running.acquire().await, touba_engine::probe::probe().await).1 };
-                unless_cancelled(interrupts, probe).await.map_or_else(cancelled, |report| Ok(json(&report)))
+                let NoParams {} = params::parse(params)?;
+                unless_cancelled(interrupts, self.probe()).await.unwrap_or_else(cancelled)
             }
             _ => Err(RpcError::new(
                 RpcError::UNKNOWN_METHOD,
@@ -105,25 +116,31 @@ impl Methods {
         }
     }
 
-    /// False if the request is cancelled first.
+    /// Waits for a place among the running calls. Returns false if the request is cancelled first.
     async fn take_turn(&self, interrupts: &mut Interrupts, turn: &mut Turn) -> bool {
         *turn = unless_cancelled(interrupts, self.running.clone().acquire_owned()).await.and_then(Result::ok);
         turn.is_some()
     }
 
-    async fn open(&self, params: params::Open) -> Answer {
-        let forks = params.reuse == Reuse::Fork;
-        let size = params.pool.unwrap_or(if forks { DEFAULT_TEMPLATES } else { DEFAULT_POOL });
-        if !(usize::from(forks)..=MAX_WAITING).contains(&size) {
-            let flaw = format!("`pool` may be {MAX_WAITING} at most, and in fork mode must be 1 at least");
-            return Err(RpcError::new(RpcError::INVALID_PARAMS, flaw));
+    async fn probe(&self) -> Answer {
+        let _turn = self.running.acquire().await;
+        Ok(json(&touba_engine::probe::probe().await))
+    }
+
+    async fn open(&self, params: OpenParams) -> Answer {
+        let (role, min_size, default_size) = match params.reuse {
+            Reuse::None => (Role::Plain, 0, DEFAULT_POOL),
+            Reuse::Fork => (Role::Template, 1, DEFAULT_TEMPLATES),
+        };
+        let size = params.pool.unwrap_or(default_size);
+        if !(min_size..=MAX_WAITING).contains(&size) {
+            let cause = format!("`pool` may be {MAX_WAITING} at most, and in fork mode must be 1 at least");
+            return Err(RpcError::new(RpcError::INVALID_PARAMS, cause));
         }
         let too_many = |_| RefusalCode::Unavailable.because(format!("{MAX_OPEN} handlers are open"), "Close some.");
         let place = self.open.clone().try_acquire_owned().map_err(too_many)?;
-        let request = Request {
-            role: if forks { Role::Template } else { Role::Plain },
-            ..self.request(params.handler.target(), params.policy.as_deref(), params.secrets.map(Into::into))?
-        };
+        let secrets = params.secrets.map(SecretSource::from);
+        let request = Request { role, ..self.request(params.handler.target(), params.policy.as_deref(), secrets)? };
         let pool = Pool::open(self.engine.clone()?, request, self.options, size, self.waiting.clone()).await?;
         self.warn(&pool.warnings().await);
         let id = format!("h{}", 1 + self.opened.fetch_add(1, Ordering::Relaxed));
@@ -131,12 +148,13 @@ impl Methods {
         Ok(json(&json!({ "id": id })))
     }
 
-    async fn close(&self, params: params::Close) -> Answer {
+    async fn close(&self, params: CloseParams) -> Answer {
         let (pool, _) = lock(&self.pools).remove(&params.id).ok_or_else(not_open)?;
         pool.close().await;
         Ok("{}".into())
     }
 
+    /// Ends the waiting sandboxes of every open handler.
     pub async fn close_all(&self) {
         let pools = std::mem::take(&mut *lock(&self.pools));
         for (pool, _) in pools.into_values() {
@@ -144,32 +162,21 @@ impl Methods {
         }
     }
 
-    async fn call(&self, params: params::Call, interrupts: &mut Interrupts, turn: &mut Turn) -> Answer {
-        let input = params.input.unwrap_or_else(params::empty_input);
+    async fn call(&self, params: CallParams, interrupts: &mut Interrupts, turn: &mut Turn) -> Answer {
+        let input = params.input.unwrap_or_else(empty_object);
         let secrets = params.secrets.map(SecretSource::from);
-        let chosen = match (params.id, params.handler, params.policy) {
+        let outcome = match (params.id, params.handler, params.policy) {
             (Some(id), None, None) => {
-                Ok(lock(&self.pools).get(&id).map(|(pool, _)| pool.clone()).ok_or_else(not_open)?)
+                let pool = lock(&self.pools).get(&id).map(|(pool, _)| pool.clone()).ok_or_else(not_open)?;
+                self.call_pooled(&pool, &input, secrets, interrupts, turn).await
             }
-            (None, Some(handler), policy) => Err((handler.target(), policy)),
+            (None, Some(handler), policy) => {
+                self.call_cold(handler.target(), policy.as_deref(), &input, secrets, interrupts, turn).await
+            }
             _ => {
-                return Err(RpcError::new(
-                    RpcError::INVALID_PARAMS,
-                    "give either `id`, or `handler` with its `policy`",
-                ));
+                let cause = "give either `id`, or `handler` with its `policy`";
+                return Err(RpcError::new(RpcError::INVALID_PARAMS, cause));
             }
-        };
-        let template = match &chosen {
-            Ok(pool) => unless_cancelled(interrupts, pool.turn()).await,
-            Err(_) => Some(None),
-        };
-        let outcome = match (template.is_some() && self.take_turn(interrupts, turn).await, chosen) {
-            (false, _) => CallOutcome::unstarted(FailureCode::Cancelled),
-            (true, Ok(pool)) => pool.call(&input, secrets.as_ref(), interrupts).await,
-            (true, Err((target, policy))) => match self.resolve(target, policy.as_deref(), secrets).await {
-                Ok((engine, resolved)) => engine.call(&resolved, &input, self.options, Part::Alone, interrupts).await,
-                Err(refusal) => Error::Refused(refusal).into(),
-            },
         };
         if let Some((_, diagnostics)) = &self.diagnostics {
             diagnostics.record(&outcome);
@@ -177,16 +184,53 @@ impl Methods {
         Ok(json(&outcome))
     }
 
-    async fn exec(
+    async fn call_pooled(
         &self,
-        params: params::Exec,
+        pool: &Arc<Pool>,
+        input: &RawValue,
+        secrets: Option<SecretSource>,
         interrupts: &mut Interrupts,
         turn: &mut Turn,
-    ) -> Result<ExecOutcome, Refusal> {
+    ) -> CallOutcome {
+        // The pool's turn comes first, so that a call which waits for a template takes no place from other handlers.
+        let Some(_turn_in_pool) = unless_cancelled(interrupts, pool.turn()).await else {
+            return CallOutcome::unstarted(FailureCode::Cancelled);
+        };
+        if !self.take_turn(interrupts, turn).await {
+            return CallOutcome::unstarted(FailureCode::Cancelled);
+        }
+        pool.call(input, secrets.as_ref(), interrupts).await
+    }
+
+    async fn call_cold(
+        &self,
+        target: Target,
+        policy: Option<&RawValue>,
+        input: &RawValue,
+        secrets: Option<SecretSource>,
+        interrupts: &mut Interrupts,
+        turn: &mut Turn,
+    ) -> CallOutcome {
+        if !self.take_turn(interrupts, turn).await {
+            return CallOutcome::unstarted(FailureCode::Cancelled);
+        }
+        match self.resolve(target, policy, secrets).await {
+            Ok((engine, resolved)) => engine.call(&resolved, input, self.options, Part::Alone, interrupts).await,
+            Err(refusal) => Error::Refused(refusal).into(),
+        }
+    }
+
+    async fn exec(
+        &self,
+        params: ExecParams,
+        interrupts: &mut Interrupts,
+        turn: &mut Turn,
+    ) -> Result<ExecOutcome, Problem> {
         if !self.take_turn(interrupts, turn).await {
             return Ok(ExecOutcome::unstarted(FailureCode::Cancelled));
         }
-        let (target, secrets) = (params::program(params.argv), params.secrets.map(Into::into));
+        let target = params::program(params.argv);
+        let secrets = params.secrets.map(SecretSource::from);
         let (engine, resolved) = self.resolve(target, params.policy.as_deref(), secrets).await?;
         engine.exec_captured(&resolved, Input::Bytes(params.stdin.as_bytes()), interrupts).await
     }
@@ -196,33 +240,35 @@ impl Methods {
         target: Target,
         policy: Option<&RawValue>,
         secrets: Option<SecretSource>,
-    ) -> Result<Request, Refusal> {
-        let protected: Vec<_> = self.diagnostics.iter().map(|(path, _)| path.clone()).collect();
-        Ok(Request { secrets: secrets.unwrap_or_default(), ..params::request(target, policy, &self.base, &protected)? })
+    ) -> Result<Request, Problem> {
+        let policy = match policy {
+            Some(policy) => Policy::parse(policy.get())?,
+            None => Policy::default(),
+        };
+        Ok(Request {
+            protected: self.diagnostics.iter().map(|(path, _)| path.clone()).collect(),
+            secrets: secrets.unwrap_or_default(),
+            ..Request::new(policy, target, self.base.clone())
+        })
     }
 
-    /// Resolving can read many files, which must not hold up the other requests.
+    /// Resolves a request on another thread. That can read many files, which must not hold up the other requests.
     async fn resolve(
         &self,
         target: Target,
         policy: Option<&RawValue>,
         secrets: Option<SecretSource>,
-    ) -> Result<(Engine, Arc<Resolved>), Refusal> {
-        let (request, engine) = (self.request(target, policy, secrets)?, self.engine.clone()?);
+    ) -> Result<(Engine, Arc<Resolved>), Problem> {
+        let request = self.request(target, policy, secrets)?;
+        let engine = self.engine.clone()?;
         let resolve = move || engine.resolve(&request).map(|resolved| (engine, resolved));
         let (engine, resolved) = tokio::task::spawn_blocking(resolve).await.map_err(exhausted)??;
         self.warn(&resolved.warnings);
         Ok((engine, resolved))
     }
 
-    /// A client may send the same policy many times, so each warning is given once.
     fn warn(&self, warnings: &[String]) {
-        let mut given = lock(&self.warnings);
-        for warning in warnings {
-            if given.len() < MAX_WARNINGS && given.insert(warning.clone()) {
-                crate::print::note(warning);
-            }
-        }
+        print::notes(self.warnings.admit(warnings));
     }
 }
 

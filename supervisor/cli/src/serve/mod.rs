@@ -1,4 +1,7 @@
 //! `touba serve`: takes requests, runs them concurrently, and bounds how many it holds.
+//!
+//! One thread reads lines and another writes them, both in `framing`. Between them, [`Server`] gives each request a task,
+//! which `methods` answers, or under a run plan `planned`.
 
 mod framing;
 mod methods;
@@ -14,16 +17,16 @@ use std::{io, thread};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, Semaphore, mpsc};
-use touba_base::Refusal;
-use touba_base::RunCode;
+use touba_base::{Problem, RunCode};
 use touba_engine::{CallOptions, Interrupt, exhausted};
-use touba_runs::{Caller, Report};
+use touba_runs::{Caller, RunReport};
 
-use self::framing::{Flaw, MAX_LINE_BYTES, Message, RpcError, response};
+use self::framing::{BadLine, MAX_LINE_BYTES, Message, RpcError, response};
 use self::methods::{Methods, lock};
-use self::planned::Planned;
-use crate::args::Serve;
-use crate::{block_on, policy_args, print, runs, signals, status};
+use self::planned::PlannedMethods;
+use crate::args::ServeArgs;
+use crate::process::{self, block_on};
+use crate::{print, runs, signals, status};
 
 /// Past either bound on the requests that are not yet answered, the server reads no more.
 const MAX_REQUESTS: usize = 1024;
@@ -32,67 +35,60 @@ const MAX_BYTES: usize = 4 * MAX_LINE_BYTES;
 /// How long the last answers may wait for a client that has stopped reading.
 const FAREWELL: Duration = Duration::from_secs(5);
 
-/// A request's id, and the way to cancel it.
-type Pending = (Option<serde_json::Value>, mpsc::UnboundedSender<Interrupt>);
-
-enum Service {
-    Open(Box<Methods>),
-    Planned(Box<Planned>),
+/// A request that is not yet answered.
+struct PendingRequest {
+    id: Option<serde_json::Value>,
+    /// The way to cancel it.
+    interrupt: mpsc::UnboundedSender<Interrupt>,
 }
 
+/// The methods that a server offers.
+enum Service {
+    Open(Box<Methods>),
+    Planned(Box<PlannedMethods>),
+}
+
+/// What the tasks of all requests share.
 struct Server {
     service: Service,
     responses: mpsc::Sender<String>,
     /// The requests that are not yet answered, by a number of the server's own.
-    pending: Mutex<HashMap<u64, Pending>>,
-    /// In bytes. Each request takes its size, and at least an equal share.
+    pending: Mutex<HashMap<u64, PendingRequest>>,
+    /// The room that is left for requests, in bytes. Each request takes its size, and at least an equal share.
     room: Arc<Semaphore>,
+    /// Tells that a request is about to wait for room.
     is_full: Notify,
 }
 
-/// Each sandbox takes about ten.
-pub fn allow_more_descriptors() {
-    touba_engine::allow_open_files(8192);
+pub fn run(args: ServeArgs) -> u8 {
+    touba_engine::allow_open_files(process::SERVERS_OPEN_FILES);
+    block_on(start(args)).flatten().unwrap_or_else(|refusal| print::problem(&refusal, status::REFUSED))
 }
 
-pub fn run(args: Serve) -> u8 {
-    allow_more_descriptors();
-    match block_on(start(args)) {
-        Ok(Ok(status)) => status,
-        Ok(Err(refusal)) | Err(refusal) => {
-            print::refusal(&refusal);
-            status::REFUSED
-        }
-    }
-}
-
-async fn start(args: Serve) -> Result<u8, Refusal> {
+async fn start(args: ServeArgs) -> Result<u8, Problem> {
+    let call = CallOptions { show_stderr: args.show_stderr };
     let Some(plan) = &args.run_plan else {
-        let options = CallOptions { show_stderr: args.show_stderr };
-        return serve(Service::Open(
-            Methods::new(policy_args::working_directory()?, options, args.handler_diagnostics)?.into(),
-        ))
-        .await;
+        let methods = Methods::new(process::working_directory()?, call, args.handler_diagnostics)?;
+        return serve(Service::Open(methods.into())).await;
     };
-    let input = match args.sitting.read_served_input() {
+    let input = match args.run.read_served_input() {
         Ok(input) => input,
-        Err(status) => return Ok(status),
+        Err(error) => return Ok(error.report()),
     };
-    let options =
-        args.sitting.options(plan, input, args.show_stderr, args.handler_diagnostics.as_deref(), Caller::Runtime);
-    let started = match options {
-        Ok(options) => touba_runs::start(options).await,
-        Err(problem) => Err(Report::refused(problem).into()),
+    let options = match args.run.options(plan, input, call, args.handler_diagnostics.as_deref(), Caller::Runtime) {
+        Ok(options) => options,
+        Err(problem) => return Ok(runs::explain(&RunReport::refused(problem))),
     };
-    match started {
-        Ok(run) => serve(Service::Planned(Planned::new(run).into())).await,
-        Err(report) => Ok((runs::explain(&report), runs::exit_status(&report)).1),
+    match touba_runs::start(options).await {
+        Ok(run) => serve(Service::Planned(PlannedMethods::new(run).into())).await,
+        Err(report) => Ok(runs::explain(&report)),
     }
 }
 
-/// Gives the exit status.
-async fn serve(service: Service) -> Result<u8, Refusal> {
-    let ((sender, mut requests), (responses, receiver)) = (mpsc::channel(1), mpsc::channel(1));
+/// Answers requests until the client has gone or a signal comes. Returns the exit status.
+async fn serve(service: Service) -> Result<u8, Problem> {
+    let (sender, mut requests) = mpsc::channel(1);
+    let (responses, receiver) = mpsc::channel(1);
     let (written, all_written) = tokio::sync::oneshot::channel();
     thread::Builder::new().spawn(move || framing::read_requests(io::stdin().lock(), &sender)).map_err(exhausted)?;
     thread::Builder::new()
@@ -124,19 +120,17 @@ async fn serve(service: Service) -> Result<u8, Refusal> {
     let status = match &server.service {
         Service::Open(_) => status::DONE,
         Service::Planned(planned) => {
-            match planned.leave().await {
-                // A client may simply leave between two calls.
-                report if report.reason == Some(RunCode::Interrupted.into()) && report.waiting.is_empty() => {
-                    status::DONE
-                }
-                report => (runs::explain(report), runs::exit_status(report)).1,
-            }
+            let report = planned.leave().await;
+            // A client may simply leave between two calls.
+            let has_merely_left = report.reason == Some(RunCode::Interrupted.into()) && report.waiting.is_empty();
+            if has_merely_left { status::DONE } else { runs::explain(report) }
         }
     };
-    for (_, interrupt) in lock(&server.pending).values() {
-        let _ = interrupt.send(Interrupt::Cancel);
+    for request in lock(&server.pending).values() {
+        let _ = request.interrupt.send(Interrupt::Cancel);
     }
     let farewell = async move {
+        // All the room is free once every request has been answered.
         let _ = server.room.acquire_many(MAX_BYTES as u32).await;
         if let Service::Open(methods) = &server.service {
             methods.close_all().await;
@@ -146,13 +140,13 @@ async fn serve(service: Service) -> Result<u8, Refusal> {
     };
     // Whatever is left then ends as it does when the supervisor is killed.
     Ok(match touba_engine::within(FAREWELL, farewell).await {
-        Some(Ok(Err(error))) => crate::print::undelivered(&error, status),
+        Some(Ok(Err(error))) => print::undelivered(&error, status),
         _ => status,
     })
 }
 
 impl Server {
-    /// A full server does not read, and so would not come to the end of its input.
+    /// Returns when the client closes the input of a full server, which does not read and so would not notice.
     async fn abandoned_while_full(&self) {
         loop {
             self.is_full.notified().await;
@@ -167,14 +161,20 @@ impl Server {
         }
     }
 
-    async fn take(self: &Arc<Self>, number: u64, request: Result<Message, Flaw>) {
+    /// Starts a task for one request, once there is room for it. `number` tells it from all others.
+    async fn take(self: &Arc<Self>, number: u64, request: Result<Message, BadLine>) {
         let message = match request {
-            Ok(message) if message.method == "cancel" => {
-                return self.reply(message.id.as_deref(), self.cancel(message.params.as_deref())).await;
-            }
             Ok(message) => message,
-            Err((id, error)) => return drop(self.responses.send(response(id.as_deref(), Err(error))).await),
+            Err((id, error)) => {
+                let _ = self.responses.send(response(id.as_deref(), Err(error))).await;
+                return;
+            }
         };
+        if message.method == "cancel" {
+            let answer = self.cancel(message.params.as_deref());
+            self.reply(message.id.as_deref(), answer).await;
+            return;
+        }
         let size = message.params.as_ref().map_or(0, |params| params.get().len()).max(MAX_BYTES / MAX_REQUESTS);
         if self.room.available_permits() < size {
             self.is_full.notify_one();
@@ -182,7 +182,7 @@ impl Server {
         let room = self.room.clone().acquire_many_owned(size as u32).await;
         let (interrupt, mut interrupts) = mpsc::unbounded_channel();
         let id = message.id.as_ref().and_then(|id| serde_json::from_str(id.get()).ok());
-        lock(&self.pending).insert(number, (id, interrupt));
+        lock(&self.pending).insert(number, PendingRequest { id, interrupt });
 
         let server = self.clone();
         tokio::spawn(async move {
@@ -194,21 +194,26 @@ impl Server {
             };
             lock(&server.pending).remove(&number);
             server.reply(message.id.as_deref(), answer).await;
-            drop((server, turn, room));
+            // The room goes last: the server ends when it has all of that back.
+            drop(server);
+            drop(turn);
+            drop(room);
         });
     }
 
-    /// It is answered at once, so that it works when every other request is waiting its turn.
+    /// Cancels the requests with an id. This takes no turn, so that it works when every other request is waiting its turn.
     fn cancel(&self, params: Option<&RawValue>) -> Result<String, RpcError> {
-        let params::Cancel { request } = params::parse(params)?;
-        let pending = lock(&self.pending);
-        let named = pending.values().filter(|(id, _)| id.as_ref() == Some(&request));
-        Ok(format!(
-            r#"{{"cancelled":{}}}"#,
-            named.filter(|(_, interrupt)| interrupt.send(Interrupt::Cancel).is_ok()).count() > 0
-        ))
+        let params::CancelParams { request: id } = params::parse(params)?;
+        let mut cancelled = false;
+        for request in lock(&self.pending).values() {
+            if request.id.as_ref() == Some(&id) && request.interrupt.send(Interrupt::Cancel).is_ok() {
+                cancelled = true;
+            }
+        }
+        Ok(format!(r#"{{"cancelled":{cancelled}}}"#))
     }
 
+    /// Sends the answer to a request. A notification, which has no id, gets none.
     async fn reply(&self, id: Option<&RawValue>, answer: Result<String, RpcError>) {
         if id.is_some() {
             // If the output has closed, the server is ending.

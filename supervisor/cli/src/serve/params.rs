@@ -3,28 +3,27 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use touba_base::Refusal;
-use touba_policies::{Policy, Request, SecretSource, Target};
+use touba_policies::{SecretSource, Target};
 
 use super::framing::{RpcError, even_null};
 
+/// Reads a method's parameters. To leave them out is to give an empty object.
 pub fn parse<'a, T: Deserialize<'a>>(params: Option<&'a RawValue>) -> Result<T, RpcError> {
-    match params.map_or("{}", RawValue::get) {
-        text if text.starts_with('{') => {
-            serde_json::from_str(text).map_err(|error| RpcError::new(RpcError::INVALID_PARAMS, error))
-        }
-        _ => Err(RpcError::new(RpcError::INVALID_PARAMS, "`params` must be an object")),
+    let text = params.map_or("{}", RawValue::get);
+    if !text.starts_with('{') {
+        return Err(RpcError::new(RpcError::INVALID_PARAMS, "`params` must be an object"));
     }
+    serde_json::from_str(text).map_err(|error| RpcError::new(RpcError::INVALID_PARAMS, error))
 }
 
+/// The parameters of `open`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Open {
-    pub handler: Handler,
+pub struct OpenParams {
+    pub handler: HandlerParam,
     pub policy: Option<Box<RawValue>>,
     pub secrets: Option<Secrets>,
     #[serde(default, deserialize_with = "count")]
@@ -33,7 +32,7 @@ pub struct Open {
     pub reuse: Reuse,
 }
 
-/// Takes `2.0` as well as `2`, since some languages write every number so.
+/// Reads a count. It takes `2.0` as well as `2`, since some languages write every number so.
 fn count<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {
     let Some(number) = Option::<f64>::deserialize(reader)? else { return Ok(None) };
     match touba_base::json::whole_number(number) {
@@ -42,6 +41,7 @@ fn count<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<usize>, D
     }
 }
 
+/// Whether each call gets a new process, or a fork of one that has loaded the handler.
 #[derive(Default, Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub enum Reuse {
@@ -50,39 +50,39 @@ pub enum Reuse {
     Fork,
 }
 
+/// The parameters of `call`, which has either the `id` of an open handler, or a `handler` and its `policy`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Call {
+pub struct CallParams {
     pub id: Option<String>,
-    pub handler: Option<Handler>,
+    pub handler: Option<HandlerParam>,
     pub policy: Option<Box<RawValue>>,
     pub secrets: Option<Secrets>,
     #[serde(default, deserialize_with = "even_null")]
     pub input: Option<Box<RawValue>>,
 }
 
+/// The parameters of `call` under a run plan.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct PlannedCall {
+pub struct PlannedCallParams {
     #[serde(rename = "ref")]
     pub reference: String,
     #[serde(default, deserialize_with = "even_null")]
     pub input: Option<Box<RawValue>>,
 }
 
+/// The parameters of `finish`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Finish {
+pub struct FinishParams {
     pub value: Option<Box<RawValue>>,
 }
 
-pub fn empty_input() -> Box<RawValue> {
-    RawValue::from_string("{}".into()).expect("it is JSON")
-}
-
+/// The parameters of `exec`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Exec {
+pub struct ExecParams {
     pub argv: Vec<String>,
     pub policy: Option<Box<RawValue>>,
     pub secrets: Option<Secrets>,
@@ -90,29 +90,33 @@ pub struct Exec {
     pub stdin: String,
 }
 
+/// The parameters of `cancel`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Cancel {
+pub struct CancelParams {
     pub request: serde_json::Value,
 }
 
+/// The parameters of `close`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Close {
+pub struct CloseParams {
     pub id: String,
 }
 
+/// The parameters of a method that takes none.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Nothing {}
+pub struct NoParams {}
 
+/// A handler, as a client names it.
 #[derive(Deserialize)]
 #[serde(
     untagged,
     deny_unknown_fields,
     expecting = r#"`handler` must be "FILE:FUNCTION", or an object with `command` and `args`"#
 )]
-pub enum Handler {
+pub enum HandlerParam {
     Function(String),
     Process {
         command: String,
@@ -121,7 +125,7 @@ pub enum Handler {
     },
 }
 
-impl Handler {
+impl HandlerParam {
     pub fn target(self) -> Target {
         match self {
             Self::Function(name) => crate::args::function_target(name.as_ref()),
@@ -137,7 +141,7 @@ pub enum Secrets {
     ByName(BTreeMap<String, SecretValue>),
 }
 
-/// A variable need not be UTF-8.
+/// The value of a secret, which like any variable need not be UTF-8.
 #[derive(Deserialize)]
 #[serde(untagged)]
 pub enum SecretValue {
@@ -155,16 +159,7 @@ impl From<Secrets> for SecretSource {
     }
 }
 
+/// The target that runs these words as a command.
 pub fn program(words: Vec<String>) -> Target {
     Target::Program(words.into_iter().map(Into::into).collect())
-}
-
-pub fn request(
-    target: Target,
-    policy: Option<&RawValue>,
-    base: &Path,
-    protected: &[PathBuf],
-) -> Result<Request, Refusal> {
-    let policy = policy.map_or_else(|| Ok(Policy::default()), |policy| Policy::parse(policy.get()))?;
-    Ok(Request { protected: protected.into(), ..Request::new(policy, target, base.into()) })
 }

@@ -7,19 +7,22 @@ use serde_json::value::RawValue;
 use touba_base::RunCode;
 use touba_engine::Interrupts;
 use touba_records::CallError;
-use touba_runs::{Answer, Report, Run};
+use touba_runs::{CallResult, Run, RunReport};
 
 use super::framing::{RpcError, json};
 use super::params;
+use crate::input::empty_object;
 
-pub struct Planned {
-    pub run: Arc<Run>,
-    /// From `finish`, which can be asked again.
-    report: tokio::sync::OnceCell<Report>,
+/// The methods of a server that has admitted a run.
+pub struct PlannedMethods {
+    run: Arc<Run>,
+    /// The result of `finish`, which can be asked for again.
+    report: tokio::sync::OnceCell<RunReport>,
 }
 
+/// The result of `call`.
 #[derive(Serialize)]
-struct Outcome {
+struct PlannedOutcome {
     ok: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<Box<RawValue>>,
@@ -27,17 +30,19 @@ struct Outcome {
     error: Option<CallError>,
 }
 
+/// The result of `run`.
 #[derive(Serialize)]
-struct Begun {
+struct RunInfo {
     run_id: String,
     input: Box<RawValue>,
 }
 
-impl Planned {
+impl PlannedMethods {
     pub fn new(run: Arc<Run>) -> Self {
         Self { run, report: Default::default() }
     }
 
+    /// Does one request, and returns its result as JSON text.
     pub async fn answer(
         &self,
         method: &str,
@@ -46,19 +51,24 @@ impl Planned {
     ) -> Result<String, RpcError> {
         match method {
             "call" => {
-                let params::PlannedCall { reference, input } = params::parse(params)?;
-                let answer = self.run.call(&reference, &input.unwrap_or_else(params::empty_input), interrupts).await;
-                Ok(json(&Outcome { ok: answer.is_ok(), error: answer.as_ref().err().cloned(), value: answer.ok() }))
+                let params::PlannedCallParams { reference, input } = params::parse(params)?;
+                let answer = self.run.call(&reference, &input.unwrap_or_else(empty_object), interrupts).await;
+                Ok(json(&PlannedOutcome {
+                    ok: answer.is_ok(),
+                    error: answer.as_ref().err().cloned(),
+                    value: answer.ok(),
+                }))
             }
             "run" => {
-                let params::Nothing {} = params::parse(params)?;
+                let params::NoParams {} = params::parse(params)?;
                 let input =
                     self.run.input().map_err(|error| RpcError::new(RpcError::REFUSED, error.code.to_string()))?;
-                Ok(json(&Begun { run_id: self.run.id(), input }))
+                Ok(json(&RunInfo { run_id: self.run.id(), input }))
             }
             "finish" => {
-                let params::Finish { value } = params::parse(params)?;
-                Ok(json(self.finish(Ok(value.unwrap_or_else(|| RawValue::NULL.to_owned()))).await))
+                let params::FinishParams { value } = params::parse(params)?;
+                let value = value.unwrap_or_else(|| RawValue::NULL.to_owned());
+                Ok(json(self.finish(Ok(value)).await))
             }
             _ => Err(RpcError::new(
                 RpcError::UNKNOWN_METHOD,
@@ -67,12 +77,12 @@ impl Planned {
         }
     }
 
-    async fn finish(&self, result: Answer) -> &Report {
+    async fn finish(&self, result: CallResult) -> &RunReport {
         self.report.get_or_init(|| self.run.finish(result)).await
     }
 
-    /// For when the client has gone. Unless it has finished the run, that can be resumed.
-    pub async fn leave(&self) -> &Report {
+    /// Puts the run down when the client has gone. Unless the client has finished it, it can be resumed.
+    pub async fn leave(&self) -> &RunReport {
         self.run.interrupt();
         self.finish(Err(CallError::coded(RunCode::Interrupted))).await
     }

@@ -1,14 +1,15 @@
-//! The arguments of the commands for agent tools. The comments here are their help.
+//! The arguments of the commands for agent tools. The comments on commands and fields are their help.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use crate::runs::args::{Output, Sitting};
+use crate::runs::args::{OutputArgs, PlannedRunArgs};
 
+/// The workspace, and the file that has its settings.
 #[derive(Args)]
-pub struct Place {
+pub struct WorkspaceArgs {
     /// The directory that the tools work on [default: .]
     #[arg(long, value_name = "DIR", global = true)]
     pub workspace: Option<PathBuf>,
@@ -17,9 +18,9 @@ pub struct Place {
     pub config: Option<PathBuf>,
 }
 
-/// These add to the settings.
+/// Restrictions that add to those of the settings.
 #[derive(Args, Default)]
-pub struct Restrictions {
+pub struct RestrictionArgs {
     /// A path or glob to hide from every tool, from the workspace
     #[arg(long, value_name = "PATH")]
     pub deny: Vec<PathBuf>,
@@ -28,8 +29,9 @@ pub struct Restrictions {
     pub protect: Vec<PathBuf>,
 }
 
+/// The arguments of `tool`.
 #[derive(Args)]
-pub struct Tool {
+pub struct ToolArgs {
     /// execute_process, view_file, write_to_file, replace_file_content, ast_inspect or gate_eval
     pub name: String,
     /// The input: JSON, @FILE, or - for stdin [default: {}]
@@ -39,62 +41,67 @@ pub struct Tool {
     #[arg(long, value_name = "FORMAT", value_parser = ["json"], hide = true)]
     output: Option<String>,
     #[command(flatten)]
-    pub place: Place,
+    pub place: WorkspaceArgs,
     #[command(flatten)]
-    pub restrictions: Restrictions,
+    pub restrictions: RestrictionArgs,
 }
 
+/// The arguments of `mcp`.
 #[derive(Args)]
-pub struct Mcp {
+pub struct McpArgs {
     #[command(flatten)]
-    pub place: Place,
+    pub place: WorkspaceArgs,
     #[command(flatten)]
-    pub restrictions: Restrictions,
+    pub restrictions: RestrictionArgs,
     /// Offer this project's tool bindings in place of the six tools, under the plan's rules
     #[arg(long, value_name = "FILE", conflicts_with_all = ["config", "deny", "protect"])]
     pub run_plan: Option<PathBuf>,
     #[command(flatten)]
-    pub sitting: Sitting,
+    pub run: PlannedRunArgs,
 }
 
+/// The arguments of `history` and `proposals`.
 #[derive(Args)]
-pub struct Review<C: Subcommand> {
+pub struct ReviewArgs<C: Subcommand> {
     #[command(subcommand)]
     pub command: C,
     #[command(flatten)]
-    pub place: Place,
+    pub place: WorkspaceArgs,
 }
 
+/// The archived version or the proposal that a command is about.
 #[derive(Args)]
-pub struct Numbered {
+pub struct RecordIdArgs {
     pub id: String,
     #[command(flatten)]
-    pub output: Output,
+    pub output: OutputArgs,
 }
 
+/// The commands of `history`.
 #[derive(Subcommand)]
-pub enum History {
+pub enum HistoryCommand {
     /// List the archived versions, oldest first
     List {
         /// Only those of this file or directory, from the workspace
         path: Option<String>,
         #[command(flatten)]
-        output: Output,
+        output: OutputArgs,
     },
     /// Show how the file now differs from an archived version
-    Diff(Numbered),
+    Diff(RecordIdArgs),
     /// Put an archived version back. What it replaces is archived in turn
-    Restore(Numbered),
+    Restore(RecordIdArgs),
 }
 
+/// The commands of `proposals`.
 #[derive(Subcommand)]
-pub enum Proposals {
+pub enum ProposalsCommand {
     /// List the proposals that wait, oldest first
-    List(Output),
+    List(OutputArgs),
     /// Show what a proposal would change
-    Show(Numbered),
+    Show(RecordIdArgs),
     /// Make the change, unless the file has changed since
-    Apply(Numbered),
+    Apply(RecordIdArgs),
     /// Discard a proposal
-    Reject(Numbered),
+    Reject(RecordIdArgs),
 }

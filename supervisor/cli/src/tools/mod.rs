@@ -1,23 +1,26 @@
 //! `touba tool` and `touba mcp`, and what the commands around them share.
 
 pub mod args;
-pub mod journal;
 mod planned;
 pub mod review;
 
+use std::path::Path;
 use std::sync::Arc;
 
-use touba_base::{Code, ToolCode, WorkspaceCode};
-use touba_engine::FailureCode;
-use touba_records::Problem;
+use touba_base::{Code, Problem, ToolCode, WorkspaceCode};
+use touba_engine::{CallOptions, FailureCode};
+use touba_runs::Caller;
 use touba_tools::mcp::{self, Offer, WorkspaceOffer};
-use touba_tools::{CancellationToken, Desk, Restrictions, ToolOutcome, Toolbox};
+use touba_tools::{CancellationToken, Restrictions, ToolOutcome, Toolbox, Workspace};
 
-use crate::policy_args::working_directory;
-use crate::runs::json_flag;
-use crate::{block_on, print, signals, status};
+use self::args::{McpArgs, RestrictionArgs, ToolArgs, WorkspaceArgs};
+use self::planned::BindingOffer;
+use crate::input::{empty_object, json_flag};
+use crate::process::{self, block_on, working_directory};
+use crate::runs::args::PlannedRunArgs;
+use crate::{print, runs, signals, status};
 
-/// Beside the refusals of a launch.
+/// The codes that mean a refusal, beside those of a launch.
 const REFUSALS: [Code; 8] = [
     Code::Tool(ToolCode::CommandNotAllowed),
     Code::Tool(ToolCode::VariableNotAllowed),
@@ -29,74 +32,99 @@ const REFUSALS: [Code; 8] = [
     Code::Workspace(WorkspaceCode::SettingsInvalid),
 ];
 
-impl args::Place {
-    fn with_desk<T>(&self, work: impl FnOnce(&Desk) -> Result<T, Problem>) -> Result<T, Problem> {
-        self.with_toolbox(&args::Restrictions::default(), |toolbox| work(&toolbox.workspace))
+impl WorkspaceArgs {
+    /// Opens the workspace for work that calls no tool.
+    fn with_workspace<T>(&self, work: impl FnOnce(&Workspace) -> Result<T, Problem>) -> Result<T, Problem> {
+        self.with_toolbox(&RestrictionArgs::default(), |toolbox| work(&toolbox.workspace))
     }
 
+    /// Opens the workspace, does the work and closes it. Notes are printed before and after.
     fn with_toolbox<T>(
         &self,
-        args::Restrictions { deny, protect }: &args::Restrictions,
+        RestrictionArgs { deny, protect }: &RestrictionArgs,
         work: impl FnOnce(&Arc<Toolbox>) -> Result<T, Problem>,
     ) -> Result<T, Problem> {
         let here = working_directory()?;
         let workspace = here.join(self.workspace.clone().unwrap_or_default());
         let config = self.config.as_ref().map(|file| here.join(file));
         let toolbox = Arc::new(Toolbox::open(&workspace, config.as_deref(), &Restrictions { deny, protect })?);
-        let tell = || toolbox.workspace.take_notes().iter().for_each(|note| print::note(note));
-        tell();
+        print::notes(toolbox.workspace.take_notes());
         let result = work(&toolbox);
         toolbox.workspace.close();
-        tell();
+        print::notes(toolbox.workspace.take_notes());
         result
     }
 }
 
-/// Is cancelled by any signal that would end the supervisor. Call this inside the runtime.
-fn on_a_signal() -> Result<CancellationToken, Problem> {
-    let (mut signals, token) = (signals::cancelling()?, CancellationToken::new());
-    let cancel = token.clone();
-    tokio::spawn(async move { signals.recv().await.map(|_| cancel.cancel()) });
+/// A token that any signal cancels which would end the supervisor. Call this inside the runtime.
+fn cancelled_by_a_signal() -> Result<CancellationToken, Problem> {
+    let mut signals = signals::cancelling()?;
+    let token = CancellationToken::new();
+    let to_cancel = token.clone();
+    tokio::spawn(async move {
+        if signals.recv().await.is_some() {
+            to_cancel.cancel();
+        }
+    });
     Ok(token)
 }
 
-pub fn tool(args: args::Tool) -> u8 {
+pub fn tool(args: ToolArgs) -> u8 {
     let input = match json_flag("--input", args.input.as_deref()) {
-        Ok(input) => touba_base::json::parse(input.as_ref().map_or("{}", |input| input.get()).as_bytes()),
-        Err(status) => return status,
+        Ok(input) => input.unwrap_or_else(empty_object),
+        Err(error) => return error.report(),
     };
     let outcome = args.place.with_toolbox(&args.restrictions, |toolbox| {
-        let input = input.map_err(|error| ToolCode::InputInvalid.because(error.to_string(), "Correct the JSON."))?;
-        block_on(async { Ok(toolbox.call(&args.name, input, on_a_signal()?).await) })?
+        let input = touba_base::json::parse(input.get().as_bytes())
+            .map_err(|error| ToolCode::InputInvalid.because(error.to_string(), "Correct the JSON."))?;
+        block_on(async { Ok(toolbox.call(&args.name, input, cancelled_by_a_signal()?).await) })?
     });
     let outcome =
         outcome.unwrap_or_else(|problem| ToolOutcome { ok: false, value: None, error: Some(problem), duration_ms: 0 });
-    let status = match &outcome.error {
-        None => status::DONE,
-        Some(problem) if problem.is(ToolCode::Unknown) => status::USAGE,
-        Some(problem) if problem.code == FailureCode::Timeout => status::TIMED_OUT,
-        Some(problem) if matches!(problem.code, Code::Refusal(_)) || REFUSALS.contains(&problem.code) => {
-            status::REFUSED
-        }
-        Some(_) => status::FAILED,
-    };
+    let status = outcome.error.as_ref().map_or(status::DONE, exit_status);
     print::json(&outcome, status)
 }
 
-pub fn mcp(args: args::Mcp) -> u8 {
-    crate::serve::allow_more_descriptors();
+fn exit_status(problem: &Problem) -> u8 {
+    if problem.is(ToolCode::Unknown) {
+        status::USAGE
+    } else if problem.is(FailureCode::Timeout) {
+        status::TIMED_OUT
+    } else if matches!(problem.code, Code::Refusal(_)) || REFUSALS.contains(&problem.code) {
+        status::REFUSED
+    } else {
+        status::FAILED
+    }
+}
+
+pub fn mcp(args: McpArgs) -> u8 {
+    touba_engine::allow_open_files(process::SERVERS_OPEN_FILES);
     let served = match &args.run_plan {
-        Some(plan) => block_on(planned::serve(plan, &args.sitting)).flatten(),
+        Some(plan) => block_on(serve_bindings(plan, &args.run)).flatten(),
         None => args.place.with_toolbox(&args.restrictions, |toolbox| {
             block_on(serve(WorkspaceOffer { toolbox: toolbox.clone(), note: print::note }))?
         }),
     };
-    served.unwrap_or_else(|problem| (print::hinted(&problem.to_string(), &problem.hint), status::REFUSED).1)
+    served.unwrap_or_else(|problem| print::problem(&problem, status::REFUSED))
+}
+
+/// Admits a run, and offers its tool bindings.
+async fn serve_bindings(plan: &Path, args: &PlannedRunArgs) -> Result<u8, Problem> {
+    let input = match args.read_served_input() {
+        Ok(input) => input,
+        Err(error) => return Ok(error.report()),
+    };
+    let options = args.options(plan, input, CallOptions::default(), None, Caller::Model)?;
+    match BindingOffer::admit(options).await {
+        Ok(offer) => serve(offer).await,
+        Err(report) => Ok(runs::explain(&report)),
+    }
 }
 
 async fn serve(offer: impl Offer) -> Result<u8, Problem> {
-    Ok(match mcp::serve(offer, on_a_signal()?).await {
-        Ok(()) => status::DONE,
-        Err(flaw) => (print::note(&flaw), status::FAILED).1,
-    })
+    if let Err(cause) = mcp::serve(offer, cancelled_by_a_signal()?).await {
+        print::note(&cause);
+        return Ok(status::FAILED);
+    }
+    Ok(status::DONE)
 }

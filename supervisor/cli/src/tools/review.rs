@@ -1,103 +1,130 @@
 //! `touba history` and `touba proposals`.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
+use touba_base::Problem;
 use touba_base::text::printable;
-use touba_records::Problem;
-use touba_tools::Desk;
-use touba_workspace::{FileRecord, Shelf, Stored};
+use touba_tools::Workspace;
+use touba_workspace::{FileRecord, FileStore, StoredFile};
 
-use super::args::{History, Numbered, Proposals, Review};
-use crate::print;
-use crate::runs::conclude;
+use super::args::{HistoryCommand, ProposalsCommand, ReviewArgs};
+use crate::print::{self, Printout};
 
-/// As JSON, and as text.
-type Shown = Result<(Value, String), Problem>;
-
-pub fn history(Review { command, place }: Review<History>) -> u8 {
-    let (History::List { output, .. }
-    | History::Diff(Numbered { output, .. })
-    | History::Restore(Numbered { output, .. })) = &command;
-    let shown = place.with_desk(|desk| match &command {
-        History::List { path, .. } => {
-            let within = desk.recorded_name(path.as_deref().unwrap_or("."))?;
-            let records =
-                readable(&desk.records.history).filter(|it| std::path::Path::new(&it.path).starts_with(&within));
-            let size = |record: &FileRecord| {
-                record.before.as_ref().map_or("absent".into(), |it| format!("{} bytes", it.bytes))
-            };
-            list(desk, "history", records.map(|record| (json!(record), line(&record, &size(&record)))))
-        }
-        History::Diff(Numbered { id, .. }) => {
-            let Stored { record, before, .. } = desk.records.history.get(id)?;
-            let diff = desk.diff(&record.path, before.as_deref(), desk.current(&record)?.as_deref());
-            Ok((with(json!(record), "diff", &diff), visible(&diff, "The file is as it was then.")))
-        }
-        History::Restore(Numbered { id, .. }) => {
-            let (record, archived) = desk.restore(id, None)?;
-            written(&record, if record.before.is_some() { "Restored" } else { "Removed" }, &archived)
-        }
-    });
-    conclude(output.format, shown)
-}
-
-pub fn proposals(Review { command, place }: Review<Proposals>) -> u8 {
+pub fn history(ReviewArgs { command, place }: ReviewArgs<HistoryCommand>) -> u8 {
     let output = match &command {
-        Proposals::List(output) => output,
-        Proposals::Show(it) | Proposals::Apply(it) | Proposals::Reject(it) => &it.output,
+        HistoryCommand::List { output, .. } => output,
+        HistoryCommand::Diff(args) | HistoryCommand::Restore(args) => &args.output,
     };
-    let shown = place.with_desk(|desk| match &command {
-        Proposals::List(_) => {
-            let records = readable(&desk.records.proposals);
-            list(desk, "proposals", records.map(|record| proposal(desk, &record)))
+    let printout = place.with_workspace(|workspace| match &command {
+        HistoryCommand::List { path, .. } => list_versions(workspace, path.as_deref().unwrap_or(".")),
+        HistoryCommand::Diff(args) => {
+            let StoredFile { record, before, .. } = workspace.records.history.get(&args.id)?;
+            let diff = workspace.diff(&record.path, before.as_deref(), workspace.current(&record)?.as_deref());
+            Ok(Printout { json: with_diff(json!(record), &diff), text: visible(&diff, "The file is as it was then.") })
         }
-        Proposals::Show(Numbered { id, .. }) => {
-            let Stored { record, before, after } = desk.records.proposals.get(id)?;
-            let ((value, line), diff) =
-                (proposal(desk, &record), desk.diff(&record.path, before.as_deref(), after.as_deref()));
-            Ok((with(value, "diff", &diff), format!("{line}\n{}", visible(&diff, "It changes nothing."))))
-        }
-        Proposals::Apply(Numbered { id, .. }) => {
-            let (record, archived) = desk.apply(id, None)?;
-            written(&record, "Wrote", &archived)
-        }
-        Proposals::Reject(Numbered { id, .. }) => {
-            desk.reject(id, None).map(|()| (json!({"ok": true, "id": id}), format!("Rejected the proposal {id}.")))
+        HistoryCommand::Restore(args) => {
+            let (record, archived) = workspace.restore(&args.id, None)?;
+            let verb = if record.before.is_some() { "Restored" } else { "Removed" };
+            Ok(written(&record, verb, &archived))
         }
     });
-    conclude(output.format, shown)
+    print::conclude(output.format, printout)
 }
 
-fn readable(shelf: &Shelf) -> impl Iterator<Item = FileRecord> {
-    shelf.list().filter_map(|record| record.inspect_err(|problem| print::note(&problem.to_string())).ok())
+pub fn proposals(ReviewArgs { command, place }: ReviewArgs<ProposalsCommand>) -> u8 {
+    let output = match &command {
+        ProposalsCommand::List(output) => output,
+        ProposalsCommand::Show(args) | ProposalsCommand::Apply(args) | ProposalsCommand::Reject(args) => &args.output,
+    };
+    let printout = place.with_workspace(|workspace| match &command {
+        ProposalsCommand::List(_) => {
+            let rows =
+                readable(&workspace.records.proposals).iter().map(|record| proposal_row(workspace, record)).collect();
+            Ok(list(workspace, "proposals", rows))
+        }
+        ProposalsCommand::Show(args) => {
+            let StoredFile { record, before, after } = workspace.records.proposals.get(&args.id)?;
+            let row = proposal_row(workspace, &record);
+            let diff = workspace.diff(&record.path, before.as_deref(), after.as_deref());
+            let text = format!("{}\n{}", row.text, visible(&diff, "It changes nothing."));
+            Ok(Printout { json: with_diff(row.json, &diff), text })
+        }
+        ProposalsCommand::Apply(args) => {
+            let (record, archived) = workspace.apply(&args.id, None)?;
+            Ok(written(&record, "Wrote", &archived))
+        }
+        ProposalsCommand::Reject(args) => {
+            let id = &args.id;
+            workspace.reject(id, None)?;
+            Ok(Printout { json: json!({"ok": true, "id": id}), text: format!("Rejected the proposal {id}.") })
+        }
+    });
+    print::conclude(output.format, printout)
 }
 
-fn proposal(desk: &Desk, record: &FileRecord) -> (Value, String) {
-    let (is_stale, mut value) = (desk.is_stale(record), json!(record));
-    value["stale"] = is_stale.into();
-    (value, line(record, if is_stale { "stale" } else { "pending" }))
+/// Lists the archived versions of one file, or of those in one directory.
+fn list_versions(workspace: &Workspace, path: &str) -> Result<Printout, Problem> {
+    let within = workspace.recorded_name(path)?;
+    let mut rows = Vec::new();
+    for record in readable(&workspace.records.history) {
+        if Path::new(&record.path).starts_with(&within) {
+            let size = record.before.as_ref().map_or("absent".into(), |content| format!("{} bytes", content.bytes));
+            rows.push(Printout { json: json!(record), text: line(&record, &size) });
+        }
+    }
+    Ok(list(workspace, "history", rows))
+}
+
+/// The records that can be read. Each of the others gets a note.
+fn readable(store: &FileStore) -> Vec<FileRecord> {
+    let mut records = Vec::new();
+    for record in store.list() {
+        match record {
+            Ok(record) => records.push(record),
+            Err(problem) => print::note(&problem.to_string()),
+        }
+    }
+    records
+}
+
+fn proposal_row(workspace: &Workspace, record: &FileRecord) -> Printout {
+    let is_stale = workspace.is_stale(record);
+    let mut json = json!(record);
+    json["stale"] = is_stale.into();
+    Printout { json, text: line(record, if is_stale { "stale" } else { "pending" }) }
 }
 
 fn line(FileRecord { id, at, cause, path, .. }: &FileRecord, state: &str) -> String {
     printable(&format!("{id:>4}  {at}  {cause:20}  {state:>14}  {path}"))
 }
 
-fn list(desk: &Desk, key: &str, rows: impl Iterator<Item = (Value, String)>) -> Shown {
-    let (values, lines): (Vec<_>, Vec<_>) = rows.unzip();
-    let if_empty = printable(&format!("Nothing is in the {key} of the workspace {}.", desk.root().display()));
-    Ok((json!({"ok": true, key: values}), if lines.is_empty() { if_empty } else { lines.join("\n") }))
+/// Joins rows into a list, which in JSON stands under `key`.
+fn list(workspace: &Workspace, key: &str, rows: Vec<Printout>) -> Printout {
+    let (values, lines): (Vec<_>, Vec<_>) = rows.into_iter().map(|row| (row.json, row.text)).unzip();
+    let text = if lines.is_empty() {
+        printable(&format!("Nothing is in the {key} of the workspace {}.", workspace.root().display()))
+    } else {
+        lines.join("\n")
+    };
+    Printout { json: json!({"ok": true, key: values}), text }
 }
 
-fn with(mut value: Value, key: &str, text: &str) -> Value {
-    (value["ok"], value[key]) = (true.into(), text.into());
-    value
+fn with_diff(mut record: Value, diff: &str) -> Value {
+    record["ok"] = true.into();
+    record["diff"] = diff.into();
+    record
 }
 
-fn written(FileRecord { id, path, .. }: &FileRecord, verb: &str, archived: &str) -> Shown {
-    let text = format!("{verb} {}. `touba history restore {archived}` undoes this.", printable(path));
-    Ok((json!({"ok": true, "id": id, "path": path, "archived": archived}), text))
+/// What is printed after a file has been changed. `archived` is the id of the version that was replaced.
+fn written(FileRecord { id, path, .. }: &FileRecord, verb: &str, archived: &str) -> Printout {
+    Printout {
+        json: json!({"ok": true, "id": id, "path": path, "archived": archived}),
+        text: format!("{verb} {}. `touba history restore {archived}` undoes this.", printable(path)),
+    }
 }
 
-/// A person decides by this, so nothing in it may steer the terminal or go unseen.
+/// A diff for a terminal. A person decides by this, so nothing in it may steer the terminal or go unseen.
 fn visible(diff: &str, if_empty: &str) -> String {
     let show = |c: char| match c {
         '\t' | '"' | '\'' | '\\' => c.to_string(),

@@ -15,7 +15,7 @@ use super::{CallResult, Invocation, Run, RunRecord, RunState};
 use crate::approval::Checkpoint;
 use crate::budget::{Budget, RunUsage};
 use crate::json::{canonical, escaped, one_line};
-use crate::opaque::{self, Flaw};
+use crate::opaque::{self, ResolveError};
 use crate::project::ENTRY;
 
 /// The longest wait for an entry to repeat the next recorded call.
@@ -155,8 +155,8 @@ impl Run {
         }
 
         let next = match self.handlers_input(state, reference, input) {
-            Err(Flaw::Storage(problem)) => return Err(self.halt(state, problem)),
-            Err(Flaw::Call(error)) => {
+            Err(ResolveError::Storage(problem)) => return Err(self.halt(state, problem)),
+            Err(ResolveError::Call(error)) => {
                 let outcome = StoredOutcome::Error(error);
                 events.push(RunEvent::CallFinished { step, outcome: outcome.clone() });
                 Some(NextStep::Answer(outcome))
@@ -182,11 +182,16 @@ impl Run {
     }
 
     /// Gives the input as the handler is to get it. Only a provider's keeps its references.
-    fn handlers_input(&self, state: &RunState, reference: &str, input: &RawValue) -> Result<Box<RawValue>, Flaw> {
+    fn handlers_input(
+        &self,
+        state: &RunState,
+        reference: &str,
+        input: &RawValue,
+    ) -> Result<Box<RawValue>, ResolveError> {
         let limit = self.admitted.code[reference].resolved.bounds.payload_bytes;
         let input = if is_provider(reference) { self.redacted(input) } else { self.resolve(state, input, limit)? };
         if input.get().len() as u64 > limit {
-            return Err(Flaw::Call(CallError::coded(FailureCode::PayloadTooLarge)));
+            return Err(ResolveError::Call(CallError::coded(FailureCode::PayloadTooLarge)));
         }
         Ok(input)
     }
@@ -286,7 +291,12 @@ impl Run {
     }
 
     /// Puts the data in the place of each reference in a value, and takes the secrets out.
-    pub(crate) fn resolve(&self, state: &RunState, value: &RawValue, limit: u64) -> Result<Box<RawValue>, Flaw> {
+    pub(crate) fn resolve(
+        &self,
+        state: &RunState,
+        value: &RawValue,
+        limit: u64,
+    ) -> Result<Box<RawValue>, ResolveError> {
         if !self.admitted.is_hardened {
             return Ok(self.redacted(value));
         }

@@ -10,6 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use touba_base::lines::Line;
 use touba_base::{FailureCode, Result};
 use touba_engine::{Interrupt, Interrupts, Part, exhausted};
 use touba_records::CallError;
@@ -132,13 +133,12 @@ impl Run {
         loop {
             let mut line = Vec::new();
             let _ = (&mut lines).take(MAX_LINE_BYTES.into()).read_until(b'\n', &mut line).await;
-            let message = match line.last() {
-                Some(b'\n') => serde_json::from_slice(&line).map_err(|_| CallError::coded(FailureCode::InvalidJson))?,
-                _ if line.len() == MAX_LINE_BYTES as usize => {
-                    return Err(CallError::coded(FailureCode::PayloadTooLarge));
-                }
-                _ => return Ok(uncaught),
+            let line = match Line::from_bytes(line, MAX_LINE_BYTES as usize - 1) {
+                Line::Whole(line) => line,
+                Line::TooLong(_) => return Err(CallError::coded(FailureCode::PayloadTooLarge)),
+                Line::Unfinished(_) | Line::End => return Ok(uncaught),
             };
+            let message = serde_json::from_slice(&line).map_err(|_| CallError::coded(FailureCode::InvalidJson))?;
             let (id, reference, input) = match message {
                 EntryMessage::Call { id, reference, input } => (id, reference, input),
                 EntryMessage::Uncaught(id) => {

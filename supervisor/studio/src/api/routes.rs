@@ -22,8 +22,8 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use touba_base::text::shorten;
 use touba_base::{Problem, Result, StudioCode};
-use touba_policies::document::shorten;
 
 use super::{ErrorBody, HEALTH, TOKEN_HEADER, failure};
 use crate::studio::Studio;

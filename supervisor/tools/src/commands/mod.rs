@@ -7,7 +7,7 @@ pub(crate) mod variables;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -68,9 +68,9 @@ impl Toolbox {
             Ok((running, this.engine.resolve(&request)))
         })
         .await?;
-        for warning in resolved.iter().flat_map(|resolved| &resolved.warnings) {
-            if self.warnings.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
-                self.workspace.note(warning.clone());
+        if let Ok(resolved) = &resolved {
+            for warning in self.warnings.admit(&resolved.warnings) {
+                self.workspace.note(warning.to_owned());
             }
         }
         let stdin = Input::Bytes(launch.stdin.as_bytes());

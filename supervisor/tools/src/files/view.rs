@@ -8,7 +8,7 @@ use serde::Serialize;
 use touba_base::redact::Style;
 use touba_base::{Problem, Result, ToolCode};
 
-use super::encoding::{Encoding, FromUtf16, SNIFFED_BYTES, Text, decode_utf8};
+use super::encoding::{SNIFFED_BYTES, Text};
 use crate::paths::{regular, unusable};
 use crate::quoted;
 use crate::tasks::Deadline;
@@ -51,10 +51,7 @@ impl Workspace {
         let mut start = Vec::with_capacity(SNIFFED_BYTES);
         (&file).take(SNIFFED_BYTES as u64).read_to_end(&mut start).map_err(failed)?;
         let text = Text::of(&start).ok_or_else(|| binary(&path, stat.len()))?;
-        let source: Box<dyn Read> = match text.encoding {
-            Encoding::Utf8 => Box::new(text.body.chain(file)),
-            Encoding::Utf16 { is_big } => Box::new(FromUtf16::new(text.body.chain(file), is_big)),
-        };
+        let source = text.encoding.utf8_reader(text.body.chain(file));
         // The whole file is redacted, from its start, since a page may begin or end inside a secret.
         let source = self.redactor.stream(Style::MarkEachLine).reading(BufReader::with_capacity(CHUNK, source));
         let mut lines = Lines { source: BufReader::with_capacity(CHUNK, source), deadline, path: &path };
@@ -113,7 +110,7 @@ impl<R: BufRead> Lines<'_, R> {
             bytes.clear();
             let read = self.source.by_ref().take(room as u64 + 4).read_until(b'\n', &mut bytes);
             read.map_err(|error| self.failed(error))?;
-            let line = decode_utf8(&bytes);
+            let line = touba_base::text::Encoding::Utf8.decode_lossy(&bytes);
             page.truncated = line.len() > room;
             if page.truncated && number > first {
                 return Ok(Page { next_line: Some(number), ..page });

@@ -1,4 +1,7 @@
-//! The schemas in `contracts` are generated from the types. `make contracts` writes them again.
+//! The schemas in `contracts` are generated from the types, and the SDKs' options from the table of options.
+//! `make contracts` writes them again.
+
+mod sdk_options;
 
 use std::path::Path;
 
@@ -13,9 +16,14 @@ fn check<T: JsonSchema>(name: &str, settings: SchemaSettings) {
 
 fn compare(name: &str, contract: &impl serde::Serialize) {
     let text = serde_json::to_string_pretty(contract).unwrap() + "\n";
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../contracts").join(name);
+    compare_file(&format!("contracts/{name}"), &text);
+}
+
+/// Checks that a file of the repository has this text. Under `make contracts`, it is written first.
+fn compare_file(name: &str, text: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(name);
     if std::env::var_os("TOUBA_WRITE_CONTRACTS").is_some() {
-        std::fs::write(&path, &text).unwrap();
+        std::fs::write(&path, text).unwrap();
     }
     assert!(std::fs::read_to_string(path).unwrap() == text, "{name} is out of date: run `make contracts`");
 }
@@ -29,18 +37,25 @@ fn forbid_null(schema: &mut schemars::Schema) {
 }
 
 #[test]
+fn the_sdks_options_are_current() {
+    compare_file("sdk/python/src/touba/_options.py", &sdk_options::python());
+    compare_file("sdk/js/src/options.js", &sdk_options::javascript());
+    compare_file("sdk/js/types/options.d.ts", &sdk_options::typescript());
+}
+
+#[test]
 fn the_schemas_are_current() {
     let printed = || SchemaSettings::draft2020_12().for_serialize();
     let written = || SchemaSettings::draft2020_12().with_transform(RecursiveTransform(forbid_null));
     check::<touba_policies::Policy>("policy", written());
     check::<touba_runs::ProjectFile>("project", written());
     check::<touba_runs::Manifest>("manifest", written());
-    check::<touba_runs::Profile>("hardened-profile", written());
+    check::<touba_runs::HardenedProfile>("hardened-profile", written());
     check::<touba_runs::Lock>("lock", printed());
-    check::<touba_runs::Plan>("run-plan", printed());
+    check::<touba_runs::RunPlan>("run-plan", printed());
     check::<touba_runs::Checkpoint>("checkpoint", printed());
     check::<touba_runs::Prepared>("prepare", printed());
-    check::<touba_runs::Report>("run", printed());
+    check::<touba_runs::RunReport>("run", printed());
     check::<touba_records::Record>("journal", printed());
     check::<touba_tools::SettingsFile>("harness", written());
     check::<touba_tools::ToolOutcome>("tool-outcome", printed());

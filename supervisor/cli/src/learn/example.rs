@@ -1,0 +1,92 @@
+//! Runs the user's example once, confined by a draft, and notes what it was denied.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde_json::value::RawValue;
+use touba_base::{Problem, RefusalCode};
+use touba_engine::{CallOptions, Denied, Engine, Error, FailureCode, Input, Interrupts, Part};
+use touba_policies::{Policy, Request, Resolved};
+
+use super::draft::PolicyDraft;
+use crate::signals;
+
+/// The call or command whose needs are to be learned.
+pub struct Example {
+    pub engine: Engine,
+    /// The request with the user's own policy, which bounds every draft.
+    pub request: Request,
+    /// How many times it has been tried.
+    pub runs: usize,
+    /// A handler's input. Without one, the example is a command.
+    input: Option<Box<RawValue>>,
+    interrupts: Interrupts,
+}
+
+/// What came of trying a draft.
+pub enum Attempt {
+    Ran(Trial),
+    /// The draft cannot be launched.
+    Refused(Problem),
+}
+
+/// One run of the example.
+pub struct Trial {
+    /// What it returned or printed, or else the code of its failure.
+    pub result: Result<String, String>,
+    pub denials: Vec<Denied>,
+}
+
+impl Example {
+    /// Call this inside the runtime.
+    pub fn new(request: Request, input: Option<Box<RawValue>>) -> Result<Self, Problem> {
+        Ok(Self { engine: Engine::new()?, request, runs: 0, input, interrupts: signals::cancelling()? })
+    }
+
+    /// Resolves the example under a draft, without running it.
+    pub fn resolve(&self, draft: &PolicyDraft) -> Result<Arc<Resolved>, Problem> {
+        self.engine.resolve(&self.request_under(draft)?)
+    }
+
+    /// Runs the example under a draft. An error ends the learning.
+    pub async fn attempt(&mut self, draft: &PolicyDraft) -> Result<Attempt, Problem> {
+        self.runs += 1;
+        let denials = Arc::new(Mutex::new(Vec::new()));
+        let log = denials.clone();
+        let engine = self.engine.clone().observed_by(Some(Arc::new(move |denied: &Denied| {
+            log.lock().unwrap_or_else(PoisonError::into_inner).push(denied.clone());
+        })));
+        let resolved = match self.request_under(draft).and_then(|request| engine.resolve(&request)) {
+            Ok(resolved) => resolved,
+            Err(refusal) => return Ok(Attempt::Refused(refusal)),
+        };
+        let result = match self.launch(&engine, &resolved).await {
+            Ok(output) => Ok(output),
+            Err(Error::Refused(refusal)) => return Ok(Attempt::Refused(refusal)),
+            Err(Error::Failed(failure)) if failure.code == FailureCode::Cancelled => {
+                return Err(RefusalCode::ExecutionFailed.because("the learning was interrupted", "Start it again."));
+            }
+            Err(Error::Failed(failure)) => Err(crate::run::describe(&failure, None)),
+        };
+        let denials = std::mem::take(&mut *denials.lock().unwrap_or_else(PoisonError::into_inner));
+        Ok(Attempt::Ran(Trial { result, denials }))
+    }
+
+    /// The draft goes through its text, so that what is tried is exactly what would be printed.
+    fn request_under(&self, draft: &PolicyDraft) -> Result<Request, Problem> {
+        let document = draft.document(&self.request.policy, &self.request.base);
+        Ok(Request { policy: Policy::parse(&document.to_string())?, ..self.request.clone() })
+    }
+
+    /// Returns a handler's value, or what a command printed.
+    async fn launch(&mut self, engine: &Engine, resolved: &Arc<Resolved>) -> Result<String, Error> {
+        let (output, error) = if let Some(input) = &self.input {
+            let outcome = engine.call(resolved, input, CallOptions::default(), Part::Alone, &mut self.interrupts).await;
+            (outcome.value.map(|value| value.get().to_owned()).unwrap_or_default(), outcome.error)
+        } else {
+            let outcome = engine.exec_captured(resolved, Input::Bytes(&[]), &mut self.interrupts).await;
+            let outcome = outcome.map_err(Error::Refused)?;
+            (outcome.stdout, outcome.error)
+        };
+        error.map_or(Ok(output), Err)
+    }
+}

@@ -1,0 +1,154 @@
+//! Finds the least policy for an example: first it widens a draft, and then it narrows it. It prints nothing.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde_json::Value;
+use touba_base::Problem;
+use touba_engine::{Denied, Need};
+
+use super::bounds::Bounds;
+use super::draft::PolicyDraft;
+use super::example::{Attempt, Example, Trial};
+use crate::explain::looks_like_a_credential;
+
+/// How many runs widening may take, and narrowing again.
+const MAX_RUNS: usize = 200;
+
+/// What has been learned of an example.
+pub struct Findings {
+    /// The draft, as a policy file.
+    pub policy: Value,
+    /// Where the draft's relative paths start.
+    pub base: PathBuf,
+    /// How the example fails under the draft, if it does.
+    pub failure: Option<String>,
+    /// Whether the draft is known to have no needless entry.
+    pub is_least: bool,
+    /// The denials that the user would have to allow.
+    pub requests: Vec<Denied>,
+    /// What the draft grants that looks like a credential.
+    pub credentials: Vec<Need>,
+    pub runs: usize,
+}
+
+/// A draft that more runs would not widen.
+struct Widened {
+    draft: PolicyDraft,
+    /// The example's run under that draft.
+    trial: Trial,
+    /// Each entry that was added, although a wider one may have taken its place.
+    added: BTreeSet<Need>,
+    /// The entries that lie within the bounds, but with which the draft is refused or passes them.
+    unfit: BTreeSet<Need>,
+}
+
+/// When a run under a narrower draft counts as the same.
+#[derive(Clone, Copy)]
+enum Sameness {
+    Result,
+    /// An effect need not show in the result. So where there may be one, nothing more may be denied either.
+    ResultAndDenials,
+}
+
+/// Runs the example as often as it takes to find its least policy within the user's own.
+pub async fn least_policy(mut example: Example) -> Result<Findings, Problem> {
+    let bounds = Bounds::of(&example.engine, &example.request)?;
+    let Widened { mut draft, trial, added, unfit } = widen(&mut example, &bounds).await?;
+    let mut is_least = false;
+    if trial.result.is_ok() {
+        is_least = narrow(&mut example, &mut draft, &trial).await?;
+    }
+
+    let failure = trial.result.err();
+    let could_be_granted = |denied: &Denied| {
+        let entry = denied.remedy.as_ref().ok().and_then(|need| bounds.meet(need));
+        entry.is_some_and(|entry| !unfit.contains(&entry))
+    };
+    let requests = trial.denials.into_iter().filter(|denied| failure.is_some() || !could_be_granted(denied)).collect();
+    let base = example.request.base;
+    let credentials =
+        added.into_iter().filter(|need| looks_like_a_credential(need, &base) && draft.covers(need)).collect();
+    let policy = draft.document(&example.request.policy, &base);
+    Ok(Findings { policy, base, failure, is_least, requests, credentials, runs: example.runs })
+}
+
+/// Adds what each run was denied, as far as the bounds allow, until a run adds nothing.
+async fn widen(example: &mut Example, bounds: &Bounds) -> Result<Widened, Problem> {
+    // Reading a variable is no system call, so secrets start out granted.
+    let secrets = example.request.policy.secrets.iter().cloned().map(Need::Secret);
+    let mut draft = PolicyDraft { entries: secrets.collect() };
+    let mut added = BTreeSet::new();
+    let mut unfit = BTreeSet::new();
+    loop {
+        let trial = match example.attempt(&draft).await? {
+            Attempt::Ran(trial) => trial,
+            Attempt::Refused(refusal) => return Err(refusal),
+        };
+        let mut next = draft.clone();
+        for denied in &trial.denials {
+            let Ok(need) = &denied.remedy else { continue };
+            let Some(entry) = bounds.meet(need) else { continue };
+            let mut wider = next.clone();
+            wider.add(entry.clone());
+            if example.resolve(&wider).is_ok_and(|resolved| bounds.holds(&resolved)) {
+                next = wider;
+                added.insert(entry);
+            } else {
+                unfit.insert(entry);
+            }
+            next.shorten(bounds, &example.request.base);
+        }
+        if next == draft || example.runs == MAX_RUNS {
+            return Ok(Widened { draft, trial, added, unfit });
+        }
+        draft = next;
+    }
+}
+
+/// Drops each entry without which the example runs as `expected`. Returns false if that cannot be told.
+async fn narrow(example: &mut Example, draft: &mut PolicyDraft, expected: &Trial) -> Result<bool, Problem> {
+    if draft.entries.is_empty() {
+        return Ok(true);
+    }
+    if draft.entries.len() > MAX_RUNS {
+        return Ok(false);
+    }
+    let is_repeatable = runs_the_same(example, draft, expected, Sameness::Result).await?;
+    if !is_repeatable {
+        return Ok(false);
+    }
+
+    let given = &example.request.policy.sandbox;
+    let has_effects = given.state_dir.is_some()
+        || !given.secret_hosts.is_empty()
+        || draft.entries.iter().any(|need| matches!(need, Need::Write(_) | Need::Host(_) | Need::Socket(_)));
+    let sameness = if has_effects { Sameness::ResultAndDenials } else { Sameness::Result };
+    // In this order a directory is tried before the files in it.
+    for entry in draft.entries.clone() {
+        // A missing secret causes no denial, so its part in an effect could not be seen.
+        if has_effects && matches!(entry, Need::Secret(_)) {
+            continue;
+        }
+        let mut without = draft.clone();
+        without.entries.remove(&entry);
+        if runs_the_same(example, &without, expected, sameness).await? {
+            *draft = without;
+        }
+    }
+    Ok(true)
+}
+
+async fn runs_the_same(
+    example: &mut Example,
+    draft: &PolicyDraft,
+    expected: &Trial,
+    sameness: Sameness,
+) -> Result<bool, Problem> {
+    let Attempt::Ran(trial) = example.attempt(draft).await? else { return Ok(false) };
+    let denials_agree = match sameness {
+        Sameness::Result => true,
+        Sameness::ResultAndDenials => trial.denials.iter().all(|denied| expected.denials.contains(denied)),
+    };
+    Ok(trial.result == expected.result && denials_agree)
+}
