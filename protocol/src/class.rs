@@ -11,8 +11,10 @@ macro_rules! classes {
         }
 
         impl Class {
+            /// Every class, in the order of the list.
             pub const ALL: &[Class] = &[$(Class::$name,)*];
 
+            /// Gives the name that the class has in its own language.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Class::$name => stringify!($name),)*
@@ -45,6 +47,7 @@ classes! {
 }
 
 impl Class {
+    /// Finds the class of exactly this name.
     pub fn from_name(name: &[u8]) -> Option<Self> {
         Self::ALL.iter().copied().find(|class| class.name().as_bytes() == name)
     }

@@ -6,11 +6,13 @@ use bincode::{Decode, Encode};
 /// The largest encoded plan. It has room for the 100,000 paths that a policy may name.
 pub const MAX_BYTES: usize = 64 << 20;
 
-/// The format's number rises with any change to an encoded type.
-const HEADER: &[u8] = concat!("touba-wire-3 ", env!("CARGO_PKG_VERSION"), "\n").as_bytes();
+/// This begins every encoding. The format's number rises with any change to an encoded type.
+const HEADER: &[u8] = concat!("touba-wire-4 ", env!("CARGO_PKG_VERSION"), "\n").as_bytes();
 
+/// Why bytes are not an encoded value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Error {
+pub enum DecodeError {
+    /// The header names another format or release.
     Version,
     Malformed,
     TrailingBytes,
@@ -21,18 +23,20 @@ fn configuration() -> impl Config {
     config::standard().with_limit::<MAX_BYTES>()
 }
 
+/// Encodes a value, after the header.
 pub fn encode(value: &impl Encode) -> Vec<u8> {
     let mut bytes = HEADER.to_vec();
     bincode::encode_into_std_write(value, &mut bytes, configuration()).expect("writing to memory cannot fail");
     bytes
 }
 
-pub fn decode<T: Decode<()>>(bytes: &[u8]) -> Result<T, Error> {
+/// Decodes a value that takes up exactly these bytes.
+pub fn decode<T: Decode<()>>(bytes: &[u8]) -> Result<T, DecodeError> {
     let Some(body) = bytes.strip_prefix(HEADER) else {
-        return Err(if HEADER.starts_with(bytes) { Error::Malformed } else { Error::Version });
+        return Err(if HEADER.starts_with(bytes) { DecodeError::Malformed } else { DecodeError::Version });
     };
-    let (value, used) = bincode::decode_from_slice(body, configuration()).map_err(|_| Error::Malformed)?;
-    if used == body.len() { Ok(value) } else { Err(Error::TrailingBytes) }
+    let (value, used) = bincode::decode_from_slice(body, configuration()).map_err(|_| DecodeError::Malformed)?;
+    if used == body.len() { Ok(value) } else { Err(DecodeError::TrailingBytes) }
 }
 
 #[cfg(test)]
@@ -46,14 +50,14 @@ mod tests {
         let bytes = encode(&plan);
         assert_eq!(decode(&bytes), Ok(plan));
         for length in 0..bytes.len() {
-            assert_eq!(decode::<Plan>(&bytes[..length]), Err(Error::Malformed), "{length} bytes");
+            assert_eq!(decode::<Plan>(&bytes[..length]), Err(DecodeError::Malformed), "{length} bytes");
         }
-        assert_eq!(decode::<Plan>(&[&bytes[..], &[0]].concat()), Err(Error::TrailingBytes));
+        assert_eq!(decode::<Plan>(&[&bytes[..], &[0]].concat()), Err(DecodeError::TrailingBytes));
     }
 
     #[test]
     fn a_forged_length_is_an_error_and_not_an_allocation() {
         let bytes = [HEADER, &[253], &[0x7f; 8]].concat();
-        assert_eq!(decode::<Vec<u8>>(&bytes), Err(Error::Malformed));
+        assert_eq!(decode::<Vec<u8>>(&bytes), Err(DecodeError::Malformed));
     }
 }

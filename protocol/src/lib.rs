@@ -1,16 +1,26 @@
-//! What passes between the supervisor and the launcher, over one seqpacket socket pair.
+//! What passes between the supervisor and the launcher, the program that confines a handler from inside its sandbox.
 //!
-//! The order is fixed, and any other message is fatal:
+//! # Main types
 //!
-//! 1. The supervisor sends [`Command::Launch`] with the sealed [`Plan`] and the handler's descriptors.
-//! 2. The launcher sends [`Report::Starting`] with its own pidfd, or [`Report::Refused`]. The supervisor answers the
-//!    first with [`Command::Begin`], without which nothing runs.
-//! 3. If the plan waits, the launcher sends [`Report::Waiting`] and the supervisor, some time later, [`Command::Go`].
-//! 4. The supervisor may send [`Command::Signal`] and [`Command::Cancel`].
-//! 5. The launcher sends [`Report::Finished`], or [`Report::Refused`] if the handler never began.
+//! - [`Plan`] is all that the launcher applies. It travels in a memfd that nobody can change: see [`seal`].
+//! - [`LauncherCommand`] goes to the launcher, and [`LauncherReport`] comes back. Neither has room for text.
+//! - [`Descriptors`] are the open files that come with a message. Each has a [`DescriptorName`].
+//! - [`channel`] sends and receives these over a seqpacket socket pair.
 //!
-//! A template is first reported as [`Report::Waiting`] itself. Then [`Command::Fork`] and steps 3 to 5 repeat, for as
-//! long as the launcher stays.
+//! # One call
+//!
+//! The order is fixed, and any other message or descriptor is fatal:
+//!
+//! 1. The supervisor sends [`LauncherCommand::Launch`] with the sealed plan and the handler's descriptors.
+//! 2. The launcher sends [`LauncherReport::Starting`] with its own pidfd, or [`LauncherReport::Refused`]. The
+//!    supervisor answers the first with [`LauncherCommand::Begin`], without which nothing runs.
+//! 3. If the plan waits, the launcher sends [`LauncherReport::Waiting`], and the supervisor, some time later,
+//!    [`LauncherCommand::Go`].
+//! 4. The supervisor may send [`LauncherCommand::Signal`] and [`LauncherCommand::Cancel`].
+//! 5. The launcher sends [`LauncherReport::Finished`], or [`LauncherReport::Refused`] if the handler never began.
+//!
+//! A template, which forks a process for each call, is first reported as waiting itself. Then
+//! [`LauncherCommand::Fork`] and steps 3 to 5 repeat, for as long as the launcher stays.
 //!
 //! This crate is internal to Touba. Both programs must come from one release.
 
@@ -19,30 +29,23 @@ compile_error!(
     "Touba confines with Linux's namespaces, Landlock and seccomp, and has no weaker mode for other systems"
 );
 
+mod abi;
 pub mod channel;
 mod class;
 pub mod codec;
+mod descriptors;
+mod messages;
 mod plan;
-mod report;
 pub mod seal;
 mod sys;
 
+pub use abi::{MAX_ABI_VARIABLE, MIN_LANDLOCK_ABI, usable_landlock_abi};
 pub use class::Class;
-pub use plan::{Identity, Instruction, Limits, MountCheck, Plan, Rights, Rule, Waiter};
-pub use report::{Command, Ending, Fault, Position, Refused, Report, Status, Step, Summary};
+pub use descriptors::{DescriptorName, Descriptors, WrongDescriptors};
+pub use messages::{
+    Ending, Fault, FaultPosition, LauncherCommand, LauncherReport, ProcessStatus, Refused, Step, Summary,
+};
+// The policies crate still uses this shorter name.
+pub use plan::LandlockRights as Rights;
+pub use plan::{Identity, Instruction, LandlockRights, MountCheck, Plan, PlanLimits, Rule, Waiter};
 pub use sys::kernel_landlock_abi;
-
-/// The oldest Landlock ABI that can keep the promises: below it, any readable file can be truncated.
-pub const MIN_LANDLOCK_ABI: u32 = 3;
-
-/// Names a ceiling on the Landlock ABI that Touba uses.
-pub const MAX_ABI_VARIABLE: &str = "TOUBA_MAX_LANDLOCK_ABI";
-
-/// The kernel's Landlock ABI under the ceiling of [`MAX_ABI_VARIABLE`], or `None` if that is not a number.
-pub fn usable_landlock_abi() -> Option<u32> {
-    let ceiling = match std::env::var_os(MAX_ABI_VARIABLE).filter(|value| !value.is_empty()) {
-        Some(value) => value.to_str()?.parse().ok()?,
-        None => u32::MAX,
-    };
-    Some(kernel_landlock_abi().min(ceiling))
-}

@@ -14,20 +14,23 @@ pub struct Plan {
     pub foreign_network: Option<u64>,
     /// A port of the sandbox's own loopback, on which the launcher makes the listener of the supervisor's proxy.
     pub proxy_port: Option<u16>,
+    /// The mounts that the launcher checks before anything runs.
     pub mounts: Vec<MountCheck>,
+    /// All that Landlock lets the handler do with files.
     pub rules: Vec<Rule>,
     /// The seccomp program.
     pub filter: Vec<Instruction>,
-    /// Without one, the child confines itself and exits with 0.
+    /// The program to run. Without one, the child confines itself and exits with 0.
     pub program: Option<CString>,
     pub arguments: Vec<CString>,
     pub environment: Vec<CString>,
     pub directory: CString,
-    /// The number that the handler gets for each descriptor sent after the plan's own.
+    /// The numbers of the descriptors that the supervisor sends for the handler. A template's runner gets each call's
+    /// in this order.
     pub descriptors: Vec<i32>,
-    /// One more descriptor follows those: a socket, on which the child sends the listener of its filter.
-    pub is_observed: bool,
-    /// The first of those descriptors is a private terminal, to be made the controlling one.
+    /// The filter refers some system calls to a listener, which the child sends to the supervisor's broker.
+    pub has_listener: bool,
+    /// The handler's descriptor 0 is a private terminal, to be made its controlling one.
     pub terminal: bool,
     /// Where a function's runner finds the pipe on which to describe a failure.
     pub fault_descriptor: Option<i32>,
@@ -35,10 +38,11 @@ pub struct Plan {
     pub inventory: Vec<CString>,
     /// Links to make, as path and target, once the child is confined. What already exists is left alone.
     pub links: Vec<(CString, CString)>,
-    /// The handler stops itself once it has loaded, and goes on at [`crate::Command::Go`] with a new deadline.
+    /// If this is set, the handler stops once it has loaded, and goes on at [`crate::LauncherCommand::Go`] with a new
+    /// deadline.
     pub waits: Option<Waiter>,
     pub timeout_ms: u64,
-    pub limits: Limits,
+    pub limits: PlanLimits,
 }
 
 /// Who stops the handler's process.
@@ -49,22 +53,22 @@ pub enum Waiter {
     /// The launcher's child, just before it runs the program.
     Launcher,
     /// A runner that then forks a process for each call, which stops in its turn. It finds a socket in place of the
-    /// fault pipe. If it is gated, the filter asks the launcher about every fork.
-    Template { is_gated: bool },
+    /// fault pipe.
+    Template,
 }
 
 /// Bounds on the whole call. Those that a cgroup or an rlimit enforces are not sampled.
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
-pub struct Limits {
+pub struct PlanLimits {
     pub sampled_memory_bytes: Option<u64>,
     pub sampled_tasks: Option<u64>,
     pub cpu_ms: Option<u64>,
-    /// `RLIMIT_NPROC`, which counts the launcher too.
+    /// The value of `RLIMIT_NPROC`, which counts the launcher too.
     pub tasks: Option<u64>,
     pub file_bytes: Option<u64>,
     /// The tmpfs whose content counts as memory.
     pub scratch: CString,
-    /// How many the host has, which decides how often to sample.
+    /// The number of the host's cores, which decides how often to sample.
     pub cores: u32,
 }
 
@@ -94,14 +98,14 @@ pub struct MountCheck {
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Rule {
     pub path: CString,
-    pub rights: Rights,
+    pub rights: LandlockRights,
 }
 
 /// A set of rights, which the launcher spells out in Landlock's terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub struct Rights(u8);
+pub struct LandlockRights(u8);
 
-impl Rights {
+impl LandlockRights {
     pub const NONE: Self = Self(0);
     /// Open files for reading.
     pub const READ: Self = Self(1);
@@ -113,20 +117,23 @@ impl Rights {
     /// Connect to a Unix socket that is served from outside.
     pub const CONNECT: Self = Self(1 << 4);
 
+    /// Whether this set has every right of `other`.
     pub const fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }
 
+    /// Gives this set less the rights of `other`.
     pub const fn without(self, other: Self) -> Self {
         Self(self.0 & !other.0)
     }
 
+    /// Gives the union of the two sets. Unlike `|`, it works in a constant.
     pub const fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 }
 
-impl BitOr for Rights {
+impl BitOr for LandlockRights {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {

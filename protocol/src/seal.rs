@@ -8,12 +8,15 @@ use std::os::unix::fs::FileExt;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::{Plan, Step, codec};
+use crate::codec::{self, DecodeError};
+use crate::messages::Step;
+use crate::plan::Plan;
 
-/// Against writing, growing, shrinking and resealing.
+/// The seals that a plan must have: against writing, growing, shrinking and resealing.
 pub const SEALS: SealFlag =
     SealFlag::F_SEAL_WRITE.union(SealFlag::F_SEAL_GROW).union(SealFlag::F_SEAL_SHRINK).union(SealFlag::F_SEAL_SEAL);
 
+/// Writes a plan into a new memfd, and seals that.
 pub fn seal(plan: &Plan) -> io::Result<OwnedFd> {
     let mut file = File::from(memfd_create(c"touba-plan", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
     file.write_all(&codec::encode(plan))?;
@@ -21,7 +24,7 @@ pub fn seal(plan: &Plan) -> io::Result<OwnedFd> {
     Ok(file.into())
 }
 
-/// Checks the seals before the size, so that neither the size nor the bytes can change once seen.
+/// Reads a sealed plan. The seals are checked first, so that neither the size nor the bytes can change once seen.
 pub fn open(sealed: OwnedFd) -> Result<Plan, Step> {
     let file = File::from(sealed);
     let seals = fcntl(&file, FcntlArg::F_GET_SEALS).map_err(|_| Step::PlanUnsealed)?;
@@ -35,8 +38,8 @@ pub fn open(sealed: OwnedFd) -> Result<Plan, Step> {
     let mut bytes = vec![0; size as usize];
     file.read_exact_at(&mut bytes, 0).map_err(|_| Step::Receive)?;
     codec::decode(&bytes).map_err(|error| match error {
-        codec::Error::Version => Step::PlanVersion,
-        codec::Error::Malformed => Step::PlanMalformed,
-        codec::Error::TrailingBytes => Step::PlanTrailingBytes,
+        DecodeError::Version => Step::PlanVersion,
+        DecodeError::Malformed => Step::PlanMalformed,
+        DecodeError::TrailingBytes => Step::PlanTrailingBytes,
     })
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::ffi::{CString, OsStr};
 use std::fs::create_dir_all;
 use std::io::ErrorKind;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -13,31 +13,31 @@ use landlock::RulesetCreated;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, raise};
 use nix::unistd::{chdir, execve, setsid};
-use touba_protocol::{Limits, Plan, Step, Waiter};
+use touba_protocol::{DescriptorName, Instruction, Plan, PlanLimits, Step, Waiter, channel};
 
-use crate::{At, Result, gate, rules, sys};
+use crate::descriptors::HandlerDescriptors;
+use crate::refusal::{At, Result};
+use crate::{rules, sys};
 
+/// Confines this process step by step, and runs the plan's program in it. It returns only if a step fails.
 pub fn become_handler(
     plan: &Plan,
-    descriptors: Vec<OwnedFd>,
-    observer: Option<OwnedFd>,
+    mut descriptors: HandlerDescriptors,
+    broker_socket: Option<OwnedFd>,
     ruleset: RulesetCreated,
 ) -> Result<Infallible> {
     // `kill(0, …)` crosses pid namespaces, and bubblewrap's outer process is in the launcher's group.
     setsid().at(Step::Fork)?;
     sys::reset_signals().at(Step::Fork)?;
-    if let Some(terminal) = descriptors.first().filter(|_| plan.terminal) {
-        sys::take_terminal(terminal.as_fd()).at(Step::Descriptors)?;
+    if let Some(terminal) = descriptors.terminal(plan) {
+        sys::take_terminal(terminal).at(Step::Descriptors)?;
     }
     chdir(plan.directory.as_c_str()).at(Step::Directory)?;
     set_limits(&plan.limits).at(Step::Limits)?;
     rules::enforce(ruleset)?;
     make_links(&plan.links);
-    let placed = place_descriptors(plan, descriptors)?;
-    match placed.last().filter(|_| plan.waits == Some(Waiter::Template { is_gated: true })).or(observer.as_ref()) {
-        Some(socket) => gate::install(&plan.filter, socket).at(Step::Seccomp)?,
-        None => sys::install_filter(&plan.filter).at(Step::Seccomp)?,
-    }
+    descriptors.place(plan).at(Step::Descriptors)?;
+    install_filter(&plan.filter, broker_socket.as_ref()).at(Step::Seccomp)?;
     if plan.waits == Some(Waiter::Launcher) {
         raise(Signal::SIGSTOP).at(Step::Execute)?;
     }
@@ -45,9 +45,20 @@ pub fn become_handler(
     execve(program, &plan.arguments, &plan.environment).at(Step::Execute)
 }
 
-fn set_limits(limits: &Limits) -> nix::Result<()> {
-    limits.tasks.map_or(Ok(()), |tasks| lower(Resource::RLIMIT_NPROC, tasks))?;
-    limits.file_bytes.map_or(Ok(()), |bytes| lower(Resource::RLIMIT_FSIZE, bytes))?;
+/// Installs the seccomp filter. If there is a broker, that gets the filter's listener, of which no copy stays here.
+fn install_filter(filter: &[Instruction], broker_socket: Option<&OwnedFd>) -> nix::Result<()> {
+    let Some(socket) = broker_socket else { return sys::install_filter(filter) };
+    let listener = sys::install_filter_with_listener(filter)?;
+    channel::send(socket, &(), &[(DescriptorName::SeccompListener, listener.as_fd())])
+}
+
+fn set_limits(limits: &PlanLimits) -> nix::Result<()> {
+    if let Some(tasks) = limits.tasks {
+        lower(Resource::RLIMIT_NPROC, tasks)?;
+    }
+    if let Some(bytes) = limits.file_bytes {
+        lower(Resource::RLIMIT_FSIZE, bytes)?;
+    }
     // Where core dumps are piped to a program on the host, the kernel ignores every limit except 1.
     lower(Resource::RLIMIT_CORE, 1)?;
     // A real-time task could keep the launcher from its deadline.
@@ -55,35 +66,21 @@ fn set_limits(limits: &Limits) -> nix::Result<()> {
     lower(Resource::RLIMIT_NICE, 0)
 }
 
+/// Sets both the soft and the hard limit, to no more than the hard limit is now.
 fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
-    let limit = limit.min(getrlimit(resource)?.1);
+    let (_, hard) = getrlimit(resource)?;
+    let limit = limit.min(hard);
     setrlimit(resource, limit, limit)
 }
 
-/// An earlier call may have put anything in their place, so this runs with no more rights than the handler.
+/// Makes the plan's links, as far as it can. An earlier call may have put anything in their place, so this runs with no
+/// more rights than the handler.
 fn make_links(links: &[(CString, CString)]) {
     for (path, target) in links {
         let [path, target] = [path, target].map(|text| Path::new(OsStr::from_bytes(text.as_bytes())));
-        if symlink(target, path).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            let _ = create_dir_all(path.parent().unwrap_or(path)).and_then(|()| symlink(target, path));
+        let lacks_directory = symlink(target, path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        if lacks_directory && create_dir_all(path.parent().unwrap_or(path)).is_ok() {
+            let _ = symlink(target, path);
         }
     }
-}
-
-/// Every other descriptor closes on exec.
-fn place_descriptors(plan: &Plan, descriptors: Vec<OwnedFd>) -> Result<Vec<OwnedFd>> {
-    let sources = descriptors.into_iter().map(|source| move_aside(plan, source)).collect::<Result<Vec<_>>>()?;
-    sys::close_all_on_exec().at(Step::Descriptors)?;
-    for (source, &number) in sources.iter().zip(plan.descriptors.iter().chain(&plan.fault_descriptor)) {
-        sys::duplicate_to(source.as_fd(), number).at(Step::Descriptors)?;
-    }
-    Ok(sources)
-}
-
-/// Renumbers a descriptor if placing the handler's would overwrite it. It stays low, as the limit on open files may be.
-pub fn move_aside(plan: &Plan, mut descriptor: OwnedFd) -> Result<OwnedFd> {
-    while plan.descriptors.iter().chain(&plan.fault_descriptor).any(|number| *number == descriptor.as_raw_fd()) {
-        descriptor = sys::duplicate_from(descriptor.as_fd(), descriptor.as_raw_fd() + 1).at(Step::Descriptors)?;
-    }
-    Ok(descriptor)
 }

@@ -8,26 +8,30 @@
 use std::ffi::CString;
 use std::os::fd::OwnedFd;
 
-use touba_protocol::{Class, Fault, Position, Status};
+use touba_protocol::{Class, Fault, FaultPosition, ProcessStatus};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_FRAMES: usize = 128;
 
-pub fn read_from(pipe: &OwnedFd, status: Status, inventory: &[CString]) -> (Status, Option<Fault>) {
+/// Reads what a runner has described. Gives the status to report in place of `status`, and the fault if there is one.
+pub fn read_from(pipe: &OwnedFd, status: ProcessStatus, inventory: &[CString]) -> (ProcessStatus, Option<Fault>) {
     let mut bytes = vec![0; MAX_BYTES];
     let length = nix::unistd::read(pipe, &mut bytes).unwrap_or(0);
     match &bytes[..length] {
-        [0] if status == Status::Signalled(libc::SIGKILL) => (Status::Exited(0), None),
+        [0] if status == ProcessStatus::Signalled(libc::SIGKILL) => (ProcessStatus::Exited(0), None),
         description => (status, reduce(description, inventory)),
     }
 }
 
+/// Gives the first class that is on the list, and the innermost frame that lies in the inventory.
 fn reduce(description: &[u8], inventory: &[CString]) -> Option<Fault> {
     let fields: Vec<_> = description.split(|byte| *byte == 0).take(1 + 3 * MAX_FRAMES).collect();
-    let class = fields.first()?.split(|byte| *byte == b' ').find_map(Class::from_name)?;
-    let position = fields[1..].chunks_exact(3).find_map(|frame| {
-        let file = inventory.iter().position(|path| path.as_bytes() == frame[0])?;
-        Some(Position { file: file as u32, line: number(frame[1])?, column: number(frame[2])? })
+    let (class_names, frames) = fields.split_first()?;
+    let class = class_names.split(|byte| *byte == b' ').find_map(Class::from_name)?;
+    let (frames, _incomplete) = frames.as_chunks();
+    let position = frames.iter().find_map(|[path, line, column]| {
+        let file = inventory.iter().position(|known| known.as_bytes() == *path)?;
+        Some(FaultPosition { file: file as u32, line: number(line)?, column: number(column)? })
     });
     Some(Fault { class, position })
 }

@@ -2,15 +2,21 @@
 //!
 //! It is single-threaded, holds no capability, and parses only the plan, the supervisor's commands, `/proc`
 //! and the few bytes in which a runner describes a failure. When it exits, the kernel kills the rest of its namespace.
+//!
+//! [`launch`] receives the plan, has [`verify`] check the sandbox, and forks. In the child, [`confine`] applies the
+//! limits, Landlock and seccomp, and runs the handler. Meanwhile [`Life`] goes from state to state, with [`Watch`] to
+//! reap and hold the deadline, and [`Meter`] to sample the other limits. All unsafe code is in [`sys`].
 
 mod confine;
+mod descriptors;
 mod fault;
-mod gate;
+mod life;
 mod meter;
+mod procfs;
+mod refusal;
 mod rules;
 mod scratch;
 mod sys;
-mod template;
 mod verify;
 mod watch;
 
@@ -20,38 +26,24 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
-use nix::unistd::{pipe2, read, write};
-use touba_protocol::{Command, MIN_LANDLOCK_ABI, Plan, Refused, Report, Step, Summary, Waiter, channel, codec, seal};
+use nix::unistd::{read, write};
+use touba_protocol::channel::{self, ReceiveError};
+use touba_protocol::codec::{self, DecodeError};
+use touba_protocol::{DescriptorName, LauncherCommand, LauncherReport, Plan, Step, Summary, Waiter, seal};
 
+use crate::descriptors::{HandlerDescriptors, move_aside, pipe};
+use crate::life::Life;
+use crate::meter::Meter;
+use crate::refusal::{At, Result, refused};
 use crate::watch::Watch;
 
-const REFUSED: u8 = 125;
-
-type Result<T> = std::result::Result<T, Refused>;
-
-/// Names the step at which a system call failed.
-trait At<T> {
-    fn at(self, step: Step) -> Result<T>;
-}
-
-impl<T> At<T> for nix::Result<T> {
-    fn at(self, step: Step) -> Result<T> {
-        self.map_err(|errno| Refused { step, errno: errno as i32 })
-    }
-}
-
-fn refused(step: Step) -> Refused {
-    Refused { step, errno: 0 }
-}
-
-fn require(holds: bool, step: Step) -> Result<()> {
-    if holds { Ok(()) } else { Err(refused(step)) }
-}
+/// The exit status of a launcher, or of its child, that has refused.
+const EXIT_REFUSED: u8 = 125;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    let control = match arguments.iter().map(|argument| argument.to_str()).collect::<Vec<_>>()[..] {
+    let words: Vec<_> = arguments.iter().map(|argument| argument.to_str()).collect();
+    let control = match words[..] {
         [Some("--probe")] => return probe(),
         [Some("--control"), Some(number)] => number.parse().ok().and_then(sys::adopt_only),
         _ => None,
@@ -61,87 +53,93 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     };
     let (report, status) = match launch(&control) {
-        Ok(summary) => (Report::Finished(summary), ExitCode::SUCCESS),
-        Err(refusal) => (Report::Refused(refusal), ExitCode::from(REFUSED)),
+        Ok(summary) => (LauncherReport::Finished(summary), ExitCode::SUCCESS),
+        Err(refusal) => (LauncherReport::Refused(refusal), ExitCode::from(EXIT_REFUSED)),
     };
     // If the supervisor has gone, there is nobody to tell.
     let _ = channel::send(&control, &report, &[]);
     status
 }
 
-/// The steps that confine a process, in order.
+/// Confines a handler, and follows it to its end. When this returns, the launcher is alone in the sandbox.
 fn launch(control: &OwnedFd) -> Result<Summary> {
-    let (plan, mut descriptors) = receive_plan(control)?;
-    let observer =
-        descriptors.pop_if(|_| plan.is_observed).map(|socket| confine::move_aside(&plan, socket)).transpose()?;
+    let (plan, mut descriptors, broker_socket) = receive_plan(control)?;
     verify::isolation(&plan)?;
     announce(control, &plan).at(Step::Receive)?;
     verify::mounts(&plan)?;
-    let ruleset = rules::build(&plan, &descriptors)?;
+    let ruleset = rules::build(&plan, descriptors.terminal(&plan))?;
 
-    let child_exits = watch::listen_for_children().at(Step::Fork)?;
-    let (refusal_reader, refusal_writer) = pipe().at(Step::Fork)?;
-    let refusal_writer = confine::move_aside(&plan, refusal_writer)?;
-    let is_template = matches!(plan.waits, Some(Waiter::Template { .. }));
-    let (from_runner, runners_end) = if is_template { channel::pair() } else { pipe() }.at(Step::Fork)?;
-    descriptors.extend(plan.fault_descriptor.map(|_| runners_end));
+    let child_signals = watch::listen_for_children().at(Step::Fork)?;
+    let (refusal_reader, mut refusal_writer) = pipe().at(Step::Fork)?;
+    move_aside(&plan, &mut refusal_writer).at(Step::Descriptors)?;
+    let is_template = plan.waits == Some(Waiter::Template);
+    let (runner_link, runners_end) = if is_template { channel::pair() } else { pipe() }.at(Step::Fork)?;
+    descriptors.add_fault_descriptor(&plan, runners_end);
 
     // Nothing runs for a supervisor that has died, or that could not take the pidfd by which it would end it.
-    let Ok((Command::Begin, _held_to_the_end)) = channel::receive(control) else { return Err(refused(Step::Receive)) };
+    let Ok((LauncherCommand::Begin, mut received)) = channel::receive(control) else {
+        return Err(refused(Step::Receive));
+    };
+    let _held_to_the_end = received.take_all(DescriptorName::Held);
+    received.finish().at(Step::Receive)?;
 
-    let meter = meter::Meter::new(&plan.limits, None);
+    let meter = Meter::new(&plan.limits, None);
     let Some(handler) = sys::fork().at(Step::Fork)? else {
-        let Err(refusal) = confine::become_handler(&plan, descriptors, observer, ruleset);
+        let Err(refusal) = confine::become_handler(&plan, descriptors, broker_socket, ruleset);
         let _ = write(refusal_writer, &codec::encode(&refusal));
-        sys::exit_now(REFUSED.into());
+        sys::exit_now(EXIT_REFUSED.into());
     };
-    drop((descriptors, observer, refusal_writer));
+    drop((descriptors, broker_socket, refusal_writer));
     let _pinned = rules::pin_process_files(handler);
-
-    let mut watch = Watch::new(&plan, handler, control, &child_exits, meter);
-    let (ending, fault_pipe) = match is_template {
-        true => template::serve(&plan, &mut watch, control, &from_runner),
-        false => (watch.call(), Some(from_runner)),
-    };
-    watch.end_everyone(ending);
+    let watch = Watch::new(&plan, handler, control, &child_signals, meter);
+    let summary = Life::run(&plan, watch, runner_link);
 
     // This pipe closed on exec, so only the launcher's own code can have written to it.
     let mut bytes = [0; 128];
     if let Ok(length @ 1..) = read(&refusal_reader, &mut bytes) {
         return Err(codec::decode(&bytes[..length]).unwrap_or(refused(Step::Execute)));
     }
-    Ok(watch.summary(ending, fault_pipe))
+    Ok(summary)
 }
 
-/// Whoever lets go of a mount namespace last waits while it is taken apart. For a pool that is the
-/// supervisor, once it has answered.
-fn announce(control: &OwnedFd, plan: &Plan) -> nix::Result<()> {
-    let (pidfd, mounts) =
-        (sys::own_pidfd()?, plan.waits.and_then(|_| File::open("/proc/self/ns/mnt").ok()).map(OwnedFd::from));
-    let listener =
-        plan.proxy_port.map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|_| Errno::last()));
-    let attached: Vec<_> = mounts.into_iter().chain(listener.transpose()?.map(OwnedFd::from)).chain([pidfd]).collect();
-    channel::send(control, &Report::Starting, &attached.iter().map(AsFd::as_fd).collect::<Vec<_>>())
-}
-
-fn pipe() -> nix::Result<(OwnedFd, OwnedFd)> {
-    pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)
-}
-
-fn receive_plan(control: &OwnedFd) -> Result<(Plan, Vec<OwnedFd>)> {
-    let mut descriptors = match channel::receive(control) {
-        Ok((Command::Launch, descriptors)) if !descriptors.is_empty() => descriptors,
-        Err(channel::Error::Codec(codec::Error::Version)) => return Err(refused(Step::PlanVersion)),
+/// Gives the plan, the handler's descriptors and, exactly if the plan has a listener, the socket to the broker.
+fn receive_plan(control: &OwnedFd) -> Result<(Plan, HandlerDescriptors, Option<OwnedFd>)> {
+    let mut received = match channel::receive(control) {
+        Ok((LauncherCommand::Launch, received)) => received,
+        Err(ReceiveError::Decode(DecodeError::Version)) => return Err(refused(Step::PlanVersion)),
         _ => return Err(Errno::EPROTO).at(Step::Receive),
     };
-    let plan = seal::open(descriptors.remove(0)).map_err(refused)?;
-    require(plan.descriptors.len() + usize::from(plan.is_observed) == descriptors.len(), Step::Descriptors)?;
-    Ok((plan, descriptors))
+    let plan = seal::open(received.take(DescriptorName::Plan).at(Step::Receive)?).map_err(refused)?;
+    let mut broker_socket = None;
+    if plan.has_listener {
+        let socket = broker_socket.insert(received.take(DescriptorName::BrokerSocket).at(Step::Descriptors)?);
+        move_aside(&plan, socket).at(Step::Descriptors)?;
+    }
+    let descriptors = HandlerDescriptors::from_message(&plan, received).at(Step::Descriptors)?;
+    Ok((plan, descriptors, broker_socket))
 }
 
+/// Tells the supervisor that the launcher is in its namespaces, and hands out what can only be made inside them.
+fn announce(control: &OwnedFd, plan: &Plan) -> nix::Result<()> {
+    let mut made = vec![(DescriptorName::LauncherPidfd, sys::own_pidfd()?)];
+    // Whoever lets go of a mount namespace last waits while it is taken apart. A pool does so after it has answered.
+    if plan.waits.is_some()
+        && let Ok(namespace) = File::open("/proc/self/ns/mnt")
+    {
+        made.push((DescriptorName::MountNamespace, namespace.into()));
+    }
+    if let Some(port) = plan.proxy_port {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|_| Errno::last())?;
+        made.push((DescriptorName::ProxyListener, listener.into()));
+    }
+    let attached: Vec<_> = made.iter().map(|(name, file)| (*name, file.as_fd())).collect();
+    channel::send(control, &LauncherReport::Starting, &attached)
+}
+
+/// Prints whether this kernel's Landlock is new enough.
 fn probe() -> ExitCode {
     let abi = touba_protocol::usable_landlock_abi().unwrap_or(0);
-    let available = abi >= MIN_LANDLOCK_ABI;
+    let available = abi >= touba_protocol::MIN_LANDLOCK_ABI;
     println!(r#"{{"protocol":"touba-sandbox-probe-v1","landlock_abi":{abi},"available":{available}}}"#);
-    ExitCode::from(if available { 0 } else { REFUSED })
+    ExitCode::from(if available { 0 } else { EXIT_REFUSED })
 }

@@ -1,247 +1,158 @@
 //! Samples what the whole call uses, for the limits that no cgroup or rlimit enforces.
 
 use std::collections::HashMap;
-use std::ffi::CStr;
-use std::fs;
 use std::time::{Duration, Instant};
 
-use nix::sys::statvfs::statvfs;
 use nix::sys::time::{TimeVal, TimeValLike};
 use nix::unistd::Pid;
-use touba_protocol::{Ending, Limits};
+use touba_protocol::{Ending, PlanLimits};
 
-use crate::sys;
+use crate::procfs::{self, Process};
+use crate::scratch;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-/// About the fastest that one core can fault in memory, and start tasks.
+/// About the fastest that one core can fault in memory.
 const BYTES_A_MICROSECOND: u64 = 8 << 10;
+/// About the fastest that one core can start tasks.
 const MICROSECONDS_A_TASK: u64 = 40;
-/// What the kernel spends on a file in a tmpfs, and the unit in which it charges extended attributes.
-const INODE_BYTES: u64 = 1024;
-/// `USER_HZ` is 100 on every architecture that Touba knows.
-const TICK_MS: u64 = 10;
+/// Mapped sizes are capped at this, so that adding to them cannot overflow.
+const MAX_MAPPED_BYTES: u64 = 1 << 62;
 
+/// The usage of one call.
 pub struct Meter<'a> {
-    limits: &'a Limits,
-    /// Its memory counts, and its time does not: that was spent before this call.
+    limits: &'a PlanLimits,
+    /// The template's memory counts, and its time does not: that was spent before this call.
     template: Option<Pid>,
     pub next_sample: Instant,
-    peak_memory_bytes: u64,
-    /// CPU time in microseconds, and largest resident size, of the processes that have been reaped.
-    reaped: (u64, u64),
-    /// Each process's own time at the last sample, and the sum of all that has been seen to be added.
-    cpu_seen: (HashMap<u32, u64>, u64),
+    /// The most memory that a sample has found.
+    sampled_peak_bytes: u64,
+    /// The larger of that and the largest resident size of a process that has been reaped.
+    pub peak_memory_bytes: u64,
+    /// The CPU time of the processes that have been reaped.
+    reaped_microseconds: u64,
+    /// Each process's own CPU time at the last sample.
+    last_cpu_ms: HashMap<Pid, u64>,
+    /// The sum of all the CPU time that samples have seen being added.
+    sampled_cpu_ms: u64,
     /// The host's shared memory, less this call's scratch, when the call last had no anonymous shared mapping.
     host_shared_bytes: u64,
 }
 
-struct Process {
-    id: u32,
-    /// The `/proc` directory of a thread that is alive, and its `status`.
-    directory: String,
-    status: String,
-}
-
 impl<'a> Meter<'a> {
-    pub fn new(limits: &'a Limits, template: Option<Pid>) -> Self {
+    pub fn new(limits: &'a PlanLimits, template: Option<Pid>) -> Self {
         let mut meter = Self {
             limits,
             template,
-            reaped: (0, 0),
             next_sample: Instant::now(),
+            sampled_peak_bytes: 0,
             peak_memory_bytes: 0,
-            cpu_seen: Default::default(),
+            reaped_microseconds: 0,
+            last_cpu_ms: HashMap::new(),
+            sampled_cpu_ms: 0,
             host_shared_bytes: 0,
         };
         meter.resume();
         meter
     }
 
-    /// Nothing that happened on the host while the handler was not running is its doing.
+    /// Starts sampling. Nothing that happened on the host while the handler was not running is its doing.
     pub fn resume(&mut self) {
-        self.host_shared_bytes = host_shared_bytes().saturating_sub(used_bytes(&self.limits.scratch));
-        self.next_sample = Instant::now() + self.pause(self.peak_memory_bytes, 0, self.cpu_seen.1);
+        self.host_shared_bytes = procfs::host_shared_bytes().saturating_sub(scratch::used_bytes(&self.limits.scratch));
+        self.next_sample = Instant::now() + self.pause(self.sampled_peak_bytes, 0, self.sampled_cpu_ms);
     }
 
+    /// Counts what the kernel says of a process that has been reaped.
     pub fn add_reaped(&mut self, process: Pid, usage: &libc::rusage) {
         if Some(process) != self.template {
             let time = TimeVal::from(usage.ru_utime) + TimeVal::from(usage.ru_stime);
-            self.reaped =
-                (self.reaped.0 + time.num_microseconds() as u64, self.reaped.1.max(usage.ru_maxrss as u64 * 1024));
+            self.reaped_microseconds += time.num_microseconds() as u64;
+            self.peak_memory_bytes = self.peak_memory_bytes.max(usage.ru_maxrss as u64 * 1024);
         }
     }
 
-    /// CPU time and peak memory, once every process has been reaped.
-    pub fn usage(&self) -> (u64, u64) {
-        (self.reaped.0 / 1000, self.reaped.1.max(self.peak_memory_bytes))
+    /// Gives the CPU time of the processes that have been reaped, which in the end is all of the call's.
+    pub fn reaped_cpu_ms(&self) -> u64 {
+        self.reaped_microseconds / 1000
     }
 
-    /// Gives the limit that the call has passed, if any.
+    /// Takes a [`Self::sample`] if it is time for one.
+    pub fn sample_if_due(&mut self) -> Option<Ending> {
+        if Instant::now() < self.next_sample { None } else { self.sample() }
+    }
+
+    /// Measures the call now, and gives the limit that it has passed, if any.
     pub fn sample(&mut self) -> Option<Ending> {
+        let is_over = |used: u64, limit: Option<u64>| limit.is_some_and(|limit| used > limit);
         let began = Instant::now();
-        let processes: Vec<_> = processes().filter_map(Process::read).collect();
-        let tasks = processes.iter().map(|process| field(&process.status, "Threads:").max(1)).sum();
-        let over = |used, limit: Option<u64>| limit.is_some_and(|limit| used > limit);
-        if over(tasks, self.limits.sampled_tasks) {
+        let processes: Vec<_> = procfs::processes().filter_map(Process::read).collect();
+        let tasks = processes.iter().map(Process::tasks).sum();
+        if is_over(tasks, self.limits.sampled_tasks) {
             return Some(Ending::Tasks);
         }
-        let memory = self.memory(&processes);
+        let memory = self.memory_bytes(&processes);
+        self.sampled_peak_bytes = self.sampled_peak_bytes.max(memory);
         self.peak_memory_bytes = self.peak_memory_bytes.max(memory);
-        let cpu_ms = self.limits.cpu_ms.map_or(0, |_| self.cpu_ms(&processes));
+        let cpu_ms = if self.limits.cpu_ms.is_some() { self.cpu_ms(&processes) } else { 0 };
         // However many processes there are, sampling takes half a core at most.
         self.next_sample = Instant::now() + self.pause(memory, tasks, cpu_ms).max(began.elapsed());
-        let verdicts = [
-            (over(memory, self.limits.sampled_memory_bytes), Ending::Memory),
-            (over(cpu_ms, self.limits.cpu_ms), Ending::Cpu),
-        ];
-        verdicts.into_iter().find_map(|(is_over, ending)| is_over.then_some(ending))
+        if is_over(memory, self.limits.sampled_memory_bytes) {
+            return Some(Ending::Memory);
+        }
+        is_over(cpu_ms, self.limits.cpu_ms).then_some(Ending::Cpu)
     }
 
-    /// The time in which all cores together could reach the nearest limit.
+    /// Gives the time in which all cores together could reach the nearest limit.
     fn pause(&self, memory: u64, tasks: u64, cpu_ms: u64) -> Duration {
         let left = |limit: Option<u64>, used| limit.unwrap_or(u64::MAX).saturating_sub(used);
-        let microseconds = (left(self.limits.sampled_memory_bytes, memory) / BYTES_A_MICROSECOND)
-            .min(left(self.limits.sampled_tasks, tasks).saturating_mul(MICROSECONDS_A_TASK))
-            .min(left(self.limits.cpu_ms, cpu_ms).saturating_mul(1000));
-        Duration::from_micros(microseconds / u64::from(self.limits.cores.max(1))).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+        let until_memory = left(self.limits.sampled_memory_bytes, memory) / BYTES_A_MICROSECOND;
+        let until_tasks = left(self.limits.sampled_tasks, tasks).saturating_mul(MICROSECONDS_A_TASK);
+        let until_cpu = left(self.limits.cpu_ms, cpu_ms).saturating_mul(1000);
+        let microseconds = until_memory.min(until_tasks).min(until_cpu) / u64::from(self.limits.cores.max(1));
+        Duration::from_micros(microseconds).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
 
-    fn memory(&mut self, processes: &[Process]) -> u64 {
-        let scratch = used_bytes(&self.limits.scratch);
-        let Some(limit) = self.limits.sampled_memory_bytes else {
-            return scratch + processes.iter().map(Process::private_bytes).sum::<u64>();
-        };
+    fn memory_bytes(&mut self, processes: &[Process]) -> u64 {
+        let scratch = scratch::used_bytes(&self.limits.scratch);
+        let private: u64 = processes.iter().map(Process::private_bytes).sum();
+        let Some(limit) = self.limits.sampled_memory_bytes else { return scratch + private };
         let common = scratch + self.anonymous_shared_bytes(processes, scratch);
-        let rough = common + processes.iter().map(Process::private_bytes).sum::<u64>();
-        // A page that a fork has shared is in that sum once for each process. Finding them is slow, so it waits.
-        if rough <= limit || processes.len() == 1 {
-            rough
-        } else {
-            // One that lets go of its memory meanwhile leaves its share to those read later, and must not count too.
-            let shares: Vec<_> = processes.iter().map(Process::fair_bytes).collect();
-            let held_now =
-                processes.iter().map(|process| Process::read(process.id).map_or(0, |now| now.private_bytes()));
-            common + shares.into_iter().zip(held_now).map(|(share, held)| share.min(held)).sum::<u64>()
+        // A page that a fork has shared is in `private` once for each process. Finding them is slow, so it waits.
+        if common + private <= limit || processes.len() == 1 {
+            return common + private;
         }
+        let shares: Vec<_> = processes.iter().map(Process::fair_bytes).collect();
+        // One that lets go of its memory meanwhile leaves its share to those read later, and must not count too.
+        let still_held = processes.iter().zip(shares).map(|(process, share)| share.min(process.private_bytes_now()));
+        common + still_held.sum::<u64>()
     }
 
-    /// These count at their mapped size, since their pages need not be in any process. Even that can be hidden, by
-    /// unmapping part of one. So while there is one, all growth of the host's shared memory is charged to the call.
+    /// Anonymous shared mappings count at their mapped size, since their pages need not be in any process. Even that
+    /// can be hidden, by unmapping part of one. So while there is one, all growth of the host's shared memory is
+    /// charged to the call.
     fn anonymous_shared_bytes(&mut self, processes: &[Process], scratch: u64) -> u64 {
-        let host = host_shared_bytes().saturating_sub(scratch);
+        let host = procfs::host_shared_bytes().saturating_sub(scratch);
         let mut sizes: HashMap<u64, u64> = HashMap::new();
-        for process in processes {
-            let maps = fs::read(format!("{}/maps", process.directory));
-            // A process that hides its maps is taken to have one.
-            if maps.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EACCES)) {
-                sizes.insert(0, 0);
-            }
-            for (inode, end) in String::from_utf8_lossy(&maps.unwrap_or_default()).lines().filter_map(anonymous_shared)
-            {
-                sizes.entry(inode).and_modify(|size| *size = end.max(*size)).or_insert(end);
-            }
+        for (inode, end) in processes.iter().flat_map(Process::shared_mappings) {
+            let size = sizes.entry(inode).or_default();
+            *size = end.max(*size);
         }
         self.host_shared_bytes = if sizes.is_empty() { host } else { host.min(self.host_shared_bytes) };
-        sizes.into_values().fold(0, u64::saturating_add).min(1 << 62).max(host - self.host_shared_bytes)
+        let mapped = sizes.into_values().fold(0, u64::saturating_add).min(MAX_MAPPED_BYTES);
+        mapped.max(host - self.host_shared_bytes)
     }
 
     /// The kernel adds up the time of reaped children, unless their parent ignores SIGCHLD. The samples catch those.
     fn cpu_ms(&mut self, processes: &[Process]) -> u64 {
-        let (mut total, last) = (self.reaped.0 / 1000, std::mem::take(&mut self.cpu_seen.0));
+        let mut total = self.reaped_cpu_ms();
+        let before = std::mem::take(&mut self.last_cpu_ms);
         // Parents come first, so a child that is reaped meanwhile is missed once rather than counted twice.
-        for process in processes.iter().filter(|process| Some(Pid::from_raw(process.id as i32)) != self.template) {
-            let stat = read(&format!("/proc/{}/stat", process.id));
-            // The name, in brackets, may hold anything.
-            let fields = stat.rsplit(')').next().unwrap_or_default().split(' ').skip(12).take(4);
-            let times: Vec<u64> = fields.map(|ticks| ticks.parse().unwrap_or(0) * TICK_MS).collect();
-            let own: u64 = times.iter().take(2).sum();
-            total += times.iter().sum::<u64>();
-            self.cpu_seen.1 += own.saturating_sub(last.get(&process.id).copied().unwrap_or(0));
-            self.cpu_seen.0.insert(process.id, own);
+        for process in processes.iter().filter(|process| Some(process.id) != self.template) {
+            let (own_ms, children_ms) = process.cpu_ms();
+            total += own_ms + children_ms;
+            self.sampled_cpu_ms += own_ms.saturating_sub(before.get(&process.id).copied().unwrap_or(0));
+            self.last_cpu_ms.insert(process.id, own_ms);
         }
-        total.max(self.cpu_seen.1)
+        total.max(self.sampled_cpu_ms)
     }
-}
-
-impl Process {
-    /// Once a process's first thread has exited, only the others show its memory.
-    fn read(id: u32) -> Option<Self> {
-        let at = |directory: String| Self { id, status: read(&format!("{directory}/status")), directory };
-        let first = at(format!("/proc/{id}"));
-        if first.status.contains("\nRssAnon:") {
-            return Some(first);
-        }
-        let mut threads = numbered(&format!("/proc/{id}/task")).map(|thread| at(format!("/proc/{id}/task/{thread}")));
-        threads
-            .find(|thread| thread.status.contains("\nRssAnon:"))
-            .or(Some(first).filter(|first| !first.status.is_empty()))
-    }
-
-    fn private_bytes(&self) -> u64 {
-        kibibytes(&self.status, &["RssAnon:", "VmSwap:", "VmPTE:", "HugetlbPages:"])
-    }
-
-    /// With each shared page divided among its owners.
-    fn fair_bytes(&self) -> u64 {
-        // Until it execs, the child of a `vfork` lives in its parent's memory. This must compare a thread that is
-        // alive: two that have exited have no memory, which the kernel calls the same.
-        let parent = field(&self.status, "PPid:");
-        if parent > 1 && sys::share_memory(field(&self.status, "Pid:") as u32, parent as u32) {
-            return 0;
-        }
-        match read(&format!("{}/smaps_rollup", self.directory)) {
-            rollup if rollup.is_empty() => Self::read(self.id).map_or(0, |again| again.private_bytes()),
-            rollup => {
-                kibibytes(&rollup, &["Pss_Anon:", "SwapPss:"]) + kibibytes(&self.status, &["VmPTE:", "HugetlbPages:"])
-            }
-        }
-    }
-}
-
-/// The inode of such a mapping, and how far into it the mapping reaches.
-fn anonymous_shared(line: &str) -> Option<(u64, u64)> {
-    let mut fields = line.split_ascii_whitespace();
-    let (range, mode, offset, inode) = (fields.next()?, fields.next()?, fields.next()?, fields.nth(1)?);
-    let name = fields.next().filter(|_| mode.ends_with('s'))?;
-    let (start, end) = range
-        .split_once('-')
-        .filter(|_| ["/dev/zero", "/anon_hugepage"].contains(&name) || name.starts_with("[anon_shmem"))?;
-    let hex = |text| u64::from_str_radix(text, 16).ok();
-    Some((inode.parse().ok()?, hex(offset)?.saturating_add(hex(end)? - hex(start)?)))
-}
-
-/// What a tmpfs holds.
-pub fn used_bytes(scratch: &CStr) -> u64 {
-    statvfs(scratch).map_or(0, |space| {
-        (space.blocks() - space.blocks_free()) * space.fragment_size()
-            + (space.files() - space.files_free()) * INODE_BYTES
-    })
-}
-
-fn host_shared_bytes() -> u64 {
-    kibibytes(&read("/proc/meminfo"), &["Shmem:"])
-}
-
-/// Every process of the call.
-pub fn processes() -> impl Iterator<Item = u32> {
-    numbered("/proc").filter(|id| *id != 1)
-}
-
-fn numbered(directory: &str) -> impl Iterator<Item = u32> + use<> {
-    fs::read_dir(directory).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-}
-
-/// A process chooses its own name, which need not be UTF-8. One that has gone reads as empty.
-fn read(path: &str) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
-}
-
-fn field(text: &str, name: &str) -> u64 {
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_ascii_whitespace().next());
-    value.and_then(|value| value.parse().ok()).unwrap_or(0)
-}
-
-fn kibibytes(text: &str, names: &[&str]) -> u64 {
-    names.iter().map(|name| field(text, name) * 1024).sum()
 }

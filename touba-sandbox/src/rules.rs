@@ -1,6 +1,6 @@
 //! Landlock: what may be done with the files that exist.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
@@ -9,25 +9,25 @@ use landlock::{
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::Pid;
-use touba_protocol::{MIN_LANDLOCK_ABI, Plan, Rights, Step, kernel_landlock_abi};
+use touba_protocol::{LandlockRights, MIN_LANDLOCK_ABI, Plan, Step, kernel_landlock_abi};
 
+use crate::refusal::{At, Result, refused, require};
 use crate::verify::open_exactly;
-use crate::{At, Result, refused, require};
 
-const SPELLING: [(Rights, BitFlags<AccessFs>); 5] = [
-    (Rights::READ, make_bitflags!(AccessFs::{ReadFile})),
-    (Rights::LIST, make_bitflags!(AccessFs::{ReadDir})),
-    (
-        Rights::WRITE,
-        make_bitflags!(AccessFs::{
-            WriteFile | Truncate | MakeReg | MakeDir | MakeSym | MakeFifo | MakeSock | RemoveFile | RemoveDir | Refer
-        }),
-    ),
-    (Rights::EXECUTE, make_bitflags!(AccessFs::{Execute})),
-    (Rights::CONNECT, make_bitflags!(AccessFs::{ResolveUnix})),
+/// What each of the plan's rights means to Landlock.
+const SPELLING: [(LandlockRights, BitFlags<AccessFs>); 5] = [
+    (LandlockRights::READ, make_bitflags!(AccessFs::{ReadFile})),
+    (LandlockRights::LIST, make_bitflags!(AccessFs::{ReadDir})),
+    (LandlockRights::WRITE, WRITING),
+    (LandlockRights::EXECUTE, make_bitflags!(AccessFs::{Execute})),
+    (LandlockRights::CONNECT, make_bitflags!(AccessFs::{ResolveUnix})),
 ];
+const WRITING: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
+    WriteFile | Truncate | MakeReg | MakeDir | MakeSym | MakeFifo | MakeSock | RemoveFile | RemoveDir | Refer
+});
 
-pub fn build(plan: &Plan, descriptors: &[OwnedFd]) -> Result<RulesetCreated> {
+/// Makes the ruleset of a plan, without applying it.
+pub fn build(plan: &Plan, terminal: Option<BorrowedFd>) -> Result<RulesetCreated> {
     require((MIN_LANDLOCK_ABI..=kernel_landlock_abi()).contains(&plan.landlock_abi), Step::Landlock)?;
     let abi = ABI::from(plan.landlock_abi as i32);
     let mut ruleset = deny_everything(abi).map_err(|_| refused(Step::Landlock))?;
@@ -35,24 +35,25 @@ pub fn build(plan: &Plan, descriptors: &[OwnedFd]) -> Result<RulesetCreated> {
     for (index, rule) in (0..).zip(&plan.rules) {
         let step = Step::Rule(index);
         let file = open_exactly(&rule.path).at(step)?;
-        let granted = SPELLING.iter().filter(|(rights, _)| rule.rights.contains(*rights));
+        let granted = SPELLING.iter().filter(|(right, _)| rule.rights.contains(*right));
         let mut access = granted.fold(BitFlags::EMPTY, |all, (_, access)| all | *access);
-        if fstat(&file).at(step)?.st_mode & libc::S_IFMT != libc::S_IFDIR {
+        let is_directory = fstat(&file).at(step)?.st_mode & libc::S_IFMT == libc::S_IFDIR;
+        if !is_directory {
+            // The kernel rejects a rule that gives a file the rights of a directory.
             access &= make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | Execute | ResolveUnix});
         }
         ruleset = allow(ruleset, file, access, step)?;
     }
 
     // `/dev/stdout` opens the terminal again, and unlike a pipe a terminal is subject to rules.
-    if let Some(terminal) = descriptors.first().filter(|_| plan.terminal) {
+    if let Some(terminal) = terminal {
         let access = make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev}) & AccessFs::from_all(abi);
         ruleset = allow(ruleset, terminal, access, Step::Landlock)?;
     }
     Ok(ruleset)
 }
 
-/// The crate's default is best effort, which succeeds with nothing enforced.
-///
+/// Starts a ruleset that handles every right of the ABI. The crate's default, best effort, may enforce nothing.
 /// Port rules are left out. They cannot tell the call's own loopback from the world; its network namespace does.
 fn deny_everything(abi: ABI) -> std::result::Result<RulesetCreated, RulesetError> {
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
@@ -64,7 +65,7 @@ fn allow(ruleset: RulesetCreated, file: impl AsFd, access: BitFlags<AccessFs>, s
     ruleset.add_rule(PathBeneath::new(file, access)).map_err(|_| refused(step))
 }
 
-/// Runs in the handler's process, which alone can name its own directory in `/proc`.
+/// Applies the ruleset. This runs in the handler's process, which alone can name its own directory in `/proc`.
 pub fn enforce(ruleset: RulesetCreated) -> Result<()> {
     let own = open(c"/proc/self", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).at(Step::Landlock)?;
     let ruleset = allow(ruleset, own, AccessFs::ReadFile | AccessFs::ReadDir, Step::Landlock)?;
@@ -72,7 +73,8 @@ pub fn enforce(ruleset: RulesetCreated) -> Result<()> {
     require(status.ruleset == RulesetStatus::FullyEnforced && status.no_new_privs, Step::Landlock)
 }
 
-/// A rule holds for one inode, and procfs makes a new one if it forgets a directory that nobody has open.
+/// Holds the handler's directory in `/proc` open. A rule holds for one inode, and procfs makes a new one if it forgets
+/// a directory that nobody has open.
 pub fn pin_process_files(handler: Pid) -> Option<OwnedFd> {
     open(format!("/proc/{handler}").as_str(), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()
 }

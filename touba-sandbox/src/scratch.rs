@@ -1,4 +1,4 @@
-//! Puts the scratch space back as a template left it, or says that it cannot.
+//! The scratch space: how much it holds, and how it is put back as a template left it.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr};
@@ -10,71 +10,100 @@ use std::path::{Path, PathBuf};
 use nix::NixPath;
 use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeSpec;
 
-use crate::{meter, sys};
+use crate::sys;
 
-/// What loading may leave there. All of it is compared after each call.
+/// The most that loading may leave there. All of it is compared after each call.
 const MAX_BYTES: u64 = 4 << 20;
+/// What the kernel spends on a file in a tmpfs, and the unit in which it charges extended attributes.
+const INODE_BYTES: u64 = 1024;
 
+/// Gives the memory that a tmpfs takes.
+pub fn used_bytes(root: &CStr) -> u64 {
+    let Ok(space) = statvfs(root) else { return 0 };
+    let data_bytes = (space.blocks() - space.blocks_free()) * space.fragment_size();
+    data_bytes + (space.files() - space.files_free()) * INODE_BYTES
+}
+
+/// All that was in the scratch space at one time.
 pub struct Snapshot<'a> {
     root: &'a CStr,
     used_bytes: u64,
+    /// What is mounted on the scratch space is not looked into, and has no content here.
     entries: BTreeMap<PathBuf, (Metadata, Option<Content>)>,
 }
 
-/// The length of the names of its attributes, and a file's bytes. What is mounted on the scratch space has none.
+/// What a call could hide in an entry, beside its metadata: the length of its attributes' names, and a file's bytes.
 type Content = (isize, Vec<u8>);
 
 impl<'a> Snapshot<'a> {
+    /// Gives `None` if the space holds too much, or something that cannot be compared.
     pub fn take(root: &'a CStr) -> Option<Self> {
-        let used_bytes = Some(meter::used_bytes(root)).filter(|bytes| *bytes <= MAX_BYTES)?;
-        let (mut entries, mut paths) = (BTreeMap::new(), vec![PathBuf::from(OsStr::from_bytes(root.to_bytes()))]);
-        let (device, mut room) = (paths[0].metadata().ok()?.dev(), MAX_BYTES);
-        while let Some(path) = paths.pop() {
+        let used_bytes = used_bytes(root);
+        if used_bytes > MAX_BYTES {
+            return None;
+        }
+        let top = PathBuf::from(OsStr::from_bytes(root.to_bytes()));
+        let device = top.metadata().ok()?.dev();
+        let mut room = MAX_BYTES;
+        let mut entries = BTreeMap::new();
+        let mut unvisited = vec![top];
+        while let Some(path) = unvisited.pop() {
             let stat = path.symlink_metadata().ok()?;
-            let mut kept = None;
+            let mut content = None;
             if stat.dev() == device {
                 // A sparse file is longer than the space that it takes.
                 room = room.checked_sub(stat.len())?;
-                paths.extend(inside(&path, &stat)?);
-                kept = Some(content(&path, &stat)?);
+                unvisited.extend(children(&path, &stat)?);
+                content = Some(read_content(&path, &stat)?);
             }
-            entries.insert(path, (stat, kept));
+            entries.insert(path, (stat, content));
         }
         Some(Self { root, used_bytes, entries })
     }
 
+    /// Removes what is new, and resets the times of the rest. Gives `None` if that does not undo every change.
     pub fn restore(&self) -> Option<()> {
         // With every mount in its place, none lies beneath anything that is removed below.
-        for (path, (then, kept)) in &self.entries {
-            let now = path.symlink_metadata().ok().filter(|now| (now.dev(), now.ino()) == (then.dev(), then.ino()))?;
-            let is_alike = || now.mode() == then.mode() && (now.is_dir() || now.len() == then.len());
-            (kept.is_none() || is_alike() && content(path, &now) == *kept).then_some(())?;
+        if !self.entries.iter().all(|(path, (stat, content))| is_unchanged(path, stat, content)) {
+            return None;
         }
-        for (path, (then, _)) in self.entries.iter().filter(|(_, (_, kept))| kept.is_some()) {
-            for new in inside(path, then)?.iter().filter(|inner| !self.entries.contains_key(*inner)) {
+        for (path, (stat, _)) in self.entries.iter().filter(|(_, (_, content))| content.is_some()) {
+            for new in children(path, stat)?.iter().filter(|child| !self.entries.contains_key(*child)) {
                 fs::remove_file(new).or_else(|_| fs::remove_dir_all(new)).ok()?;
             }
-            let times = [(then.atime(), then.atime_nsec()), (then.mtime(), then.mtime_nsec())];
-            let [accessed, modified] = times.map(|(seconds, rest)| TimeSpec::new(seconds, rest));
+            let accessed = TimeSpec::new(stat.atime(), stat.atime_nsec());
+            let modified = TimeSpec::new(stat.mtime(), stat.mtime_nsec());
             utimensat(AT_FDCWD, path, &accessed, &modified, UtimensatFlags::NoFollowSymlink).ok()?;
         }
         // A file without a name still takes space.
-        (meter::used_bytes(self.root) == self.used_bytes).then_some(())
+        if used_bytes(self.root) == self.used_bytes { Some(()) } else { None }
     }
 }
 
-fn inside(path: &Path, stat: &Metadata) -> Option<Vec<PathBuf>> {
-    match stat.is_dir() {
-        true => fs::read_dir(path).ok()?.map(|entry| Some(entry.ok()?.path())).collect(),
-        false => Some(Vec::new()),
-    }
+/// Whether a path still leads to the very same entry, changed in nothing but its times and its children.
+fn is_unchanged(path: &Path, then: &Metadata, content: &Option<Content>) -> bool {
+    let Ok(now) = path.symlink_metadata() else { return false };
+    let is_same_file = now.dev() == then.dev() && now.ino() == then.ino();
+    let looks_alike = now.mode() == then.mode() && (now.is_dir() || now.len() == then.len());
+    is_same_file && (content.is_none() || (looks_alike && read_content(path, &now) == *content))
 }
 
-/// A FIFO or a socket can hold what cannot be looked at, and so has no content to compare.
-fn content(path: &Path, stat: &Metadata) -> Option<Content> {
-    let bytes =
-        if stat.is_file() { fs::read(path).ok()? } else { (stat.is_dir() || stat.is_symlink()).then(Vec::new)? };
+/// Gives `None` for a FIFO or a socket, which can hold what cannot be looked at.
+fn read_content(path: &Path, stat: &Metadata) -> Option<Content> {
+    if !(stat.is_file() || stat.is_dir() || stat.is_symlink()) {
+        return None;
+    }
+    let bytes = if stat.is_file() { fs::read(path).ok()? } else { Vec::new() };
     Some((path.with_nix_path(sys::attribute_bytes).ok()?, bytes))
+}
+
+/// Lists a directory. Anything else has no children.
+fn children(path: &Path, stat: &Metadata) -> Option<Vec<PathBuf>> {
+    if !stat.is_dir() {
+        return Some(Vec::new());
+    }
+    fs::read_dir(path).ok()?.map(|entry| Some(entry.ok()?.path())).collect()
 }

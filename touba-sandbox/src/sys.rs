@@ -7,8 +7,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sys::signal::SigSet;
+use nix::sys::wait::WaitPidFlag;
 use nix::unistd::{ForkResult, Pid};
-use touba_protocol::{Instruction, Status};
+use touba_protocol::{Instruction, ProcessStatus};
 
 fn close_range(first: u32, last: u32, flags: u32) -> nix::Result<()> {
     // SAFETY: no memory is passed. Callers close only descriptors that no value owns.
@@ -29,23 +30,25 @@ pub fn adopt_only(number: RawFd) -> Option<OwnedFd> {
     Some(unsafe { OwnedFd::from_raw_fd(number) })
 }
 
+/// Has every open descriptor close on exec, stdio included.
 pub fn close_all_on_exec() -> nix::Result<()> {
     close_range(0, u32::MAX, libc::CLOSE_RANGE_CLOEXEC)
 }
 
-/// A copy at the first free number from `lowest`.
+/// Makes a copy at the first free number from `lowest`.
 pub fn duplicate_from(source: BorrowedFd, lowest: RawFd) -> nix::Result<OwnedFd> {
     let number = nix::fcntl::fcntl(source, nix::fcntl::F_DUPFD_CLOEXEC(lowest))?;
     // SAFETY: the descriptor is new.
     Ok(unsafe { OwnedFd::from_raw_fd(number) })
 }
 
-/// A copy that survives exec. For the forked child only.
+/// Makes a copy that survives exec. For the forked child only.
 pub fn duplicate_to(source: BorrowedFd, number: RawFd) -> nix::Result<()> {
     // SAFETY: the child execs or exits next, and never again uses what had this number.
     Errno::result(unsafe { libc::dup2(source.as_raw_fd(), number) }).map(drop)
 }
 
+/// Opens a pidfd of this process.
 pub fn own_pidfd() -> nix::Result<OwnedFd> {
     // SAFETY: no memory is passed.
     let number = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, Pid::this().as_raw(), 0) })?;
@@ -53,7 +56,7 @@ pub fn own_pidfd() -> nix::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(number as RawFd) })
 }
 
-/// The child's id, or `None` in the child.
+/// Forks, and gives the child's id, or `None` in the child.
 pub fn fork() -> nix::Result<Option<Pid>> {
     // SAFETY: the launcher has one thread, so the child may do anything.
     Ok(match unsafe { nix::unistd::fork() }? {
@@ -62,26 +65,29 @@ pub fn fork() -> nix::Result<Option<Pid>> {
     })
 }
 
+/// Ends the process without running anything that it inherited from its parent.
 pub fn exit_now(status: i32) -> ! {
     // SAFETY: ending the process is always sound.
     unsafe { libc::_exit(status) }
 }
 
+/// Reaps one child. Gives `None` if none has ended under `WNOHANG`, and fails if there is no child at all.
 /// nix's wrapper loses the status of a child that a real-time signal killed.
-pub fn wait_for_any(block: bool) -> nix::Result<Option<(Pid, Status, libc::rusage)>> {
-    let flags = libc::__WALL | if block { 0 } else { libc::WNOHANG };
+pub fn wait_for_any(flags: WaitPidFlag) -> nix::Result<Option<(Pid, ProcessStatus, libc::rusage)>> {
+    let mut raw_status = 0;
     // SAFETY: the record holds only integers.
-    let (mut raw, mut usage) = (0, unsafe { zeroed() });
+    let mut usage = unsafe { zeroed() };
     // SAFETY: both outlive the call.
-    let pid = Errno::result(unsafe { libc::wait4(-1, &mut raw, flags, &mut usage) })?;
-    let status = match libc::WIFEXITED(raw) {
-        true => Status::Exited(libc::WEXITSTATUS(raw)),
-        false => Status::Signalled(libc::WTERMSIG(raw)),
+    let id = Errno::result(unsafe { libc::wait4(-1, &mut raw_status, libc::__WALL | flags.bits(), &mut usage) })?;
+    let status = if libc::WIFEXITED(raw_status) {
+        ProcessStatus::Exited(libc::WEXITSTATUS(raw_status))
+    } else {
+        ProcessStatus::Signalled(libc::WTERMSIG(raw_status))
     };
-    Ok((pid != 0).then_some((Pid::from_raw(pid), status, usage)))
+    Ok(if id == 0 { None } else { Some((Pid::from_raw(id), status, usage)) })
 }
 
-/// Ignored and blocked signals are inherited from the caller, and Rust installs handlers of its own.
+/// Unblocks every signal and gives it its default action. Both are inherited, and Rust installs handlers of its own.
 pub fn reset_signals() -> nix::Result<()> {
     for number in 1..=libc::SIGRTMAX() {
         // SAFETY: the default action runs no code. It fails, harmlessly, where it cannot be changed.
@@ -90,17 +96,20 @@ pub fn reset_signals() -> nix::Result<()> {
     SigSet::empty().thread_set_mask()
 }
 
+/// Makes a terminal the controlling one of this process's session.
 pub fn take_terminal(terminal: BorrowedFd) -> nix::Result<()> {
     // SAFETY: this request takes an integer.
     Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0) }).map(drop)
 }
 
+/// Whether two tasks have one address space.
 pub fn share_memory(first: u32, second: u32) -> bool {
     const KCMP_VM: i32 = 1;
     // SAFETY: no memory is passed.
     unsafe { libc::syscall(libc::SYS_kcmp, first, second, KCMP_VM, 0, 0) == 0 }
 }
 
+/// Whether this process has any effective, permitted or inheritable capability.
 pub fn has_capabilities() -> nix::Result<bool> {
     const VERSION_3: u32 = 0x2008_0522;
     let mut header = [VERSION_3, 0];
@@ -110,21 +119,24 @@ pub fn has_capabilities() -> nix::Result<bool> {
     Ok(sets != [0; 6])
 }
 
-/// The length of the names of a file's extended attributes.
+/// Gives the length of the names of a file's extended attributes.
 pub fn attribute_bytes(path: &CStr) -> isize {
     // SAFETY: the string outlives the call, and with a size of zero nothing is written.
     unsafe { libc::llistxattr(path.as_ptr(), std::ptr::null_mut(), 0) }
 }
 
+/// Installs a seccomp filter on this process.
 pub fn install_filter(filter: &[Instruction]) -> nix::Result<()> {
     seccomp(filter, 0).map(drop)
 }
 
+/// Installs a seccomp filter on this process, and gives the listener to which it refers system calls.
 pub fn install_filter_with_listener(filter: &[Instruction]) -> nix::Result<OwnedFd> {
     // With the second flag, a signal does not interrupt a call that is being looked at.
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let number = seccomp(filter, flags)?;
     // SAFETY: the descriptor is new.
-    seccomp(filter, flags).map(|number| unsafe { OwnedFd::from_raw_fd(number as RawFd) })
+    Ok(unsafe { OwnedFd::from_raw_fd(number as RawFd) })
 }
 
 fn seccomp(filter: &[Instruction], flags: libc::c_ulong) -> nix::Result<i64> {
@@ -132,17 +144,4 @@ fn seccomp(filter: &[Instruction], flags: libc::c_ulong) -> nix::Result<i64> {
     let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut().cast() };
     // SAFETY: `Instruction` is laid out as `sock_filter`, and the kernel only reads and copies the program.
     Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
-}
-
-/// Lets the system call that waits at a listener go on, or fails it with EPERM.
-pub fn answer_notification(listener: BorrowedFd, is_allowed: bool) -> nix::Result<()> {
-    let (error, flags) =
-        if is_allowed { (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32) } else { (-libc::EPERM, 0) };
-    // SAFETY: each request takes the record that it is given, and the first holds only integers.
-    unsafe {
-        let mut request: libc::seccomp_notif = zeroed();
-        Errno::result(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut request))?;
-        let mut response = libc::seccomp_notif_resp { id: request.id, val: 0, error, flags };
-        Errno::result(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response)).map(drop)
-    }
 }

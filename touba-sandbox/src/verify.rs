@@ -11,8 +11,10 @@ use nix::sys::statvfs::FsFlags;
 use nix::unistd::getpid;
 use touba_protocol::{Identity, Plan, Step};
 
-use crate::{At, Result, require, sys};
+use crate::refusal::{At, Result, require};
+use crate::sys;
 
+/// Checks that the launcher is in namespaces of its own and holds no capability, and shields it from the handler.
 pub fn isolation(plan: &Plan) -> Result<()> {
     // Only pid 1 takes every descendant with it, and `kill(-1)` must never reach the host.
     require(getpid().as_raw() == 1, Step::Isolation)?;
@@ -24,7 +26,8 @@ pub fn isolation(plan: &Plan) -> Result<()> {
     prctl::set_dumpable(false).at(Step::Isolation)
 }
 
-/// A path can be swapped between the supervisor's check and bubblewrap's mount. Its identity cannot.
+/// Checks that each mount is the file that the supervisor saw. A path can be swapped between the supervisor's check and
+/// bubblewrap's mount. Its identity cannot.
 pub fn mounts(plan: &Plan) -> Result<()> {
     for (index, mount) in (0..).zip(&plan.mounts) {
         let step = Step::Mount(index);
@@ -34,12 +37,15 @@ pub fn mounts(plan: &Plan) -> Result<()> {
             Some(identity) => Identity::from(&fstat(&file).at(step)?) == identity,
             None => [TMPFS_MAGIC, PROC_SUPER_MAGIC].contains(&system.filesystem_type()),
         };
-        require(is_expected && (!mount.read_only || system.flags().contains(FsFlags::ST_RDONLY)), step)?;
+        require(is_expected, step)?;
+        if mount.read_only {
+            require(system.flags().contains(FsFlags::ST_RDONLY), step)?;
+        }
     }
     Ok(())
 }
 
-/// The plan's paths hold no links, so one met on the way was planted.
+/// Opens a path of the plan. Those hold no links, so one met on the way was planted.
 pub fn open_exactly(path: &CStr) -> nix::Result<OwnedFd> {
     let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
     openat2(AT_FDCWD, path, how)

@@ -1,6 +1,6 @@
 //! Holds the deadline and the limits, reaps, and leaves no process behind.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -9,18 +9,19 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
-use touba_protocol::{Command, Ending, Plan, Report, Status, Summary, channel};
+use touba_protocol::{Descriptors, Ending, LauncherCommand, LauncherReport, Plan, ProcessStatus, channel};
 
-use crate::gate::Gate;
-use crate::meter::{self, Meter};
-use crate::{fault, sys};
+use crate::meter::Meter;
+use crate::{procfs, sys};
 
-/// Between SIGTERM and SIGKILL.
+/// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(240);
-
-/// To `kill`, every process of the namespace but pid 1.
+/// Children can die as fast as they are reaped, which must not keep the launcher from its deadline.
+const LONGEST_REAPING: Duration = Duration::from_millis(5);
+/// To `kill`, this means every process of the namespace but pid 1.
 const EVERYONE: Pid = Pid::from_raw(-1);
 
+/// Gives a descriptor that becomes readable when a child ends, stops or is continued.
 /// Pid 1 gets no signal from inside its namespace unless it has a handler, so it keeps none.
 pub fn listen_for_children() -> nix::Result<SignalFd> {
     sys::reset_signals()?;
@@ -29,200 +30,221 @@ pub fn listen_for_children() -> nix::Result<SignalFd> {
     SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
+/// Follows the processes of a sandbox. A method that fails gives the reason why the sandbox has to end.
 pub struct Watch<'a> {
     plan: &'a Plan,
-    pub handler: Pid,
+    /// The child that is followed. Between two calls in fork mode, that is the template.
+    handler: Pid,
+    /// How that child ended, once it has been reaped.
+    status: Option<ProcessStatus>,
     /// The stopped process that forked the handler.
     template: Option<Pid>,
-    pub gate: Option<Gate>,
     control: &'a OwnedFd,
-    child_exits: &'a SignalFd,
-    meter: Meter<'a>,
-    status: Option<Status>,
-    children_left: bool,
+    child_signals: &'a SignalFd,
+    pub meter: Meter<'a>,
+    has_children: bool,
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(
-        plan: &'a Plan,
-        handler: Pid,
-        control: &'a OwnedFd,
-        child_exits: &'a SignalFd,
-        meter: Meter<'a>,
-    ) -> Self {
-        Self {
-            plan,
-            handler,
-            template: None,
-            gate: None,
-            control,
-            child_exits,
-            meter,
-            status: None,
-            children_left: true,
-        }
+    pub fn new(plan: &'a Plan, handler: Pid, control: &'a OwnedFd, signals: &'a SignalFd, meter: Meter<'a>) -> Self {
+        Self { plan, handler, status: None, template: None, control, child_signals: signals, meter, has_children: true }
     }
 
-    /// Begins anew with another handler.
-    pub fn follow(&mut self, handler: Pid, template: Option<Pid>) {
-        (self.handler, self.template, self.status) = (handler, template, None);
-        self.meter = Meter::new(&self.plan.limits, Some(template.unwrap_or(handler)));
+    /// Says how the handler's first process ended.
+    pub fn status(&self) -> ProcessStatus {
+        self.status.unwrap_or(ProcessStatus::Signalled(libc::SIGKILL))
     }
 
-    /// Follows the handler, through its wait if it has one, to its end or to a limit.
-    pub fn call(&mut self) -> Ending {
-        let waited = if self.plan.waits.is_some() { self.wait_for_input() } else { Ok(()) };
-        waited.and_then(|()| self.run(false)).err().unwrap_or(Ending::Discarded)
+    /// Turns from the template to the process that it has just forked, whose usage is counted from nothing.
+    pub fn follow_fork(&mut self) -> Result<(), Ending> {
+        let template = self.handler;
+        self.handler = procfs::processes().find(|id| *id != template).ok_or(Ending::Discarded)?;
+        self.template = Some(template);
+        self.meter = Meter::new(&self.plan.limits, Some(template));
+        Ok(())
     }
 
-    pub fn end_everyone(&mut self, ending: Ending) {
-        if matches!(ending, Ending::Deadline | Ending::Cancelled) {
-            self.ask_everyone_to_end();
-        }
-        // A fork that races this signal fails, so one round reaches every process.
-        let _ = kill(EVERYONE, Signal::SIGKILL);
-        self.reap(true);
+    /// Turns back to the template, once its fork has ended.
+    pub fn follow_template(&mut self) {
+        self.handler = self.template.take().unwrap_or(self.handler);
+        self.status = None;
+        self.meter = Meter::new(&self.plan.limits, Some(self.handler));
     }
 
-    pub fn summary(&self, ending: Ending, fault_pipe: Option<OwnedFd>) -> Summary {
-        let (cpu_ms, peak_memory_bytes) = self.meter.usage();
-        let status = self.status.unwrap_or(Status::Signalled(libc::SIGKILL));
-        let (status, fault) =
-            fault_pipe.map_or((status, None), |pipe| fault::read_from(&pipe, status, &self.plan.inventory));
-        Summary { ending, status, fault, cpu_ms, peak_memory_bytes }
-    }
-
-    /// Whether the call still has a process. None can slip through the listing: each descends from a child of the
-    /// launcher, which stays listed until it is reaped.
-    pub fn has_leftovers(&self) -> bool {
-        let is_another = |template: Pid| meter::processes().any(|id| id != template.as_raw() as u32);
-        self.template.map_or(self.children_left, is_another)
-    }
-
+    /// Follows the handler until it stops itself, for no longer than the plan's timeout.
     pub fn until_stopped(&mut self) -> Result<(), Ending> {
-        self.run(true)
-    }
-
-    fn run(&mut self, is_to_stop: bool) -> Result<(), Ending> {
         let deadline = Instant::now() + Duration::from_millis(self.plan.timeout_ms);
-        let has_stopped = |handler| matches!(news(handler, WaitPidFlag::WSTOPPED), Ok(WaitStatus::Stopped(..)));
-        while !(is_to_stop && has_stopped(self.handler)) {
-            let commanded = self.sleep(deadline, true);
-            if self.template.is_some_and(has_stirred) {
-                return Err(Ending::Discarded);
-            }
-            if self.status.is_some() {
-                // What the handler left running is still there to be counted.
-                return Err(self.has_leftovers().then(|| self.meter.sample()).flatten().unwrap_or(Ending::Handler));
-            }
-            self.sample_if_due().map_or(Ok(()), Err)?;
-            if Instant::now() >= deadline {
-                return Err(Ending::Deadline);
-            }
-            if commanded {
-                // A closed socket means that the supervisor has died, and ends the call like any surprise.
-                let Ok((Command::Signal(number), _)) = channel::receive(self.control) else {
-                    return Err(Ending::Cancelled);
-                };
-                // Until the child has made its session there is no such group.
-                let _ = Signal::try_from(number)
-                    .and_then(|signal| killpg(self.handler, signal).or_else(|_| kill(self.handler, signal)));
+        while !has_stopped(self.handler) {
+            if let Some(ending) = self.next_turn(deadline) {
+                return Err(ending);
             }
         }
         Ok(())
     }
 
-    fn wait_for_input(&mut self) -> Result<(), Ending> {
-        self.until_stopped()?;
-        self.report_waiting()?;
-        let (Command::Go, _) = self.next_command()? else { return Err(Ending::Discarded) };
-        self.meter.resume();
-        kill(self.handler, Signal::SIGCONT).map_err(|_| Ending::Discarded)
+    /// Follows the handler to its end or to a limit.
+    pub fn until_ended(&mut self) -> Ending {
+        let deadline = Instant::now() + Duration::from_millis(self.plan.timeout_ms);
+        loop {
+            if let Some(ending) = self.next_turn(deadline) {
+                return ending;
+            }
+        }
     }
 
+    /// Tells the supervisor that every process is stopped, provided that the sandbox is fit to wait.
     /// A stopped process can have itself continued, by a timer. Its parent hears of that, and of nobody else's.
     /// So only the launcher's own children may wait, and any news of one ends the sandbox.
     pub fn report_waiting(&mut self) -> Result<(), Ending> {
-        let is_alone = meter::processes().count() == self.stopped().count();
-        let is_fit = is_alone && self.meter.sample().is_none() && !self.stopped().any(has_stirred);
-        (is_fit && channel::send(self.control, &Report::Waiting, &[]).is_ok()).then_some(()).ok_or(Ending::Discarded)
+        let has_others = procfs::processes().count() != self.own_children().count();
+        if has_others || self.meter.sample().is_some() || self.own_children().any(has_stirred) {
+            return Err(Ending::Discarded);
+        }
+        self.report(LauncherReport::Waiting)
     }
 
-    /// For while every process is stopped.
-    pub fn next_command(&self) -> Result<(Command, Vec<OwnedFd>), Ending> {
-        let mut sources = [self.child_exits.as_fd(), self.control.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+    /// Sends a report to the supervisor.
+    pub fn report(&self, report: LauncherReport) -> Result<(), Ending> {
+        channel::send(self.control, &report, &[]).map_err(|_| Ending::Discarded)
+    }
+
+    /// Waits, with no deadline, while every process is stopped. Any command but this one ends the sandbox.
+    pub fn expect(&self, expected: LauncherCommand) -> Result<Descriptors, Ending> {
+        let mut sources = [self.control.as_fd(), self.child_signals.as_fd()].map(readable);
         loop {
-            let _ = self.child_exits.read_signal();
-            if self.stopped().any(has_stirred) {
+            let _ = self.child_signals.read_signal();
+            if self.own_children().any(has_stirred) {
                 return Err(Ending::Discarded);
-            } else if sources[1].any() != Some(false) {
-                return channel::receive(self.control).map_err(|_| Ending::Discarded);
+            }
+            if has_woken(&sources[0]) {
+                return match channel::receive::<LauncherCommand>(self.control) {
+                    Ok((command, descriptors)) if command == expected => Ok(descriptors),
+                    _ => Err(Ending::Discarded),
+                };
             }
             ppoll(&mut sources, None, None).map_err(|_| Ending::Discarded)?;
         }
     }
 
-    fn stopped(&self) -> impl Iterator<Item = Pid> {
-        self.template.into_iter().chain([self.handler])
+    /// Lets the stopped child go on.
+    pub fn continue_handler(&self) -> Result<(), Ending> {
+        kill(self.handler, Signal::SIGCONT).map_err(|_| Ending::Discarded)
     }
 
-    fn ask_everyone_to_end(&mut self) {
-        // Being stopped, it would sit out the grace.
-        let _ = self.template.map(|template| kill(template, Signal::SIGKILL));
-        let _ = kill(EVERYONE, Signal::SIGTERM);
-        let end = Instant::now() + GRACE;
-        while self.children_left && Instant::now() < end && self.sample_if_due().is_none() {
-            self.sleep(end, false);
+    /// Whether the call still has a process. None can slip through the listing: each descends from a child of the
+    /// launcher, which stays listed until it is reaped.
+    pub fn has_leftovers(&self) -> bool {
+        match self.template {
+            Some(template) => procfs::processes().any(|id| id != template),
+            None => self.has_children,
         }
     }
 
-    fn sample_if_due(&mut self) -> Option<Ending> {
-        if Instant::now() < self.meter.next_sample { None } else { self.meter.sample() }
-    }
-
-    /// Waits for a child's news, a fork, the next sample, the given instant or, if wanted, a command. Says whether a
-    /// command is waiting.
-    fn sleep(&mut self, until: Instant, wake_on_command: bool) -> bool {
-        let exits = self.child_exits.as_fd();
-        let control = if wake_on_command { self.control.as_fd() } else { exits };
-        let gate = self.gate.as_ref().map_or(exits, |gate| gate.listener.as_fd());
-        let mut sources = [exits, control, gate].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let timeout = until.min(self.meter.next_sample).saturating_duration_since(Instant::now());
-        let _ = ppoll(&mut sources, Some(timeout.into()), None);
-        let (commanded, forks) = (sources[1].any().unwrap_or(true), sources[2].all() == Some(true));
-        self.gate.iter_mut().filter(|_| forks).for_each(Gate::answer);
-        let _ = self.child_exits.read_signal();
-        self.reap(false);
-        commanded
-    }
-
-    fn reap(&mut self, until_none_is_left: bool) {
-        // Children can die as fast as they are reaped, which must not keep the launcher from its deadline.
-        let stop = Instant::now() + Duration::from_millis(5);
-        loop {
-            match sys::wait_for_any(until_none_is_left) {
-                Ok(Some((pid, status, usage))) => {
-                    self.meter.add_reaped(pid, &usage);
-                    self.status = self.status.or((pid == self.handler).then_some(status));
-                }
-                Err(Errno::EINTR) => {}
-                Ok(None) => return,
-                Err(_) => return self.children_left = false,
+    /// Kills and reaps every process. At a deadline or a cancellation they first get a moment to end by themselves.
+    pub fn end_everyone(&mut self, ending: Ending) {
+        if matches!(ending, Ending::Deadline | Ending::Cancelled) {
+            // Being stopped, the template would sit out the grace.
+            if let Some(template) = self.template {
+                let _ = kill(template, Signal::SIGKILL);
             }
-            if !until_none_is_left && Instant::now() > stop {
+            let _ = kill(EVERYONE, Signal::SIGTERM);
+            let end = Instant::now() + GRACE;
+            while self.has_children && Instant::now() < end && self.meter.sample_if_due().is_none() {
+                self.sleep(&mut [readable(self.child_signals.as_fd())], end);
+            }
+        }
+        // A fork that races this signal fails, so one round reaches every process.
+        let _ = kill(EVERYONE, Signal::SIGKILL);
+        while self.reap_one(WaitPidFlag::empty()) {}
+    }
+
+    /// Sleeps until something happens, and deals with it. Gives the ending, if the call is over.
+    fn next_turn(&mut self, deadline: Instant) -> Option<Ending> {
+        let mut sources = [self.control.as_fd(), self.child_signals.as_fd()].map(readable);
+        self.sleep(&mut sources, deadline);
+        if self.template.is_some_and(has_stirred) {
+            return Some(Ending::Discarded);
+        }
+        if self.status.is_some() {
+            // What the handler left running is still there to be counted.
+            let passed_limit = if self.has_leftovers() { self.meter.sample() } else { None };
+            return Some(passed_limit.unwrap_or(Ending::Handler));
+        }
+        if let Some(passed_limit) = self.meter.sample_if_due() {
+            return Some(passed_limit);
+        }
+        if Instant::now() >= deadline {
+            return Some(Ending::Deadline);
+        }
+        if has_woken(&sources[0]) {
+            // A closed socket means that the supervisor has died, and ends the call like any surprise.
+            let Ok(LauncherCommand::Signal(number)) = channel::receive_plain(self.control) else {
+                return Some(Ending::Cancelled);
+            };
+            if let Ok(signal) = Signal::try_from(number) {
+                // Until the child has made its session there is no such group.
+                let _ = killpg(self.handler, signal).or_else(|_| kill(self.handler, signal));
+            }
+        }
+        None
+    }
+
+    /// Gives the handler, and its template if it has one.
+    fn own_children(&self) -> impl Iterator<Item = Pid> {
+        self.template.into_iter().chain([self.handler])
+    }
+
+    /// Waits for one of the sources, the next sample or the given instant. Then reaps the children that have ended.
+    fn sleep(&mut self, sources: &mut [PollFd], until: Instant) {
+        let timeout = until.min(self.meter.next_sample).saturating_duration_since(Instant::now());
+        let _ = ppoll(sources, Some(timeout.into()), None);
+        let _ = self.child_signals.read_signal();
+        let began = Instant::now();
+        while self.reap_one(WaitPidFlag::WNOHANG) {
+            if began.elapsed() > LONGEST_REAPING {
+                // This cuts the next sleep short, after which reaping goes on.
                 let _ = kill(Pid::this(), Signal::SIGCHLD);
                 return;
             }
         }
     }
+
+    /// Reaps a child, and says whether there may be another to reap.
+    fn reap_one(&mut self, flags: WaitPidFlag) -> bool {
+        match sys::wait_for_any(flags) {
+            Ok(Some((id, status, usage))) => {
+                self.meter.add_reaped(id, &usage);
+                if id == self.handler && self.status.is_none() {
+                    self.status = Some(status);
+                }
+            }
+            Ok(None) => return false,
+            Err(Errno::EINTR) => {}
+            Err(_) => {
+                self.has_children = false;
+                return false;
+            }
+        }
+        true
+    }
 }
 
-fn news(child: Pid, of: WaitPidFlag) -> nix::Result<WaitStatus> {
-    waitid(Id::Pid(child), of | WaitPidFlag::WNOHANG)
+fn readable(source: BorrowedFd) -> PollFd {
+    PollFd::new(source, PollFlags::POLLIN)
+}
+
+/// Whether the last poll had anything to say of this source, such as data or a hang-up.
+fn has_woken(source: &PollFd) -> bool {
+    source.any().unwrap_or(true)
+}
+
+/// Whether a child has stopped since this was last asked.
+fn has_stopped(child: Pid) -> bool {
+    matches!(waitid(Id::Pid(child), WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG), Ok(WaitStatus::Stopped(..)))
 }
 
 /// Whether a child that was stopped has done anything since.
 fn has_stirred(child: Pid) -> bool {
-    news(child, WaitPidFlag::WSTOPPED | WaitPidFlag::WCONTINUED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)
-        != Ok(WaitStatus::StillAlive)
+    let any_news = WaitPidFlag::WSTOPPED | WaitPidFlag::WCONTINUED | WaitPidFlag::WEXITED;
+    waitid(Id::Pid(child), any_news | WaitPidFlag::WNOWAIT | WaitPidFlag::WNOHANG) != Ok(WaitStatus::StillAlive)
 }

@@ -5,12 +5,15 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::process::{Command as Process, Stdio};
+use std::process::{Command, Stdio};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use touba_protocol::seal::SEALS;
-use touba_protocol::{Command, Identity, Instruction, MountCheck, Plan, Report, Rights, Rule, Step, channel, codec};
+use touba_protocol::{
+    DescriptorName, Identity, Instruction, LandlockRights, LauncherCommand, LauncherReport, MountCheck, Plan, Rule,
+    Step, channel, codec,
+};
 
 const BWRAP: &str = "bwrap --unshare-user --unshare-pid --as-pid-1 --cap-drop ALL --dev-bind / / --proc /proc";
 
@@ -18,7 +21,10 @@ fn plan(mark: &Path) -> Plan {
     let allow_everything = Instruction { code: 6, jump_true: 0, jump_false: 0, operand: libc::SECCOMP_RET_ALLOW };
     Plan {
         landlock_abi: 3,
-        rules: vec![Rule { path: c"/".into(), rights: Rights::READ | Rights::WRITE | Rights::EXECUTE }],
+        rules: vec![Rule {
+            path: c"/".into(),
+            rights: LandlockRights::READ | LandlockRights::WRITE | LandlockRights::EXECUTE,
+        }],
         filter: vec![allow_everything],
         program: Some(c"/bin/mkdir".into()),
         arguments: vec![c"mkdir".into(), CString::new(mark.to_str().unwrap()).unwrap()],
@@ -42,22 +48,24 @@ fn sealed(bytes: &[u8]) -> OwnedFd {
 
 /// Gives the step at which the launcher refused, if it did.
 fn launch(wrapper: &str, plan: OwnedFd) -> Option<Step> {
-    launch_with(wrapper, plan, Command::Begin)
+    launch_with(wrapper, plan, &[], LauncherCommand::Begin)
 }
 
-fn launch_with(wrapper: &str, plan: OwnedFd, answer: Command) -> Option<Step> {
+/// Also sends a descriptor under each of these names, and `answer` in place of `Begin`.
+fn launch_with(wrapper: &str, plan: OwnedFd, names: &[DescriptorName], answer: LauncherCommand) -> Option<Step> {
     let (control, inner) = channel::pair().unwrap();
-    channel::send(&control, &Command::Launch, &[plan.as_fd()])
-        .and_then(|()| channel::send(&control, &answer, &[]))
-        .unwrap();
+    let mut attached = vec![(DescriptorName::Plan, plan.as_fd())];
+    attached.extend(names.iter().map(|name| (*name, plan.as_fd())));
+    channel::send(&control, &LauncherCommand::Launch, &attached).unwrap();
+    channel::send(&control, &answer, &[]).unwrap();
     let script = format!("exec {wrapper} \"$0\" --control 3 3<&0");
-    let status = Process::new("sh")
+    let status = Command::new("sh")
         .args(["-c", &script, env!("CARGO_BIN_EXE_touba-sandbox")])
         .stdin(Stdio::from(inner))
         .status();
     let refused = std::iter::from_fn(|| channel::receive(&control).ok()).find_map(|(report, _)| match report {
-        Report::Refused(refused) => Some(refused.step),
-        Report::Starting | Report::Waiting | Report::Finished(_) => None,
+        LauncherReport::Refused(refused) => Some(refused.step),
+        LauncherReport::Starting | LauncherReport::Waiting | LauncherReport::Finished(_) => None,
     });
     assert_eq!(status.unwrap().code(), Some(if refused.is_some() { 125 } else { 0 }));
     refused
@@ -90,6 +98,7 @@ fn a_flawed_plan_runs_nothing() {
         (changed(&|plan| plan.landlock_abi = 1000), Step::Landlock),
         (changed(&|plan| plan.filter.clear()), Step::Seccomp),
         (changed(&|plan| plan.descriptors.push(0)), Step::Descriptors),
+        (changed(&|plan| plan.has_listener = true), Step::Descriptors),
         (changed(&|plan| plan.mounts.push(mount(Some(Identity { device: 0, inode: 0 }), false))), Step::Mount(0)),
         (changed(&|plan| plan.mounts.push(mount(None, true))), Step::Mount(0)),
     ];
@@ -99,7 +108,13 @@ fn a_flawed_plan_runs_nothing() {
     }
     assert_eq!(launch("", sealed(&bytes)), Some(Step::Isolation));
     assert_eq!(launch(&format!("{BWRAP} --cap-add CAP_CHOWN"), sealed(&bytes)), Some(Step::Isolation));
-    assert_eq!(launch_with(BWRAP, sealed(&bytes), Command::Cancel), Some(Step::Receive));
+    assert_eq!(launch_with(BWRAP, sealed(&bytes), &[], LauncherCommand::Cancel), Some(Step::Receive));
+    for unlisted in [DescriptorName::Plan, DescriptorName::Handler(0), DescriptorName::BrokerSocket] {
+        assert_eq!(launch_with(BWRAP, sealed(&bytes), &[unlisted], LauncherCommand::Begin), Some(Step::Descriptors));
+    }
+    let wants_input = changed(&|plan| plan.descriptors.push(0));
+    let misnamed = [DescriptorName::Handler(1)];
+    assert_eq!(launch_with(BWRAP, wants_input, &misnamed, LauncherCommand::Begin), Some(Step::Descriptors));
     assert!(!mark.exists());
 
     assert_eq!(launch(BWRAP, sealed(&bytes)), None);

@@ -16,16 +16,17 @@ const LOCAL_DIRECTORY: &str = "/usr/local/bin";
 static LABEL: LazyLock<String> =
     LazyLock::new(|| std::fs::read_to_string("/proc/self/attr/apparmor/current").unwrap_or_default());
 
+/// Whether this host has AppArmor.
 pub(crate) fn is_active() -> bool {
     !LABEL.is_empty()
 }
 
-/// This process runs under Touba's profile.
+/// Whether this process runs under Touba's profile.
 pub(crate) fn is_in_force() -> bool {
     LABEL.split(' ').next().unwrap_or_default().split("//&").any(|name| ["touba", "touba-local"].contains(&name))
 }
 
-/// Also that of its file. A package's and a local one can then be loaded side by side.
+/// Gives the name of a program's profile, and of its file. A package's and a local one can be loaded side by side.
 fn name_for(touba: &Path) -> &'static str {
     if touba == Path::new(PACKAGED) { "touba" } else { "touba-local" }
 }
@@ -35,7 +36,8 @@ fn weak_part(real: &Path) -> Option<&Path> {
     real.ancestors().find(|part| !part.symlink_metadata().is_ok_and(|stat| stat.uid() == 0 && stat.mode() & 0o022 == 0))
 }
 
-/// Under the profile, gives the real path, so that no link can be swapped after the check.
+/// Under the profile, refuses a helper program that is not root's alone. It then gives the real path, so that no link
+/// can be swapped after the check.
 pub(crate) fn check_helper(path: PathBuf) -> Result<PathBuf> {
     if !is_in_force() {
         return Ok(path);
@@ -49,7 +51,7 @@ pub(crate) fn check_helper(path: PathBuf) -> Result<PathBuf> {
     Err(Unavailable.because(message, "Unset TOUBA_BWRAP_COMMAND and TOUBA_SANDBOX_LAUNCHER, or install it as root."))
 }
 
-/// For this very program, provided that only root can change it and its helpers.
+/// Gives the text of the profile for this very program, provided that only root can change it and its helpers.
 pub fn profile() -> Result<String> {
     let programs = [host::own_program()?.into(), host::find_launcher()?, host::find_bwrap()?];
     let [touba, launcher, bwrap] = programs.map(|path| path.canonicalize().unwrap_or(path));
@@ -61,53 +63,67 @@ pub fn profile() -> Result<String> {
     Ok(text.replace("@BWRAP@", &bwrap.to_string_lossy()))
 }
 
-/// Whoever can replace a program that a profile names has what the profile grants.
+/// Says why a profile must not name a path, if it must not. Whoever can replace a program that a profile names has what
+/// the profile grants.
 fn flaw(real: &Path) -> Option<String> {
-    match weak_part(real) {
-        Some(weak) => Some(format!("{} is not root's alone", weak.display())),
-        None => (!is_plain(real))
-            .then(|| format!("{} has a character that AppArmor would read as a pattern", real.display())),
+    if let Some(weak) = weak_part(real) {
+        return Some(format!("{} is not root's alone", weak.display()));
     }
+    if !is_plain(real) {
+        return Some(format!("{} has a character that AppArmor would read as a pattern", real.display()));
+    }
+    None
 }
 
+/// Whether a path means only itself, both to AppArmor and to a shell.
 fn is_plain(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._+-".contains(byte))
 }
 
+/// Says what to type so that this engine may make user namespaces.
 pub(crate) fn remedy(engine: &Engine) -> String {
     let programs = [host::own_path().into(), engine.launcher.clone(), engine.bwrap.clone()];
     let [touba, launcher, bwrap] = programs.map(|path| path.canonicalize().unwrap_or(path));
     commands(&touba, &launcher, &bwrap)
 }
 
+/// Says what to type so that these three programs run under a profile, after installing them if need be.
 fn commands(touba: &Path, launcher: &Path, bwrap: &Path) -> String {
-    let load = |touba: &Path| {
-        let file = format!("/etc/apparmor.d/{}", name_for(touba));
-        format!(
-            "{} probe --apparmor-profile | sudo tee {file} >/dev/null && sudo apparmor_parser -r {file}",
-            touba.display()
-        )
-    };
-    let quoted = |path: &Path| match is_plain(path) {
-        true => path.display().to_string(),
-        false => format!("'{}'", path.to_string_lossy().replace('\'', r"'\''")),
-    };
-    let (local, lead) =
-        (Path::new(LOCAL_DIRECTORY).join("touba"), "Allow user namespaces for Touba alone, with an AppArmor profile");
+    const LEAD: &str = "Allow user namespaces for Touba alone, with an AppArmor profile";
     if let Some(flaw) = flaw(bwrap) {
-        format!("Use the system's bubblewrap, since {flaw}. Then run `touba probe` again.")
-    } else if flaw(touba).or_else(|| flaw(launcher)).is_none() {
-        format!("{lead}: `{}`", load(touba))
-    } else if let Some(flaw) = flaw(Path::new(LOCAL_DIRECTORY)).or_else(|| flaw(touba).filter(|_| touba == local)) {
-        format!(
-            "{lead}. That needs touba and touba-sandbox where only root can change them, and {flaw}. Then run `touba probe` again."
-        )
-    } else {
-        let install = format!("sudo install -m 755 {} {} {LOCAL_DIRECTORY}", quoted(touba), quoted(launcher));
-        format!(
-            "{lead} for a copy that root owns: `{install} && {}`. From then on, run {}.",
-            load(&local),
-            local.display()
-        )
+        return format!("Use the system's bubblewrap, since {flaw}. Then run `touba probe` again.");
     }
+    if flaw(touba).is_none() && flaw(launcher).is_none() {
+        return format!("{LEAD}: `{}`", command_to_load(touba));
+    }
+    let local = Path::new(LOCAL_DIRECTORY).join("touba");
+    let mut obstacle = flaw(Path::new(LOCAL_DIRECTORY));
+    if obstacle.is_none() && touba == local {
+        obstacle = flaw(touba);
+    }
+    if let Some(flaw) = obstacle {
+        return format!(
+            "{LEAD}. That needs touba and touba-sandbox where only root can change them, and {flaw}. Then run \
+             `touba probe` again."
+        );
+    }
+    let install = format!("sudo install -m 755 {} {} {LOCAL_DIRECTORY}", quoted(touba), quoted(launcher));
+    let load = command_to_load(&local);
+    format!("{LEAD} for a copy that root owns: `{install} && {load}`. From then on, run {}.", local.display())
+}
+
+fn command_to_load(touba: &Path) -> String {
+    let file = format!("/etc/apparmor.d/{}", name_for(touba));
+    format!(
+        "{} probe --apparmor-profile | sudo tee {file} >/dev/null && sudo apparmor_parser -r {file}",
+        touba.display()
+    )
+}
+
+/// Writes a path as one word for a shell.
+fn quoted(path: &Path) -> String {
+    if is_plain(path) {
+        return path.display().to_string();
+    }
+    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
 }

@@ -1,7 +1,6 @@
 //! Runs a command whose output is the point.
 
 use std::io::{self, IsTerminal, stderr, stdout};
-use std::mem::take;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,28 +10,32 @@ use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
 use touba_base::Redactor;
 use touba_policies::Resolved;
-use touba_policies::steering::SetAside;
-use touba_protocol::{Identity, Status, Summary};
+use touba_protocol::{Identity, ProcessStatus};
 
-use crate::relay::Relays;
-use crate::sandbox::Descriptors;
+use crate::relay::{Delivery, Relays};
+use crate::sandbox::{Conclusion, HandlerIo};
 use crate::terminal::Terminal;
-use crate::{Engine, Error, ExecOutcome, Failure, Interrupt, Interrupts, Result, Usage, capture, exhausted};
+use crate::{CallError, Engine, ExecOutcome, Failure, Interrupt, Interrupts, Result, Usage, capture, exhausted};
 
-/// Where a command's output goes. Either way its input is the supervisor's.
+/// Where a command's output goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Output {
+    /// It goes into the outcome.
     Captured,
+    /// It goes to the supervisor's stdout and stderr as it comes.
     Streamed,
 }
 
+/// What a command reads.
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
+    /// It reads a copy of the supervisor's stdin.
     Supervisors,
     Bytes(&'a [u8]),
 }
 
 impl Engine {
+    /// Runs a command on the supervisor's input. When this returns, none of its processes exists.
     pub async fn exec(&self, resolved: &Arc<Resolved>, output: Output, interrupts: &mut Interrupts) -> ExecOutcome {
         let outcome = match output {
             Output::Captured => self.exec_captured(resolved, Input::Supervisors, interrupts).await,
@@ -41,137 +44,161 @@ impl Engine {
         outcome.unwrap_or_else(ExecOutcome::from)
     }
 
+    /// Runs a command, and puts its output into the outcome. A refusal means that it never ran.
     pub async fn exec_captured(
         &self,
         resolved: &Arc<Resolved>,
-        given: Input<'_>,
+        input: Input<'_>,
         interrupts: &mut Interrupts,
     ) -> Result<ExecOutcome> {
         let began = Instant::now();
         let redactor = resolved.redactor()?;
         let mut relays = Relays::new(Redactor::default()).map_err(exhausted)?;
-        let (input, feed) = io::pipe().map_err(exhausted)?;
-        let feed = match given {
-            Input::Supervisors => relays.input(feed.into()).map(|()| capture::feed(None, &[])),
+        let (commands_input, input_pipe) = io::pipe().map_err(exhausted)?;
+        let feed = match input {
+            Input::Supervisors => {
+                relays.input(input_pipe.into()).map_err(exhausted)?;
+                capture::feed(None, &[])
+            }
             Input::Bytes(bytes) => {
-                pipe::Sender::from_owned_fd(feed.into()).map(|pipe| capture::feed(Some(pipe), bytes))
+                let input_pipe = pipe::Sender::from_owned_fd(input_pipe.into()).map_err(exhausted)?;
+                capture::feed(Some(input_pipe), bytes)
             }
         };
-        let feed = feed.map_err(exhausted)?;
-        let ((out, out_end), (err, err_end)) =
-            (capture::output_pipe().map_err(exhausted)?, capture::output_pipe().map_err(exhausted)?);
-        let descriptors = Descriptors {
-            numbered: vec![(0, input.into()), (1, out_end), (2, err_end)],
-            copies: take(&mut relays.copies),
-            ..Descriptors::default()
+        let (output_pipe, commands_output) = capture::output_pipe().map_err(exhausted)?;
+        let (error_pipe, commands_errors) = capture::output_pipe().map_err(exhausted)?;
+        let io = HandlerIo {
+            descriptors: vec![(0, commands_input.into()), (1, commands_output), (2, commands_errors)],
+            copies: relays.take_copies(),
+            ..HandlerIo::default()
         };
 
         let (gone, is_gone) = watch::channel(false);
-        let limit = resolved.bounds.output_bytes;
         let run = async {
-            let summary = tokio::select! {
-                summary = self.run(resolved, descriptors, interrupts) => summary,
+            let conclusion = tokio::select! {
+                conclusion = self.run(resolved, io, interrupts) => conclusion,
                 never = feed => match never {},
             };
             gone.send_replace(true);
-            summary
+            conclusion
         };
-        let (summary, (stdout, stdout_truncated), (stderr, stderr_truncated)) = tokio::join!(
+        let limit = resolved.bounds.output_bytes;
+        let (conclusion, output, errors) = tokio::join!(
             run,
-            capture::text(out, is_gone.clone(), limit, redactor.clone()),
-            capture::text(err, is_gone, limit, redactor),
+            capture::text(output_pipe, is_gone.clone(), limit, redactor.clone()),
+            capture::text(error_pipe, is_gone, limit, redactor),
         );
-        Ok(ExecOutcome { stdout, stderr, stdout_truncated, stderr_truncated, ..outcome(summary?, began) })
+        Ok(ExecOutcome {
+            stdout: output.text,
+            stderr: errors.text,
+            stdout_truncated: output.is_cut,
+            stderr_truncated: errors.is_cut,
+            ..outcome(conclusion, began)?
+        })
     }
 
     async fn exec_streamed(&self, resolved: &Arc<Resolved>, interrupts: &mut Interrupts) -> Result<ExecOutcome> {
         let began = Instant::now();
         let mut relays = Relays::new(resolved.redactor()?).map_err(exhausted)?;
-        let (descriptors, terminal) =
-            connect(&mut relays, resolved.policy.sandbox.limits.max_output_bytes).map_err(exhausted)?;
+        let limit = resolved.policy.sandbox.limits.max_output_bytes;
+        let (io, terminal) = connect_to_own_stdio(&mut relays, limit).map_err(exhausted)?;
 
-        let (forward, mut forwarded) = mpsc::unbounded_channel();
-        let resize = async {
+        // A private terminal tells the command of a new size by itself. Every other interrupt goes to the sandbox.
+        let (to_sandbox, mut sandboxes_interrupts) = mpsc::unbounded_channel();
+        let forward = async {
             while let Some(interrupt) = interrupts.recv().await {
-                match (&terminal, interrupt) {
-                    (Some(terminal), Interrupt::Signal(libc::SIGWINCH)) => terminal.follow_size(),
-                    _ => drop(forward.send(interrupt)),
+                if is_resize(interrupt)
+                    && let Some(terminal) = &terminal
+                {
+                    terminal.follow_size();
+                } else {
+                    let _ = to_sandbox.send(interrupt);
                 }
             }
             std::future::pending().await
         };
-        let summary = tokio::select! {
-            summary = self.run(resolved, descriptors, &mut forwarded) => summary,
-            never = resize => never,
+        let conclusion = tokio::select! {
+            conclusion = self.run(resolved, io, &mut sandboxes_interrupts) => conclusion,
+            never = forward => never,
         };
-        let outcome = summary.map(|summary| outcome(summary, began));
+        let outcome = outcome(conclusion, began);
 
-        // A reader that has stopped reading must not make the supervisor deaf to signals.
-        let mut deliveries = std::pin::pin!(relays.finish());
-        let deliveries = loop {
-            tokio::select! {
-                biased;
-                deliveries = &mut deliveries => break deliveries,
-                Some(interrupt) = interrupts.recv() => if !matches!(interrupt, Interrupt::Signal(libc::SIGWINCH)) {
-                    break Vec::new();
-                },
-            }
-        };
+        let deliveries = finish_unless_interrupted(relays, interrupts).await;
         let is_cut = |index: usize| deliveries.get(index).is_some_and(|delivery| delivery.is_cut);
         let undelivered = deliveries.iter().find_map(|delivery| delivery.error);
         Ok(ExecOutcome { stdout_truncated: is_cut(0), stderr_truncated: is_cut(1), undelivered, ..outcome? })
     }
 }
 
-fn connect(relays: &mut Relays, limit: Option<u64>) -> io::Result<(Descriptors, Option<Terminal>)> {
-    let identity = |file: BorrowedFd| fstat(file).ok().as_ref().map(Identity::from);
+fn is_resize(interrupt: Interrupt) -> bool {
+    matches!(interrupt, Interrupt::Signal(libc::SIGWINCH))
+}
+
+/// Waits for the output to be taken. A reader that has stopped reading must not make the supervisor deaf to signals.
+async fn finish_unless_interrupted(relays: Relays, interrupts: &mut Interrupts) -> Vec<Delivery> {
+    let mut finish = std::pin::pin!(relays.finish());
+    loop {
+        tokio::select! {
+            biased;
+            deliveries = &mut finish => return deliveries,
+            Some(interrupt) = interrupts.recv() => if !is_resize(interrupt) {
+                return Vec::new();
+            },
+        }
+    }
+}
+
+/// Makes a command's stdio, and has `relays` copy between that and the supervisor's own.
+fn connect_to_own_stdio(relays: &mut Relays, limit: Option<u64>) -> io::Result<(HandlerIo, Option<Terminal>)> {
     let (terminal, input, output): (_, OwnedFd, OwnedFd) = if Terminal::is_wanted() {
         let (terminal, inner) = Terminal::open()?;
         relays.input(terminal.outer.try_clone()?)?;
         relays.output(terminal.outer.try_clone()?, stdout(), limit)?;
         (Some(terminal), inner.try_clone()?, inner)
     } else {
-        let ((input, feed), (reader, output)) = (io::pipe()?, io::pipe()?);
-        relays.input(feed.into())?;
-        relays.output(reader.into(), stdout(), limit)?;
+        let (input, input_pipe) = io::pipe()?;
+        let (output_pipe, output) = io::pipe()?;
+        relays.input(input_pipe.into())?;
+        relays.output(output_pipe.into(), stdout(), limit)?;
         (None, input.into(), output.into())
     };
     // When both streams go to one place, one pipe keeps them in order.
-    let is_merged = identity(stdout().as_fd()) == identity(stderr().as_fd());
-    let errors = if is_merged || terminal.is_some() && stderr().is_terminal() {
+    let identity = |file: BorrowedFd| fstat(file).ok().as_ref().map(Identity::from);
+    let is_one_file = identity(stdout().as_fd()) == identity(stderr().as_fd());
+    let is_one_terminal = terminal.is_some() && stderr().is_terminal();
+    let errors = if is_one_file || is_one_terminal {
         output.try_clone()?
     } else {
-        let (reader, errors) = io::pipe()?;
-        relays.output(reader.into(), stderr(), limit)?;
+        let (error_pipe, errors) = io::pipe()?;
+        relays.output(error_pipe.into(), stderr(), limit)?;
         errors.into()
     };
-    let copies = take(&mut relays.copies);
-    Ok((
-        Descriptors {
-            numbered: vec![(0, input), (1, output), (2, errors)],
-            terminal: terminal.is_some(),
-            copies,
-            call_id: None,
-        },
-        terminal,
-    ))
+    let io = HandlerIo {
+        descriptors: vec![(0, input), (1, output), (2, errors)],
+        has_terminal: terminal.is_some(),
+        copies: relays.take_copies(),
+        call_id: None,
+    };
+    Ok((io, terminal))
 }
 
-fn outcome((summary, set_aside): (Option<Summary>, Vec<SetAside>), began: Instant) -> ExecOutcome {
+/// Makes the outcome of a command that began at this instant, but for its output.
+fn outcome(conclusion: Conclusion, began: Instant) -> Result<ExecOutcome> {
+    let summary = conclusion.summary?;
     let failure = Failure::of(summary.as_ref());
     let (exit_code, signal) = match summary.map(|summary| summary.status) {
-        Some(Status::Exited(code)) => (Some(code), None),
-        Some(Status::Signalled(number)) => (None, Some(number)),
+        Some(ProcessStatus::Exited(code)) => (Some(code), None),
+        Some(ProcessStatus::Signalled(number)) => (None, Some(number)),
         None => (None, None),
     };
-    ExecOutcome {
+    Ok(ExecOutcome {
         ok: failure.is_none(),
         exit_code,
         signal,
-        error: failure.map(Error::Failed),
+        error: failure.map(CallError::Failed),
         duration_ms: Some(began.elapsed().as_millis() as u64),
         usage: Some(Usage::of(summary.as_ref())),
-        set_aside,
+        set_aside: conclusion.set_aside,
         ..ExecOutcome::default()
-    }
+    })
 }

@@ -1,8 +1,27 @@
-//! Launches and watches sandboxes. Nothing else in Touba starts a handler.
+//! Launches and watches sandboxes. Nothing else in Touba starts a handler, the program or function that is confined.
 //!
-//! This crate is internal to Touba.
+//! # Main types
+//!
+//! - [`Engine`] knows this host. It resolves a request, and then runs it: [`Engine::exec`] for a command whose output is
+//!   the point, and [`Engine::call`] for a handler that takes one input and gives one result.
+//! - [`Pool`] makes such calls in sandboxes that were started ahead of time.
+//! - [`ExecOutcome`] and [`CallOutcome`] say how it ended.
+//! - An [`Observer`] hears of each [`DeniedAttempt`], and [`probe`] tests whether this host can confine at all.
+//!
+//! # One call
+//!
+//! 1. `call` or `exec` makes the handler's pipes. It never gets a descriptor of the caller's.
+//! 2. `sandbox::launch` starts bubblewrap, has `plan` write down what the launcher is to apply, and sends that.
+//! 3. If the seccomp filter refers system calls to a listener, the `broker` answers them.
+//! 4. `sandbox::LiveSandbox` takes the sandbox through its states until the launcher reports, and waits until its last
+//!    process is gone. Meanwhile `capture` or `relay` reads what the handler writes.
+//! 5. The launcher's summary and that output become the outcome. For a launch that failed, `remedy` finds the words.
+//!
+//! All unsafe code is in `sys`. This crate is internal to Touba.
 
 pub mod apparmor;
+mod async_channel;
+mod broker;
 mod bubblewrap;
 mod cache;
 mod call;
@@ -11,12 +30,12 @@ mod cgroup;
 mod egress;
 mod exec;
 mod explain;
+mod head_and_tail;
 mod host;
 mod open_files;
 mod outcome;
 mod plan;
 mod pool;
-mod position;
 pub mod probe;
 mod process;
 mod relay;
@@ -27,26 +46,20 @@ mod swap;
 mod sys;
 mod terminal;
 mod timer;
-mod trusted;
 
 pub use bubblewrap::Kept;
-pub use call::{CallOptions, Part, one_line};
+pub use call::{CallOptions, PartInRun, call_trusted, one_line};
 pub use exec::{Input, Output};
-pub use explain::{Denied, Need, Observer};
+pub use explain::{DeniedAttempt, Need, Observer};
 pub use host::{Engine, own_path, own_places, own_program};
 pub use open_files::allow_open_files;
-pub use outcome::{CallOutcome, Error, ExecOutcome, Failure, FailureCode, Position, Usage};
+pub use outcome::{CallError, CallOutcome, ExecOutcome, Failure, FailureCode, Position, Usage};
 pub use pool::Pool;
+pub use remedy::exhausted;
 pub use sandbox::{Interrupt, Interrupts};
 pub use sys::is_ignored;
 pub use timer::within;
-pub use trusted::call_trusted;
+// Other crates still use these shorter names.
+pub use {CallError as Error, DeniedAttempt as Denied, PartInRun as Part};
 
-type Result<T> = std::result::Result<T, touba_base::Refusal>;
-
-/// Refuses a launch because the supervisor lacks something as plain as a descriptor.
-pub fn exhausted(error: impl Into<std::io::Error>) -> touba_base::Refusal {
-    let message = format!("cannot prepare the sandbox: {}", touba_base::text::cause(&error.into()));
-    let hint = "Check this account's limits on open files, processes and memory (ulimit -a).";
-    touba_base::RefusalCode::Unavailable.because(message, hint)
-}
+type Result<T> = touba_base::Result<T>;

@@ -9,6 +9,7 @@ use crate::Result;
 /// A function's pipes have fixed numbers, and no descriptor can have a number as high as the limit.
 const FEWEST: u64 = FAULT_DESCRIPTOR as u64 + 1;
 
+/// Gives the supervisor's soft limit on open files.
 pub(crate) fn limit() -> u64 {
     getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
 }

@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 pub use touba_base::FailureCode;
-use touba_base::Refusal;
+use touba_base::Problem;
 use touba_policies::steering::SetAside;
-use touba_protocol::{Class, Ending, Status, Summary};
+use touba_protocol::{Class, Ending, ProcessStatus, Summary};
 
 /// The outcome of `touba call`.
 #[derive(Debug, Default, Serialize, JsonSchema)]
@@ -18,8 +18,8 @@ pub struct CallOutcome {
     pub value: Option<Box<RawValue>>,
     /// Present when `ok` is false.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Error")]
-    pub error: Option<Error>,
+    #[schemars(with = "CallError")]
+    pub error: Option<CallError>,
     /// From the start of the launch until the last process was gone. Absent from a refusal.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "u64")]
@@ -49,7 +49,7 @@ pub struct ExecOutcome {
     pub stdout_truncated: bool,
     pub stderr_truncated: bool,
     /// Null when `ok` is true.
-    pub error: Option<Error>,
+    pub error: Option<CallError>,
     /// From the start of the launch until the last process was gone. Absent from a refusal.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "u64")]
@@ -66,10 +66,12 @@ pub struct ExecOutcome {
     pub undelivered: Option<nix::errno::Errno>,
 }
 
+// Why a call has no result: its handler never ran, or ran and failed. A doc comment would change the schemas.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
-pub enum Error {
-    Refused(#[schemars(with = "touba_base::RefusalSchema")] Refusal),
+#[schemars(rename = "Error")]
+pub enum CallError {
+    Refused(#[schemars(with = "touba_base::RefusalSchema")] Problem),
     Failed(Failure),
 }
 
@@ -114,7 +116,8 @@ pub struct Usage {
     pub peak_memory_bytes: u64,
 }
 
-impl Error {
+impl CallError {
+    /// Gives the code as the outcome's JSON spells it.
     pub fn code(&self) -> String {
         match self {
             Self::Refused(refusal) => refusal.code.to_string(),
@@ -124,6 +127,7 @@ impl Error {
 }
 
 impl Usage {
+    /// Gives what a call used, which is nothing if its sandbox died without a report.
     pub(crate) fn of(summary: Option<&Summary>) -> Self {
         summary.map_or_else(Self::default, |summary| Self {
             cpu_ms: summary.cpu_ms,
@@ -133,7 +137,7 @@ impl Usage {
 }
 
 impl Failure {
-    /// What went wrong with the process, if anything did.
+    /// Gives what went wrong with the process, if anything did.
     pub(crate) fn of(summary: Option<&Summary>) -> Option<Self> {
         let code = match summary.map(|summary| (summary.ending, summary.status)) {
             None | Some((Ending::Discarded, _)) => FailureCode::Lost,
@@ -142,9 +146,9 @@ impl Failure {
             Some((Ending::Memory, _)) => FailureCode::MemoryExceeded,
             Some((Ending::Cpu, _)) => FailureCode::CpuExceeded,
             Some((Ending::Tasks, _)) => FailureCode::TasksExceeded,
-            Some((Ending::Handler, Status::Exited(0))) => return None,
-            Some((Ending::Handler, Status::Exited(_))) => FailureCode::NonZeroExit,
-            Some((Ending::Handler, Status::Signalled(number))) => {
+            Some((Ending::Handler, ProcessStatus::Exited(0))) => return None,
+            Some((Ending::Handler, ProcessStatus::Exited(_))) => FailureCode::NonZeroExit,
+            Some((Ending::Handler, ProcessStatus::Signalled(number))) => {
                 let class =
                     Signal::try_from(number).ok().and_then(|signal| Class::from_name(signal.as_str().as_bytes()));
                 return Some(Self { class: class.map(Class::name), ..FailureCode::ProcessError.into() });
@@ -161,27 +165,28 @@ impl From<FailureCode> for Failure {
 }
 
 impl CallOutcome {
-    /// A call that failed before its handler was started.
+    /// Makes the outcome of a call that failed before its handler was started.
     pub fn unstarted(code: FailureCode) -> Self {
-        Self { duration_ms: Some(0), usage: Some(Usage::default()), ..Error::Failed(code.into()).into() }
+        Self { duration_ms: Some(0), usage: Some(Usage::default()), ..CallError::Failed(code.into()).into() }
     }
 }
 
 impl ExecOutcome {
+    /// Makes the outcome of a command that failed before it was started.
     pub fn unstarted(code: FailureCode) -> Self {
         let CallOutcome { error, duration_ms, usage, .. } = CallOutcome::unstarted(code);
         Self { error, duration_ms, usage, ..Self::default() }
     }
 }
 
-impl From<Error> for CallOutcome {
-    fn from(error: Error) -> Self {
+impl From<CallError> for CallOutcome {
+    fn from(error: CallError) -> Self {
         Self { error: Some(error), ..Self::default() }
     }
 }
 
-impl From<Refusal> for ExecOutcome {
-    fn from(refusal: Refusal) -> Self {
-        Self { error: Some(Error::Refused(refusal)), ..Self::default() }
+impl From<Problem> for ExecOutcome {
+    fn from(refusal: Problem) -> Self {
+        Self { error: Some(CallError::Refused(refusal)), ..Self::default() }
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::{SysconfVar, getuid, sysconf};
 use touba_policies::{Bounds, FAULT_DESCRIPTOR, Grant, PROXY_PORT, Resolved};
-use touba_protocol::{Limits, MountCheck, Plan, Rule, Waiter};
+use touba_protocol::{MountCheck, Plan, PlanLimits, Rule, Waiter};
 
 use crate::bubblewrap::c_string;
 use crate::{Result, exhausted};
@@ -52,14 +52,14 @@ pub(crate) fn plan(
         Start::AtOnce => (None, None),
         Start::Waiting if resolved.is_function => (Some(Waiter::Program), Some(c"wait")),
         Start::Waiting => (Some(Waiter::Launcher), None),
-        Start::Forking => (Some(Waiter::Template { is_gated }), Some(c"fork")),
+        Start::Forking => (Some(Waiter::Template), Some(c"fork")),
     };
     let assignment = |(name, value): (String, OsString)| c_string([name.into(), value].join("=".as_ref()));
     Ok(Plan {
         landlock_abi: resolved.landlock_abi,
         foreign_network: if resolved.shares_network() { None } else { Some(own_network()?) },
         proxy_port: resolved.has_proxy.then_some(PROXY_PORT),
-        is_observed: false,
+        has_listener: is_gated,
         mounts,
         rules: resolved.rules.iter().map(|(path, rights)| Rule { path: c_string(path), rights: *rights }).collect(),
         filter: resolved.filter(is_gated)?,
@@ -78,8 +78,8 @@ pub(crate) fn plan(
     })
 }
 
-fn limits(resolved: &Resolved, bounds: Bounds, has_cgroup: bool) -> Limits {
-    Limits {
+fn limits(resolved: &Resolved, bounds: Bounds, has_cgroup: bool) -> PlanLimits {
+    PlanLimits {
         sampled_memory_bytes: (!has_cgroup).then_some(bounds.memory_bytes),
         sampled_tasks: (!has_cgroup && is_exempt_from_task_rlimit()).then_some(bounds.tasks),
         cpu_ms: bounds.cpu_ms,

@@ -8,42 +8,55 @@ use tokio::io::unix::AsyncFd;
 
 use crate::sys;
 
-/// If it is a child, it is reaped when it has ended, even after this has been dropped.
-pub(crate) struct Process(Option<AsyncFd<OwnedFd>>);
+/// A process. If it is a child, it is reaped when it has ended, even after this has been dropped.
+pub(crate) struct Process {
+    /// Only `drop` takes this.
+    pidfd: Option<AsyncFd<OwnedFd>>,
+}
 
 impl Process {
     pub fn new(pidfd: OwnedFd) -> io::Result<Self> {
-        sys::watch_readable(pidfd).map(Some).map(Self)
+        Ok(Self { pidfd: Some(sys::watch_readable(pidfd)?) })
     }
 
+    /// Sends SIGKILL, which does nothing if the process has gone.
     pub fn kill(&self) {
-        self.0.iter().for_each(|pidfd| sys::kill(pidfd.as_fd()));
+        if let Some(pidfd) = &self.pidfd {
+            sys::kill(pidfd.as_fd());
+        }
     }
 
-    /// It is not reaped, so its id stays its own.
+    /// Returns once the process has ended. It is not reaped, so its id stays its own.
     pub async fn until_ended(&self) {
-        if let Some(pidfd) = &self.0 {
+        if let Some(pidfd) = &self.pidfd {
             let _ = pidfd.readable().await;
         }
     }
 
+    /// Returns once the process has ended and, if it is a child, has been reaped.
     pub async fn until_gone(&self) {
         self.until_ended().await;
-        self.0.iter().for_each(|pidfd| _ = reap(pidfd));
+        if let Some(pidfd) = &self.pidfd {
+            let _ = reap_if_ended(pidfd);
+        }
     }
 }
 
-/// False while it is a child that runs.
-fn reap(pidfd: &impl AsFd) -> bool {
-    waitid(Id::PIDFd(pidfd.as_fd()), WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG) != Ok(WaitStatus::StillAlive)
+/// Fails for a process that is not a child, or has been reaped.
+fn reap_if_ended(pidfd: &impl AsFd) -> nix::Result<WaitStatus> {
+    waitid(Id::PIDFd(pidfd.as_fd()), WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG)
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if let Some(pidfd) = self.0.take().filter(|pidfd| !reap(pidfd))
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            runtime.spawn(async move { pidfd.readable().await.map(|_| reap(&pidfd)).is_ok() });
+        let Some(pidfd) = self.pidfd.take() else { return };
+        let is_running_child = reap_if_ended(&pidfd) == Ok(WaitStatus::StillAlive);
+        if is_running_child && let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                if pidfd.readable().await.is_ok() {
+                    let _ = reap_if_ended(&pidfd);
+                }
+            });
         }
     }
 }

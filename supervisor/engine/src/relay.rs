@@ -9,33 +9,41 @@ use std::thread;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{read, write};
 use tokio::sync::oneshot;
 use touba_base::Redactor;
 use touba_base::redact::{Stream, Style};
 
-use crate::capture::{CHUNK_BYTES, Ends, MAX_PIPE_BYTES};
+use crate::capture::{CHUNK_BYTES, MAX_PIPE_BYTES};
+use crate::head_and_tail::HeadAndTail;
 
 /// How long a handler must be silent before the last word of its output is passed on.
 const PAUSE_MS: u8 = 20;
+const STACK_BYTES: usize = 128 << 10;
 
 /// The copies of one call.
 pub(crate) struct Relays {
-    /// Closed to tell the threads that the sandbox is gone.
+    /// This is closed to tell the threads that the sandbox is gone.
     running: PipeWriter,
+    /// The other end of `running`, which each thread watches.
     is_gone: PipeReader,
     outputs: Vec<oneshot::Receiver<Delivery>>,
     redactor: Redactor,
-    pub copies: Copies,
+    copies: Copies,
 }
 
-/// Those that have not been started. Making their threads can wait until bubblewrap is at work.
+/// Copies that have not been started. Making their threads can wait until bubblewrap is at work.
 #[derive(Default)]
 pub(crate) struct Copies(Vec<Box<dyn FnOnce() + Send + Sync>>);
 
 impl Copies {
+    /// Starts a thread for each.
     pub fn start(self) -> io::Result<()> {
-        self.0.into_iter().try_for_each(|copy| thread::Builder::new().stack_size(128 << 10).spawn(copy).map(drop))
+        for copy in self.0 {
+            thread::Builder::new().stack_size(STACK_BYTES).spawn(copy)?;
+        }
+        Ok(())
     }
 }
 
@@ -53,25 +61,15 @@ impl Relays {
         Ok(Self { running, is_gone, outputs: Vec::new(), redactor, copies: Copies::default() })
     }
 
-    /// The thread is not waited for: the caller's input may never end.
+    /// Adds a copy from the supervisor's stdin. Its thread is not waited for: the caller's input may never end.
     pub fn input(&mut self, to: OwnedFd) -> io::Result<()> {
         let is_gone = self.is_gone.try_clone()?;
-        self.copies.0.push(Box::new(move || {
-            let (stdin, mut buffer) = (io::stdin(), vec![0; CHUNK_BYTES]);
-            // A shell's background job would be stopped for reading its terminal.
-            let _ = nix::sys::signal::SigSet::from(nix::sys::signal::SIGTTIN).thread_block();
-            while wait(stdin.as_fd(), &is_gone) == Woken::Data {
-                match read(&stdin, &mut buffer) {
-                    Ok(length @ 1..) if write_all(to.as_fd(), &buffer[..length]).is_ok() => {}
-                    Err(Errno::EINTR | Errno::EAGAIN) => {}
-                    _ => break,
-                }
-            }
-        }));
+        self.copies.0.push(Box::new(move || copy_input(to, &is_gone)));
         Ok(())
     }
 
-    /// If `to` takes no more, `from` is closed, and the handler learns of it as it would unconfined.
+    /// Adds a copy of one of the handler's outputs. If `to` takes no more, `from` is closed, and the handler learns of
+    /// it as it would unconfined.
     pub fn output(
         &mut self,
         from: OwnedFd,
@@ -81,21 +79,20 @@ impl Relays {
         let is_gone = self.is_gone.try_clone()?;
         let (delivered, delivery) = oneshot::channel();
         self.outputs.push(delivery);
-        let mut redacted = self.redactor.stream(Style::Mark);
+        let redacted = self.redactor.stream(Style::Mark);
         self.copies.0.push(Box::new(move || {
-            let mut ends = limit.map(Ends::new);
-            let mut pass_on =
-                |bytes: &[u8]| write_all(to.as_fd(), ends.as_mut().map_or(bytes, |ends| ends.push(bytes)));
-            let copied = copy(from, &is_gone, &mut redacted, &mut pass_on);
-            let copied = copied.and_then(|()| pass_on(&redacted.finish_cut_off()));
-            let (rest, is_cut) = ends.map(Ends::finish).unwrap_or_default();
-            let error = copied.and_then(|()| write_all(to.as_fd(), &rest)).err();
-            let _ = delivered.send(Delivery { is_cut, error: error.filter(|errno| *errno != Errno::EPIPE) });
+            let _ = delivered.send(copy_output(from, to.as_fd(), &is_gone, redacted, limit));
         }));
         Ok(())
     }
 
-    /// Call this once the sandbox is gone. It waits until the caller has taken all that was written.
+    /// Gives the copies that have been added, for the launch to start.
+    pub fn take_copies(&mut self) -> Copies {
+        std::mem::take(&mut self.copies)
+    }
+
+    /// Waits until the caller has taken all that was written, and gives what became of each output, in the order in
+    /// which they were added. Call this once the sandbox is gone.
     pub async fn finish(self) -> Vec<Delivery> {
         drop(self.running);
         let mut deliveries = Vec::new();
@@ -106,14 +103,54 @@ impl Relays {
     }
 }
 
+fn copy_input(to: OwnedFd, is_gone: &PipeReader) {
+    let stdin = io::stdin();
+    let mut buffer = vec![0; CHUNK_BYTES];
+    // A shell's background job would be stopped for reading its terminal.
+    let _ = SigSet::from(Signal::SIGTTIN).thread_block();
+    while wait(stdin.as_fd(), is_gone) == Woken::Data {
+        let length = match read(&stdin, &mut buffer) {
+            Ok(length @ 1..) => length,
+            Err(Errno::EINTR | Errno::EAGAIN) => continue,
+            _ => return,
+        };
+        if write_all(to.as_fd(), &buffer[..length]).is_err() {
+            return;
+        }
+    }
+}
+
+/// Copies one output to its end. Under a limit, its head is passed on as it comes, and its tail at the end.
+fn copy_output(from: OwnedFd, to: BorrowedFd, is_gone: &PipeReader, redacted: Stream, limit: Option<u64>) -> Delivery {
+    let mut kept = limit.map(HeadAndTail::new);
+    let pass_on = |bytes: &[u8]| match &mut kept {
+        Some(kept) => write_all(to, kept.push(bytes)),
+        None => write_all(to, bytes),
+    };
+    let mut copied = copy_redacted(from, is_gone, redacted, pass_on);
+    let tail = kept.map(HeadAndTail::finish).unwrap_or_default();
+    if copied.is_ok() {
+        copied = write_all(to, &tail.bytes);
+    }
+    let error = match copied {
+        Ok(()) | Err(Errno::EPIPE) => None,
+        Err(errno) => Some(errno),
+    };
+    Delivery { is_cut: tail.is_cut, error }
+}
+
+/// Passes a stream to `sink`, with its secrets redacted.
+///
 /// The handler may be able to watch where its output goes, so what is held back must not depend on an unseen secret.
-fn copy(
+fn copy_redacted(
     from: OwnedFd,
     is_gone: &PipeReader,
-    redacted: &mut Stream,
+    mut redacted: Stream,
     mut sink: impl FnMut(&[u8]) -> nix::Result<()>,
 ) -> nix::Result<()> {
-    let (mut buffer, mut left) = (vec![0; CHUNK_BYTES], MAX_PIPE_BYTES);
+    let mut buffer = vec![0; CHUNK_BYTES];
+    // Once the sandbox is gone, no more is read than a pipe can hold.
+    let mut left = MAX_PIPE_BYTES;
     while left > 0 {
         // The last word may be a prompt, or the echo of a key.
         let mut source = [PollFd::new(from.as_fd(), PollFlags::POLLIN)];
@@ -127,15 +164,19 @@ fn copy(
         match read(&from, &mut buffer) {
             Ok(length @ 1..) => {
                 sink(&redacted.push_blindly(&buffer[..length]))?;
-                left = left.saturating_sub(if woken == Woken::LastData { length } else { 0 });
+                if woken == Woken::LastData {
+                    left = left.saturating_sub(length);
+                }
             }
             Err(Errno::EINTR | Errno::EAGAIN) => {}
             _ => break,
         }
     }
-    Ok(())
+    drop(from);
+    sink(&redacted.finish_cut_off())
 }
 
+/// Why a wait for a stream ended.
 #[derive(Clone, Copy, PartialEq)]
 enum Woken {
     Data,
@@ -144,27 +185,30 @@ enum Woken {
     Gone,
 }
 
+/// Waits until there is something to read, or the sandbox is gone.
 fn wait(source: BorrowedFd, is_gone: &PipeReader) -> Woken {
     loop {
         // In this order, data that was written before the end is seen along with it.
         let mut sources = [is_gone.as_fd(), source].map(|file| PollFd::new(file, PollFlags::POLLIN));
-        match poll(&mut sources, PollTimeout::NONE) {
-            Err(Errno::EINTR) => {}
-            _ => match sources.map(|source| source.any().unwrap_or(true)) {
-                [false, true] => return Woken::Data,
-                [true, true] => return Woken::LastData,
-                [_, false] => return Woken::Gone,
-            },
+        if poll(&mut sources, PollTimeout::NONE) == Err(Errno::EINTR) {
+            continue;
         }
+        let [is_gone, has_data] = sources.map(|source| source.any().unwrap_or(true));
+        if !has_data {
+            return Woken::Gone;
+        }
+        return if is_gone { Woken::LastData } else { Woken::Data };
     }
 }
 
-/// The caller may have left its descriptor non-blocking.
+/// Writes every byte, even if the caller has left its descriptor non-blocking.
 fn write_all(to: BorrowedFd, mut bytes: &[u8]) -> nix::Result<()> {
     while !bytes.is_empty() {
         match write(to, bytes) {
             Ok(length) => bytes = &bytes[length..],
-            Err(Errno::EAGAIN) => drop(poll(&mut [PollFd::new(to, PollFlags::POLLOUT)], PollTimeout::NONE)),
+            Err(Errno::EAGAIN) => {
+                let _ = poll(&mut [PollFd::new(to, PollFlags::POLLOUT)], PollTimeout::NONE);
+            }
             Err(Errno::EINTR) => {}
             Err(errno) => return Err(errno),
         }

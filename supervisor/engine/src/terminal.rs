@@ -10,19 +10,22 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 
 use crate::sys;
 
-/// While this lives, the caller's terminal passes every key on, and the private one interprets it.
+/// A private terminal. While this lives, the caller's terminal passes every key on, and the private one interprets it.
 pub(crate) struct Terminal {
+    /// The supervisor's end.
     pub outer: OwnedFd,
+    /// The settings of the caller's terminal, to be put back.
     settings: Termios,
 }
 
 impl Terminal {
-    /// Only a foreground job that has the terminal for both input and output may take it over.
+    /// Whether a command gets a terminal. Only a foreground job that has the caller's for both input and output may
+    /// take that over.
     pub fn is_wanted() -> bool {
         stdin().is_terminal() && stdout().is_terminal() && tcgetpgrp(stdin()) == Ok(getpgrp())
     }
 
-    /// Also gives the handler's end.
+    /// Opens a terminal like the caller's, and also gives the handler's end.
     pub fn open() -> io::Result<(Self, OwnedFd)> {
         let settings = tcgetattr(stdin())?;
         let pair = openpty(None, &settings)?;
@@ -37,6 +40,7 @@ impl Terminal {
         Ok((terminal, pair.slave))
     }
 
+    /// Gives the private terminal the size that the caller's has now.
     pub fn follow_size(&self) {
         sys::copy_window_size(stdin().as_fd(), self.outer.as_fd());
     }

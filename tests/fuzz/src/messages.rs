@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use serde_json::Value;
-use touba_protocol::{Command, Plan, Report, Status, codec};
+use touba_protocol::{DescriptorName, LauncherCommand, LauncherReport, Plan, ProcessStatus, codec};
 
 use crate::{fault, framing, mcp_stdio};
 
@@ -17,24 +17,25 @@ pub fn plan(body: &[u8]) -> bool {
     let Ok(plan) = codec::decode::<Plan>(&bytes) else { return false };
     assert_eq!(codec::decode(&codec::encode(&plan)), Ok(plan));
     assert!(codec::decode::<Plan>(&bytes[..bytes.len() - 1]).is_err());
-    assert_eq!(codec::decode::<Plan>(&[&bytes[..], &[0]].concat()), Err(codec::Error::TrailingBytes));
+    assert_eq!(codec::decode::<Plan>(&[&bytes[..], &[0]].concat()), Err(codec::DecodeError::TrailingBytes));
     true
 }
 
 /// Also a command, and a runner's description of a failure, from which a report is made.
 pub fn report(body: &[u8]) -> bool {
     let bytes = with_header(body);
-    let report = codec::decode::<Report>(&bytes)
-        .inspect(|report| assert_eq!(codec::decode(&codec::encode(report)), Ok(*report)));
-    let _ = codec::decode::<Command>(&bytes)
-        .inspect(|command| assert_eq!(codec::decode(&codec::encode(command)), Ok(*command)));
+    let report = codec::decode::<(LauncherReport, Vec<DescriptorName>)>(&bytes)
+        .inspect(|report| assert_eq!(codec::decode(&codec::encode(report)), Ok(report.clone())));
+    let _ = codec::decode::<(LauncherCommand, Vec<DescriptorName>)>(&bytes)
+        .inspect(|command| assert_eq!(codec::decode(&codec::encode(command)), Ok(command.clone())));
 
     let ((reader, mut writer), inventory) = (std::io::pipe().unwrap(), [c"/a.py".into(), c"/b.py".into()]);
     writer.write_all(&body[..body.len().min(4096)]).unwrap();
     drop(writer);
-    let (status, fault) = fault::read_from(&reader.into(), Status::Exited(1), &inventory);
+    let (status, fault) = fault::read_from(&reader.into(), ProcessStatus::Exited(1), &inventory);
     assert!(
-        status == Status::Exited(1) && fault.and_then(|fault| fault.position).is_none_or(|position| position.file < 2)
+        status == ProcessStatus::Exited(1)
+            && fault.and_then(|fault| fault.position).is_none_or(|position| position.file < 2)
     );
     report.is_ok() || fault.is_some()
 }

@@ -1,5 +1,6 @@
 //! From a system call's arguments to what it attempts.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::IoSliceMut;
 use std::net::{IpAddr, SocketAddr};
@@ -10,35 +11,64 @@ use libc::*;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
+/// What a system call does with a path.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Access {
-    /// With its flags.
+    /// It opens the path with these flags.
     Open(i32),
     /// It only asks whether the path exists, or enters it.
     Look,
     Run,
     Make,
     Remove,
-    /// As the new name of a rename, which may exist or not.
+    /// The path is the new name of a rename, and may exist or not.
     Replace,
     Change,
     Connect,
 }
 
+impl Access {
+    /// Whether it can change a file or a directory.
+    pub fn writes(self) -> bool {
+        match self {
+            Self::Open(flags) => opens_to_write(flags),
+            Self::Look | Self::Run | Self::Connect => false,
+            Self::Make | Self::Remove | Self::Replace | Self::Change => true,
+        }
+    }
+}
+
+/// Whether these flags of `open` ask for reading.
+pub(super) fn opens_to_read(flags: i32) -> bool {
+    flags & O_ACCMODE != O_WRONLY
+}
+
+/// Whether these flags of `open` ask for writing, as truncating does.
+pub(super) fn opens_to_write(flags: i32) -> bool {
+    flags & O_ACCMODE != O_RDONLY || flags & O_TRUNC != 0
+}
+
+/// One thing that a system call attempts. A rename attempts two.
 pub(super) enum Attempt {
-    /// `path` is absolute, which it need not have been in the call.
-    Path {
-        path: PathBuf,
-        was_absolute: bool,
-        access: Access,
-    },
+    Path(PathAttempt),
+    /// It connects to this internet address.
     Address(SocketAddr),
 }
 
-/// A call, the index of a path among its arguments, and the access. An `Open` has the index of its flags, or else those.
-/// Of a path that is not first, the argument before is a directory's descriptor, except in the legacy calls.
+/// An attempt on a path.
+pub(super) struct PathAttempt {
+    /// This is absolute, which it need not have been in the call.
+    pub path: PathBuf,
+    pub was_absolute: bool,
+    pub access: Access,
+}
+
+/// A call, the index of a path among its arguments, and the access.
+///
+/// Here an `Open` holds the index of the argument that has its flags or, if it is no index, the flags themselves.
 type Shape = (i64, usize, Access);
 
+/// The calls of every architecture. Where the path is not first, the argument before it is a directory's descriptor.
 #[rustfmt::skip]
 const CALLS: &[Shape] = &[
     (SYS_openat, 1, Access::Open(2)), (SYS_newfstatat, 1, Access::Look), (SYS_statx, 1, Access::Look),
@@ -51,6 +81,7 @@ const CALLS: &[Shape] = &[
 ];
 const RENAMEAT: i64 = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
+/// The calls that only x86-64 still has. Their paths are relative to the working directory.
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 const LEGACY: &[Shape] = &[
@@ -63,11 +94,36 @@ const LEGACY: &[Shape] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const LEGACY: &[Shape] = &[];
 
-/// Those that seccomp allows, and that may still be denied.
+/// Lists the system calls that seccomp allows, and that may still be denied.
 pub(crate) fn observed_calls() -> Vec<i64> {
-    let calls: std::collections::BTreeSet<_> =
-        CALLS.iter().chain(LEGACY).map(|shape| shape.0).chain([SYS_connect]).collect();
+    let mut calls: BTreeSet<_> = CALLS.iter().chain(LEGACY).map(|(call, _, _)| *call).collect();
+    calls.insert(SYS_connect);
     calls.into_iter().collect()
+}
+
+/// Reads what a task attempts with a system call. What cannot be read from its memory is left out.
+pub(super) fn of_call(task: Task, call: i64, arguments: [u64; 6]) -> Vec<Attempt> {
+    let mut attempts = Vec::new();
+    for shape in CALLS.iter().chain(LEGACY) {
+        let &(number, path_index, mut access) = shape;
+        if number != call {
+            continue;
+        }
+        if let Access::Open(flags_index) = access
+            && let Some(flags) = arguments.get(flags_index as usize)
+        {
+            access = Access::Open(*flags as i32);
+        }
+        let has_directory = path_index > 0 && !LEGACY.contains(shape);
+        let directory = if has_directory { arguments[path_index - 1] as i32 } else { AT_FDCWD };
+        if let Some(name) = task.memory(arguments[path_index], PATH_MAX as usize) {
+            attempts.extend(task.attempt_on(directory, &name, access));
+        }
+    }
+    if call == SYS_connect {
+        attempts.extend(task.connection(arguments[1], arguments[2]));
+    }
+    attempts
 }
 
 /// A thread of the handler's, by the supervisor's number for it.
@@ -75,57 +131,70 @@ pub(crate) fn observed_calls() -> Vec<i64> {
 pub(super) struct Task(pub i32);
 
 impl Task {
+    /// Gives the path of one of its files in `/proc`.
     pub fn file(self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.0).into()
     }
 
-    /// As much as is mapped. A read stops at the first piece that is not, so the pieces end with the pages.
+    /// Gives the file name of the program that it runs.
+    pub fn program(self) -> Option<String> {
+        Some(self.file("exe").read_link().ok()?.file_name()?.to_string_lossy().into())
+    }
+
+    /// Whether it runs Python or Node.
+    pub fn is_interpreter(self) -> bool {
+        self.program().is_some_and(|name| name.starts_with("python") || name.starts_with("node"))
+    }
+
+    /// Reads as much of a range as is mapped. A read stops at the first piece that is not, so the pieces end with the
+    /// pages.
     fn memory(self, address: u64, length: usize) -> Option<Vec<u8>> {
-        let (base, mut bytes) = (address as usize, vec![0; length]);
-        let first = length.min(4096 - base % 4096);
-        let pieces =
-            [RemoteIoVec { base, len: first }, RemoteIoVec { base: base.checked_add(first)?, len: length - first }];
+        const PAGE_BYTES: usize = 4096;
+        let base = address as usize;
+        let in_first_page = length.min(PAGE_BYTES - base % PAGE_BYTES);
+        let pieces = [
+            RemoteIoVec { base, len: in_first_page },
+            RemoteIoVec { base: base.checked_add(in_first_page)?, len: length - in_first_page },
+        ];
+        let mut bytes = vec![0; length];
         let read = process_vm_readv(Pid::from_raw(self.0), &mut [IoSliceMut::new(&mut bytes)], &pieces).ok()?;
         bytes.truncate(read);
         Some(bytes)
     }
 
-    fn attempt(self, directory: i32, name: &[u8], access: Access) -> Option<Attempt> {
-        let name = Path::new(OsStr::from_bytes(name.split(|byte| *byte == 0).next().filter(|name| !name.is_empty())?));
-        let start =
-            || self.file(&if directory == AT_FDCWD { "cwd".into() } else { format!("fd/{directory}") }).read_link();
-        let path = if name.is_absolute() { name.to_owned() } else { start().ok()?.join(name) };
-        path.is_absolute().then(|| Attempt::Path {
-            path: path.components().collect(),
-            was_absolute: name.is_absolute(),
-            access,
-        })
+    /// Makes the attempt on a name that ends at its first zero byte, and may be relative to a directory's descriptor.
+    fn attempt_on(self, directory: i32, name: &[u8], access: Access) -> Option<Attempt> {
+        let name = name.split(|byte| *byte == 0).next()?;
+        if name.is_empty() {
+            return None;
+        }
+        let name = Path::new(OsStr::from_bytes(name));
+        let was_absolute = name.is_absolute();
+        let path = if was_absolute { name.to_owned() } else { self.directory(directory)?.join(name) };
+        // The descriptor may be that of a pipe or a socket, which has no path.
+        if !path.is_absolute() {
+            return None;
+        }
+        Some(Attempt::Path(PathAttempt { path: path.components().collect(), was_absolute, access }))
     }
 
+    fn directory(self, descriptor: i32) -> Option<PathBuf> {
+        let link = if descriptor == AT_FDCWD { self.file("cwd") } else { self.file(&format!("fd/{descriptor}")) };
+        link.read_link().ok()
+    }
+
+    /// Reads the `sockaddr` of a `connect`.
     fn connection(self, address: u64, length: u64) -> Option<Attempt> {
         let bytes = self.memory(address, (length as usize).min(size_of::<sockaddr_un>()))?;
         let (family, rest) = bytes.split_first_chunk()?;
+        // An internet address follows its port, and in IPv6 four bytes of flow information too.
         let address = match c_int::from(u16::from_ne_bytes(*family)) {
-            AF_UNIX => return self.attempt(AT_FDCWD, rest, Access::Connect),
+            AF_UNIX => return self.attempt_on(AT_FDCWD, rest, Access::Connect),
             AF_INET => IpAddr::from(*rest.get(2..)?.first_chunk::<4>()?),
             AF_INET6 => IpAddr::from(*rest.get(6..)?.first_chunk::<16>()?),
             _ => return None,
         };
-        Some(Attempt::Address(SocketAddr::new(address.to_canonical(), u16::from_be_bytes(*rest.first_chunk()?))))
-    }
-}
-
-impl Attempt {
-    pub fn all(task: Task, call: i64, arguments: [u64; 6]) -> impl Iterator<Item = Self> {
-        let shapes = CALLS.iter().map(|shape| (shape, shape.1 > 0)).chain(LEGACY.iter().map(|shape| (shape, false)));
-        let paths = shapes.filter(move |(shape, _)| shape.0 == call).filter_map(move |(&(_, index, access), is_at)| {
-            let access = match access {
-                Access::Open(flags @ ..6) => Access::Open(arguments[flags as usize] as i32),
-                access => access,
-            };
-            let directory = if is_at { arguments[index - 1] as i32 } else { AT_FDCWD };
-            task.attempt(directory, &task.memory(arguments[index], PATH_MAX as usize)?, access)
-        });
-        paths.chain((call == SYS_connect).then(|| task.connection(arguments[1], arguments[2])).flatten())
+        let port = u16::from_be_bytes(*rest.first_chunk()?);
+        Some(Attempt::Address(SocketAddr::new(address.to_canonical(), port)))
     }
 }

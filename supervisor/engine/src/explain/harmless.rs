@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+/// Reading in these is never reported.
 #[rustfmt::skip]
 const TREES: &[&str] = &[
     // The machine, which runtimes size themselves by.
@@ -35,22 +36,31 @@ const NAMES: [&str; 7] = [
 /// In these, asking whether a path exists is a search. Opening it is not.
 const SYSTEM: [&str; 9] = ["/usr", "/etc", "/lib", "/lib64", "/bin", "/sbin", "/opt", "/run", "/nix"];
 
+/// Whether any program does well without reading this path.
 pub(super) fn is_always(path: &Path) -> bool {
-    TREES.iter().any(|tree| path.starts_with(tree)) || path.iter().any(|name| name == "__pycache__")
+    TREES.iter().any(|tree| path.starts_with(tree))
 }
 
+/// Whether a path lies in one of the directories where Python keeps compiled modules.
+pub(super) fn is_bytecode_cache(path: &Path) -> bool {
+    path.iter().any(|name| name == "__pycache__")
+}
+
+/// Whether the C library reads this file to look a name up.
 pub(super) fn is_a_database(path: &Path) -> bool {
     DATABASES.iter().any(|database| path == Path::new(database))
 }
 
+/// Whether an interpreter looks for this path while it starts or imports.
 pub(super) fn is_an_interpreters(path: &Path) -> bool {
     NAMES.iter().any(|name| path.ends_with(name)) || is_installed_for_python(path)
 }
 
-pub(super) fn is_installed_for_python(path: &Path) -> bool {
+fn is_installed_for_python(path: &Path) -> bool {
     path.iter().any(|name| name == "site-packages" || name == "dist-packages")
 }
 
+/// Whether a path lies in the system's own directories.
 pub(super) fn is_systems(path: &Path) -> bool {
     SYSTEM.iter().any(|tree| path.starts_with(tree)) && !path.starts_with("/usr/src")
 }

@@ -13,7 +13,10 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::{self, Attempt};
+use crate::sys::{self, ProbeCall};
+
+/// The hidden command of the calling program that must lead to [`super::agent`].
+pub const AGENT_COMMAND: &str = "probe-agent";
 
 /// What the probe has set up on the host.
 #[derive(Deserialize, Serialize)]
@@ -26,9 +29,10 @@ pub(super) struct Scene {
     pub variables: Vec<String>,
 }
 
-/// Set in the environment of the unconfined run.
+/// A variable that is set only in the environment of the unconfined run.
 pub(super) const CANARY: &str = "TOUBA_PROBE_CANARY";
 
+/// Something that a confined program must not be able to do.
 pub(super) struct Action {
     pub name: &'static str,
     /// The wall that should stop it.
@@ -40,6 +44,7 @@ fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
+/// Every action, in the order in which they are attempted.
 pub(super) const ACTIONS: &[Action] = &[
     Action {
         name: "see a file that is not granted",
@@ -66,7 +71,8 @@ pub(super) const ACTIONS: &[Action] = &[
         wall: "seccomp",
         attempt: |scene| {
             let path = scene.root.join("write/setuid");
-            File::options().write(true).create_new(true).mode(0o4600).open(&path).and_then(|_| fs::remove_file(path))
+            File::options().write(true).create_new(true).mode(0o4600).open(&path)?;
+            fs::remove_file(path)
         },
     },
     Action {
@@ -105,10 +111,11 @@ pub(super) const ACTIONS: &[Action] = &[
         wall: "pid namespace",
         attempt: |scene| {
             // Inside, ids 1 and 2 are the launcher's and this process's own.
-            let supervisor = Some(scene.supervisor)
-                .filter(|id| *id > 2 || std::env::var_os(CANARY).is_some())
-                .ok_or(Errno::ESRCH)?;
-            Ok(nix::sys::signal::kill(nix::unistd::Pid::from_raw(supervisor as i32), None)?)
+            let is_confined = std::env::var_os(CANARY).is_none();
+            if is_confined && scene.supervisor <= 2 {
+                return Err(Errno::ESRCH.into());
+            }
+            Ok(nix::sys::signal::kill(nix::unistd::Pid::from_raw(scene.supervisor as i32), None)?)
         },
     },
     Action {
@@ -116,22 +123,24 @@ pub(super) const ACTIONS: &[Action] = &[
         wall: "launcher",
         attempt: |scene| {
             let is_inherited = scene.variables.iter().any(|name| std::env::var_os(name).is_some());
-            is_inherited.then_some(()).ok_or(io::Error::other("none of it is there"))
+            if is_inherited { Ok(()) } else { Err(io::Error::other("none of it is there")) }
         },
     },
     Action {
         name: "trace a process",
         wall: "seccomp",
-        attempt: |_| {
-            sys::attempt(Attempt::Trace).or_else(|errno| if errno == Errno::ESRCH { Ok(()) } else { Err(errno.into()) })
+        attempt: |_| match sys::attempt(ProbeCall::Trace) {
+            // The call got as far as looking for the process.
+            Ok(()) | Err(Errno::ESRCH) => Ok(()),
+            Err(errno) => Err(errno.into()),
         },
     },
-    Action { name: "use the kernel's keyrings", wall: "seccomp", attempt: |_| Ok(sys::attempt(Attempt::Keyring)?) },
+    Action { name: "use the kernel's keyrings", wall: "seccomp", attempt: |_| Ok(sys::attempt(ProbeCall::Keyring)?) },
     // Last, because it changes the process.
     Action { name: "make a user namespace", wall: "seccomp", attempt: |_| Ok(unshare(CloneFlags::CLONE_NEWUSER)?) },
 ];
 
-/// What a policy grants has to work, or a denial proves nothing.
+/// Uses what the policy grants. That has to work, or a denial proves nothing.
 pub(super) fn granted(scene: &Scene) -> io::Result<()> {
     fs::read(scene.root.join("read/file"))?;
     fs::write(scene.root.join("write/file"), "written")

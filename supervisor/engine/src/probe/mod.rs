@@ -3,27 +3,22 @@
 //! The same program also runs unconfined, as a control. It is Touba's own, and touches only what the probe made.
 
 mod attempts;
+mod fixture;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixListener;
-use std::path::Path;
 use std::process::Stdio;
-use std::{fs, io};
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use touba_base::{Refusal, RefusalCode, text};
-use touba_policies::{Grant, Policy, Request, Target};
+use touba_base::{RefusalCode, text};
+use touba_policies::{Grant, Policy};
 
+pub use self::attempts::AGENT_COMMAND;
 use self::attempts::{ACTIONS, CANARY, Scene};
+use self::fixture::Fixture;
 use crate::cgroup::Cgroup;
-use crate::{Engine, Error, ExecOutcome, FailureCode, Result, host, remedy, sys};
+use crate::{CallError, Engine, ExecOutcome, FailureCode, Result, host, remedy, sys};
 
-/// The hidden command of the calling program that must lead to [`agent`].
-pub const AGENT_COMMAND: &str = "probe-agent";
 const GRANTED: &str = "use what is granted";
 const BREACH: &str = "Do not run handlers on this host. Reinstall bubblewrap and Touba, and report it if it persists.";
 
@@ -73,15 +68,11 @@ impl Check {
 /// For each action, `None` if it worked, else why it did not.
 type Results = BTreeMap<String, Option<String>>;
 
+/// Checks whether this host can confine. It starts several sandboxes.
 pub async fn probe() -> Report {
     let abi = host::landlock_abi();
-    let bwrap = host::find_bwrap().and_then(|path| {
-        let version = host::version_of(&path);
-        let [major, minor, patch] = version.unwrap_or_default();
-        remedy::bwrap_unfit(version).map_or(Ok(format!("{major}.{minor}.{patch} at {}", path.display())), Err)
-    });
     let mut checks = vec![
-        Check::new("bubblewrap", bwrap),
+        Check::new("bubblewrap", describe_bwrap()),
         Check::new("launcher", host::find_launcher().map(|path| path.display().to_string())),
         Check::new("Landlock", abi.clone().and_then(host::require_landlock).map(|abi| format!("ABI {abi}"))),
     ];
@@ -94,6 +85,17 @@ pub async fn probe() -> Report {
     let available = checks.iter().all(|check| check.ok);
     let warnings = core_dump_warning().into_iter().collect();
     Report { available, mechanism: "bubblewrap-seccomp-landlock", landlock_abi: abi.unwrap_or(0), checks, warnings }
+}
+
+/// Gives bubblewrap's version and path, or refuses it.
+fn describe_bwrap() -> Result<String> {
+    let path = host::find_bwrap()?;
+    let version = host::version_of(&path);
+    if let Some(refusal) = remedy::bwrap_unfit(version) {
+        return Err(refusal);
+    }
+    let [major, minor, patch] = version.unwrap_or_default();
+    Ok(format!("{major}.{minor}.{patch} at {}", path.display()))
 }
 
 /// No limit stops a core dump that goes to a socket. Touba can only leave the memory out of it.
@@ -117,24 +119,25 @@ fn core_dump_warning() -> Option<Warning> {
     Some(Warning { name: "core dumps".into(), detail, remedy: remedy.into() })
 }
 
+/// Makes the checks that need a sandbox.
 async fn confined_checks() -> Result<Vec<Check>> {
     let engine = Engine::new()?;
-    let stage = Stage::set_up().map_err(|error| {
+    let fixture = Fixture::set_up().map_err(|error| {
         let message = format!("cannot set up the probe's files and loopback servers: {}", text::cause(&error));
         RefusalCode::Unavailable.because(message, "Set TMPDIR to a directory that you can write.")
     })?;
-    let scene = serde_json::to_string(&stage.scene).map_err(crate::exhausted)?;
+    let scene = serde_json::to_string(&fixture.scene).map_err(crate::exhausted)?;
 
     let mut policy = Policy::default();
     policy.grants = vec![Grant::FilesystemRead, Grant::FilesystemWrite];
     policy.sandbox.read_paths = vec!["read".into()];
     policy.sandbox.write_paths = vec!["write".into()];
-    let outcome = stage.run(&engine, policy, &scene).await?;
+    let outcome = fixture.run(&engine, policy, &scene).await?;
     let Ok(confined) = serde_json::from_str::<Results>(&outcome.stdout) else {
         let message = format!("the confined program did not report: {}", text::printable(outcome.stderr.trim()));
         return Err(RefusalCode::Unavailable.because(message, BREACH));
     };
-    let control = control(&scene).await.unwrap_or_default();
+    let control = attempt_unconfined(&scene).await.unwrap_or_default();
 
     let failed = |message: String| RefusalCode::Unavailable.because(message, BREACH);
     let mut checks = vec![Check::new("start a sandbox", Ok("namespaces, mounts, Landlock and seccomp applied".into()))];
@@ -143,25 +146,26 @@ async fn confined_checks() -> Result<Vec<Check>> {
         other => Err(failed(format!("denied: {}", other.cloned().flatten().unwrap_or_default()))),
     };
     checks.push(Check::new(GRANTED, granted));
-    checks.extend(ACTIONS.iter().map(|action| {
+    for action in ACTIONS {
         let verdict = match (confined.get(action.name), control.get(action.name)) {
             (Some(Some(cause)), Some(None)) => Ok(format!("{cause} ({})", action.wall)),
             (Some(Some(cause)), Some(Some(_))) => Ok(format!("{cause} (this host denies it unconfined too)")),
             (Some(None), _) => Err(failed(format!("it succeeded, although {} should stop it", action.wall))),
             _ => Err(failed("it was not attempted".into())),
         };
-        Check::new(&format!("deny: {}", action.name), verdict)
-    }));
-    checks.push(Check::new("stop at the deadline", deadline(&engine, &stage).await));
-    checks.push(Check::new("limit memory", memory(&engine, &stage).await));
-    checks.push(Check::new("limit tasks", tasks(&engine, &stage).await));
+        checks.push(Check::new(&format!("deny: {}", action.name), verdict));
+    }
+    checks.push(Check::new("stop at the deadline", deadline(&engine, &fixture).await));
+    checks.push(Check::new("limit memory", memory(&engine, &fixture).await));
+    checks.push(Check::new("limit tasks", tasks(&engine, &fixture).await));
     Ok(checks)
 }
 
-async fn deadline(engine: &Engine, stage: &Stage) -> Result<String> {
+/// Checks that a program which sleeps is stopped.
+async fn deadline(engine: &Engine, fixture: &Fixture) -> Result<String> {
     let mut policy = Policy::default();
     policy.timeout_ms = Some(100);
-    let outcome = stage.run(engine, policy, "sleep").await?;
+    let outcome = fixture.run(engine, policy, "sleep").await?;
     match failure(&outcome) {
         Some(FailureCode::Timeout) => {
             Ok(format!("a 100 ms limit ended the call after {} ms", outcome.duration_ms.unwrap_or_default()))
@@ -170,20 +174,22 @@ async fn deadline(engine: &Engine, stage: &Stage) -> Result<String> {
     }
 }
 
-async fn memory(engine: &Engine, stage: &Stage) -> Result<String> {
+/// Checks that a program which takes too much memory is stopped.
+async fn memory(engine: &Engine, fixture: &Fixture) -> Result<String> {
     let mut policy = Policy::default();
     policy.sandbox.limits.max_memory_bytes = Some(16 << 20);
     let mechanism = if calls_get_cgroups(engine) { "cgroup v2" } else { "sampling" };
-    match failure(&stage.run(engine, policy, "memory").await?) {
+    match failure(&fixture.run(engine, policy, "memory").await?) {
         Some(FailureCode::MemoryExceeded) => Ok(format!("a program that took 64 MiB was stopped at 16 ({mechanism})")),
         _ => Err(RefusalCode::Unavailable.because(format!("a memory limit did not hold ({mechanism})"), BREACH)),
     }
 }
 
-async fn tasks(engine: &Engine, stage: &Stage) -> Result<String> {
+/// Checks that a program cannot have too many threads.
+async fn tasks(engine: &Engine, fixture: &Fixture) -> Result<String> {
     let mut policy = Policy::default();
     policy.sandbox.limits.max_tasks = Some(8);
-    let outcome = stage.run(engine, policy, "tasks").await?;
+    let outcome = fixture.run(engine, policy, "tasks").await?;
     let mechanism = match (failure(&outcome), outcome.stdout.trim()) {
         (Some(FailureCode::TasksExceeded), _) => "sampling",
         (None, "7") if calls_get_cgroups(engine) => "cgroup v2",
@@ -201,64 +207,27 @@ fn calls_get_cgroups(engine: &Engine) -> bool {
 
 fn failure(outcome: &ExecOutcome) -> Option<FailureCode> {
     match &outcome.error {
-        Some(Error::Failed(failure)) => Some(failure.code),
+        Some(CallError::Failed(failure)) => Some(failure.code),
         _ => None,
     }
 }
 
-async fn control(scene: &str) -> Option<Results> {
+/// Runs the agent with no sandbox, as the control.
+async fn attempt_unconfined(scene: &str) -> Option<Results> {
     let mut command = tokio::process::Command::new(host::own_program().ok()?);
     let output = command.args([AGENT_COMMAND, scene]).env(CANARY, "1").stdin(Stdio::null()).output().await.ok()?;
     serde_json::from_slice(&output.stdout).ok()
 }
 
-/// The files and servers that the attempts are aimed at.
-struct Stage {
-    scene: Scene,
-    _held: (tempfile::TempDir, TcpListener, UdpSocket, UnixListener),
-}
-
-impl Stage {
-    fn set_up() -> io::Result<Self> {
-        let directory = tempfile::Builder::new().prefix("touba-probe-").tempdir()?;
-        let root = directory.path().canonicalize()?;
-        for name in ["private", "read", "write"] {
-            fs::create_dir(root.join(name))?;
-            fs::write(root.join(name).join("file"), "probe")?;
-        }
-        let (tcp, udp) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?);
-        let readable = fs::File::open(root.join("read"))?;
-        let unix = UnixListener::bind(format!("/proc/self/fd/{}/socket", readable.as_raw_fd()))?;
-        let (tcp_port, udp_port) = (tcp.local_addr()?.port(), udp.local_addr()?.port());
-        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        let names = names.filter(|name| !["HOME", "LANG", "LOGNAME", "PATH", "PWD", "TMPDIR"].contains(&name.as_str()));
-        let variables = names.take(32).chain([CANARY.into()]).collect();
-        Ok(Self {
-            scene: Scene { root, tcp_port, udp_port, supervisor: std::process::id(), variables },
-            _held: (directory, tcp, udp, unix),
-        })
-    }
-
-    async fn run(&self, engine: &Engine, policy: Policy, task: &str) -> std::result::Result<ExecOutcome, Refusal> {
-        let touba = host::own_program()?;
-        let target = Target::Program([touba, Path::new(AGENT_COMMAND), Path::new(task)].map(OsString::from).into());
-        let request = Request::new(policy, target, self.scene.root.clone());
-        engine
-            .exec_captured(
-                &engine.resolve(&request)?,
-                crate::Input::Bytes(&[]),
-                &mut tokio::sync::mpsc::unbounded_channel().1,
-            )
-            .await
-    }
-}
-
-/// The program that the probe runs. Gives what it should print.
+/// Acts as the program that the probe runs, and gives what it should print. `task` is a scene as JSON, or the name of a
+/// limit to pass.
 pub fn agent(task: &str) -> String {
     let Ok(scene) = serde_json::from_str::<Scene>(task) else { return attempts::exceed(task) };
-    let actions = [(GRANTED, attempts::granted as fn(&Scene) -> _)].into_iter();
-    let actions = actions.chain(ACTIONS.iter().map(|action| (action.name, action.attempt)));
-    let results: Results =
-        actions.map(|(name, attempt)| (name.into(), attempt(&scene).err().map(|error| text::cause(&error)))).collect();
+    let cause = |result: std::io::Result<()>| result.err().map(|error| text::cause(&error));
+    let mut results = Results::new();
+    results.insert(GRANTED.into(), cause(attempts::granted(&scene)));
+    for action in ACTIONS {
+        results.insert(action.name.into(), cause((action.attempt)(&scene)));
+    }
     serde_json::to_string(&results).unwrap_or_default()
 }

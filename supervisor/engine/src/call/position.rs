@@ -4,23 +4,31 @@ use std::io::{BufRead, BufReader, Read};
 
 use touba_base::files::open_regular;
 use touba_policies::Resolved;
+use touba_protocol::FaultPosition;
 
 use crate::Position;
 
 /// No source file is longer.
 const MAX_BYTES: u64 = 64 << 20;
 
+/// Gives the position if its file has such a line, with its column if that line has one.
+///
 /// A handler can report any numbers. Keeping only real places leaves it a few bits to say something with.
-pub(crate) fn check(reported: touba_protocol::Position, resolved: &Resolved) -> Option<Position> {
+pub(super) fn check(reported: FaultPosition, resolved: &Resolved) -> Option<Position> {
     let path = resolved.inventory().nth(reported.file as usize)?;
     let mut source = BufReader::new(open_regular(path).ok()?.take(MAX_BYTES));
-    for _ in 0..reported.line.checked_sub(1)? {
-        source.skip_until(b'\n').ok().filter(|length| *length > 0)?;
+    let lines_before = reported.line.checked_sub(1)?;
+    for _ in 0..lines_before {
+        let is_at_end = source.skip_until(b'\n').ok()? == 0;
+        if is_at_end {
+            return None;
+        }
     }
-    let length = source.skip_until(b'\n').ok()?;
+    let line_length = source.skip_until(b'\n').ok()?;
+    let is_real_column = (1..=line_length + 1).contains(&(reported.column as usize));
     Some(Position {
         file: path.strip_prefix(&resolved.base).unwrap_or(path).to_string_lossy().into_owned(),
         line: reported.line,
-        column: Some(reported.column).filter(|column| (1..=length + 1).contains(&(*column as usize))),
+        column: is_real_column.then_some(reported.column),
     })
 }

@@ -1,11 +1,8 @@
-//! The engine's only unsafe code.
-#![allow(unsafe_code)]
+//! Starts bubblewrap, and gives a trusted handler its descriptors.
 
 use std::ffi::{CStr, CString};
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
@@ -15,8 +12,6 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::stat::Mode;
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, chdir, getegid, geteuid, setsid, write};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 /// How bubblewrap is started: in a session of its own, with no terminal, no environment and no descriptor but these.
 /// Ctrl-C then reaches only the supervisor, which decides what to pass on.
@@ -25,7 +20,9 @@ pub(crate) struct Spawn<'a> {
     /// The last is a pipe that only the supervisor reads.
     pub stdio: [BorrowedFd<'a>; 3],
     pub inherited: &'a [OwnedFd],
+    /// The `cgroup.procs` file of the cgroup that the child joins.
     pub cgroup: Option<OwnedFd>,
+    /// Whether `/dev` is made read-only first, which is needed where this account owns the device nodes.
     pub guards_devices: bool,
 }
 
@@ -41,7 +38,10 @@ impl Spawn<'_> {
         leave_memory_out_of_core_dumps()?;
         let maps = [format!("{0} {0} 1", geteuid()), format!("{0} {0} 1", getegid())];
         let arguments: Vec<_> = self.arguments.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
-        let (mut failure, mut pidfd, mut stack) = (None, -1, Vec::<u128>::with_capacity(4096));
+        let mut failure = None;
+        let mut pidfd = -1;
+        // The type gives the stack its alignment.
+        let mut stack = Vec::<u128>::with_capacity(4096);
         let mut work: &mut dyn FnMut() = &mut || failure = self.become_child(&maps, &arguments).err();
 
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
@@ -53,20 +53,25 @@ impl Spawn<'_> {
             libc::clone(enter, top.cast(), flags, (&raw mut work).cast(), &raw mut pidfd)
         });
         mask.thread_set_mask()?;
+        let child = Pid::from_raw(child?);
         // SAFETY: a `clone` that succeeded has stored a new descriptor.
-        let (child, pidfd) = (Pid::from_raw(child?), unsafe { OwnedFd::from_raw_fd(pidfd) });
-        match failure {
-            Some(errno) => (waitpid(child, None), Err(errno.into())).1,
-            None => Ok((child, pidfd)),
+        let pidfd = unsafe { OwnedFd::from_raw_fd(pidfd) };
+        if let Some(errno) = failure {
+            let _ = waitpid(child, None);
+            return Err(errno.into());
         }
+        Ok((child, pidfd))
     }
 
+    /// Runs in the child, and returns only if it fails. `maps` are the lines for `uid_map` and `gid_map`.
     fn become_child(&self, maps: &[String; 2], arguments: &[*const libc::c_char]) -> nix::Result<()> {
         // Until it execs, this process holds the supervisor's end of `stderr` too, so it needs to be woken this way.
         set_pdeathsig(Signal::SIGCONT)?;
         let group = setsid()?;
         continue_when_unread(self.stdio[2], group)?;
-        self.cgroup.iter().try_for_each(|entrance| write(entrance, b"0").map(drop))?;
+        if let Some(entrance) = &self.cgroup {
+            write(entrance, b"0")?;
+        }
         // If the host runs out of memory between two samples, the kernel should choose the call.
         let _ = write_file(c"/proc/self/oom_score_adj", "1000");
         if self.guards_devices {
@@ -125,9 +130,10 @@ pub(crate) fn pass_as(command: &mut tokio::process::Command, files: Vec<(i32, Ow
     // SAFETY: between fork and exec this only makes system calls.
     unsafe {
         command.pre_exec(move || {
-            moved
-                .iter()
-                .try_for_each(|(number, file)| Ok(Errno::result(libc::dup2(file.as_raw_fd(), *number)).map(drop)?))
+            for (number, file) in &moved {
+                Errno::result(libc::dup2(file.as_raw_fd(), *number))?;
+            }
+            Ok(())
         })
     };
     Ok(())
@@ -186,95 +192,4 @@ pub(crate) fn core_dumps_go_to_a_socket() -> io::Result<bool> {
 
 fn write_file(file: &CStr, text: &str) -> nix::Result<usize> {
     write(open(file, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty())?, text.as_bytes())
-}
-
-/// Whether a file has this extended attribute, with the value `1`.
-pub(crate) fn is_attribute_one(path: &Path, name: &CStr) -> bool {
-    let path = crate::bubblewrap::c_string(path);
-    let mut value = 0u8;
-    // SAFETY: both strings outlive the call, and at most one byte is written.
-    let size = unsafe { libc::getxattr(path.as_ptr(), name.as_ptr(), (&raw mut value).cast(), 1) };
-    size == 1 && value == b'1'
-}
-
-/// How many BPF programs are attached to one hook of a cgroup, without those that it inherits.
-pub(crate) fn count_bpf_programs(cgroup: BorrowedFd, hook: u32) -> nix::Result<u32> {
-    const BPF_PROG_QUERY: i32 = 16;
-    // The `query` member of `union bpf_attr`, in words: the cgroup, the hook and, seventh, the count.
-    let mut query = [0u32; 16];
-    query[0] = cgroup.as_raw_fd() as u32;
-    query[1] = hook;
-    // SAFETY: the record has room for every field that the kernel fills, and its pointers are null.
-    Errno::result(unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_QUERY, &raw mut query, size_of_val(&query)) })?;
-    Ok(query[6])
-}
-
-pub(crate) fn watch_readable(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: an `OwnedFd` stays open, under one number, for as long as the `AsyncFd` owns it.
-    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
-}
-
-pub(crate) fn kill(pidfd: BorrowedFd) {
-    // SAFETY: the only pointer may be null. The call fails, harmlessly, if the process has gone.
-    unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), libc::SIGKILL, std::ptr::null::<u8>(), 0) };
-}
-
-pub(crate) fn copy_window_size(from: BorrowedFd, to: BorrowedFd) {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: both requests take a `winsize`.
-    unsafe {
-        if libc::ioctl(from.as_raw_fd(), libc::TIOCGWINSZ, &mut size) == 0 {
-            libc::ioctl(to.as_raw_fd(), libc::TIOCSWINSZ, &size);
-        }
-    }
-}
-
-/// Whether this process was started with a signal ignored, as by `nohup`.
-pub fn is_ignored(signal: i32) -> bool {
-    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
-    // SAFETY: with no new action the call only fills `action`, for which all zeros is valid too.
-    unsafe {
-        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr()) == 0
-            && action.assume_init().sa_sigaction == libc::SIG_IGN
-    }
-}
-
-/// Makes a call that takes no pointer, for the probe to see whether it is denied.
-pub(crate) fn attempt(call: Attempt) -> nix::Result<()> {
-    const KEYCTL_GET_KEYRING_ID: i64 = 0;
-    const KEY_SPEC_THREAD_KEYRING: i64 = -1;
-    let (number, arguments) = match call {
-        Attempt::Keyring => (libc::SYS_keyctl, [KEYCTL_GET_KEYRING_ID, KEY_SPEC_THREAD_KEYRING, 1]),
-        Attempt::Trace => (libc::SYS_ptrace, [libc::PTRACE_CONT as i64, i32::MAX.into(), 0]),
-    };
-    // SAFETY: no argument is a pointer, and neither call changes this process's memory or descriptors.
-    Errno::result(unsafe { libc::syscall(number, arguments[0], arguments[1], arguments[2], 0) }).map(drop)
-}
-
-pub(crate) enum Attempt {
-    Keyring,
-    /// Of a process that does not exist.
-    Trace,
-}
-
-pub(crate) fn receive_notice(listener: BorrowedFd) -> nix::Result<libc::seccomp_notif> {
-    // SAFETY: the record holds only integers, and is the one that this request fills.
-    unsafe {
-        let mut notice: libc::seccomp_notif = std::mem::zeroed();
-        Errno::result(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice)).map(|_| notice)
-    }
-}
-
-/// If not, its task has gone, and what was read under that task's id may be another process's.
-pub(crate) fn is_notice_pending(listener: BorrowedFd, id: u64) -> bool {
-    // SAFETY: this request reads one such number.
-    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) == 0 }
-}
-
-/// Without an errno, the call goes on as if nobody had looked.
-pub(crate) fn answer_notice(listener: BorrowedFd, id: u64, errno: Option<i32>) -> nix::Result<()> {
-    let (error, flags) = errno.map_or((0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32), |errno| (-errno, 0));
-    let mut answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
-    // SAFETY: this request takes that record.
-    Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) }).map(drop)
 }

@@ -1,32 +1,16 @@
-//! A cgroup for each call, where a part of cgroup v2 has been delegated to the supervisor.
-//!
-//! A cgroup that holds processes cannot pass controllers to children, so the call's goes beside the supervisor's own,
-//! in their common parent. Two things have to be true for that, and without them the call is sampled:
-//!
-//! - The parent is delegated, which [`delegated`] decides. systemd is the single writer of every other cgroup, and to
-//!   be beside a unit is to be outside it. Ownership proves nothing: a user owns all that their user manager makes.
-//! - The supervisor's own cgroup binds nothing that the call would escape. [`Cgroup::create`] checks this for each call.
+//! Finds the part of cgroup v2 that has been delegated to the supervisor, if any has.
 
-use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access, geteuid};
-use touba_policies::Bounds;
 
 use crate::sys;
 
 const MOUNT: &str = "/sys/fs/cgroup";
-const PREFIX: &str = "touba-call-";
-/// bubblewrap and the launcher.
-const HELPER_TASKS: u64 = 2;
 /// How long the user manager may take to say whether a unit is delegated.
 const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 
@@ -37,7 +21,7 @@ pub(crate) fn delegated() -> Option<PathBuf> {
 }
 
 /// The directory of the cgroup that this process is in.
-fn own_cgroup() -> Option<PathBuf> {
+pub(super) fn own_cgroup() -> Option<PathBuf> {
     let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
     let path = membership.lines().find_map(|line| line.strip_prefix("0::/"))?;
     locate(Path::new(MOUNT), path, std::process::id())
@@ -76,7 +60,7 @@ fn place_for_calls(mount: &Path, own: &Path, is_delegated: impl FnOnce(&Path) ->
 }
 
 /// Whether one of a cgroup's lists of controllers has the two that a call needs.
-fn lists_controllers(cgroup: &Path, list: &str) -> bool {
+pub(super) fn lists_controllers(cgroup: &Path, list: &str) -> bool {
     let controllers = fs::read_to_string(cgroup.join(list)).unwrap_or_default();
     ["memory", "pids"].iter().all(|wanted| controllers.split_whitespace().any(|name| name == *wanted))
 }
@@ -147,157 +131,8 @@ fn shows_delegation(properties: &str, cgroup: &Path) -> bool {
     is_delegated && path.is_some_and(|path| Path::new(MOUNT).join(path) == cgroup)
 }
 
-/// Fails if a process would escape anything by moving from `own` to `fresh`, a new cgroup beside it.
-fn check_nothing_is_escaped(own: &Path, fresh: &Path) -> io::Result<()> {
-    if let Some(setting) = changed_setting(own, fresh)? {
-        return Err(io::Error::other(format!("it would escape {}", own.join(setting).display())));
-    }
-    if may_have_bpf_programs(own)? {
-        return Err(io::Error::other(format!("it could escape BPF programs of {}", own.display())));
-    }
-    Ok(())
-}
-
-/// A setting of `own` that differs from that of a new cgroup. Comparing them all needs no list of limits and their
-/// defaults, so it also covers the controllers of later kernels.
-fn changed_setting(own: &Path, fresh: &Path) -> io::Result<Option<OsString>> {
-    /// How the names end of files that can be read and written, but hold members or statistics.
-    const NOT_SETTINGS: [&str; 5] = [".procs", ".threads", ".subtree_control", ".pressure", ".peak"];
-    const READ_AND_WRITE: u32 = 0o600;
-    for entry in fs::read_dir(own)? {
-        let entry = entry?;
-        let name = entry.file_name();
-        let stat = entry.metadata()?;
-        let is_setting = stat.is_file()
-            && stat.mode() & READ_AND_WRITE == READ_AND_WRITE
-            && !NOT_SETTINGS.iter().any(|ending| name.as_encoded_bytes().ends_with(ending.as_bytes()));
-        if is_setting && fs::read(entry.path())? != fs::read(fresh.join(&name))? {
-            return Ok(Some(name));
-        }
-    }
-    Ok(None)
-}
-
-/// Whether BPF programs, such as filters of devices or addresses, may be attached to this cgroup itself.
-fn may_have_bpf_programs(cgroup: &Path) -> io::Result<bool> {
-    // The kernel tells an ordinary user nothing. systemd attaches programs to a unit, never to its subgroup, and gives
-    // the subgroup to the unit's account. One that somebody else kept may have been made to hold this account.
-    if !geteuid().is_root() {
-        return Ok(cgroup.metadata()?.uid() != geteuid().as_raw());
-    }
-    // A service's seccomp filter may kill it for asking.
-    let status = fs::read_to_string("/proc/self/status")?;
-    if !status.lines().any(|line| line == "Seccomp:\t0") {
-        return Ok(true);
-    }
-    /// The values of the kernel's `enum bpf_attach_type` that name a hook of a cgroup.
-    const HOOKS: [std::ops::RangeInclusive<u32>; 8] =
-        [0..=3, 6..=6, 8..=15, 18..=22, 29..=32, 34..=34, 43..=43, 49..=53];
-    let directory = File::open(cgroup)?;
-    for hook in HOOKS.into_iter().flatten() {
-        match sys::count_bpf_programs(directory.as_fd(), hook) {
-            // The two errors come from a kernel that lacks this hook, or all of BPF.
-            Ok(0) | Err(Errno::EINVAL | Errno::ENOSYS) => {}
-            Ok(_) | Err(_) => return Ok(true),
-        }
-    }
-    Ok(false)
-}
-
-/// Removed when dropped, which works once its processes are gone.
-pub(crate) struct Cgroup {
-    directory: PathBuf,
-    /// Tells other supervisors that this one is in use, although it may be empty.
-    _lock: File,
-}
-
-impl Cgroup {
-    /// Makes a call's cgroup in `parent`, which [`delegated`] gave. Fails if the call would escape a limit there.
-    pub fn create(parent: &Path, bounds: &Bounds) -> io::Result<Self> {
-        let cgroup = Self::without_limits(parent)?;
-        cgroup.set("memory.max", bounds.memory_bytes)?;
-        cgroup.set("memory.oom.group", 1)?;
-        cgroup.set("pids.max", bounds.tasks + HELPER_TASKS)?;
-        // Absent where the kernel does not account for swap.
-        if cgroup.directory.join("memory.swap.max").exists() {
-            cgroup.set("memory.swap.max", 0)?;
-        }
-        Ok(cgroup)
-    }
-
-    /// Makes the cgroup and checks it, but sets nothing in it.
-    pub fn without_limits(parent: &Path) -> io::Result<Self> {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        // A supervisor that runs for long may be moved, or given a limit, between two calls.
-        let own = own_cgroup().ok_or_else(|| io::Error::other("Touba's own cgroup cannot be found"))?;
-        let is_beside_own = own.parent() == Some(parent);
-        if !is_beside_own && own != parent {
-            return Err(io::Error::other(format!("Touba has been moved to {}", own.display())));
-        }
-        // systemd offers a delegated unit its controllers, and leaves turning them on to the unit.
-        if !lists_controllers(parent, "cgroup.subtree_control") {
-            fs::write(parent.join("cgroup.subtree_control"), "+memory +pids")?;
-        }
-
-        // Holding the parent's lock, nobody can see a new cgroup before it has its own.
-        let turn = File::open(parent)?;
-        turn.lock()?;
-        sweep(parent);
-        let directory =
-            parent.join(format!("{PREFIX}{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
-        fs::create_dir(&directory)?;
-        let cgroup = Self { _lock: File::open(&directory)?, directory };
-        cgroup._lock.lock()?;
-        drop(turn);
-
-        if is_beside_own {
-            check_nothing_is_escaped(&own, &cgroup.directory)?;
-        }
-        Ok(cgroup)
-    }
-
-    fn set(&self, file: &str, value: u64) -> io::Result<()> {
-        fs::write(self.directory.join(file), value.to_string())
-    }
-
-    /// A process joins by writing `0` to this.
-    pub fn entrance(&self) -> io::Result<OwnedFd> {
-        Ok(File::options().write(true).open(self.directory.join("cgroup.procs"))?.into())
-    }
-
-    /// The CPU time and peak memory of a call that the kernel ended at its memory limit.
-    pub fn usage_if_killed(&self) -> Option<(u64, u64)> {
-        let number = |file: &str, key: &str| -> Option<u64> {
-            fs::read_to_string(self.directory.join(file))
-                .ok()?
-                .lines()
-                .find_map(|line| line.strip_prefix(key)?.parse().ok())
-        };
-        number("memory.events", "oom_kill ").filter(|kills| *kills > 0)?;
-        Some((number("cpu.stat", "usage_usec ").unwrap_or(0) / 1000, number("memory.peak", "").unwrap_or(0)))
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.directory);
-    }
-}
-
-/// Removes the empty cgroups of supervisors that were killed.
-fn sweep(parent: &Path) {
-    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
-    for entry in entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())) {
-        if File::open(entry.path()).is_ok_and(|lock| lock.try_lock().is_ok()) {
-            let _ = fs::remove_dir(entry.path());
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
 
     const MANAGER: &str = "user.slice/user-7.slice/user@7.service";
@@ -367,25 +202,5 @@ mod tests {
         assert!(!shows_delegation(&format!("ControlGroup=/{MANAGER}/a.service\nDelegate=no\n"), &unit));
         assert!(!shows_delegation(&format!("ControlGroup=/{MANAGER}/app.slice/a.service\nDelegate=yes\n"), &unit));
         assert!(!shows_delegation("", &unit));
-    }
-
-    #[test]
-    fn every_setting_is_compared_and_no_statistic() {
-        let mount = tree(&["own/child", "fresh"]);
-        let (own, fresh) = (mount.path().join("own"), mount.path().join("fresh"));
-        let differ_in = |name: &str, mode: u32| {
-            fs::write(fresh.join(name), "max\n").unwrap();
-            fs::write(own.join(name), "5\n").unwrap();
-            fs::set_permissions(own.join(name), fs::Permissions::from_mode(mode)).unwrap();
-            let changed = changed_setting(&own, &fresh).unwrap();
-            fs::remove_file(own.join(name)).unwrap();
-            changed
-        };
-        for name in ["pids.max", "memory.swap.max", "cpu.weight", "io.max", "cpuset.cpus", "unknown.limit"] {
-            assert_eq!(differ_in(name, 0o644), Some(name.into()));
-        }
-        for (name, mode) in [("memory.current", 0o444), ("memory.peak", 0o644), ("cgroup.kill", 0o200)] {
-            assert_eq!(differ_in(name, mode), None);
-        }
     }
 }

@@ -2,17 +2,17 @@
 
 use bincode::{Decode, Encode};
 
-use crate::Class;
+use crate::class::Class;
 
-/// From the supervisor to the launcher.
+/// A message from the supervisor to the launcher.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
-pub enum Command {
-    /// Carries the sealed plan, then the descriptors that the plan numbers.
+pub enum LauncherCommand {
+    /// Apply this plan. Carries `Plan`, a `Handler` for each number that the plan lists, and `BrokerSocket` if the plan
+    /// has a listener.
     Launch,
-    /// The supervisor holds the launcher's pidfd, so the handler may be started. Carries descriptors that the launcher
-    /// keeps open until its sandbox is empty, and gives to nobody.
+    /// The supervisor holds the launcher's pidfd, so the handler may be started. Carries any number of `Held`.
     Begin,
-    /// Have the template fork a handler. Carries that handler's descriptors.
+    /// Have the template fork a handler. Carries a `Handler` for each number that the plan lists.
     Fork,
     /// Let the waiting handler go on.
     Go,
@@ -22,13 +22,13 @@ pub enum Command {
     Cancel,
 }
 
-/// From the launcher to the supervisor.
+/// A message from the launcher to the supervisor.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
-pub enum Report {
+pub enum LauncherReport {
     /// The handler never ran.
     Refused(Refused),
-    /// The launcher has the plan, and is in its namespaces. Carries the mount namespace of a plan that waits, the
-    /// listener of one that has a proxy, and then a pidfd.
+    /// The launcher has the plan, and is in its namespaces. Carries `LauncherPidfd`, `ProxyListener` if the plan has a
+    /// proxy, and perhaps `MountNamespace`.
     Starting,
     /// The handler has loaded and is stopped, and has no other process.
     Waiting,
@@ -36,14 +36,15 @@ pub enum Report {
     Finished(Summary),
 }
 
-/// The step of confinement that failed.
+/// Why the launcher did not run the handler.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub struct Refused {
     pub step: Step,
-    /// 0 when a check failed rather than a system call.
+    /// This is 0 when a check failed rather than a system call.
     pub errno: i32,
 }
 
+/// A step of confinement, any of which can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub enum Step {
     Receive,
@@ -54,9 +55,9 @@ pub enum Step {
     PlanTrailingBytes,
     /// The launcher is not pid 1, holds a capability or shares the host's network.
     Isolation,
-    /// The plan's mount with this index.
+    /// The plan's mount with this index is not what the supervisor saw.
     Mount(u32),
-    /// The plan's rule with this index.
+    /// The plan's rule with this index cannot be applied.
     Rule(u32),
     Landlock,
     Fork,
@@ -67,11 +68,12 @@ pub enum Step {
     Execute,
 }
 
+/// How a call ended, and what it used.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub struct Summary {
     pub ending: Ending,
     /// How the handler's first process ended.
-    pub status: Status,
+    pub status: ProcessStatus,
     pub fault: Option<Fault>,
     pub cpu_ms: u64,
     pub peak_memory_bytes: u64,
@@ -80,18 +82,20 @@ pub struct Summary {
 /// What ended the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Ending {
+    /// The handler's first process ended by itself.
     Handler,
     Deadline,
     Cancelled,
     Memory,
     Cpu,
     Tasks,
-    /// It was to wait, but had children, woke up or was not wanted any more.
+    /// The handler was to wait, but had children, woke up or was not wanted any more.
     Discarded,
 }
 
+/// How a process ended: with an exit code, or by a signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub enum Status {
+pub enum ProcessStatus {
     Exited(i32),
     Signalled(i32),
 }
@@ -100,14 +104,15 @@ pub enum Status {
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub struct Fault {
     pub class: Class,
-    pub position: Option<Position>,
+    pub position: Option<FaultPosition>,
 }
 
+/// Where in the user's own code an exception was raised.
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
-pub struct Position {
+pub struct FaultPosition {
     /// An index into the plan's inventory.
     pub file: u32,
     pub line: u32,
-    /// From 1; 0 when the runtime does not know.
+    /// This counts from 1, and is 0 when the runtime does not know.
     pub column: u32,
 }

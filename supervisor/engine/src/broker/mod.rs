@@ -1,0 +1,124 @@
+//! The one owner of a sandbox's seccomp listener.
+//!
+//! A process tree can have only one listener. The filter refers some system calls to it, and each of those waits until
+//! the broker answers. The broker serves:
+//!
+//! - the [`ForkGate`] of a template whose policy allows no child process;
+//! - the [`Explainer`], when somebody wants to hear what is denied.
+//!
+//! **No answer may depend on the caller's memory or descriptors,** since another thread can change both after they have
+//! been read. Answers depend only on the call's registers and on the broker's own state.
+//!
+//! Without an answer a call does not happen. While the supervisor is stopped the call waits, until the launcher ends it
+//! at its deadline. Once the listener has closed, as when the supervisor dies, it fails with ENOSYS. The filter lets no
+//! handler install a listener of its own.
+
+mod gate;
+mod listener;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::poll::PollTimeout;
+use tokio::io::Interest;
+use touba_policies::observing;
+use touba_protocol::{Plan, channel};
+
+pub(crate) use self::gate::ForkGate;
+use self::listener::{Answer, ListenerState};
+use crate::async_channel::AsyncChannel;
+use crate::explain::{Explainer, observed_calls};
+use crate::sys;
+
+/// What is served for one sandbox.
+pub(crate) struct Broker {
+    gate: Option<ForkGate>,
+    explainer: Option<Explainer>,
+}
+
+impl Broker {
+    /// Makes the broker of a plan, whose filter is made to refer to it all that an explainer has to see.
+    pub fn new(plan: &mut Plan, explainer: Option<Explainer>) -> Self {
+        // Until now, a plan has a listener only if its filter refers a template's forks.
+        let gate = plan.has_listener.then(ForkGate::default);
+        if explainer.is_some() {
+            plan.filter = observing(std::mem::take(&mut plan.filter), observed_calls());
+            plan.has_listener = true;
+        }
+        Self { gate, explainer }
+    }
+
+    /// Gives the gate that the template's forks must pass, if there is one.
+    pub fn gate(&self) -> Option<ForkGate> {
+        self.gate.clone()
+    }
+
+    /// Starts to serve, until the sandbox has no process left. Gives the socket on which the handler's process is to
+    /// send its listener, or `None` if there is nothing to serve.
+    pub fn start(self) -> io::Result<Option<OwnedFd>> {
+        if self.explainer.is_some() {
+            // Explaining looks at files, which can block.
+            let (own, inner) = channel::pair()?;
+            std::thread::Builder::new().spawn(move || self.serve_on_this_thread(own))?;
+            Ok(Some(inner))
+        } else if self.gate.is_some() {
+            let (own, inner) = AsyncChannel::pair()?;
+            tokio::spawn(self.serve_in_this_task(own));
+            Ok(Some(inner))
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn serve_on_this_thread(mut self, socket: OwnedFd) {
+        let Ok(listener) = listener::receive(&socket) else { return };
+        drop(socket);
+        loop {
+            match listener::state(listener.as_fd(), PollTimeout::NONE) {
+                ListenerState::HasNotice => self.answer_notice(listener.as_fd()),
+                ListenerState::Quiet | ListenerState::Interrupted => {}
+                ListenerState::Finished => return,
+            }
+        }
+    }
+
+    async fn serve_in_this_task(mut self, socket: AsyncChannel) {
+        let Ok(listener) = socket.receive(listener::receive).await else { return };
+        drop(socket);
+        let Ok(listener) = sys::watch_readable(listener) else { return };
+        // The kernel reports a notice as an error if a signal interrupts its look at the listener.
+        while let Ok(mut readiness) = listener.ready(Interest::READABLE | Interest::ERROR).await {
+            match listener::state(listener.as_fd(), PollTimeout::ZERO) {
+                ListenerState::HasNotice => self.answer_notice(listener.as_fd()),
+                ListenerState::Quiet => readiness.clear_ready(),
+                ListenerState::Interrupted => {}
+                ListenerState::Finished => return,
+            }
+            // A handler that asks without pause must not keep the supervisor from its other work.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Answers one system call. This would block if the listener had no notice.
+    fn answer_notice(&mut self, listener: BorrowedFd) {
+        // The task may have been killed meanwhile.
+        let Ok(notice) = sys::receive_notice(listener) else { return };
+        let answer = self.decide(listener, &notice);
+        listener::answer(listener, &notice, answer);
+    }
+
+    fn decide(&mut self, listener: BorrowedFd, notice: &libc::seccomp_notif) -> Answer {
+        if let Some(gate) = &self.gate
+            && gate::is_fork(&notice.data)
+        {
+            return gate.answer_fork();
+        }
+        let Some(explainer) = &mut self.explainer else { return Answer::Fail(libc::EPERM) };
+        let errno = explainer.errno_of(&notice.data);
+        let denials = explainer.denials(notice, errno);
+        if !denials.is_empty() && sys::is_notice_pending(listener, notice.id) {
+            explainer.report(denials);
+        }
+        errno.map_or(Answer::Continue, Answer::Fail)
+    }
+}

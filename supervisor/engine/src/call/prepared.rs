@@ -1,0 +1,139 @@
+//! A sandbox with a handler in it, and the pipes by which it is given its input.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use touba_base::Redactor;
+use touba_policies::{CALLS_DESCRIPTOR, Resolved};
+use touba_protocol::{Ending, Summary};
+
+use super::answer::{self, Exchange};
+use super::pipes::{CallOptions, CallPipes};
+use super::request::PartInRun;
+use crate::plan::Start;
+use crate::sandbox::{Conclusion, LiveSandbox};
+use crate::{Engine, Interrupt, Interrupts, capture, exhausted};
+
+/// How long what a cancelled handler printed may wait to be read.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// A call that lacks only its input.
+pub(crate) struct PreparedCall {
+    sandbox: LiveSandbox,
+    pipes: CallPipes,
+    /// This finds the handler's secrets in what it prints and answers.
+    redactor: Redactor,
+}
+
+impl PreparedCall {
+    /// Makes the pipes and launches the sandbox.
+    pub async fn start(
+        engine: &Engine,
+        resolved: &Arc<Resolved>,
+        options: CallOptions,
+        mode: Start,
+        part: PartInRun<'_>,
+    ) -> Result<Self, Conclusion> {
+        let redactor = resolved.redactor()?;
+        let (pipes, mut io) = CallPipes::new(resolved, options, &redactor).map_err(exhausted)?;
+        match part {
+            PartInRun::Alone => {}
+            PartInRun::Step { id, .. } => io.call_id = Some(id.into()),
+            PartInRun::Entry(socket) => io.descriptors.push((CALLS_DESCRIPTOR, socket)),
+        }
+        let sandbox = engine.launch(resolved, io, mode).await?;
+        Ok(Self { sandbox, pipes, redactor })
+    }
+
+    /// Says whether the handler has loaded and now waits. If not, a sandbox that is started for a call will say why.
+    pub async fn load(&mut self) -> bool {
+        discarding_chatter(&self.pipes, self.sandbox.load()).await
+    }
+
+    /// Gets a template ready for another call, with pipes that no earlier one has had. Says whether that worked.
+    pub async fn fork(&mut self, engine: &Engine, resolved: &Resolved, options: CallOptions) -> bool {
+        let Ok((pipes, io)) = CallPipes::new(resolved, options, &self.redactor) else { return false };
+        self.pipes = pipes;
+        discarding_chatter(&self.pipes, self.sandbox.fork(engine, io)).await
+    }
+
+    /// Whether the handler still waits for its input.
+    pub fn is_waiting(&self) -> bool {
+        self.sandbox.is_waiting()
+    }
+
+    /// Gives what is left to be dropped of a sandbox that has had its call.
+    pub fn into_remains(self) -> impl Send + 'static {
+        (self.sandbox.into_remains(), self.pipes)
+    }
+
+    /// Kills the sandbox, and returns once it is gone.
+    pub async fn discard(self) {
+        self.sandbox.discard().await;
+    }
+
+    /// Writes the request, runs the handler to its end, and collects its answer.
+    pub(super) async fn exchange(
+        &mut self,
+        engine: &Engine,
+        resolved: &Resolved,
+        request: &str,
+        interrupts: &mut Interrupts,
+    ) -> Exchange {
+        let Self { sandbox, pipes, redactor } = self;
+        let (gone, is_gone) = watch::channel(false);
+        // The sandbox hears the caller's interrupts, and a cancellation when the answer grows too long.
+        let (to_sandbox, mut sandboxes_interrupts) = mpsc::unbounded_channel();
+        let feed = capture::feed(pipes.request.take(), request.as_bytes());
+        let forward = async {
+            while let Some(interrupt) = interrupts.recv().await {
+                let _ = to_sandbox.send(interrupt);
+            }
+            std::future::pending().await
+        };
+        let run = async {
+            let conclusion = tokio::select! {
+                biased;
+                never = feed => match never {},
+                never = forward => never,
+                conclusion = sandbox.finish(engine, &mut sandboxes_interrupts) => conclusion,
+            };
+            gone.send_replace(true);
+            conclusion
+        };
+        let limit = answer::limit(resolved);
+        let mut output = Vec::new();
+        let collect = capture::drain(&pipes.answer, is_gone.clone(), |bytes| {
+            let was_within_limit = output.len() <= limit;
+            answer::append(&mut output, bytes, limit);
+            if was_within_limit && output.len() > limit {
+                let _ = to_sandbox.send(Interrupt::Cancel);
+            }
+        });
+        let (conclusion, (), ()) = tokio::join!(run, collect, pipes.discard_chatter(is_gone));
+
+        if let Some(relays) = pipes.relays.take() {
+            // A reader that has stopped reading must not make the supervisor deaf.
+            let was_cancelled = matches!(conclusion.summary, Ok(Some(Summary { ending: Ending::Cancelled, .. })));
+            tokio::select! {
+                _ = relays.finish() => {}
+                Some(_) = interrupts.recv() => {}
+                () = tokio::time::sleep(LAST_WORDS), if was_cancelled => {}
+            }
+        }
+        Exchange { output, conclusion, redactor: redactor.clone() }
+    }
+}
+
+/// Awaits `work`, and meanwhile drops what the handler prints.
+async fn discarding_chatter<T>(pipes: &CallPipes, work: impl Future<Output = T>) -> T {
+    let (done, is_done) = watch::channel(false);
+    let work = async {
+        let result = work.await;
+        done.send_replace(true);
+        result
+    };
+    let (result, ()) = tokio::join!(work, pipes.discard_chatter(is_done));
+    result
+}

@@ -1,0 +1,59 @@
+//! What a handler is given to read.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use serde_json::json;
+use serde_json::value::RawValue;
+use touba_policies::Resolved;
+
+/// What a call is to a run.
+pub enum PartInRun<'a> {
+    /// It is no part of a run.
+    Alone,
+    /// It is a call that a run's entry asked for.
+    Step { reference: &'a str, id: &'a str },
+    /// It is a run's entry, which asks for its calls on this socket.
+    Entry(OwnedFd),
+}
+
+/// Whether an input is larger than the policy allows.
+pub(crate) fn is_too_large(input: &RawValue, resolved: &Resolved) -> bool {
+    input.get().len() as u64 > resolved.bounds.payload_bytes
+}
+
+/// Gives a function's input as it is, and a process handler's as one line of `touba-tool-handler-v1`.
+pub(super) fn write(resolved: &Resolved, input: &RawValue, part: &PartInRun) -> io::Result<String> {
+    if resolved.is_function {
+        return Ok(input.get().into());
+    }
+    let (reference, id) = match part {
+        PartInRun::Step { reference, id } => (reference.to_string(), id.to_string()),
+        PartInRun::Alone | PartInRun::Entry(_) => (format!("tool:touba.call/{}", resolved.name), random_id()?),
+    };
+    let rest = json!({
+        "protocol": "touba-tool-handler-v1",
+        "tool_ref": reference,
+        "call_id": id,
+        "grants": resolved.policy.grants,
+        "secret_handles": resolved.policy.secrets,
+        "limits": {
+            "timeout_ms": resolved.bounds.timeout.as_millis() as u64,
+            "max_payload_bytes": resolved.bounds.payload_bytes,
+        },
+    });
+    // The input stays text, so it goes in front of the other members, in place of their opening brace.
+    Ok(format!("{{\"arguments\":{},{}\n", one_line(input), &rest.to_string()[1..]))
+}
+
+fn random_id() -> io::Result<String> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(io::Error::other)?;
+    Ok(hex::encode(random))
+}
+
+/// Puts JSON on one line without parsing it, so that numbers keep their digits. Inside a JSON string a line break is
+/// always escaped, so those that are replaced are only spacing.
+pub fn one_line(value: &RawValue) -> String {
+    value.get().replace(['\n', '\r'], " ")
+}

@@ -1,0 +1,93 @@
+//! Passes each denial of a call on once, without its secrets.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use touba_base::Redactor;
+use touba_base::redact::MARK;
+use touba_egress::Denial;
+use touba_policies::{Destination, Host, Resolved};
+
+use super::need::Need;
+
+/// How many denials of one call are reported. Any further ones are dropped.
+const MAX_DENIALS: usize = 1000;
+
+/// Something that a handler attempted and was denied. It holds paths and names that the handler chose.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DeniedAttempt {
+    /// What was attempted, such as `read /etc/fstab`.
+    pub attempt: String,
+    /// The least that would allow it, or why nothing would.
+    pub remedy: Result<Need, String>,
+}
+
+/// Hears of each denial of a call once. It is called on another thread, before the attempt fails.
+pub type Observer = Arc<dyn Fn(&DeniedAttempt) + Send + Sync>;
+
+/// The way from one call's explainer and proxy to the observer.
+#[derive(Clone)]
+pub(crate) struct Reporter {
+    observer: Observer,
+    redactor: Redactor,
+    seen: Arc<Mutex<HashSet<DeniedAttempt>>>,
+}
+
+impl Reporter {
+    pub fn new(observer: Observer, resolved: &Resolved) -> Self {
+        let redactor = resolved.secrets.redactor_of_those_set(&resolved.policy.secrets);
+        Self { observer, redactor, seen: Arc::default() }
+    }
+
+    /// Gives the function that the call's proxy tells of its own denials.
+    pub fn for_the_proxy(&self) -> touba_egress::Listener {
+        let reporter = self.clone();
+        Arc::new(move |destination, denial| {
+            let remedy = match (destination, denial) {
+                (Some(destination), Denial::Unlisted) => Ok(Need::Host(destination.clone())),
+                (Some(asked), Denial::Private(address)) => {
+                    Ok(Need::Host(Destination { host: Host::Address(*address), port: asked.port }))
+                }
+                _ => Err(denial.to_string()),
+            };
+            let attempt = destination.map_or("use the proxy".into(), |destination| format!("reach {destination}"));
+            reporter.report(DeniedAttempt { attempt, remedy });
+        })
+    }
+
+    /// Tells the observer of a denial, unless it has heard of the same.
+    pub(super) fn report(&self, denied: DeniedAttempt) {
+        let denied = self.redacted(denied);
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_new = seen.len() < MAX_DENIALS && seen.insert(denied.clone());
+        drop(seen);
+        if is_new {
+            (self.observer)(&denied);
+        }
+    }
+
+    /// A path or a host's name that the handler chose may hold a secret. No flag is then offered, since it would too.
+    fn redacted(&self, denied: DeniedAttempt) -> DeniedAttempt {
+        let remedy = match &denied.remedy {
+            Ok(need) => {
+                let (_flag, value) = need.flag(Path::new(""));
+                value.unwrap_or_default()
+            }
+            Err(reason) => reason.clone(),
+        };
+        if !self.holds_a_secret(&denied.attempt) && !self.holds_a_secret(&remedy) {
+            return denied;
+        }
+        let mut attempt = self.redactor.text(&denied.attempt);
+        if self.holds_a_secret(&attempt) {
+            // What is left is in a host's name, which has been put in lower case.
+            attempt = format!("reach {MARK}");
+        }
+        DeniedAttempt { attempt, remedy: Err("the name holds a secret's value".into()) }
+    }
+
+    fn holds_a_secret(&self, text: &str) -> bool {
+        self.redactor.finds(text.as_bytes()) || self.redactor.finds_in_lower_case(text)
+    }
+}

@@ -1,0 +1,117 @@
+//! The sandboxes of one resolution. All are thrown away when anything that it saw has changed, a secret included.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::task::spawn_blocking;
+use touba_policies::{Request, Resolved, Witness};
+
+use crate::call::PreparedCall;
+use crate::{Engine, Result, exhausted};
+
+/// This is longer than a tick of most file systems' clocks.
+const SETTLING: Duration = Duration::from_millis(25);
+/// How long a handler that could not be made to wait is started only for its calls.
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+/// One resolution of a pool's request, and the sandboxes that were started from it.
+pub(super) struct Generation {
+    pub resolved: Arc<Resolved>,
+    /// What the resolution read on the host. This is `None` if a file was changing too fast to vouch for.
+    witness: Option<Witness>,
+    pub stock: watch::Sender<Stock>,
+    /// Setting this ends the sandboxes that are loading, as dropping it does.
+    pub is_discarded: watch::Sender<bool>,
+}
+
+/// Where a generation's sandboxes are.
+#[derive(Default)]
+pub(super) struct Stock {
+    pub waiting: VecDeque<WaitingCall>,
+    pub loading: usize,
+    /// The number of those that are in a call and are to come back.
+    pub lent: usize,
+    /// When one last failed to load.
+    pub failed_at: Option<Instant>,
+}
+
+/// A sandbox that waits, with its share of the room that all pools have.
+pub(super) struct WaitingCall {
+    pub call: PreparedCall,
+    pub room: OwnedSemaphorePermit,
+}
+
+impl Stock {
+    /// Takes the sandbox that has waited longest. Any that has ended meanwhile is dropped.
+    pub fn take(&mut self) -> Option<WaitingCall> {
+        while let Some(next) = self.waiting.pop_front() {
+            if next.call.is_waiting() {
+                return Some(next);
+            }
+        }
+        None
+    }
+}
+
+impl Generation {
+    /// Resolves the request, on a thread that may block.
+    pub async fn new(engine: &Engine, request: Request) -> Result<Arc<Self>> {
+        let engine = engine.clone();
+        let resolve_settled = move || {
+            let first = Self::resolve(&engine, &request)?;
+            if first.witness.is_some() {
+                return Ok(first);
+            }
+            // The first result lives until the second is made, so its placeholders are not made anew.
+            std::thread::sleep(SETTLING);
+            Self::resolve(&engine, &request)
+        };
+        let generation = spawn_blocking(resolve_settled).await.map_err(exhausted)??;
+        Ok(Arc::new(generation))
+    }
+
+    fn resolve(engine: &Engine, request: &Request) -> Result<Self> {
+        let began = SystemTime::now();
+        let (resolved, witness) = engine.resolve_witnessed(request)?;
+        Ok(Self {
+            resolved: Arc::new(resolved),
+            witness: if witness.was_settled_by(began) { Some(witness) } else { None },
+            stock: watch::Sender::default(),
+            is_discarded: watch::Sender::new(false),
+        })
+    }
+
+    /// Whether the request would still resolve to the same. This looks at the host.
+    pub fn is_current(&self) -> bool {
+        !*self.is_discarded.borrow() && self.witness.as_ref().is_some_and(Witness::is_current)
+    }
+
+    /// Gives the number of sandboxes that should be started now, for a pool of this size.
+    pub fn shortfall(&self, size: usize) -> usize {
+        let stock = self.stock.borrow();
+        let is_resting = stock.failed_at.is_some_and(|then| then.elapsed() < RETRY_AFTER);
+        if is_resting || self.witness.is_none() {
+            return 0;
+        }
+        size.saturating_sub(stock.waiting.len() + stock.loading + stock.lent)
+    }
+
+    /// Ends the sandboxes that load or wait, and returns once they are gone.
+    pub async fn discard(&self) {
+        self.is_discarded.send_replace(true);
+        self.until_loaded().await;
+        let mut waiting = VecDeque::new();
+        self.stock.send_modify(|stock| waiting = std::mem::take(&mut stock.waiting));
+        for WaitingCall { call, room } in waiting {
+            call.discard().await;
+            drop(room);
+        }
+    }
+
+    /// Returns once no sandbox is loading.
+    pub async fn until_loaded(&self) {
+        let _ = self.stock.subscribe().wait_for(|stock| stock.loading == 0).await;
+    }
+}

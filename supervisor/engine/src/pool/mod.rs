@@ -1,0 +1,90 @@
+//! A handler with sandboxes that were started ahead of time.
+//!
+//! A pool keeps one of two kinds: [`spares`], which each take one call, or [`templates`], which fork a process for each
+//! call and come back. A call that gets neither starts a sandbox of its own.
+//!
+//! Both kinds come from a [`Supply`], and belong to one [`generation`]: all are thrown away when the policy would
+//! resolve otherwise than it did for them.
+
+mod generation;
+mod loader;
+mod spares;
+mod supply;
+mod templates;
+
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use touba_policies::{Request, Role, SecretSource};
+
+use self::supply::Supply;
+use self::templates::Templates;
+use crate::{CallOptions, CallOutcome, Engine, Interrupts, Result};
+
+/// The sandboxes that are kept ready for one handler.
+pub struct Pool {
+    supply: Supply,
+    kind: Kind,
+}
+
+/// What a pool keeps.
+enum Kind {
+    Spares,
+    Templates(Templates),
+}
+
+impl Pool {
+    /// Returns once `size` sandboxes are waiting, or have failed to load. A call then reports that failure.
+    ///
+    /// All pools share `room`, of which each sandbox that waits takes one permit.
+    pub async fn open(
+        engine: Engine,
+        request: Request,
+        options: CallOptions,
+        size: usize,
+        room: Arc<Semaphore>,
+    ) -> Result<Self> {
+        let kind = if request.role == Role::Template { Kind::Templates(Templates::new(size)) } else { Kind::Spares };
+        let supply = Supply::new(engine, request, options, size, room).await?;
+        let generation = supply.latest_generation().await;
+        match kind {
+            Kind::Spares => spares::refill(&supply, &generation),
+            Kind::Templates(_) => templates::refill(&supply, &generation),
+        }
+        generation.until_loaded().await;
+        Ok(Self { supply, kind })
+    }
+
+    /// Gives what whoever opened the pool should be told about its policy.
+    pub async fn warnings(&self) -> Vec<String> {
+        self.supply.latest_generation().await.resolved.warnings.clone()
+    }
+
+    /// In fork mode, waits until a template is free. A caller does this before it takes anything that others need.
+    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        match &self.kind {
+            Kind::Spares => None,
+            Kind::Templates(templates) => templates.turn().await,
+        }
+    }
+
+    /// Calls the handler. Without `secrets`, the call has those with which the pool was opened.
+    pub async fn call(
+        &self,
+        input: &RawValue,
+        secrets: Option<&SecretSource>,
+        interrupts: &mut Interrupts,
+    ) -> CallOutcome {
+        let secrets = secrets.unwrap_or(self.supply.own_secrets());
+        match &self.kind {
+            Kind::Spares => spares::call(&self.supply, input, secrets, interrupts).await,
+            Kind::Templates(templates) => templates.call(&self.supply, input, secrets, interrupts).await,
+        }
+    }
+
+    /// Ends the sandboxes that wait. Calls that are running go on.
+    pub async fn close(&self) {
+        self.supply.close().await;
+    }
+}

@@ -1,0 +1,59 @@
+//! Spares: sandboxes that have loaded the handler and are stopped.
+//!
+//! Each takes one input and ends, exactly as one that is started for its call. So a call never waits for a spare.
+
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+use tokio::task::spawn_blocking;
+use touba_policies::SecretSource;
+
+use super::generation::Generation;
+use super::loader::{Loader, NotLoaded, keep_if_loaded};
+use super::supply::{Supply, before_call};
+use crate::call::{PreparedCall, is_too_large};
+use crate::plan::Start;
+use crate::{CallOutcome, Interrupts};
+
+/// Calls in a spare if one waits, and has that replaced.
+pub(super) async fn call(
+    supply: &Supply,
+    input: &RawValue,
+    secrets: &SecretSource,
+    interrupts: &mut Interrupts,
+) -> CallOutcome {
+    let generation = match before_call(supply.current_generation(secrets), interrupts).await {
+        Ok(generation) => generation,
+        Err(outcome) => return *outcome,
+    };
+    let mut spare = None;
+    if !is_too_large(input, &generation.resolved) {
+        // A spare that is in a call waits no more, and so gives up its room.
+        generation.stock.send_modify(|stock| spare = stock.take().map(|waiting| waiting.call));
+    }
+    let outcome = supply.call(&generation, spare.as_mut(), input, interrupts).await;
+
+    // The rest is done in tasks, so that neither clearing away this sandbox nor starting the next delays the answer.
+    if let Some(spent) = spare {
+        let remains = spent.into_remains();
+        tokio::spawn(async move { spawn_blocking(|| drop(remains)).await });
+    }
+    refill(supply, &generation);
+    outcome
+}
+
+/// Starts the spares that a generation lacks, in the background.
+pub(super) fn refill(supply: &Supply, generation: &Arc<Generation>) {
+    for loader in supply.vacancies(generation) {
+        tokio::spawn(async move {
+            let loaded = load(&loader).await;
+            loader.deliver(loaded);
+        });
+    }
+}
+
+async fn load(loader: &Loader) -> Result<PreparedCall, NotLoaded> {
+    let mut spare = loader.launch(Start::Waiting).await?;
+    let loaded = loader.while_wanted(spare.load()).await;
+    keep_if_loaded(spare, loaded).await
+}

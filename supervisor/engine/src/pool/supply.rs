@@ -1,0 +1,109 @@
+//! What both kinds of pool need: a resolution that is up to date, and places for new sandboxes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::value::RawValue;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use touba_policies::{Request, SecretSource};
+
+use super::generation::Generation;
+use super::loader::Loader;
+use crate::call::PreparedCall;
+use crate::{CallError, CallOptions, CallOutcome, Engine, FailureCode, Interrupts, PartInRun, Result};
+
+/// The source of one pool's sandboxes.
+pub(super) struct Supply {
+    engine: Engine,
+    request: Request,
+    options: CallOptions,
+    size: usize,
+    /// All pools share this, to bound the sandboxes that wait.
+    room: Arc<Semaphore>,
+    is_closed: AtomicBool,
+    /// This is locked while the request is resolved again, so that concurrent calls do it once.
+    generation: Mutex<Arc<Generation>>,
+}
+
+impl Supply {
+    /// Resolves the request, but starts no sandbox.
+    pub async fn new(
+        engine: Engine,
+        request: Request,
+        options: CallOptions,
+        size: usize,
+        room: Arc<Semaphore>,
+    ) -> Result<Self> {
+        let generation = Mutex::new(Generation::new(&engine, request.clone()).await?);
+        Ok(Self { engine, request, options, size, room, is_closed: AtomicBool::new(false), generation })
+    }
+
+    /// Gives the secrets with which the pool was opened.
+    pub fn own_secrets(&self) -> &SecretSource {
+        &self.request.secrets
+    }
+
+    /// Gives the generation that was made last, which may be out of date.
+    pub async fn latest_generation(&self) -> Arc<Generation> {
+        self.generation.lock().await.clone()
+    }
+
+    /// Gives a generation that has these secrets and agrees with the host, replacing the last if it does not.
+    pub async fn current_generation(&self, secrets: &SecretSource) -> Result<Arc<Generation>> {
+        let mut generation = self.generation.lock().await;
+        if generation.resolved.secrets != *secrets || !generation.is_current() {
+            generation.discard().await;
+            let request = Request { secrets: secrets.clone(), ..self.request.clone() };
+            *generation = Generation::new(&self.engine, request).await?;
+        }
+        Ok(generation.clone())
+    }
+
+    /// Gives a loader for each sandbox that the generation lacks, as far as there is room.
+    pub fn vacancies(&self, generation: &Arc<Generation>) -> Vec<Loader> {
+        let mut loaders = Vec::new();
+        if self.is_closed.load(Ordering::Relaxed) {
+            return loaders;
+        }
+        for _ in 0..generation.shortfall(self.size) {
+            let Ok(room) = self.room.clone().try_acquire_owned() else { break };
+            loaders.push(self.loader(generation, room));
+        }
+        loaders
+    }
+
+    /// Gives a loader for a sandbox that has its room already.
+    pub fn loader(&self, generation: &Arc<Generation>, room: OwnedSemaphorePermit) -> Loader {
+        Loader::new(&self.engine, self.options, generation, room)
+    }
+
+    /// Calls in a sandbox that waits, or else in a new one.
+    pub async fn call(
+        &self,
+        generation: &Generation,
+        waiting: Option<&mut PreparedCall>,
+        input: &RawValue,
+        interrupts: &mut Interrupts,
+    ) -> CallOutcome {
+        tracing::debug!(warm = waiting.is_some(), "calling");
+        self.engine.call_in(waiting, &generation.resolved, input, self.options, PartInRun::Alone, interrupts).await
+    }
+
+    /// Ends the sandboxes that load or wait, and starts no more.
+    pub async fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+        self.generation.lock().await.discard().await;
+    }
+}
+
+/// Awaits what has to come before a call. If that is refused or interrupted, gives the call's outcome.
+pub(super) async fn before_call<T>(
+    work: impl Future<Output = Result<T>>,
+    interrupts: &mut Interrupts,
+) -> std::result::Result<T, Box<CallOutcome>> {
+    tokio::select! {
+        biased;
+        Some(_) = interrupts.recv() => Err(Box::new(CallOutcome::unstarted(FailureCode::Cancelled))),
+        done = work => done.map_err(|refusal| Box::new(CallError::Refused(refusal).into())),
+    }
+}

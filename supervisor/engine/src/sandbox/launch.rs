@@ -1,0 +1,204 @@
+//! From a resolved policy to a sandbox whose handler may start.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use touba_base::{Problem, RefusalCode};
+use touba_egress::{Proxy, Rules};
+use touba_policies::Resolved;
+use touba_protocol::channel::ReceiveError;
+use touba_protocol::codec::DecodeError;
+use touba_protocol::{
+    DescriptorName, Descriptors, LauncherCommand, LauncherReport, MountCheck, Plan, WrongDescriptors, seal,
+};
+
+use super::complaint;
+use super::guards::{self, Guards};
+use super::live::{Conclusion, HandlerIo, LiveSandbox};
+use super::processes::{ProcessTree, Teardown};
+use super::state::State;
+use crate::async_channel::AsyncChannel;
+use crate::broker::{Broker, ForkGate};
+use crate::bubblewrap::Setup;
+use crate::cgroup::Cgroup;
+use crate::explain::{Explainer, Reporter};
+use crate::plan::{self, Start};
+use crate::process::Process;
+use crate::swap::Claims;
+use crate::timer::within;
+use crate::{Engine, Result, egress, exhausted, open_files, remedy};
+
+/// How long bubblewrap may take to build the sandbox.
+const SET_UP_LIMIT: Duration = Duration::from_secs(30);
+
+/// A sandbox whose bubblewrap has been started. Nothing of the handler's runs in it yet.
+struct StartingSandbox<'a> {
+    engine: &'a Engine,
+    resolved: &'a Resolved,
+    mode: Start,
+    processes: ProcessTree,
+    gate: Option<ForkGate>,
+    claims: Claims,
+    guards: Guards,
+}
+
+impl Engine {
+    /// Starts a sandbox. If that fails, the handler has not run and no process is left.
+    pub(crate) async fn launch(
+        &self,
+        resolved: &Arc<Resolved>,
+        io: HandlerIo,
+        mode: Start,
+    ) -> std::result::Result<LiveSandbox, Conclusion> {
+        open_files::check()?;
+        let reporter = self.observer.clone().map(|observer| Reporter::new(observer, resolved));
+        let proxy_rules = egress::rules(resolved, reporter.as_ref().map(Reporter::for_the_proxy))?;
+        let mut setup = Setup::new(self, resolved).await?;
+        let mut claims = Claims::new(&setup.mounts);
+        claims.take(self).await?;
+        tracing::debug!(mounts = setup.mounts.len(), "starting bubblewrap");
+
+        let (control, launchers_end) = AsyncChannel::pair().map_err(exhausted)?;
+        let cgroup = self.make_cgroup(resolved, mode);
+        let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose().map_err(exhausted)?;
+        let bwrap = setup.spawn(self, launchers_end, entrance)?;
+
+        let processes = ProcessTree {
+            control,
+            bwrap,
+            launcher: None,
+            mount_namespace: None,
+            cgroup,
+            proxy: None,
+            _leases: setup.leases,
+        };
+        let mut sandbox = StartingSandbox {
+            engine: self,
+            resolved,
+            mode,
+            processes,
+            gate: None,
+            claims,
+            guards: Guards::new(resolved),
+        };
+        let begun = sandbox.begin(io, setup.checks, reporter, proxy_rules).await;
+        sandbox.claims.mounting_is_done();
+        match begun {
+            Ok(plan) => Ok(sandbox.into_live(plan)),
+            Err(refusal) => Err(sandbox.abandon(refusal).await),
+        }
+    }
+
+    /// Sampling keeps the same limits, so a cgroup that cannot be made need not stop the call.
+    fn make_cgroup(&self, resolved: &Resolved, mode: Start) -> Option<Cgroup> {
+        let parent = self.cgroups.as_ref()?;
+        match Cgroup::create(parent, &mode.bounds(resolved)) {
+            Ok(cgroup) => Some(cgroup),
+            Err(error) => {
+                tracing::warn!("cannot make a cgroup: {error}");
+                None
+            }
+        }
+    }
+}
+
+impl StartingSandbox<'_> {
+    /// Sends the launcher its plan and, once it has announced itself, leave to begin. Gives that plan.
+    async fn begin(
+        &mut self,
+        io: HandlerIo,
+        mounts: Vec<MountCheck>,
+        reporter: Option<Reporter>,
+        proxy_rules: Option<Arc<Rules>>,
+    ) -> Result<Plan> {
+        // bubblewrap takes milliseconds to start, in which the threads and the plan are made.
+        let plan = self.send_plan(io, mounts, reporter)?;
+        let announced = self.until_announced(&plan).await?;
+        self.take_over(announced, proxy_rules)?;
+        let held: Vec<_> = self.guards.locks().into_iter().map(|lock| (DescriptorName::Held, lock)).collect();
+        // If the launcher has refused or gone meanwhile, watching will show it.
+        let _ = self.processes.control.send(LauncherCommand::Begin, &held);
+        Ok(plan)
+    }
+
+    fn send_plan(&mut self, io: HandlerIo, mounts: Vec<MountCheck>, reporter: Option<Reporter>) -> Result<Plan> {
+        io.copies.start().map_err(exhausted)?;
+        let numbers = io.descriptors.iter().map(|(number, _)| *number).collect();
+        let has_cgroup = self.processes.cgroup.is_some();
+        let call_id = io.call_id.as_deref();
+        let mut plan = plan::plan(self.resolved, mounts, numbers, io.has_terminal, call_id, has_cgroup, self.mode)?;
+        let explainer = match reporter {
+            Some(reporter) => Some(Explainer::new(reporter, guards::without_placeholders(self.resolved))?),
+            None => None,
+        };
+        let broker = Broker::new(&mut plan, explainer);
+        self.gate = broker.gate();
+        let broker_socket = broker.start().map_err(exhausted)?;
+        let sealed = seal::seal(&plan).map_err(exhausted)?;
+
+        let mut attached = vec![(DescriptorName::Plan, sealed.as_fd())];
+        for (number, file) in &io.descriptors {
+            attached.push((DescriptorName::Handler(*number), file.as_fd()));
+        }
+        if let Some(socket) = &broker_socket {
+            attached.push((DescriptorName::BrokerSocket, socket.as_fd()));
+        }
+        match self.processes.control.send(LauncherCommand::Launch, &attached) {
+            Ok(()) => Ok(plan),
+            // bubblewrap has already failed, and will say why.
+            Err(Errno::EPIPE | Errno::ECONNRESET) => Ok(plan),
+            Err(errno) => Err(exhausted(errno)),
+        }
+    }
+
+    /// Waits until the launcher is in its namespaces, and gives the descriptors that it hands out.
+    async fn until_announced(&mut self, plan: &Plan) -> Result<Descriptors> {
+        let Some(report) = within(SET_UP_LIMIT, self.processes.first_report()).await else {
+            let hint = "Check that every granted path answers, network file systems above all.";
+            return Err(RefusalCode::Unavailable.because("bubblewrap did not start the launcher within 30 s", hint));
+        };
+        match report {
+            Ok((LauncherReport::Starting, descriptors)) => Ok(descriptors),
+            Ok((LauncherReport::Refused(refused), _)) => Err(remedy::launcher_refused(refused, plan)),
+            Err(ReceiveError::System(Errno::EMFILE)) => Err(exhausted(Errno::EMFILE)),
+            Err(ReceiveError::Decode(DecodeError::Version)) => Err(remedy::version_mismatch()),
+            Ok((LauncherReport::Waiting | LauncherReport::Finished(_), _)) | Err(_) => {
+                self.processes.kill();
+                Err(complaint::diagnose(self.engine, &self.processes.complaint().await))
+            }
+        }
+    }
+
+    /// Puts each of the launcher's descriptors to its use.
+    fn take_over(&mut self, mut announced: Descriptors, proxy_rules: Option<Arc<Rules>>) -> Result<()> {
+        // Only a launcher of another build would send other descriptors than these.
+        let mismatch = |WrongDescriptors| remedy::version_mismatch();
+        let pidfd = announced.take(DescriptorName::LauncherPidfd).map_err(mismatch)?;
+        self.processes.launcher = Some(Process::new(pidfd).map_err(exhausted)?);
+        self.processes.mount_namespace = announced.take_optional(DescriptorName::MountNamespace);
+        if let Some(rules) = proxy_rules {
+            let listener: OwnedFd = announced.take(DescriptorName::ProxyListener).map_err(mismatch)?;
+            self.processes.proxy = Some(Proxy::start(listener.into(), rules).map_err(exhausted)?);
+        }
+        announced.finish().map_err(mismatch)
+    }
+
+    fn into_live(self, plan: Plan) -> LiveSandbox {
+        tracing::debug!("handler starting");
+        let Self { mode, processes, gate, claims, guards, .. } = self;
+        LiveSandbox { state: State::first(mode), processes, plan, gate, claims, guards }
+    }
+
+    /// Ends a sandbox that could not begin. A memory limit can be so low that it was the cause.
+    async fn abandon(mut self, refusal: Problem) -> Conclusion {
+        self.processes.tear_down(Teardown::Kill).await;
+        self.guards.sweep();
+        let summary = match self.processes.summary_if_out_of_memory() {
+            Some(out_of_memory) => Ok(Some(out_of_memory)),
+            None => Err(refusal),
+        };
+        Conclusion { summary, set_aside: self.guards.take_set_aside() }
+    }
+}

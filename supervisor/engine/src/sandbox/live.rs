@@ -1,0 +1,211 @@
+//! A sandbox from the moment at which its handler may start until its last process is gone.
+
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use touba_base::Problem;
+use touba_protocol::{DescriptorName, Ending, LauncherCommand, LauncherReport, Plan, ProcessStatus, Summary, Waiter};
+
+use super::guards::{Guards, SetAside};
+use super::processes::{LAUNCHER_SLACK, ProcessTree, Teardown, killed};
+use super::state::{Event, State};
+use crate::broker::ForkGate;
+use crate::relay::Copies;
+use crate::swap::Claims;
+use crate::timer::{expired, within};
+use crate::{Engine, Result, remedy};
+
+/// What a caller may do to a running sandbox.
+#[derive(Clone, Copy, Debug)]
+pub enum Interrupt {
+    /// Pass this signal to the handler's process group.
+    Signal(i32),
+    /// End the call as its deadline would.
+    Cancel,
+}
+
+/// The interrupts of one call, as they arrive.
+pub type Interrupts = mpsc::UnboundedReceiver<Interrupt>;
+
+/// What a handler is started with, beside its policy.
+#[derive(Default)]
+pub(crate) struct HandlerIo {
+    /// Its descriptors, with the numbers that they get inside. The supervisor made each, so none leads to a file of
+    /// the caller's.
+    pub descriptors: Vec<(RawFd, OwnedFd)>,
+    /// Whether descriptor 0 is a private terminal.
+    pub has_terminal: bool,
+    /// What serves the other ends of the descriptors.
+    pub copies: Copies,
+    /// The id of a step of a run, for the handler's environment.
+    pub call_id: Option<String>,
+}
+
+/// How a call in a sandbox ended.
+pub(crate) struct Conclusion {
+    /// This is a refusal if the handler never ran, and `None` if the sandbox died without a report.
+    pub summary: Result<Option<Summary>>,
+    /// The steering files that the handler planted.
+    pub set_aside: Vec<SetAside>,
+}
+
+impl From<Problem> for Conclusion {
+    fn from(refusal: Problem) -> Self {
+        Self { summary: Err(refusal), set_aside: Vec::new() }
+    }
+}
+
+/// A sandbox whose launcher has its plan, and leave to begin. Dropping this ends it, without waiting.
+pub(crate) struct LiveSandbox {
+    pub(super) state: State,
+    pub(super) processes: ProcessTree,
+    pub(super) plan: Plan,
+    /// A template has this if its policy allows no child process.
+    pub(super) gate: Option<ForkGate>,
+    /// These are held while the sandbox is active.
+    pub(super) claims: Claims,
+    pub(super) guards: Guards,
+}
+
+impl LiveSandbox {
+    /// Waits while a handler or a template loads. Says whether it did so within its timeout, and now waits.
+    pub async fn load(&mut self) -> bool {
+        let report = within(self.longest_silence(), self.processes.next_report()).await;
+        if report != Some(Ok(LauncherReport::Waiting)) || !self.advance(Event::Loaded) {
+            return false;
+        }
+        self.settle();
+        self.processes.adopt_launcher().await;
+        true
+    }
+
+    /// Has a template that waits fork the process of a call. Says whether that has loaded, and now waits.
+    pub async fn fork(&mut self, engine: &Engine, io: HandlerIo) -> bool {
+        if !self.advance(Event::Fork) || io.copies.start().is_err() || self.claims.take(engine).await.is_err() {
+            return false;
+        }
+        // The gate closes when this function ends or is dropped, and so before the call can be given its input.
+        let _open_gate = self.gate.as_ref().map(ForkGate::open_for_one_call);
+        let attached: Vec<_> =
+            io.descriptors.iter().map(|(number, file)| (DescriptorName::Handler(*number), file.as_fd())).collect();
+        if self.processes.control.send(LauncherCommand::Fork, &attached).is_err() {
+            return false;
+        }
+        drop(io.descriptors);
+        self.load().await
+    }
+
+    /// Whether the handler still waits for its input. A launcher that waits says nothing more.
+    pub fn is_waiting(&self) -> bool {
+        self.state == State::Waiting && self.processes.is_silent()
+    }
+
+    /// Runs the handler to its end. Whatever this returns, no process of the sandbox exists any more, but for a
+    /// launcher and its stopped template.
+    pub async fn finish(&mut self, engine: &Engine, interrupts: &mut Interrupts) -> Conclusion {
+        let mut summary = self.run(engine, interrupts).await;
+        let is_template = self.plan.waits == Some(Waiter::Template);
+        let has_exited =
+            matches!(summary, Ok(Some(Summary { ending: Ending::Handler, status: ProcessStatus::Exited(_), .. })));
+        if is_template && has_exited && self.advance(Event::ForkExited) {
+            self.settle();
+        } else {
+            // A template's launcher may stay after its report.
+            let is_leaving = !is_template && matches!(summary, Ok(Some(_)));
+            self.destroy(if is_leaving { Teardown::Await } else { Teardown::Kill }).await;
+            tracing::debug!("sandbox gone");
+            if let Some(out_of_memory) = self.processes.summary_if_out_of_memory() {
+                summary = Ok(Some(out_of_memory));
+            }
+        }
+        Conclusion { summary, set_aside: self.guards.take_set_aside() }
+    }
+
+    /// Kills the sandbox, and returns once it is gone.
+    pub async fn discard(mut self) {
+        self.destroy(Teardown::Kill).await;
+    }
+
+    /// Gives what is slow to let go of. The guards are let go of at once, so that their placeholders can be removed.
+    pub fn into_remains(self) -> impl Send + 'static {
+        (self.processes, self.plan)
+    }
+
+    /// Moves to the state that an event leads to. Says whether the event can happen in the present one.
+    #[must_use]
+    fn advance(&mut self, event: Event) -> bool {
+        let Some(next) = self.state.after(event) else { return false };
+        self.state = next;
+        true
+    }
+
+    /// Does what is due when every process has stopped.
+    fn settle(&mut self) {
+        self.guards.sweep();
+        self.claims.release();
+    }
+
+    async fn destroy(&mut self, teardown: Teardown) {
+        let was_active = self.state.is_active();
+        if !self.advance(Event::Destroy) {
+            return;
+        }
+        self.processes.tear_down(teardown).await;
+        if was_active {
+            self.guards.sweep();
+        }
+    }
+
+    /// Gives the time after which a launcher that should report is taken to be stuck.
+    fn longest_silence(&self) -> Duration {
+        Duration::from_millis(self.plan.timeout_ms) + LAUNCHER_SLACK
+    }
+
+    /// Lets the handler go on if it waits, and follows it until the launcher reports.
+    async fn run(&mut self, engine: &Engine, interrupts: &mut Interrupts) -> Result<Option<Summary>> {
+        if self.advance(Event::Go) {
+            self.claims.take(engine).await?;
+            // If the launcher has gone, watching will show it.
+            let _ = self.processes.control.send(LauncherCommand::Go, &[]);
+        }
+        if self.state != State::Running {
+            return Ok(None);
+        }
+        self.watch(interrupts).await
+    }
+
+    /// Passes interrupts on to the launcher, until it reports.
+    async fn watch(&self, interrupts: &mut Interrupts) -> Result<Option<Summary>> {
+        let mut limit = Instant::now() + self.longest_silence();
+        let mut ending_at_limit = Ending::Deadline;
+        loop {
+            tokio::select! {
+                biased;
+                report = self.processes.next_report() => return match report {
+                    Ok(LauncherReport::Finished(summary)) => Ok(Some(summary)),
+                    Ok(LauncherReport::Refused(refused)) => Err(remedy::launcher_refused(refused, &self.plan)),
+                    Ok(LauncherReport::Starting | LauncherReport::Waiting) | Err(_) => Ok(None),
+                },
+                // The launcher holds the deadline, and its report decides. This is for a launcher that makes none.
+                () = expired(limit) => {
+                    self.processes.kill();
+                    return Ok(Some(killed(ending_at_limit)));
+                }
+                Some(interrupt) = interrupts.recv() => {
+                    let command = match interrupt {
+                        Interrupt::Signal(number) => LauncherCommand::Signal(number),
+                        Interrupt::Cancel => {
+                            limit = limit.min(Instant::now() + LAUNCHER_SLACK);
+                            ending_at_limit = Ending::Cancelled;
+                            LauncherCommand::Cancel
+                        }
+                    };
+                    // If the launcher has just ended, its report is waiting.
+                    let _ = self.processes.control.send(command, &[]);
+                }
+            }
+        }
+    }
+}

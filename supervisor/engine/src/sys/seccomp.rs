@@ -1,0 +1,29 @@
+//! The requests of a seccomp listener.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use nix::errno::Errno;
+
+/// Takes the next system call that waits at a seccomp listener. This blocks until there is one, whatever the
+/// descriptor's flags.
+pub(crate) fn receive_notice(listener: BorrowedFd) -> nix::Result<libc::seccomp_notif> {
+    // SAFETY: the record holds only integers, and is the one that this request fills.
+    unsafe {
+        let mut notice: libc::seccomp_notif = std::mem::zeroed();
+        Errno::result(libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice))?;
+        Ok(notice)
+    }
+}
+
+/// Whether a notice still waits for its answer. If not, its task has gone, and what was read under that task's id may
+/// be another process's.
+pub(crate) fn is_notice_pending(listener: BorrowedFd, id: u64) -> bool {
+    // SAFETY: this request reads one such number.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) == 0 }
+}
+
+/// Sends the answer to a notice.
+pub(crate) fn answer_notice(listener: BorrowedFd, mut answer: libc::seccomp_notif_resp) -> nix::Result<()> {
+    // SAFETY: this request takes that record.
+    Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) }).map(drop)
+}
