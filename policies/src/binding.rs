@@ -1,12 +1,10 @@
 //! A manifest's binding: a policy, with its handler and its part in a run.
 
-use std::path::Path;
-
 use schemars::JsonSchema;
 
 use crate::check::{KeyRefusal, invalid};
 use crate::handler::Handler;
-use crate::{Policy, Request, Target};
+use crate::policy::Policy;
 
 /// A policy, with its handler. The same keys are read as a [`Policy`], which knows their lines.
 #[derive(Clone, Debug, JsonSchema)]
@@ -50,18 +48,5 @@ impl Binding {
     /// Whether it runs in a sandbox. Otherwise it is trusted host code.
     pub fn is_confined(&self) -> bool {
         self.policy.sandbox.required == Some(true)
-    }
-
-    /// `directory` is the real path of the directory of the file that holds the binding.
-    pub fn request(&self, directory: &Path) -> crate::Result<Request> {
-        let Handler { path, function, command, args, cwd, .. } = self.handler.clone();
-        let target = match path {
-            Some(file) => Target::Function { file, name: function },
-            None => Target::Program(command.into_iter().chain(args).map(Into::into).collect()),
-        };
-        // Every path of the policy starts here, so a planted link would carry them all elsewhere.
-        let base =
-            cwd.map(|cwd| crate::grants::real_directory("working directory", &directory.join(cwd))).transpose()?;
-        Ok(Request::new(self.policy.clone(), target, base.unwrap_or_else(|| directory.into())))
     }
 }

@@ -1,68 +1,44 @@
-//! From a policy to what the kernel is told.
+//! What may be asked of Touba: the policy format, its flags, the presets, and whether a policy covers a need.
 //!
-//! [`Policy`] is what a user writes. [`resolve`] checks it against this host and finds out, by reading files
-//! alone, what the program needs. The result lists mounts, Landlock rules and a seccomp program.
+//! Nothing here reads a file of the host's, or knows how a policy is enforced.
+//!
+//! # Main types
+//!
+//! - [`Policy`] is what a user writes. A [`Binding`] is one with its handler, as a run's manifest has it.
+//! - [`options::OPTIONS`] is the one table of policy keys, flags and SDK options. A new grant starts there.
+//! - [`preset::Preset`] is a named list of what a toolchain needs.
+//! - [`Bounds`] are a policy's limits with the defaults filled in, and [`Rights`] say what may be done with a path.
+//! - [`Coverage`] answers whether a policy covers a [`Need`].
+//!
+//! # How a policy comes about
+//!
+//! [`Policy::parse`] reads one from JSON, and each [`GivenFlag`] adds to it. [`Policy::check`] refuses what is wrong on
+//! any host, and [`Policy::anchor`] makes its paths absolute. The crate `touba-resolve` takes it from there.
 //!
 //! This crate is internal to Touba.
 #![forbid(unsafe_code)]
 
 mod adjust;
 mod binding;
+mod bounds;
 mod check;
-mod code;
-mod deny;
-mod discover;
+mod coverage;
 pub mod document;
 mod file;
 mod flags;
-mod git_config;
-mod grants;
-mod guards;
 mod handler;
 mod hosts;
-mod layout;
-mod locked;
-mod observed;
 pub mod options;
-mod packages;
-mod path_map;
-pub mod paths;
-mod pattern;
-mod places;
 mod policy;
-mod preset;
-mod protect;
-mod proxied;
-mod resolve;
-mod rules;
-mod scratch;
-mod seccomp;
-mod secrets;
-pub mod steering;
-mod syscalls;
-mod target;
-mod view;
-mod witness;
+pub mod preset;
+mod rights;
 
 pub use binding::Binding;
+pub use bounds::Bounds;
 pub use check::KeyRefusal;
-pub use deny::{Denials, Denied, outside_every_grant};
+pub use coverage::{Coverage, Need};
 pub use flags::{FlagValue, GivenFlag};
-pub use grants::real_directory;
 pub use handler::{Handler, HandlerKind};
 pub use hosts::{Destination, Host, HostPattern};
-pub use layout::{MAX_STAGED_FILE_BYTES, Mount, Staged};
-pub use locked::Pins;
-pub use observed::{MISSING_MODULES, preset_of};
-pub use places::{OwnPlaces, records_place};
-pub use policy::{Grant, Limits, MAX_TIMEOUT_MS, Policy, Sandbox};
-pub use preset::is_built_in as is_built_in_preset;
-pub use proxied::{PROXY_PORT, placeholder};
-pub use resolve::{Agent, Bounds, HostFacts, Request, Resolved, Role, resolve, resolve_witnessed};
-pub use seccomp::{errno_of, observing};
-pub use secrets::SecretSource;
-pub use target::{CALLS_DESCRIPTOR, FAULT_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Target};
-pub use view::{Origin, Shown};
-pub use witness::Witness;
-
-type Result<T> = std::result::Result<T, touba_base::Refusal>;
+pub use policy::{Grant, Limits, MAX_PATHS, MAX_TIMEOUT_MS, Policy, Sandbox, placeholder, too_many_paths};
+pub use rights::Rights;

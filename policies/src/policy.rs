@@ -177,8 +177,13 @@ pub(crate) fn holds_a_handler() -> Problem {
     RefusalCode::PolicyInvalid.because("unknown key `handler`", hint)
 }
 
+/// What a handler finds in the variable of a secret that only the proxy may see.
+pub fn placeholder(name: &str) -> String {
+    format!("touba-placeholder-{name}-value")
+}
+
 /// Refuses a policy that passes [`MAX_PATHS`].
-pub(crate) fn too_many_paths() -> Problem {
+pub fn too_many_paths() -> Problem {
     let message = "the policy names more than the limit of 100,000 paths";
     RefusalCode::PolicyInvalid.because(message, "Grant a directory with `read_paths` in place of its files.")
 }

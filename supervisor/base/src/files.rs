@@ -7,7 +7,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, mkdirat};
+
+/// Gives the supervisor's soft limit on open files.
+pub fn open_files_limit() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
+}
 
 /// Opens a real path. It fails if any part has become a link since the path was followed.
 pub fn open_exactly(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {

@@ -11,11 +11,13 @@
 //! This crate is internal to Touba.
 #![forbid(unsafe_code)]
 
+pub mod byte_lock;
 mod code;
 pub mod durable;
 pub mod files;
 pub mod json;
 pub mod lines;
+pub mod path_map;
 pub mod paths;
 mod problem;
 pub mod redact;
@@ -27,7 +29,7 @@ mod warnings;
 pub use code::{
     BudgetCode, Code, FailureCode, HardenedCode, RefusalCode, RunCode, StudioCode, ToolCode, WorkspaceCode,
 };
-pub use problem::{Problem, Refusal, RefusalSchema, Result};
+pub use problem::{Problem, RefusalSchema, Result};
 pub use redact::Redactor;
 pub use stamp::Stamp;
 pub use warnings::GivenWarnings;

@@ -36,3 +36,13 @@ pub fn real_so_far(path: &Path) -> PathBuf {
     }
     path.to_owned()
 }
+
+/// The path in one of the supervisor's variables, such as `XDG_CACHE_HOME`. A relative one counts as not set.
+pub fn absolute_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+/// Whether the last name of a path has one of these extensions.
+pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|extension| extensions.iter().any(|known| extension == *known))
+}

@@ -12,9 +12,6 @@ use crate::text;
 /// The result of anything in the supervisor that can be refused or can fail.
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
-/// A problem whose code is a [`RefusalCode`].
-pub type Refusal = Problem;
-
 /// Why something was not done. It speaks of the policy, the project and the host, and never of a handler's data.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Problem {
@@ -57,6 +54,13 @@ impl Problem {
             _ => "Check that path, and your own access to it.",
         };
         RunCode::StorageFailed.because(format!("cannot {action} {}: {}", path.display(), text::cause(error)), hint)
+    }
+
+    /// Refuses a launch because the supervisor lacks something as plain as a descriptor.
+    pub fn exhausted(error: impl Into<io::Error>) -> Self {
+        let message = format!("cannot prepare the sandbox: {}", text::cause(&error.into()));
+        let hint = "Check this account's limits on open files, processes and memory (ulimit -a).";
+        RefusalCode::Unavailable.because(message, hint)
     }
 
     /// Keeps the cause, and reports it under the code of the check that met it.

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
-use touba_policies::Target;
+use touba_resolve::Target;
 
 use crate::policy_args::PolicyArgs;
 use crate::print::Format;
@@ -95,7 +95,7 @@ pub enum Command {
     SymbolParser { query: String },
     #[command(name = touba_studio::WORKER_COMMAND, hide = true)]
     StudioWorker,
-    #[command(name = touba_policies::steering::JANITOR_COMMAND, hide = true)]
+    #[command(name = touba_workspace::guards::JANITOR_COMMAND, hide = true)]
     Janitor { projects: Vec<PathBuf> },
     #[command(hide = true)]
     ManPages { directory: PathBuf },

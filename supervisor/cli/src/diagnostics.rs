@@ -9,8 +9,8 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 use touba_base::files::open_exactly;
 use touba_base::{Problem, RefusalCode, text};
-use touba_engine::{CallOutcome, Error, Failure};
-use touba_policies::paths::without_planted_links;
+use touba_engine::{CallOutcome, Failure, OutcomeError};
+use touba_resolve::without_planted_links;
 
 /// The open file.
 pub struct Diagnostics(File);
@@ -27,7 +27,7 @@ impl Diagnostics {
 
     /// Appends an outcome's failure, if it has one. That is one write, so that the lines of concurrent calls do not mix.
     pub fn record(&self, outcome: &CallOutcome) {
-        let Some(Error::Failed(failure)) = &outcome.error else { return };
+        let Some(OutcomeError::Failed(failure)) = &outcome.error else { return };
         let line = serde_json::to_string(&Failure { reported: None, ..failure.clone() }).unwrap_or_default() + "\n";
         if let Err(error) = (&self.0).write_all(line.as_bytes()) {
             crate::print::note(&format!("cannot write the diagnostics file: {}", text::cause(&error)));

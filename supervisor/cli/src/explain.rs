@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use touba_engine::{Denied, Need, Observer};
+use touba_engine::{DeniedAttempt, Observer, PolicyEntry};
 
 use crate::print;
 
@@ -39,7 +39,7 @@ pub fn observer(base: PathBuf) -> Observer {
 }
 
 /// What was denied, and the flag that would allow it or the reason why none would.
-pub fn describe(denied: &Denied, base: &Path) -> String {
+pub fn describe(denied: &DeniedAttempt, base: &Path) -> String {
     match &denied.remedy {
         Ok(need) => format!("{}: allow with {}{}", denied.attempt, as_flag(need, base), warning(need, base)),
         Err(reason) => format!("{}: {reason}", denied.attempt),
@@ -47,7 +47,7 @@ pub fn describe(denied: &Denied, base: &Path) -> String {
 }
 
 /// The flag that meets a need, quoted so that it can be pasted into a shell.
-pub fn as_flag(need: &Need, base: &Path) -> String {
+pub fn as_flag(need: &PolicyEntry, base: &Path) -> String {
     let is_plain = |text: &str| text.chars().all(|c| c.is_alphanumeric() || "_-./:@+=,".contains(c));
     match need.flag(base) {
         (flag, None) => flag.into(),
@@ -57,8 +57,10 @@ pub fn as_flag(need: &Need, base: &Path) -> String {
 }
 
 /// Whether a need's path, beneath `base`, has a name that keys and tokens usually have.
-pub fn looks_like_a_credential(need: &Need, base: &Path) -> bool {
-    let (Need::Read(path) | Need::Write(path) | Need::ReadWrite(path)) = need else { return false };
+pub fn looks_like_a_credential(need: &PolicyEntry, base: &Path) -> bool {
+    let (PolicyEntry::Read(path) | PolicyEntry::Write(path) | PolicyEntry::ReadWrite(path)) = need else {
+        return false;
+    };
     let path = PathBuf::from(path.strip_prefix(base).unwrap_or(path).as_os_str().to_ascii_lowercase());
     let has_the_name = path.iter().any(|name| is_a_credentials_name(&name.to_string_lossy()));
     let has_the_ending = path.extension().is_some_and(|ending| CREDENTIAL_ENDINGS.iter().any(|known| ending == *known));
@@ -71,6 +73,6 @@ fn is_a_credentials_name(name: &str) -> bool {
     CREDENTIALS.iter().any(is_named) || name.contains("credential")
 }
 
-fn warning(need: &Need, base: &Path) -> &'static str {
+fn warning(need: &PolicyEntry, base: &Path) -> &'static str {
     if looks_like_a_credential(need, base) { " (careful: this looks like a credential)" } else { "" }
 }

@@ -75,7 +75,7 @@ fn store_of(run_id: &str) -> Result<RunStore, Problem> {
 }
 
 fn journal_of(workspace: &Path) -> Result<ToolJournal, Problem> {
-    let root = touba_policies::real_directory("workspace", &working_directory()?.join(workspace))
+    let root = touba_resolve::real_directory("workspace", &working_directory()?.join(workspace))
         .map_err(|problem| problem.recoded(WorkspaceCode::Invalid))?;
     Ok(WorkspaceRecords::of(&root)?.journal)
 }

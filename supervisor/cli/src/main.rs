@@ -70,7 +70,7 @@ fn dispatch(command: Command) -> u8 {
         Command::Proposals(args) => tools::review::proposals(args),
         Command::Studio(args) => studio::run(args),
         Command::Janitor { projects } => {
-            touba_policies::steering::run_janitor(&projects);
+            touba_workspace::guards::run_janitor(&projects);
             status::DONE
         }
         Command::StudioWorker => studio::work(),

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use touba_base::{Problem, RefusalCode, text};
 use touba_policies::options::{OPTIONS, OptionKind, PolicyOption, Unit};
-use touba_policies::{FlagValue, GivenFlag, Policy, Request, Target};
+use touba_policies::{FlagValue, GivenFlag, Policy};
+use touba_resolve::{Request, Target};
 
 use crate::process::working_directory;
 use crate::units;

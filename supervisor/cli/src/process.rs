@@ -42,7 +42,7 @@ pub fn start_log() {
 /// Does asynchronous work on this thread. A command that has none never pays for a runtime.
 pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Problem> {
     let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(touba_engine::exhausted)?;
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(touba_base::Problem::exhausted)?;
     let done = runtime.block_on(work);
     // A thread that is still staging files for a cancelled call must not hold up the exit.
     runtime.shutdown_background();

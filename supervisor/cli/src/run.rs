@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use touba_base::Problem;
-use touba_engine::{CallOptions, CallOutcome, Engine, Error, ExecOutcome, Failure, FailureCode, Output, Part};
-use touba_policies::{Bounds, Request, Resolved, Target};
+use touba_engine::{
+    CallOptions, CallOutcome, Engine, ExecOutcome, Failure, FailureCode, OutcomeError, Output, PartInRun, SandboxSpec,
+};
+use touba_policies::Bounds;
+use touba_resolve::{Request, Target};
 
 use crate::args::{CallArgs, ExecArgs};
 use crate::diagnostics::Diagnostics;
@@ -27,12 +30,12 @@ impl From<Problem> for NotCalled {
 }
 
 /// Resolves a request on this host, and prints its warnings. With `explains`, the engine will print each denial.
-fn resolve(request: &Request, explains: bool) -> Result<(Engine, Arc<Resolved>), Problem> {
+fn resolve(request: &Request, explains: bool) -> Result<(Engine, Arc<SandboxSpec>), Problem> {
     let observer = explains.then(|| explain::observer(request.base.clone()));
     let engine = Engine::new()?.observed_by(observer);
-    let resolved = engine.resolve(request)?;
-    print::notes(&resolved.warnings);
-    Ok((engine, resolved))
+    let spec = engine.resolve(request)?;
+    print::notes(&spec.view.warnings);
+    Ok((engine, spec))
 }
 
 pub fn call(args: CallArgs) -> u8 {
@@ -41,7 +44,7 @@ pub fn call(args: CallArgs) -> u8 {
     };
     match attempt_call(&args, target) {
         Ok((outcome, bounds)) => print_call(&outcome, advice_on(outcome.error.as_ref(), &bounds), args.output),
-        Err(NotCalled::Refused(refusal)) => print_call(&Error::Refused(refusal).into(), None, args.output),
+        Err(NotCalled::Refused(refusal)) => print_call(&OutcomeError::Refused(refusal).into(), None, args.output),
         Err(NotCalled::Usage(error)) => error.report(),
     }
 }
@@ -58,29 +61,29 @@ fn attempt_call(args: &CallArgs, target: Target) -> Result<(CallOutcome, Bounds)
     };
     let diagnostics = args.handler_diagnostics.as_deref().map(Diagnostics::open).transpose()?;
     request.protected.extend(args.handler_diagnostics.clone());
-    let (engine, resolved) = resolve(&request, args.explain)?;
+    let (engine, spec) = resolve(&request, args.explain)?;
 
     let outcome = match input {
         Some(input) => block_on(async {
             let options = CallOptions { show_stderr: args.show_stderr };
             let mut interrupts = signals::cancelling()?;
-            Ok::<_, Problem>(engine.call(&resolved, &input, options, Part::Alone, &mut interrupts).await)
+            Ok::<_, Problem>(engine.call(&spec, &input, options, PartInRun::Alone, &mut interrupts).await)
         })??,
         None => CallOutcome::unstarted(FailureCode::PayloadTooLarge),
     };
     if let Some(diagnostics) = diagnostics {
         diagnostics.record(&outcome);
     }
-    Ok((outcome, resolved.bounds))
+    Ok((outcome, spec.view.bounds))
 }
 
 /// Prints a call's outcome, and returns the exit status. Without `--output` it is JSON, with notes for a person.
 fn print_call(outcome: &CallOutcome, advice: Option<String>, format: Option<Format>) -> u8 {
     let status = match &outcome.error {
         None => status::DONE,
-        Some(Error::Refused(_)) => status::REFUSED,
-        Some(Error::Failed(failure)) if failure.code == FailureCode::Timeout => status::TIMED_OUT,
-        Some(Error::Failed(_)) => status::FAILED,
+        Some(OutcomeError::Refused(_)) => status::REFUSED,
+        Some(OutcomeError::Failed(failure)) if failure.code == FailureCode::Timeout => status::TIMED_OUT,
+        Some(OutcomeError::Failed(_)) => status::FAILED,
     };
     if format == Some(Format::Json) {
         return print::json(outcome, status);
@@ -92,8 +95,8 @@ fn print_call(outcome: &CallOutcome, advice: Option<String>, format: Option<Form
     }
     match &outcome.error {
         None => print::result(outcome.value.as_ref().map_or("", |value| value.get()), status),
-        Some(Error::Refused(refusal)) => print::problem(refusal, status),
-        Some(Error::Failed(failure)) => {
+        Some(OutcomeError::Refused(refusal)) => print::problem(refusal, status),
+        Some(OutcomeError::Failed(failure)) => {
             print::note(&describe(failure, advice));
             status
         }
@@ -114,10 +117,10 @@ pub fn exec(args: ExecArgs) -> u8 {
     }
     print::notes(&outcome.set_aside);
     match &outcome.error {
-        Some(Error::Refused(refusal)) => print::hinted(&refusal.to_string(), &refusal.hint),
-        Some(Error::Failed(failure)) if advice.is_some() => print::note(&describe(failure, advice)),
+        Some(OutcomeError::Refused(refusal)) => print::hinted(&refusal.to_string(), &refusal.hint),
+        Some(OutcomeError::Failed(failure)) if advice.is_some() => print::note(&describe(failure, advice)),
         // A command's own failure is its own to explain.
-        Some(Error::Failed(_)) | None => {}
+        Some(OutcomeError::Failed(_)) | None => {}
     }
     if let Some(errno) = outcome.undelivered {
         print::note(&format!("cannot write the command's output: {}", errno.desc().to_lowercase()));
@@ -129,14 +132,14 @@ pub fn exec(args: ExecArgs) -> u8 {
 /// Runs the command. Returns its outcome, and the limits that it ran under.
 fn attempt_exec(args: &ExecArgs) -> Result<(ExecOutcome, Bounds), Problem> {
     let request = args.policy.request(Target::Program(args.program.clone()))?;
-    let (engine, resolved) = resolve(&request, args.explain)?;
+    let (engine, spec) = resolve(&request, args.explain)?;
     let output = match args.output {
         Format::Json => Output::Captured,
         Format::Text => Output::Streamed,
     };
     block_on(async {
-        let outcome = engine.exec(&resolved, output, &mut signals::forwarding()?).await;
-        Ok((outcome, resolved.bounds))
+        let outcome = engine.exec(&spec, output, &mut signals::forwarding()?).await;
+        Ok((outcome, spec.view.bounds))
     })?
 }
 
@@ -144,9 +147,9 @@ fn attempt_exec(args: &ExecArgs) -> Result<(ExecOutcome, Bounds), Problem> {
 fn exec_status(outcome: &ExecOutcome) -> u8 {
     match (&outcome.error, outcome.exit_code, outcome.signal) {
         (None, ..) => status::DONE,
-        (Some(Error::Refused(refusal)), ..) if refusal.program_missing => status::NOT_FOUND,
-        (Some(Error::Refused(_)), ..) => status::REFUSED,
-        (Some(Error::Failed(failure)), ..) if failure.code == FailureCode::Timeout => status::TIMED_OUT,
+        (Some(OutcomeError::Refused(refusal)), ..) if refusal.program_missing => status::NOT_FOUND,
+        (Some(OutcomeError::Refused(_)), ..) => status::REFUSED,
+        (Some(OutcomeError::Failed(failure)), ..) if failure.code == FailureCode::Timeout => status::TIMED_OUT,
         (_, _, Some(signal)) => status::SIGNALLED + signal as u8,
         // A command that exits with 0 when it is told to end has still not done its work.
         (_, Some(code), _) => (code as u8).max(status::FAILED),
@@ -173,8 +176,8 @@ pub fn describe(failure: &Failure, advice: Option<String>) -> String {
 }
 
 /// What to type next, after a failure whose cause lies in the policy or the sandbox.
-fn advice_on(error: Option<&Error>, bounds: &Bounds) -> Option<String> {
-    let Some(Error::Failed(failure)) = error else { return None };
+fn advice_on(error: Option<&OutcomeError>, bounds: &Bounds) -> Option<String> {
+    let Some(OutcomeError::Failed(failure)) = error else { return None };
     let payload = || show_size(bounds.payload_bytes);
     Some(match (failure.code, failure.class) {
         (FailureCode::Timeout, _) => {

@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::json;
 use touba_base::Problem;
 use touba_base::text::printable;
-use touba_engine::{Engine, Error};
-use touba_policies::{Grant, Origin, Request, Resolved, Target};
-use touba_protocol::Rights;
+use touba_engine::{Engine, OutcomeError, SandboxSpec};
+use touba_policies::{Grant, Rights};
+use touba_resolve::{Origin, Request, Target};
 
 use crate::args::CallArgs;
 use crate::print::{self, Format};
@@ -23,11 +23,11 @@ const MAX_LINES: usize = 12;
 
 /// Prints the rights that a call would get.
 pub fn show(args: &CallArgs) -> u8 {
-    let resolved = request_of(args).and_then(|request| Engine::new()?.resolve(&Request { is_dry: true, ..request }));
+    let spec = request_of(args).and_then(|request| Engine::new()?.resolve(&Request { is_dry: true, ..request }));
     // The summary lists the warnings among its notes.
-    match (resolved, args.output) {
-        (Ok(resolved), Some(Format::Json)) => print::json(&RightsSummary::of(&resolved), status::DONE),
-        (Ok(resolved), _) => print::result(RightsSummary::of(&resolved).text().trim_end(), status::DONE),
+    match (spec, args.output) {
+        (Ok(spec), Some(Format::Json)) => print::json(&RightsSummary::of(&spec), status::DONE),
+        (Ok(spec), _) => print::result(RightsSummary::of(&spec).text().trim_end(), status::DONE),
         (Err(refusal), format) => print_refusal(refusal, format),
     }
 }
@@ -45,10 +45,10 @@ pub fn check(args: &CallArgs) -> u8 {
 fn rehearse(args: &CallArgs) -> Result<u32, Problem> {
     let request = request_of(args)?;
     let engine = Engine::new()?;
-    let resolved = engine.resolve(&request)?;
-    print::notes(&resolved.warnings);
-    block_on(engine.rehearse(&resolved))??;
-    Ok(resolved.landlock_abi)
+    let spec = engine.resolve(&request)?;
+    print::notes(&spec.view.warnings);
+    block_on(engine.rehearse(&spec))??;
+    Ok(spec.landlock_abi())
 }
 
 fn request_of(args: &CallArgs) -> Result<Request, Problem> {
@@ -59,7 +59,7 @@ fn request_of(args: &CallArgs) -> Result<Request, Problem> {
 
 fn print_refusal(refusal: Problem, format: Option<Format>) -> u8 {
     if format == Some(Format::Json) {
-        return print::json(&touba_engine::CallOutcome::from(Error::Refused(refusal)), status::REFUSED);
+        return print::json(&touba_engine::CallOutcome::from(OutcomeError::Refused(refusal)), status::REFUSED);
     }
     print::problem(&refusal, status::REFUSED)
 }
@@ -86,22 +86,22 @@ struct RightsSummary<'a> {
     secret_hosts: &'a BTreeMap<String, Vec<String>>,
     child_processes: bool,
     /// The names of the variables. A value may be one that should not be on a screen.
-    env: Vec<&'a str>,
+    env: Vec<String>,
     limits: BTreeMap<&'static str, u64>,
     landlock_abi: u32,
     notes: &'a [String],
 }
 
 impl<'a> RightsSummary<'a> {
-    fn of(resolved: &'a Resolved) -> Self {
+    fn of(spec: &'a SandboxSpec) -> Self {
         let name = |path: &Path| path.to_string_lossy().into_owned();
         let paths = |wanted: &dyn Fn(Origin, Rights) -> bool| {
-            resolved.shown().filter(|shown| wanted(shown.origin, shown.rights)).map(|shown| name(shown.path)).collect()
+            spec.view.shown().filter(|shown| wanted(shown.origin, shown.rights)).map(|shown| name(shown.path)).collect()
         };
         let data = |right| paths(&|origin, rights| origin == Origin::Data && rights.contains(right));
-        let bounds = &resolved.bounds;
-        let network_hosts = resolved.policy.sandbox.network_hosts.as_deref().unwrap_or_default();
-        let network = if resolved.shares_network() {
+        let bounds = &spec.view.bounds;
+        let network_hosts = spec.view.policy.sandbox.network_hosts.as_deref().unwrap_or_default();
+        let network = if spec.view.policy.has_whole_network() {
             "host"
         } else if network_hosts.is_empty() {
             "none"
@@ -110,24 +110,24 @@ impl<'a> RightsSummary<'a> {
         };
         Self {
             ok: true,
-            command: resolved.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
-            cwd: name(&resolved.directory),
-            grants: &resolved.policy.grants,
+            command: spec.view.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            cwd: name(&spec.view.directory),
+            grants: &spec.view.policy.grants,
             read_paths: data(Rights::READ),
             write_paths: data(Rights::WRITE),
-            protected_paths: resolved.protected().map(name).collect(),
-            hidden_paths: resolved.hidden().map(name).collect(),
-            code_paths: resolved.inventory().map(name).collect(),
+            protected_paths: spec.view.protected().map(name).collect(),
+            hidden_paths: spec.view.hidden().map(name).collect(),
+            code_paths: spec.view.inventory().map(name).collect(),
             package_paths: paths(&|origin, _| origin == Origin::Package),
             programs: paths(&|_, rights| rights.contains(Rights::EXECUTE)),
             runtime_paths: paths(&|origin, rights| origin == Origin::Runtime && !rights.contains(Rights::EXECUTE)),
             local_sockets: data(Rights::CONNECT),
             network,
             network_hosts,
-            secrets: &resolved.policy.secrets,
-            secret_hosts: &resolved.policy.sandbox.secret_hosts,
-            child_processes: resolved.policy.has(Grant::Process),
-            env: resolved.environment.keys().map(String::as_str).collect(),
+            secrets: &spec.view.policy.secrets,
+            secret_hosts: &spec.view.policy.sandbox.secret_hosts,
+            child_processes: spec.view.policy.has(Grant::Process),
+            env: spec.variable_names(),
             limits: [
                 ("timeout_ms", bounds.timeout.as_millis() as u64),
                 ("max_payload_bytes", bounds.payload_bytes),
@@ -140,8 +140,8 @@ impl<'a> RightsSummary<'a> {
             .into_iter()
             .chain(bounds.cpu_ms.map(|limit| ("max_cpu_ms", limit)))
             .collect(),
-            landlock_abi: resolved.landlock_abi,
-            notes: &resolved.notes,
+            landlock_abi: spec.landlock_abi(),
+            notes: &spec.view.notes,
         }
     }
 

@@ -11,7 +11,7 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use touba_base::Problem;
-use touba_engine::{Interrupt, Interrupts, exhausted, is_ignored};
+use touba_engine::{Interrupt, Interrupts, is_ignored};
 
 /// The signals that ask a program to end.
 const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
@@ -46,7 +46,7 @@ fn listen(wanted: &[i32], mut translate: impl FnMut(i32) -> Interrupt + Send + '
         let (reader, writer) = UnixStream::pair()?;
         SignalDelivery::with_pipe(reader, writer.into_std()?, SignalOnly, &wanted)
     };
-    let mut signals = register().map_err(exhausted)?;
+    let mut signals = register().map_err(Problem::exhausted)?;
     let (sender, interrupts) = mpsc::unbounded_channel();
     tokio::spawn(async move {
         let _listening = listening;

@@ -20,7 +20,7 @@ pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
 /// What one call may reach, and with which secrets.
-pub struct Rules {
+pub struct ProxyRules {
     pub hosts: Vec<HostPattern>,
     pub secrets: Vec<Secret>,
     pub listener: Option<Listener>,
@@ -29,7 +29,7 @@ pub struct Rules {
 /// One connection from the handler, with all the tasks that are started for it.
 #[derive(Clone)]
 pub(crate) struct Connection {
-    pub rules: Arc<Rules>,
+    pub rules: Arc<ProxyRules>,
     pub tasks: TaskTracker,
     /// Is cancelled when the call ends.
     pub is_over: CancellationToken,

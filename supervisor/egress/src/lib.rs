@@ -1,6 +1,6 @@
 //! The proxy that is a sandbox's only way out: HTTP, CONNECT and SOCKS5 on one listener, to the named hosts alone.
 //!
-//! The engine starts a [`Proxy`] for each call that has hosts, with that call's [`Rules`]. The listener lies in the
+//! The engine starts a [`Proxy`] for each call that has hosts, with that call's [`ProxyRules`]. The listener lies in the
 //! sandbox's network namespace, and so only that call can reach it. A connection goes through these steps:
 //!
 //! 1. `http` or `socks` reads which destination the handler asks for.
@@ -34,8 +34,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::connection::Connection;
-
-pub use crate::connection::{Listener, Rules};
+pub use crate::connection::{Listener, ProxyRules};
 pub use crate::denial::Denial;
 pub use crate::secrets::Secret;
 pub use crate::tls::certificates;
@@ -51,7 +50,7 @@ pub struct Proxy {
 
 impl Proxy {
     /// Starts to serve a listener. Call this inside the runtime.
-    pub fn start(listener: std::net::TcpListener, rules: Arc<Rules>) -> io::Result<Self> {
+    pub fn start(listener: std::net::TcpListener, rules: Arc<ProxyRules>) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let listener = TcpListener::from_std(listener)?;
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use touba_base::RefusalCode::Unavailable;
+use touba_base::{Problem, Result};
 
-use crate::{Engine, Result, exhausted, host};
+use crate::{Engine, host};
 
 const TEMPLATE: &str = include_str!("../../../packaging/apparmor/touba.in");
 const PACKAGED: &str = "/usr/bin/touba";
@@ -42,7 +43,7 @@ pub(crate) fn check_helper(path: PathBuf) -> Result<PathBuf> {
     if !is_in_force() {
         return Ok(path);
     }
-    let real = path.canonicalize().map_err(exhausted)?;
+    let real = path.canonicalize().map_err(Problem::exhausted)?;
     let Some(weak) = weak_part(&real) else { return Ok(real) };
     let message = format!(
         "under Touba's AppArmor profile its helper programs must be root's alone, and {} is not",

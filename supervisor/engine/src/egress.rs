@@ -3,20 +3,18 @@
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use touba_base::RefusalCode;
-use touba_egress::{Listener, Rules, Secret};
-use touba_policies::Resolved;
-
-use crate::Result;
+use touba_base::{RefusalCode, Result};
+use touba_egress::{Listener, ProxyRules, Secret};
+use touba_resolve::View;
 
 /// Gives the rules of a call's proxy, or `None` if it has no proxy. `listener` hears what the proxy denies.
-pub(crate) fn rules(resolved: &Resolved, listener: Option<Listener>) -> Result<Option<Arc<Rules>>> {
-    if !resolved.has_proxy {
+pub(crate) fn rules(view: &View, listener: Option<Listener>) -> Result<Option<Arc<ProxyRules>>> {
+    if !view.has_proxy {
         return Ok(None);
     }
-    let policy = &resolved.policy;
+    let policy = &view.policy;
     let mut secrets = Vec::new();
-    for (name, value) in resolved.secrets.read(policy.sandbox.secret_hosts.keys())? {
+    for (name, value) in view.secrets.read(policy.sandbox.secret_hosts.keys())? {
         let Some(secret) = Secret::new(&name, value.as_bytes(), policy.hosts_of_secret(&name)) else {
             let message = format!("the secret {name} is blank, or has a line break or a control character inside");
             let hint = "The proxy can only put a secret into an HTTP header.";
@@ -24,5 +22,5 @@ pub(crate) fn rules(resolved: &Resolved, listener: Option<Listener>) -> Result<O
         };
         secrets.push(secret);
     }
-    Ok(Some(Arc::new(Rules { hosts: policy.hosts(), secrets, listener })))
+    Ok(Some(Arc::new(ProxyRules { hosts: policy.hosts(), secrets, listener })))
 }

@@ -8,14 +8,13 @@ use std::time::Instant;
 use nix::sys::stat::fstat;
 use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, watch};
-use touba_base::Redactor;
-use touba_policies::Resolved;
+use touba_base::{Problem, Redactor, Result};
 use touba_protocol::{Identity, ProcessStatus};
 
 use crate::relay::{Delivery, Relays};
 use crate::sandbox::{Conclusion, HandlerIo};
 use crate::terminal::Terminal;
-use crate::{CallError, Engine, ExecOutcome, Failure, Interrupt, Interrupts, Result, Usage, capture, exhausted};
+use crate::{Engine, ExecOutcome, Failure, Interrupt, Interrupts, OutcomeError, SandboxSpec, Usage, capture};
 
 /// Where a command's output goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,10 +35,10 @@ pub enum Input<'a> {
 
 impl Engine {
     /// Runs a command on the supervisor's input. When this returns, none of its processes exists.
-    pub async fn exec(&self, resolved: &Arc<Resolved>, output: Output, interrupts: &mut Interrupts) -> ExecOutcome {
+    pub async fn exec(&self, spec: &Arc<SandboxSpec>, output: Output, interrupts: &mut Interrupts) -> ExecOutcome {
         let outcome = match output {
-            Output::Captured => self.exec_captured(resolved, Input::Supervisors, interrupts).await,
-            Output::Streamed => self.exec_streamed(resolved, interrupts).await,
+            Output::Captured => self.exec_captured(spec, Input::Supervisors, interrupts).await,
+            Output::Streamed => self.exec_streamed(spec, interrupts).await,
         };
         outcome.unwrap_or_else(ExecOutcome::from)
     }
@@ -47,26 +46,26 @@ impl Engine {
     /// Runs a command, and puts its output into the outcome. A refusal means that it never ran.
     pub async fn exec_captured(
         &self,
-        resolved: &Arc<Resolved>,
+        spec: &Arc<SandboxSpec>,
         input: Input<'_>,
         interrupts: &mut Interrupts,
     ) -> Result<ExecOutcome> {
         let began = Instant::now();
-        let redactor = resolved.redactor()?;
-        let mut relays = Relays::new(Redactor::default()).map_err(exhausted)?;
-        let (commands_input, input_pipe) = io::pipe().map_err(exhausted)?;
+        let redactor = spec.view.redactor()?;
+        let mut relays = Relays::new(Redactor::default()).map_err(Problem::exhausted)?;
+        let (commands_input, input_pipe) = io::pipe().map_err(Problem::exhausted)?;
         let feed = match input {
             Input::Supervisors => {
-                relays.input(input_pipe.into()).map_err(exhausted)?;
+                relays.input(input_pipe.into()).map_err(Problem::exhausted)?;
                 capture::feed(None, &[])
             }
             Input::Bytes(bytes) => {
-                let input_pipe = pipe::Sender::from_owned_fd(input_pipe.into()).map_err(exhausted)?;
+                let input_pipe = pipe::Sender::from_owned_fd(input_pipe.into()).map_err(Problem::exhausted)?;
                 capture::feed(Some(input_pipe), bytes)
             }
         };
-        let (output_pipe, commands_output) = capture::output_pipe().map_err(exhausted)?;
-        let (error_pipe, commands_errors) = capture::output_pipe().map_err(exhausted)?;
+        let (output_pipe, commands_output) = capture::output_pipe().map_err(Problem::exhausted)?;
+        let (error_pipe, commands_errors) = capture::output_pipe().map_err(Problem::exhausted)?;
         let io = HandlerIo {
             descriptors: vec![(0, commands_input.into()), (1, commands_output), (2, commands_errors)],
             copies: relays.take_copies(),
@@ -76,13 +75,13 @@ impl Engine {
         let (gone, is_gone) = watch::channel(false);
         let run = async {
             let conclusion = tokio::select! {
-                conclusion = self.run(resolved, io, interrupts) => conclusion,
+                conclusion = self.run(spec, io, interrupts) => conclusion,
                 never = feed => match never {},
             };
             gone.send_replace(true);
             conclusion
         };
-        let limit = resolved.bounds.output_bytes;
+        let limit = spec.view.bounds.output_bytes;
         let (conclusion, output, errors) = tokio::join!(
             run,
             capture::text(output_pipe, is_gone.clone(), limit, redactor.clone()),
@@ -97,11 +96,11 @@ impl Engine {
         })
     }
 
-    async fn exec_streamed(&self, resolved: &Arc<Resolved>, interrupts: &mut Interrupts) -> Result<ExecOutcome> {
+    async fn exec_streamed(&self, spec: &Arc<SandboxSpec>, interrupts: &mut Interrupts) -> Result<ExecOutcome> {
         let began = Instant::now();
-        let mut relays = Relays::new(resolved.redactor()?).map_err(exhausted)?;
-        let limit = resolved.policy.sandbox.limits.max_output_bytes;
-        let (io, terminal) = connect_to_own_stdio(&mut relays, limit).map_err(exhausted)?;
+        let mut relays = Relays::new(spec.view.redactor()?).map_err(Problem::exhausted)?;
+        let limit = spec.view.policy.sandbox.limits.max_output_bytes;
+        let (io, terminal) = connect_to_own_stdio(&mut relays, limit).map_err(Problem::exhausted)?;
 
         // A private terminal tells the command of a new size by itself. Every other interrupt goes to the sandbox.
         let (to_sandbox, mut sandboxes_interrupts) = mpsc::unbounded_channel();
@@ -118,7 +117,7 @@ impl Engine {
             std::future::pending().await
         };
         let conclusion = tokio::select! {
-            conclusion = self.run(resolved, io, &mut sandboxes_interrupts) => conclusion,
+            conclusion = self.run(spec, io, &mut sandboxes_interrupts) => conclusion,
             never = forward => never,
         };
         let outcome = outcome(conclusion, began);
@@ -195,7 +194,7 @@ fn outcome(conclusion: Conclusion, began: Instant) -> Result<ExecOutcome> {
         ok: failure.is_none(),
         exit_code,
         signal,
-        error: failure.map(CallError::Failed),
+        error: failure.map(OutcomeError::Failed),
         duration_ms: Some(began.elapsed().as_millis() as u64),
         usage: Some(Usage::of(summary.as_ref())),
         set_aside: conclusion.set_aside,

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use touba_base::{Refusal, RefusalCode};
-use touba_policies::{HostFacts, OwnPlaces, Request, Resolved, Witness};
+use touba_base::{Problem, RefusalCode, Result};
 use touba_protocol::{MAX_ABI_VARIABLE, MIN_LANDLOCK_ABI};
+use touba_resolve::{OwnPlaces, cache};
 
-use crate::{Observer, Result, apparmor, cache, cgroup, remedy};
+use crate::{Observer, apparmor, cgroup, remedy};
 
 const BWRAP_VARIABLE: &str = "TOUBA_BWRAP_COMMAND";
 const BWRAP_NAME: &str = "bwrap";
@@ -50,33 +50,6 @@ impl Engine {
     /// Has every call that it resolves and starts report what is denied.
     pub fn observed_by(self, observer: Option<Observer>) -> Self {
         Self { observer, ..self }
-    }
-
-    /// Checks a request against this host, and finds what its program needs.
-    pub fn resolve(&self, request: &Request) -> Result<Arc<Resolved>> {
-        self.with_facts(|facts| touba_policies::resolve(request, facts).map(Arc::new))
-    }
-
-    pub(crate) fn resolve_witnessed(&self, request: &Request) -> Result<(Resolved, Witness)> {
-        self.with_facts(|facts| touba_policies::resolve_witnessed(request, facts))
-    }
-
-    pub fn own_places(&self) -> OwnPlaces {
-        self.with_facts(|facts| facts.own_places())
-    }
-
-    fn with_facts<T>(&self, work: impl FnOnce(&HostFacts) -> T) -> T {
-        let programs: Vec<_> = vec![own_path().into(), self.bwrap.clone()];
-        let facts = HostFacts {
-            open_cache: || cache::open_first(&cache::places()).ok(),
-            certificates: |with_authority| touba_egress::certificates(with_authority).map_err(crate::exhausted),
-            is_observed: self.observer.is_some(),
-            landlock_abi: self.landlock_abi,
-            launcher: &self.launcher,
-            programs: &programs,
-            caches: &self.caches,
-        };
-        work(&facts)
     }
 
     /// Asking costs a process, so a call asks only when the answer matters.
@@ -170,7 +143,7 @@ pub(crate) fn find_launcher() -> Result<PathBuf> {
 fn named_by(variable: &str) -> Option<Result<PathBuf>> {
     let name = path_in(variable)?;
     let found = if is_bare(&name) { in_system_directories(&name) } else { executable(&name) };
-    Some(found.ok_or_else(|| -> Refusal {
+    Some(found.ok_or_else(|| -> Problem {
         let message = format!("{variable} names {}, which is not an executable file", name.display());
         RefusalCode::Unavailable.because(message, format!("Give {variable} a full path, or unset it."))
     }))

@@ -2,7 +2,8 @@
 //!
 //! # Main types
 //!
-//! - [`Engine`] knows this host. It resolves a request, and then runs it: [`Engine::exec`] for a command whose output is
+//! - [`Engine`] knows this host. It resolves a request to a [`SandboxSpec`], and then runs that:
+//!   [`Engine::exec`] for a command whose output is
 //!   the point, and [`Engine::call`] for a handler that takes one input and gives one result.
 //! - [`Pool`] makes such calls in sandboxes that were started ahead of time.
 //! - [`ExecOutcome`] and [`CallOutcome`] say how it ended.
@@ -11,7 +12,7 @@
 //! # One call
 //!
 //! 1. `call` or `exec` makes the handler's pipes. It never gets a descriptor of the caller's.
-//! 2. `sandbox::launch` starts bubblewrap, has `plan` write down what the launcher is to apply, and sends that.
+//! 2. `sandbox::launch` starts bubblewrap, has the mechanism write down what the launcher is to apply, and sends that.
 //! 3. If the seccomp filter refers system calls to a listener, the `broker` answers them.
 //! 4. `sandbox::LiveSandbox` takes the sandbox through its states until the launcher reports, and waits until its last
 //!    process is gone. Meanwhile `capture` or `relay` reads what the handler writes.
@@ -22,8 +23,6 @@
 pub mod apparmor;
 mod async_channel;
 mod broker;
-mod bubblewrap;
-mod cache;
 mod call;
 mod capture;
 mod cgroup;
@@ -34,32 +33,25 @@ mod head_and_tail;
 mod host;
 mod open_files;
 mod outcome;
-mod plan;
 mod pool;
 pub mod probe;
 mod process;
 mod relay;
 mod remedy;
 mod sandbox;
-mod stage;
-mod swap;
+mod spec;
 mod sys;
 mod terminal;
 mod timer;
 
-pub use bubblewrap::Kept;
 pub use call::{CallOptions, PartInRun, call_trusted, one_line};
 pub use exec::{Input, Output};
-pub use explain::{DeniedAttempt, Need, Observer};
+pub use explain::{DeniedAttempt, Observer, PolicyEntry};
 pub use host::{Engine, own_path, own_places, own_program};
 pub use open_files::allow_open_files;
-pub use outcome::{CallError, CallOutcome, ExecOutcome, Failure, FailureCode, Position, Usage};
+pub use outcome::{CallOutcome, ExecOutcome, Failure, FailureCode, OutcomeError, Position, Usage};
 pub use pool::Pool;
-pub use remedy::exhausted;
 pub use sandbox::{Interrupt, Interrupts};
+pub use spec::{Kept, SandboxSpec};
 pub use sys::is_ignored;
 pub use timer::within;
-// Other crates still use these shorter names.
-pub use {CallError as Error, DeniedAttempt as Denied, PartInRun as Part};
-
-type Result<T> = touba_base::Result<T>;

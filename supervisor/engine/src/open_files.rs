@@ -1,18 +1,12 @@
 //! The limit on open files, which a handler inherits from the supervisor.
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use touba_base::RefusalCode;
-use touba_policies::FAULT_DESCRIPTOR;
-
-use crate::Result;
+use touba_base::files::open_files_limit;
+use touba_base::{RefusalCode, Result};
+use touba_resolve::runners::FAULT_DESCRIPTOR;
 
 /// A function's pipes have fixed numbers, and no descriptor can have a number as high as the limit.
 const FEWEST: u64 = FAULT_DESCRIPTOR as u64 + 1;
-
-/// Gives the supervisor's soft limit on open files.
-pub(crate) fn limit() -> u64 {
-    getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
-}
 
 /// Raises the soft limit to `wanted`, or as near to that as the hard limit allows. It never lowers it.
 pub fn allow_open_files(wanted: u64) {
@@ -25,7 +19,7 @@ pub fn allow_open_files(wanted: u64) {
 
 /// Refuses a launch under a limit that leaves no room for a handler's descriptors.
 pub(crate) fn check() -> Result<()> {
-    let limit = limit();
+    let limit = open_files_limit();
     if limit >= FEWEST {
         return Ok(());
     }

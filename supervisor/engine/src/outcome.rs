@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 pub use touba_base::FailureCode;
 use touba_base::Problem;
-use touba_policies::steering::SetAside;
 use touba_protocol::{Class, Ending, ProcessStatus, Summary};
+use touba_workspace::guards::SetAside;
 
 /// The outcome of `touba call`.
 #[derive(Debug, Default, Serialize, JsonSchema)]
@@ -18,8 +18,8 @@ pub struct CallOutcome {
     pub value: Option<Box<RawValue>>,
     /// Present when `ok` is false.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "CallError")]
-    pub error: Option<CallError>,
+    #[schemars(with = "OutcomeError")]
+    pub error: Option<OutcomeError>,
     /// From the start of the launch until the last process was gone. Absent from a refusal.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "u64")]
@@ -49,7 +49,7 @@ pub struct ExecOutcome {
     pub stdout_truncated: bool,
     pub stderr_truncated: bool,
     /// Null when `ok` is true.
-    pub error: Option<CallError>,
+    pub error: Option<OutcomeError>,
     /// From the start of the launch until the last process was gone. Absent from a refusal.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "u64")]
@@ -70,7 +70,7 @@ pub struct ExecOutcome {
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(rename = "Error")]
-pub enum CallError {
+pub enum OutcomeError {
     Refused(#[schemars(with = "touba_base::RefusalSchema")] Problem),
     Failed(Failure),
 }
@@ -116,7 +116,7 @@ pub struct Usage {
     pub peak_memory_bytes: u64,
 }
 
-impl CallError {
+impl OutcomeError {
     /// Gives the code as the outcome's JSON spells it.
     pub fn code(&self) -> String {
         match self {
@@ -167,7 +167,7 @@ impl From<FailureCode> for Failure {
 impl CallOutcome {
     /// Makes the outcome of a call that failed before its handler was started.
     pub fn unstarted(code: FailureCode) -> Self {
-        Self { duration_ms: Some(0), usage: Some(Usage::default()), ..CallError::Failed(code.into()).into() }
+        Self { duration_ms: Some(0), usage: Some(Usage::default()), ..OutcomeError::Failed(code.into()).into() }
     }
 }
 
@@ -179,14 +179,14 @@ impl ExecOutcome {
     }
 }
 
-impl From<CallError> for CallOutcome {
-    fn from(error: CallError) -> Self {
+impl From<OutcomeError> for CallOutcome {
+    fn from(error: OutcomeError) -> Self {
         Self { error: Some(error), ..Self::default() }
     }
 }
 
 impl From<Problem> for ExecOutcome {
     fn from(refusal: Problem) -> Self {
-        Self { error: Some(CallError::Refused(refusal)), ..Self::default() }
+        Self { error: Some(OutcomeError::Refused(refusal)), ..Self::default() }
     }
 }

@@ -5,8 +5,8 @@
 use std::fs;
 
 use nix::errno::Errno;
+use touba_base::Problem;
 use touba_base::RefusalCode::{ExecutionFailed, PathInvalid, Unavailable};
-use touba_base::{Problem, text};
 use touba_protocol::{MIN_LANDLOCK_ABI, Plan, Refused, Step, kernel_landlock_abi};
 
 use crate::open_files;
@@ -16,12 +16,6 @@ const OLDEST_BWRAP: [u32; 3] = [0, 8, 0];
 const INSTALL_BWRAP: &str = "Install bubblewrap 0.8 or later: `apt install bubblewrap`, `dnf install bubblewrap` or \
                              `pacman -S bubblewrap`.";
 const REINSTALL: &str = "Install touba and touba-sandbox from the same release.";
-
-/// Refuses a launch because the supervisor lacks something as plain as a descriptor.
-pub fn exhausted(error: impl Into<std::io::Error>) -> Problem {
-    let message = format!("cannot prepare the sandbox: {}", text::cause(&error.into()));
-    Unavailable.because(message, "Check this account's limits on open files, processes and memory (ulimit -a).")
-}
 
 /// Refuses a host that has no bubblewrap.
 pub(crate) fn bwrap_missing() -> Problem {
@@ -84,7 +78,7 @@ pub(crate) fn no_user_namespaces(is_at_limit: bool) -> Problem {
 /// Puts the launcher's refusal of a plan into words.
 pub(crate) fn launcher_refused(Refused { step, errno }: Refused, plan: &Plan) -> Problem {
     if errno == libc::EMFILE {
-        return exhausted(Errno::EMFILE);
+        return Problem::exhausted(Errno::EMFILE);
     }
     let cause = if errno == 0 { "a check failed".into() } else { Errno::from_raw(errno).desc().to_lowercase() };
     let changed = |path: Option<&std::ffi::CString>| {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_base::durable::{Draft, PRIVATE, sync_directory_of};
+use touba_base::durable::{PRIVATE, PendingFile, sync_directory_of};
 use touba_base::files::{open_file, open_file_with};
 use touba_base::lines::Line;
 use touba_base::{Problem, Result, RunCode};
@@ -258,7 +258,7 @@ impl JournalWriter {
         let end = read_end(&journal, &files.journal)?;
         if end.records == 0 && !files.head.exists() {
             sync_directory_of(&files.journal).map_err(failed)?;
-            Draft::new(&files.head, head_line(&end).as_bytes(), PRIVATE)?.create()?;
+            PendingFile::new(&files.head, head_line(&end).as_bytes(), PRIVATE)?.create()?;
         }
         let known = read_head(&files.head)?;
         if end.records < known.records || end.records == known.records && end.head != known.sha256 {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
-use touba_base::durable::{Draft, PRIVATE};
+use touba_base::durable::{PRIVATE, PendingFile};
 use touba_base::files::read_file;
 use touba_base::{Problem, Result, RunCode};
 
@@ -82,7 +82,7 @@ impl Values {
 
     fn write(&self, name: &str, value: &RawValue) -> Result<()> {
         let bytes = serde_json::to_vec(&ValueFile { value_version: VERSION, value }).expect("it has string keys");
-        Draft::new(&self.directory.join(format!("{name}.json")), &bytes, PRIVATE)?.replace()
+        PendingFile::new(&self.directory.join(format!("{name}.json")), &bytes, PRIVATE)?.replace()
     }
 }
 

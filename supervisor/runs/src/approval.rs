@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use touba_base::durable::{Draft, PRIVATE, directory_of};
+use touba_base::durable::{PRIVATE, PendingFile, directory_of};
 use touba_base::paths::real_so_far;
 use touba_base::{Problem, Result, RunCode, text};
 use touba_records::{CallStage, OpenRun, Person, RunEvent, RunHistory, RunStore, StoredOutcome};
@@ -81,7 +81,7 @@ impl Checkpoint {
     }
 
     pub(crate) fn write(&self, path: &Path) -> Result<()> {
-        Draft::new(path, pretty(self).as_bytes(), PRIVATE)?.create()
+        PendingFile::new(path, pretty(self).as_bytes(), PRIVATE)?.create()
     }
 }
 

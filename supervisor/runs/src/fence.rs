@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::paths::{is_bare_name, real_so_far};
 use touba_base::{Problem, Redactor, Result};
-use touba_policies::paths::{is_installed, is_system};
-use touba_policies::{Binding, HostPattern, Origin, Policy, Resolved, Shown, is_built_in_preset};
+use touba_policies::{Binding, Coverage, HostPattern, Need, Policy, Rights, preset};
+use touba_resolve::{Origin, Shown, View, is_installed, is_system};
 
 use crate::sdk;
 
@@ -94,31 +94,47 @@ impl Allowance {
 
     fn check_network(&self, policy: &Policy) -> Result<(), Violation> {
         Self::check_is_proxied(policy)?;
+        let coverage = self.network_coverage(policy.sandbox.secret_hosts.keys());
         for (name, hosts) in &policy.sandbox.secret_hosts {
-            let allowed = match self.secrets.get(name) {
-                Some(own) if !own.is_empty() => own,
-                _ => &self.hosts,
-            };
             for host in hosts {
-                if !self.has_secret(name) || !is_covered(host, allowed) {
+                if !HostPattern::parse(host).is_some_and(|host| coverage.covers(Need::SecretFor { name, host: &host }))
+                {
                     return Err(Violation::SecretHost { name: name.clone(), host: host.clone() });
                 }
             }
         }
         for host in policy.sandbox.network_hosts.iter().flatten() {
-            let allowed = self.hosts.iter().chain(self.secrets.values().flatten());
-            if !is_covered(host, allowed) {
+            if !HostPattern::parse(host).is_some_and(|host| coverage.covers(Need::Host(&host))) {
                 return Err(Violation::Host(host.clone()));
             }
         }
         Ok(())
+    }
+
+    /// The hosts that a project may reach, and those to which each of these secrets may be sent.
+    fn network_coverage<'a>(&self, secrets: impl Iterator<Item = &'a String>) -> Coverage {
+        let mut coverage = Coverage::default();
+        let all_hosts = self.hosts.iter().chain(self.secrets.values().flatten());
+        for host in all_hosts.filter_map(|host| HostPattern::parse(host)) {
+            coverage.allow_host(host);
+        }
+        for name in secrets.filter(|name| self.has_secret(name)) {
+            let hosts = match self.secrets.get(name) {
+                Some(own) if !own.is_empty() => own,
+                _ => &self.hosts,
+            };
+            for host in hosts.iter().filter_map(|host| HostPattern::parse(host)) {
+                coverage.allow_secret(name, host);
+            }
+        }
+        coverage
     }
 }
 
 impl Fence {
     /// Checks one of the project's own files, by its real path.
     pub(crate) fn check_file(&self, name: &str, real: &Path) -> Result<(), Violation> {
-        if !is_beneath(real, &self.project) {
+        if !real.starts_with(&self.project) || !is_plain(real) {
             return Err(Violation::FileOutside(name.into()));
         }
         Ok(())
@@ -130,7 +146,7 @@ impl Fence {
         if !is_entry && !binding.is_confined() {
             return Err(Violation::Unconfined);
         }
-        if let Some(name) = sandbox.presets.iter().find(|name| !is_built_in_preset(name)) {
+        if let Some(name) = sandbox.presets.iter().find(|name| !preset::is_built_in(name)) {
             return Err(Violation::Preset(name.clone()));
         }
         self.allowance.check_network(&binding.policy)?;
@@ -152,9 +168,10 @@ impl Fence {
     }
 
     /// Checks what the sandbox will really show, since code is found by globs and among a program's arguments too.
-    pub(crate) fn check_resolved(&self, resolved: &Resolved) -> Result<(), Violation> {
-        for shown in resolved.shown() {
-            if !self.has(shown.path) && !is_allowed_anywhere(&shown) {
+    pub(crate) fn check_view(&self, view: &View) -> Result<(), Violation> {
+        let coverage = self.path_coverage();
+        for shown in view.shown() {
+            if !coverage.covers(Need::Path(shown.path, Rights::all())) && !is_allowed_anywhere(&shown) {
                 return Err(Violation::Path(shown.path.into()));
             }
         }
@@ -177,14 +194,19 @@ impl Fence {
     }
 
     fn check_path(&self, real: &Path) -> Result<(), Violation> {
-        if !self.has(real) {
+        if !self.path_coverage().covers(Need::Path(real, Rights::all())) {
             return Err(Violation::Path(real.into()));
         }
         Ok(())
     }
 
-    fn has(&self, real: &Path) -> bool {
-        is_beneath(real, &self.project) || self.allowance.paths.iter().any(|root| is_beneath(real, root))
+    /// The paths that the project may be given, with any right.
+    fn path_coverage(&self) -> Coverage {
+        let mut coverage = Coverage::default();
+        for root in self.allowance.paths.iter().chain([&self.project]) {
+            coverage.allow_path(root, Rights::all());
+        }
+        coverage
     }
 }
 
@@ -199,18 +221,9 @@ fn is_allowed_anywhere(shown: &Shown) -> bool {
     }
 }
 
-fn is_covered<'a>(host: &str, allowed: impl IntoIterator<Item = &'a String>) -> bool {
-    let Some(host) = HostPattern::parse(host) else { return false };
-    allowed.into_iter().filter_map(|text| HostPattern::parse(text)).any(|pattern| pattern.covers(&host))
-}
-
 /// Says whether a path has no `..`, which the part of it that does not exist may still hold.
 fn is_plain(path: &Path) -> bool {
     !path.iter().any(|name| name == "..")
-}
-
-fn is_beneath(real: &Path, root: &Path) -> bool {
-    real.starts_with(root) && is_plain(real)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-use touba_base::durable::{Draft, ORDINARY, directory_of};
+use touba_base::durable::{ORDINARY, PendingFile, directory_of};
 use touba_base::files::open_regular;
 use touba_base::paths::real_so_far;
 use touba_base::{Code, Problem, RefusalCode, Result, RunCode, text};
@@ -140,8 +140,8 @@ pub(crate) fn pretty(value: &impl serde::Serialize) -> String {
 }
 
 /// Drafts one of a project's files, and makes the directories above it.
-pub(crate) fn draft_in_project(path: &Path, text: &str) -> Result<Draft> {
+pub(crate) fn draft_in_project(path: &Path, text: &str) -> Result<PendingFile> {
     let directory = directory_of(path);
     fs::create_dir_all(directory).map_err(|error| Problem::storage("create", directory, &error))?;
-    Draft::new(path, text.as_bytes(), ORDINARY)
+    PendingFile::new(path, text.as_bytes(), ORDINARY)
 }

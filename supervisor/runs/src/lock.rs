@@ -44,11 +44,11 @@ impl Lock {
     ) -> Result<Self> {
         let mut lock = Self { lock_version: VERSION.into(), ..Self::default() };
         let mut paths = BTreeSet::new();
-        for (name, BindingCode { resolved, .. }) in code.iter() {
-            if let Some(entry) = &resolved.entry {
+        for (name, BindingCode { spec, .. }) in code.iter() {
+            if let Some(entry) = &spec.view.entry {
                 lock.handlers.insert(name.clone(), files.name_of(entry)?);
             }
-            for (path, link) in resolved.locked() {
+            for (path, link) in spec.view.locked() {
                 if let Some(target) = link {
                     lock.links.insert(files.name_of(path)?, target.to_string_lossy().into());
                 } else {
@@ -64,7 +64,7 @@ impl Lock {
             lock.files.insert(name.into(), files.text(name)?.sha256);
         }
         for binding in code.values_mut() {
-            Arc::make_mut(&mut binding.resolved).pins = pins.clone();
+            Arc::make_mut(&mut binding.spec).view.pins = pins.clone();
         }
         Ok(lock)
     }

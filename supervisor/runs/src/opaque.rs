@@ -48,7 +48,7 @@ pub(crate) fn wrap(name: &str, value: &RawValue, expose: &[String]) -> Box<RawVa
 pub(crate) struct References(HashMap<String, String>);
 
 /// Why the references in an input could not be replaced.
-pub(crate) enum ResolveError {
+pub(crate) enum ReferenceError {
     /// The caller's mistake.
     Call(CallError),
     /// A stored value cannot be read.
@@ -67,7 +67,7 @@ impl References {
     }
 
     /// Puts each reference's value in its place, up to `limit` bytes of them. Those values are not searched in turn.
-    pub fn resolve(&self, input: &RawValue, values: &Values, limit: u64) -> Result<Box<RawValue>, ResolveError> {
+    pub fn resolve(&self, input: &RawValue, values: &Values, limit: u64) -> Result<Box<RawValue>, ReferenceError> {
         // The prefix could be written with escapes.
         if !input.get().contains(PREFIX) && !input.get().contains("\\u00") {
             return Ok(input.to_owned());
@@ -78,8 +78,8 @@ impl References {
     }
 }
 
-fn invalid() -> ResolveError {
-    ResolveError::Call(CallError::coded(RunCode::OpaqueRefInvalid))
+fn invalid() -> ReferenceError {
+    ReferenceError::Call(CallError::coded(RunCode::OpaqueRefInvalid))
 }
 
 /// Replaces the references in one input.
@@ -93,7 +93,7 @@ struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    fn fill(&mut self, tree: &mut RawTree) -> Result<(), ResolveError> {
+    fn fill(&mut self, tree: &mut RawTree) -> Result<(), ReferenceError> {
         if let Some(name) = tree.get("$ref").and_then(RawTree::text)
             && name.starts_with(PREFIX)
         {
@@ -107,7 +107,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The value, or the part of one, that a reference stands for.
-    fn value_of(&mut self, name: &str, reference: &RawTree) -> Result<Box<RawValue>, ResolveError> {
+    fn value_of(&mut self, name: &str, reference: &RawTree) -> Result<Box<RawValue>, ReferenceError> {
         let RawTree::Object(fields) = reference else { return Err(invalid()) };
         // Any other key would be dropped, and a misspelt `pointer` would hand over the whole value.
         if !fields.keys().all(|key| KEYS.contains(&key.as_str())) {
@@ -119,15 +119,15 @@ impl<'a> Resolver<'a> {
             None => String::new(),
         };
         let part = point(self.load(digest)?, &pointer).ok_or_else(invalid)?.to_owned();
-        let too_large = || ResolveError::Call(CallError::coded(FailureCode::PayloadTooLarge));
+        let too_large = || ReferenceError::Call(CallError::coded(FailureCode::PayloadTooLarge));
         self.room = self.room.checked_sub(part.get().len() as u64).ok_or_else(too_large)?;
         Ok(part)
     }
 
-    fn load(&mut self, digest: &'a str) -> Result<&RawValue, ResolveError> {
+    fn load(&mut self, digest: &'a str) -> Result<&RawValue, ReferenceError> {
         let value = match self.last.take() {
             Some((known, value)) if known == digest => value,
-            _ => self.values.get(digest).map_err(ResolveError::Storage)?,
+            _ => self.values.get(digest).map_err(ReferenceError::Storage)?,
         };
         let (_, value) = self.last.insert((digest, value));
         Ok(value)

@@ -8,8 +8,8 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Serialize;
 use touba_base::{Problem, Result, RunCode};
-use touba_engine::Engine;
-use touba_policies::{Grant, Resolved};
+use touba_engine::{Engine, SandboxSpec};
+use touba_policies::Grant;
 
 use crate::drift::{Change, ChangeKind};
 use crate::fence::Fence;
@@ -78,10 +78,10 @@ pub fn prepare(
     if mode == PrepareMode::Write {
         touba_records::RunStore::of(root).make()?;
         write(&files, &outputs)?;
-        for BindingCode { resolved, .. } in code.values() {
-            if !resolved.pins.is_empty() {
+        for BindingCode { spec, .. } in code.values() {
+            if !spec.view.pins.is_empty() {
                 // So that the first run need not copy the code. If this fails, admission will say why.
-                let _ = engine.keep(resolved);
+                let _ = engine.keep(spec);
             }
         }
     }
@@ -116,12 +116,12 @@ pub(crate) fn examine(
         project.entry_sdk =
             sdk::paths(engine, &files.root, ENTRY, &entry.binding, &entry.directory, &mut prepared.notes)?;
     }
-    let resolved = CodeResolver::for_review(&project, files).resolve(engine, &project, |_| true);
-    let code = resolved.map_err(|error| with_drift(error.into_problem(), &project, files))?;
-    for (name, BindingCode { resolved, .. }) in &code {
-        let paths = resolved.locked().map(|(path, _)| files.name_of(path));
+    let spec = CodeResolver::for_review(&project, files).resolve(engine, &project, |_| true);
+    let code = spec.map_err(|error| with_drift(error.into_problem(), &project, files))?;
+    for (name, BindingCode { spec, .. }) in &code {
+        let paths = spec.view.locked().map(|(path, _)| files.name_of(path));
         prepared.inventory.insert(name.clone(), paths.collect::<Result<_>>()?);
-        prepared.notes.extend(notes(name, resolved, &project));
+        prepared.notes.extend(notes(name, spec, &project));
     }
 
     let mut preparation = Preparation { prepared, project, code, outputs: vec![manifest] };
@@ -147,7 +147,7 @@ impl Preparation {
         }
         if let Some(path) = profile.lock() {
             for (binding, code) in &self.code {
-                refusals.extend(admission::check_lock_covers(binding, &code.resolved).err());
+                refusals.extend(admission::check_lock_covers(binding, &code.spec).err());
             }
             self.add_lock(path, files)?;
         }
@@ -214,21 +214,21 @@ fn with_drift(mut problem: Problem, project: &Project, files: &mut Files) -> Pro
 }
 
 /// Gives what a reviewer should know about one binding.
-fn notes(name: &str, resolved: &Resolved, project: &Project) -> Vec<String> {
+fn notes(name: &str, spec: &SandboxSpec, project: &Project) -> Vec<String> {
     let mut notes = Vec::new();
     if name != ENTRY && !project.bindings[name].binding.is_confined() {
         notes.push("It lacks `sandbox.required`, so it is trusted host code and needs --allow-unconfined.".to_owned());
     }
-    if name.starts_with("provider:") && resolved.policy.has(Grant::FilesystemRead) {
+    if name.starts_with("provider:") && spec.view.policy.has(Grant::FilesystemRead) {
         notes.push("References keep data from this provider, but it can read files of its own.".into());
     }
-    notes.extend(resolved.grants_with_sources().map(|grant| {
+    notes.extend(spec.view.grants_with_sources().map(|grant| {
         format!(
             "The source files in {} are granted as data. They are not locked, so do not import them.",
             grant.display()
         )
     }));
-    notes.iter().chain(&resolved.notes).map(|note| format!("{name}: {note}")).collect()
+    notes.iter().chain(&spec.view.notes).map(|note| format!("{name}: {note}")).collect()
 }
 
 /// Writes the outputs. Every one is on the disk before the first is replaced, and a crash between two leaves a set

@@ -232,7 +232,7 @@ impl Project {
 
     /// Makes a redactor of those secrets that are set, for a command that needs none but must not store one.
     pub fn known_secrets(&self) -> Redactor {
-        touba_policies::SecretSource::Environment.redactor_of_those_set(self.secret_names())
+        touba_resolve::SecretSource::Environment.redactor_of_those_set(self.secret_names())
     }
 
     /// Gives the files that make up a run under this profile, but for its lock.

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use touba_base::{Problem, Result};
-use touba_engine::Engine;
-use touba_policies::{MAX_TIMEOUT_MS, Request, Resolved, Role};
+use touba_engine::{Engine, SandboxSpec};
+use touba_policies::MAX_TIMEOUT_MS;
 use touba_records::RunStore;
+use touba_resolve::{Request, Role};
 
 use crate::budget::Budget;
 use crate::fence::Fence;
@@ -21,7 +22,7 @@ const ENTRY_DEFAULT_MS: u64 = 60 * 60 * 1000;
 #[derive(Clone)]
 pub(crate) struct BindingCode {
     pub request: Request,
-    pub resolved: Arc<Resolved>,
+    pub spec: Arc<SandboxSpec>,
 }
 
 /// The code of a project's bindings and of its entry, by name.
@@ -122,15 +123,15 @@ impl CodeResolver {
             request.is_dry = false;
             request.policy.sandbox.code_paths.extend(project.entry_sdk.iter().map(Into::into));
         }
-        let resolved = engine.resolve(&request)?;
+        let spec = engine.resolve(&request)?;
         if let Some(fence) = &self.fence {
-            fence.check_resolved(&resolved).map_err(fence.refuse).map_err(ResolveError::Fenced)?;
+            fence.check_view(&spec.view).map_err(fence.refuse).map_err(ResolveError::Fenced)?;
         }
-        Ok(BindingCode { request, resolved })
+        Ok(BindingCode { request, spec })
     }
 
     fn request(&self, placed: &PlacedBinding) -> Result<Request> {
-        let mut request = placed.binding.request(&placed.directory)?;
+        let mut request = Request::for_binding(&placed.binding, &placed.directory)?;
         if self.is_dry {
             request.policy.sandbox.state_dir = None;
             request.policy.sandbox.local_sockets.clear();

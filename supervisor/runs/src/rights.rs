@@ -9,9 +9,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use touba_base::paths::real_so_far;
 use touba_base::{Problem, Result};
-use touba_engine::Engine;
-use touba_policies::{Binding, Grant, Origin, Resolved};
-use touba_protocol::Rights as Access;
+use touba_engine::{Engine, SandboxSpec};
+use touba_policies::{Binding, Grant, Rights as Access};
+use touba_resolve::Origin;
 
 use crate::budget::Budgets;
 use crate::drift::Change;
@@ -107,7 +107,7 @@ pub fn rights(fence: &Fence) -> Result<ProjectRights> {
     for (name, placed) in &project.bindings {
         let mut rights = BindingRights::asked(name, &placed.binding, &placed.directory, root);
         match code_of(name) {
-            Ok(code) => rights.add(&code.resolved, root, drift.as_deref().unwrap_or_default()),
+            Ok(code) => rights.add(&code.spec, root, drift.as_deref().unwrap_or_default()),
             Err(problem) => rights.problem = Some(problem),
         }
         bindings.push(rights);
@@ -180,10 +180,10 @@ impl BindingRights {
     }
 
     /// Adds what resolving the binding has found: its code, its programs and their drift.
-    fn add(&mut self, resolved: &Resolved, root: &Path, drift: &[Change]) {
-        let own = resolved.program.as_deref().map(real_so_far);
+    fn add(&mut self, spec: &SandboxSpec, root: &Path, drift: &[Change]) {
+        let own = spec.view.program.as_deref().map(real_so_far);
         self.programs.extend(own.iter().map(|path| shown(path, root)));
-        for found in resolved.shown().filter(|found| Some(found.path) != own.as_deref()) {
+        for found in spec.view.shown().filter(|found| Some(found.path) != own.as_deref()) {
             let list = match found.origin {
                 Origin::Data => continue,
                 _ if found.rights.contains(Access::EXECUTE) => &mut self.programs,
@@ -192,7 +192,7 @@ impl BindingRights {
             };
             list.push(shown(found.path, root));
         }
-        let locked: std::collections::HashSet<_> = resolved.locked().map(|(path, _)| shown(path, root)).collect();
+        let locked: std::collections::HashSet<_> = spec.view.locked().map(|(path, _)| shown(path, root)).collect();
         let is_own = |change: &&Change| locked.contains(&change.path) || change.path == self.reference;
         self.drift = drift.iter().filter(is_own).cloned().collect();
     }

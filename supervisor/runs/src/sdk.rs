@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 
 use touba_base::files::read_file;
 use touba_engine::Engine;
-use touba_policies::{Binding, Origin, Policy, Request};
+use touba_policies::{Binding, Policy};
+use touba_resolve::{Origin, Request};
 
 use crate::Result;
 
@@ -29,7 +30,7 @@ pub(crate) fn paths(
     directory: &Path,
     notes: &mut Vec<String>,
 ) -> Result<Vec<String>> {
-    let request = binding.request(directory).map_err(|refusal| refusal.about(name))?;
+    let request = Request::for_binding(binding, directory).map_err(|refusal| refusal.about(name))?;
     let Some(found) = verified(engine, request.clone()) else {
         notes.push(format!("{name}: the installed SDK is not this release's or an earlier one's, so it is left out."));
         return Ok(Vec::new());
@@ -53,9 +54,9 @@ fn verified(engine: &Engine, mut trial: Request) -> Option<Vec<PathBuf>> {
     trial.policy = Policy::default();
     trial.policy.sandbox.interpreter = interpreter;
     trial.policy.sandbox.packages = vec!["touba".into()];
-    let Ok(resolved) = engine.resolve(&trial) else { return Some(Vec::new()) };
+    let Ok(spec) = engine.resolve(&trial) else { return Some(Vec::new()) };
     let installed: Vec<_> =
-        resolved.shown().filter(|shown| shown.origin == Origin::Package).map(|shown| shown.path).collect();
+        spec.view.shown().filter(|shown| shown.origin == Origin::Package).map(|shown| shown.path).collect();
     RELEASES.iter().find_map(|release| {
         let find = |(name, digest): (&String, &String)| {
             let path = installed.iter().find(|path| path.ends_with(name))?;

@@ -11,8 +11,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Child;
 use tokio::sync::{OwnedRwLockWriteGuard, watch};
 use touba_base::text::printable;
-use touba_base::{Result, StudioCode};
-use touba_engine::exhausted;
+use touba_base::{Problem, Result, StudioCode};
 
 use crate::database::{CommandFilter, CommandStatus, StoredCommand};
 use crate::locked;
@@ -85,7 +84,7 @@ impl Studio {
             author: self.settings.author.clone(),
             request,
         };
-        let task = serde_json::to_vec(&task).map_err(exhausted)?;
+        let task = serde_json::to_vec(&task).map_err(Problem::exhausted)?;
 
         let mut running = locked(&self.running);
         if running.is_closed || running.stops.len() >= MAX_RUNNING {
@@ -262,5 +261,5 @@ fn spawn() -> Result<Child> {
     for name in TOKEN_VARIABLES {
         command.env_remove(name);
     }
-    command.spawn().map_err(exhausted)
+    command.spawn().map_err(Problem::exhausted)
 }

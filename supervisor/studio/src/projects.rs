@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use touba_base::durable::{Draft, PRIVATE, sync_directory_of};
+use touba_base::durable::{PRIVATE, PendingFile, sync_directory_of};
 use touba_base::files::open_regular;
 use touba_base::paths::overlap;
 use touba_base::{Problem, Result, StudioCode, text};
@@ -176,7 +176,7 @@ impl Studio {
         let fill = || {
             touba_runs::init(&draft)?;
             RunStore::of(&draft).make()?;
-            Draft::new(&draft.join(MARK), mark.as_bytes(), PRIVATE)?.create()?;
+            PendingFile::new(&draft.join(MARK), mark.as_bytes(), PRIVATE)?.create()?;
             let named = sync_directory_of(&draft.join(PROJECT_FILE)).and_then(|()| fs::rename(&draft, &root));
             named.and_then(|()| sync_directory_of(&root)).map_err(|error| storage("create", &root, &error))
         };

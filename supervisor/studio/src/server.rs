@@ -9,8 +9,8 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
-use touba_base::{Result, StudioCode, text};
-use touba_engine::{Interrupts, exhausted};
+use touba_base::{Problem, Result, StudioCode, text};
+use touba_engine::Interrupts;
 
 use crate::settings::{StudioOptions, StudioSettings};
 use crate::studio::Studio;
@@ -59,7 +59,7 @@ impl Server {
 
     /// Serves until a signal comes, and then interrupts the commands that are running.
     pub async fn serve(self, mut signals: Interrupts) -> Result<()> {
-        let listener = tokio::net::TcpListener::from_std(self.listener).map_err(exhausted)?;
+        let listener = tokio::net::TcpListener::from_std(self.listener).map_err(Problem::exhausted)?;
         let access = axum::middleware::from_fn_with_state(self.studio.clone(), access::control);
         let router = api::router().fallback(pages::serve).with_state(self.studio.clone()).layer(access);
         tokio::select! {

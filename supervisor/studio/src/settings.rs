@@ -9,8 +9,8 @@ use touba_base::durable::sync_directory_of;
 use touba_base::paths::overlap;
 use touba_base::{Problem, Redactor, Result, StudioCode, text};
 use touba_policies::HostPattern;
-use touba_policies::paths::is_system;
 use touba_records::{SigningKey, random_hex};
+use touba_resolve::is_system;
 use touba_runs::Allowance;
 
 use crate::author::Author;
@@ -82,7 +82,7 @@ impl StudioSettings {
 
         let (data, _claim) = claim(options.data_directory)?;
         for path in &options.paths {
-            let real = touba_policies::real_directory("allowed path", path)?;
+            let real = touba_resolve::real_directory("allowed path", path)?;
             if real.to_str().is_none() {
                 return Err(invalid(format!("the name of {} is not UTF-8", real.display()), "Rename it."));
             }

@@ -45,7 +45,6 @@ pub use tasks::interrupts_of;
 pub use tokio_util::sync::CancellationToken;
 pub use tool::ToolListing;
 pub use toolbox::Toolbox;
-use touba_base::Result;
 pub use workspace::Workspace;
 
 /// Quotes a path or a name for a message. One that is too long to be either is left out whole: a part of it could hold

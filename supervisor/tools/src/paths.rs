@@ -14,8 +14,8 @@ use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2, readlinkat};
 use touba_base::files::open_exactly;
 use touba_base::paths::real_so_far;
 use touba_base::{Problem, Result, ToolCode, WorkspaceCode, text};
-use touba_policies::steering::{Steering, fixed_paths};
-use touba_policies::{Denials, Denied, OwnPlaces};
+use touba_resolve::{CurrentDenials, Denials, OwnPlaces};
+use touba_workspace::guards::{GuardedFiles, fixed_paths};
 
 use crate::quoted;
 
@@ -81,7 +81,7 @@ impl WorkspacePaths {
         Err(WorkspaceCode::Invalid.because(message, "Ask the user to start Touba again."))
     }
 
-    pub fn denied(&self) -> Denied<'_> {
+    pub fn denied(&self) -> CurrentDenials<'_> {
         self.denials.now()
     }
 
@@ -179,7 +179,7 @@ impl WorkspacePaths {
             || place.path.ends_with("HEAD")
             || fixed_paths().any(|fixed| lower.starts_with(fixed.as_os_str().to_ascii_lowercase()))
             || self.protected.iter().any(|own| full.starts_with(own))
-            || Steering::would_steer(&self.root, &full)
+            || GuardedFiles::would_include(&self.root, &full)
         {
             let message =
                 format!("{} would steer git, a client or Touba outside the sandbox, so it is protected", quoted(asked));

@@ -10,8 +10,8 @@ use serde::Deserialize;
 use touba_base::files::open_regular;
 use touba_base::paths::{is_bare_name, overlap, real_so_far};
 use touba_base::{Problem, RefusalCode, Result, WorkspaceCode, text};
-use touba_policies::paths::is_system;
 use touba_policies::{Bounds, Grant, MAX_TIMEOUT_MS, Policy, Sandbox, document};
+use touba_resolve::is_system;
 
 use crate::quoted;
 
@@ -200,7 +200,7 @@ fn outside_every_grant(asked: &Sandbox, granted: &Sandbox, root: &Path) -> Vec<S
             // `**` reaches everything beneath the directory before it.
             let start = real_so_far(&path.iter().take_while(|name| *name != "**").collect::<PathBuf>());
             if !grants.iter().any(|grant| overlap(grant, &start)) {
-                notes.push(touba_policies::outside_every_grant(role, path));
+                notes.push(touba_resolve::outside_every_grant(role, path));
             }
         }
     }

@@ -40,5 +40,5 @@ pub fn interrupts_of(cancel: &CancellationToken) -> Interrupts {
 
 /// Runs work that waits on the disk or on a lock, on a thread that may block.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(touba_engine::exhausted)?
+    tokio::task::spawn_blocking(work).await.map_err(touba_base::Problem::exhausted)?
 }

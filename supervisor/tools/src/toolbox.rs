@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use tokio::sync::Semaphore;
 use touba_base::{GivenWarnings, Result, WorkspaceCode};
 use touba_engine::Engine;
-use touba_policies::{Denials, SecretSource};
+use touba_resolve::{Denials, SecretSource};
 use touba_workspace::WorkspaceRecords;
+use touba_workspace::guards::GuardRecord;
 
-use crate::commands::Guard;
 use crate::paths::WorkspacePaths;
 use crate::settings::{IN_A_WORKSPACE, Restrictions, ToolSettings};
 use crate::workspace::Workspace;
@@ -23,7 +23,7 @@ pub struct Toolbox {
     pub(crate) engine: Engine,
     /// The settings file that the person named, unless it was a pipe.
     pub(crate) config: Option<PathBuf>,
-    pub(crate) guard: Guard,
+    pub(crate) guard: GuardRecord,
     /// The warnings about commands' policies that have been given already.
     pub(crate) warnings: GivenWarnings,
     /// Has a permit for each command that may run.
@@ -35,11 +35,11 @@ pub struct Toolbox {
 impl Toolbox {
     /// Opens a workspace, and reads its settings once. Both paths are absolute.
     pub fn open(workspace: &Path, config: Option<&Path>, restrictions: &Restrictions) -> Result<Self> {
-        let root = touba_policies::real_directory("workspace", workspace)
+        let root = touba_resolve::real_directory("workspace", workspace)
             .map_err(|refusal| refusal.recoded(WorkspaceCode::Invalid))?;
         let engine = Engine::new()?;
         let records = WorkspaceRecords::of(&root)?;
-        let mut guard = Guard::new(root.clone());
+        let mut guard = GuardRecord::new(root.clone());
         let (mut set_aside, before) = guard.recover(&records)?;
         let is_users = |path: &Path| before.as_ref().is_none_or(|before| before.had(path));
         let mut settings = ToolSettings::load(&root, config, is_users)?;

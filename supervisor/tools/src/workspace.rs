@@ -5,8 +5,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use touba_base::{Redactor, Result};
-use touba_policies::steering::SetAside;
 use touba_records::Person;
+use touba_workspace::guards::SetAside;
 use touba_workspace::{ToolCall, ToolEnd, ToolEvent, WorkspaceRecords};
 
 use crate::paths::WorkspacePaths;

@@ -7,12 +7,15 @@
 //! - the *history*, a [`FileStore`] with the version that a file had before each write;
 //! - the *proposals*, another [`FileStore`], with the writes that wait for a person.
 //!
+//! The [`guards`] keep a command from planting a hook or a setting that the host would obey.
+//!
 //! To change a file, a caller records a [`ToolEvent::CallStarted`], takes [`WorkspaceRecords::lock`], adds the old
 //! version to the history, writes the file, and records a [`ToolEvent::CallFinished`].
 //!
 //! This crate lies below the engine, and starts no sandbox. It is internal to Touba.
 #![forbid(unsafe_code)]
 
+pub mod guards;
 mod journal;
 mod records;
 mod store;

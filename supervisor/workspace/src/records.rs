@@ -36,7 +36,7 @@ pub struct WorkspaceRecords {
 impl WorkspaceRecords {
     /// Finds the place for the workspace with this real path. Nothing is made yet.
     pub fn of(workspace: &Path) -> Result<Self> {
-        let place = touba_policies::records_place().map(|place| real_so_far(&place)).ok_or_else(|| {
+        let place = touba_resolve::records_place().map(|place| real_so_far(&place)).ok_or_else(|| {
             WorkspaceCode::Invalid.because("there is no home to keep records in", "Set HOME or XDG_STATE_HOME.")
         })?;
         let around = place.parent().unwrap_or(&place);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_base::durable::{Draft, PRIVATE, sync_directory_of};
+use touba_base::durable::{PRIVATE, PendingFile, sync_directory_of};
 use touba_base::files::open_file;
 use touba_base::lines::{self, Line};
 use touba_base::{Problem, Result, WorkspaceCode};
@@ -166,8 +166,8 @@ impl FileStore {
     }
 
     fn write(&self, id: &str, bytes: &[u8]) -> Result<()> {
-        Draft::new(&self.directory.join(COUNTER), id.as_bytes(), PRIVATE)?.replace()?;
-        Draft::new(&self.directory.join(id), bytes, PRIVATE)?.create()
+        PendingFile::new(&self.directory.join(COUNTER), id.as_bytes(), PRIVATE)?.replace()?;
+        PendingFile::new(&self.directory.join(id), bytes, PRIVATE)?.create()
     }
 
     /// Reads a record's first line, and gives a reader of the bytes after it.

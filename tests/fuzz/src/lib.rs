@@ -16,9 +16,9 @@ mod fault;
 #[path = "../../../supervisor/cli/src/serve/framing.rs"]
 #[expect(dead_code)]
 mod framing;
-#[path = "../../../policies/src/git_config/syntax.rs"]
+#[path = "../../../supervisor/resolve/src/git_config/syntax.rs"]
 mod git_syntax;
-#[path = "../../../policies/src/packages/marker.rs"]
+#[path = "../../../supervisor/resolve/src/python/marker.rs"]
 mod marker;
 #[path = "../../../supervisor/tools/src/mcp_stdio.rs"]
 #[expect(dead_code)]

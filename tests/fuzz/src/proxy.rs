@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Runtime;
-use touba_egress::{Proxy, Rules};
+use touba_egress::{Proxy, ProxyRules};
 use touba_policies::HostPattern;
 
 struct Scene {
@@ -50,7 +50,7 @@ pub fn check(input: &[u8]) -> bool {
         input = replaced(&replaced(&input, word, port.to_string().as_bytes()), short, &port.to_be_bytes());
     }
     let hosts = ["127.0.0.1", "localhost"].map(|host| HostPattern::parse(&format!("{host}:{allowed}")).unwrap());
-    let rules = Arc::new(Rules { hosts: hosts.into(), secrets: Vec::new(), listener: None });
+    let rules = Arc::new(ProxyRules { hosts: hosts.into(), secrets: Vec::new(), listener: None });
     let reply = runtime.block_on(async {
         let proxy = Proxy::start(front.try_clone().unwrap(), rules).unwrap();
         let (mut client, mut reply) =

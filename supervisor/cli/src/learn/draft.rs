@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use touba_base::paths::parent;
-use touba_engine::Need;
-use touba_policies::options::{self, OPTIONS, OptionKind, PolicyOption};
-use touba_policies::{Grant, Policy};
-use touba_protocol::Rights;
+use touba_engine::PolicyEntry;
+use touba_policies::options::{OPTIONS, OptionKind, PolicyOption};
+use touba_policies::{Grant, Policy, Rights, options};
 
-use super::bounds::Bounds;
+use super::ceiling::Ceiling;
 use crate::explain::looks_like_a_credential;
 
 /// More files than this in one directory become that directory, and more programs their preset.
@@ -19,40 +18,41 @@ const MANY: usize = 8;
 /// The entries that a policy under study has so far.
 #[derive(Clone, Default, PartialEq)]
 pub struct PolicyDraft {
-    pub entries: BTreeSet<Need>,
+    pub entries: BTreeSet<PolicyEntry>,
 }
 
 impl PolicyDraft {
     /// Adds an entry. Reading and writing become two, so that each can be dropped by itself.
-    pub fn add(&mut self, need: Need) {
-        if let Need::ReadWrite(path) = need {
-            self.entries.insert(Need::Read(path.clone()));
-            self.entries.insert(Need::Write(path));
+    pub fn add(&mut self, need: PolicyEntry) {
+        if let PolicyEntry::ReadWrite(path) = need {
+            self.entries.insert(PolicyEntry::Read(path.clone()));
+            self.entries.insert(PolicyEntry::Write(path));
         } else {
             self.entries.insert(need);
         }
     }
 
     /// Whether it grants the path of this need, or a directory above.
-    pub fn covers(&self, need: &Need) -> bool {
-        let (Need::Read(path) | Need::Write(path) | Need::ReadWrite(path)) = need else { return false };
-        let is_above =
-            |entry: &Need| matches!(entry, Need::Read(above) | Need::Write(above) if path.starts_with(above));
+    pub fn covers(&self, need: &PolicyEntry) -> bool {
+        let (PolicyEntry::Read(path) | PolicyEntry::Write(path) | PolicyEntry::ReadWrite(path)) = need else {
+            return false;
+        };
+        let is_above = |entry: &PolicyEntry| matches!(entry, PolicyEntry::Read(above) | PolicyEntry::Write(above) if path.starts_with(above));
         self.entries.iter().any(is_above)
     }
 
     /// Puts one entry in the place of a long list, within the bounds.
-    pub fn shorten(&mut self, bounds: &Bounds, base: &Path) {
-        let mut groups: BTreeMap<Need, Vec<Need>> = BTreeMap::new();
+    pub fn shorten(&mut self, ceiling: &Ceiling, base: &Path) {
+        let mut groups: BTreeMap<PolicyEntry, Vec<PolicyEntry>> = BTreeMap::new();
         for need in &self.entries {
             if !looks_like_a_credential(need, base)
-                && let Some(whole) = wider_entry(need, bounds)
+                && let Some(whole) = wider_entry(need, ceiling)
             {
                 groups.entry(whole).or_default().push(need.clone());
             }
         }
         for (whole, parts) in groups {
-            if parts.len() > MANY && bounds.meet(&whole).is_some() {
+            if parts.len() > MANY && ceiling.meet(&whole).is_some() {
                 self.entries.retain(|need| !parts.contains(need));
                 self.entries.insert(whole);
             }
@@ -75,15 +75,15 @@ impl PolicyDraft {
 }
 
 /// The entry that would stand for this one and for those beside it.
-fn wider_entry(need: &Need, bounds: &Bounds) -> Option<Need> {
+fn wider_entry(need: &PolicyEntry, ceiling: &Ceiling) -> Option<PolicyEntry> {
     match need {
-        Need::Read(path) => Some(Need::Read(parent(path).into())),
-        Need::Write(path) => Some(Need::Write(parent(path).into())),
+        PolicyEntry::Read(path) => Some(PolicyEntry::Read(parent(path).into())),
+        PolicyEntry::Write(path) => Some(PolicyEntry::Write(parent(path).into())),
         // It becomes a glob, since the directory may hold data too.
-        Need::Code(path) => {
-            Some(Need::Code(parent(path).join("*").with_extension(path.extension().unwrap_or_default())))
+        PolicyEntry::Code(path) => {
+            Some(PolicyEntry::Code(parent(path).join("*").with_extension(path.extension().unwrap_or_default())))
         }
-        Need::Command(_, real) => bounds.preset_with(&[real], Rights::EXECUTE),
+        PolicyEntry::Command(_, real) => ceiling.preset_with(&[real], Rights::EXECUTE),
         _ => None,
     }
 }
@@ -97,11 +97,11 @@ struct PolicyDocument {
 
 impl PolicyDocument {
     /// Writes what the flag for this need would add.
-    fn add_need(&mut self, need: &Need, given: &Policy, base: &Path) {
+    fn add_need(&mut self, need: &PolicyEntry, given: &Policy, base: &Path) {
         let (flag, value) = need.flag(base);
         self.add_flag(flag, value.as_deref());
         // An unseen secret keeps its hosts, without which the handler would hold it.
-        if let Need::Secret(name) = need {
+        if let PolicyEntry::Secret(name) = need {
             for host in given.sandbox.secret_hosts.get(name).into_iter().flatten() {
                 append(&mut self.json["sandbox"]["secret_hosts"][name], json!(host));
                 self.add_flag("--allow-host", Some(host));
@@ -121,7 +121,7 @@ impl PolicyDocument {
 
     /// Copies one key from the user's policy, if it is set there.
     fn copy(&mut self, option: &PolicyOption, given: &Policy, base: &Path) {
-        let short = |path: &PathBuf| json!(Need::Read(path.clone()).flag(base).1);
+        let short = |path: &PathBuf| json!(PolicyEntry::Read(path.clone()).flag(base).1);
         let program = |program: &PathBuf| json!(program.to_string_lossy());
         let value = match &option.kind {
             OptionKind::Paths(field) => list(field.get(given).iter().map(short)),
@@ -187,7 +187,7 @@ mod tests {
             }
         });
         let mut draft = PolicyDraft::default();
-        for need in [Need::ReadWrite("/b/out".into()), Need::Process, Need::Secret("K".into())] {
+        for need in [PolicyEntry::ReadWrite("/b/out".into()), PolicyEntry::Process, PolicyEntry::Secret("K".into())] {
             draft.add(need);
         }
         let expected = json!({

@@ -4,8 +4,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::value::RawValue;
 use touba_base::{Problem, RefusalCode};
-use touba_engine::{CallOptions, Denied, Engine, Error, FailureCode, Input, Interrupts, Part};
-use touba_policies::{Policy, Request, Resolved};
+use touba_engine::{
+    CallOptions, DeniedAttempt, Engine, FailureCode, Input, Interrupts, OutcomeError, PartInRun, SandboxSpec,
+};
+use touba_policies::Policy;
+use touba_resolve::Request;
 
 use super::draft::PolicyDraft;
 use crate::signals;
@@ -33,7 +36,7 @@ pub enum Attempt {
 pub struct Trial {
     /// What it returned or printed, or else the code of its failure.
     pub result: Result<String, String>,
-    pub denials: Vec<Denied>,
+    pub denials: Vec<DeniedAttempt>,
 }
 
 impl Example {
@@ -43,7 +46,7 @@ impl Example {
     }
 
     /// Resolves the example under a draft, without running it.
-    pub fn resolve(&self, draft: &PolicyDraft) -> Result<Arc<Resolved>, Problem> {
+    pub fn resolve(&self, draft: &PolicyDraft) -> Result<Arc<SandboxSpec>, Problem> {
         self.engine.resolve(&self.request_under(draft)?)
     }
 
@@ -52,20 +55,20 @@ impl Example {
         self.runs += 1;
         let denials = Arc::new(Mutex::new(Vec::new()));
         let log = denials.clone();
-        let engine = self.engine.clone().observed_by(Some(Arc::new(move |denied: &Denied| {
+        let engine = self.engine.clone().observed_by(Some(Arc::new(move |denied: &DeniedAttempt| {
             log.lock().unwrap_or_else(PoisonError::into_inner).push(denied.clone());
         })));
-        let resolved = match self.request_under(draft).and_then(|request| engine.resolve(&request)) {
-            Ok(resolved) => resolved,
+        let spec = match self.request_under(draft).and_then(|request| engine.resolve(&request)) {
+            Ok(spec) => spec,
             Err(refusal) => return Ok(Attempt::Refused(refusal)),
         };
-        let result = match self.launch(&engine, &resolved).await {
+        let result = match self.launch(&engine, &spec).await {
             Ok(output) => Ok(output),
-            Err(Error::Refused(refusal)) => return Ok(Attempt::Refused(refusal)),
-            Err(Error::Failed(failure)) if failure.code == FailureCode::Cancelled => {
+            Err(OutcomeError::Refused(refusal)) => return Ok(Attempt::Refused(refusal)),
+            Err(OutcomeError::Failed(failure)) if failure.code == FailureCode::Cancelled => {
                 return Err(RefusalCode::ExecutionFailed.because("the learning was interrupted", "Start it again."));
             }
-            Err(Error::Failed(failure)) => Err(crate::run::describe(&failure, None)),
+            Err(OutcomeError::Failed(failure)) => Err(crate::run::describe(&failure, None)),
         };
         let denials = std::mem::take(&mut *denials.lock().unwrap_or_else(PoisonError::into_inner));
         Ok(Attempt::Ran(Trial { result, denials }))
@@ -78,13 +81,14 @@ impl Example {
     }
 
     /// Returns a handler's value, or what a command printed.
-    async fn launch(&mut self, engine: &Engine, resolved: &Arc<Resolved>) -> Result<String, Error> {
+    async fn launch(&mut self, engine: &Engine, spec: &Arc<SandboxSpec>) -> Result<String, OutcomeError> {
         let (output, error) = if let Some(input) = &self.input {
-            let outcome = engine.call(resolved, input, CallOptions::default(), Part::Alone, &mut self.interrupts).await;
+            let outcome =
+                engine.call(spec, input, CallOptions::default(), PartInRun::Alone, &mut self.interrupts).await;
             (outcome.value.map(|value| value.get().to_owned()).unwrap_or_default(), outcome.error)
         } else {
-            let outcome = engine.exec_captured(resolved, Input::Bytes(&[]), &mut self.interrupts).await;
-            let outcome = outcome.map_err(Error::Refused)?;
+            let outcome = engine.exec_captured(spec, Input::Bytes(&[]), &mut self.interrupts).await;
+            let outcome = outcome.map_err(OutcomeError::Refused)?;
             (outcome.stdout, outcome.error)
         };
         error.map_or(Ok(output), Err)

@@ -3,7 +3,7 @@
 //! Every run is confined by its draft, and an entry joins the draft only if the user's own policy covers it. `example`
 //! makes one run, `search` decides which runs to make, and `report` prints what was found.
 
-mod bounds;
+mod ceiling;
 mod draft;
 mod example;
 mod report;
@@ -12,7 +12,8 @@ mod search;
 use serde_json::json;
 use serde_json::value::RawValue;
 use touba_base::Problem;
-use touba_policies::{Grant, Target};
+use touba_policies::Grant;
+use touba_resolve::Target;
 
 use self::example::Example;
 use self::search::Findings;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use touba_engine::Denied;
+use touba_engine::DeniedAttempt;
 
 use super::search::Findings;
 use crate::explain::{as_flag, describe, looks_like_a_credential};
@@ -48,11 +48,11 @@ pub fn print_text(findings: &Findings) -> u8 {
 }
 
 /// Each request once, by its description.
-fn distinct_requests(findings: &Findings) -> BTreeMap<String, &Denied> {
+fn distinct_requests(findings: &Findings) -> BTreeMap<String, &DeniedAttempt> {
     findings.requests.iter().map(|denied| (describe(denied, &findings.base), denied)).collect()
 }
 
-fn request_json(denied: &Denied, base: &Path) -> Value {
+fn request_json(denied: &DeniedAttempt, base: &Path) -> Value {
     match &denied.remedy {
         Ok(need) => json!({
             "attempt": denied.attempt,

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 use touba_base::Problem;
-use touba_engine::{Denied, Need};
+use touba_engine::{DeniedAttempt, PolicyEntry};
 
-use super::bounds::Bounds;
+use super::ceiling::Ceiling;
 use super::draft::PolicyDraft;
 use super::example::{Attempt, Example, Trial};
 use crate::explain::looks_like_a_credential;
@@ -26,9 +26,9 @@ pub struct Findings {
     /// Whether the draft is known to have no needless entry.
     pub is_least: bool,
     /// The denials that the user would have to allow.
-    pub requests: Vec<Denied>,
+    pub requests: Vec<DeniedAttempt>,
     /// What the draft grants that looks like a credential.
-    pub credentials: Vec<Need>,
+    pub credentials: Vec<PolicyEntry>,
     pub runs: usize,
 }
 
@@ -38,9 +38,9 @@ struct Widened {
     /// The example's run under that draft.
     trial: Trial,
     /// Each entry that was added, although a wider one may have taken its place.
-    added: BTreeSet<Need>,
+    added: BTreeSet<PolicyEntry>,
     /// The entries that lie within the bounds, but with which the draft is refused or passes them.
-    unfit: BTreeSet<Need>,
+    unfit: BTreeSet<PolicyEntry>,
 }
 
 /// When a run under a narrower draft counts as the same.
@@ -53,16 +53,16 @@ enum Sameness {
 
 /// Runs the example as often as it takes to find its least policy within the user's own.
 pub async fn least_policy(mut example: Example) -> Result<Findings, Problem> {
-    let bounds = Bounds::of(&example.engine, &example.request)?;
-    let Widened { mut draft, trial, added, unfit } = widen(&mut example, &bounds).await?;
+    let ceiling = Ceiling::of(&example.engine, &example.request)?;
+    let Widened { mut draft, trial, added, unfit } = widen(&mut example, &ceiling).await?;
     let mut is_least = false;
     if trial.result.is_ok() {
         is_least = narrow(&mut example, &mut draft, &trial).await?;
     }
 
     let failure = trial.result.err();
-    let could_be_granted = |denied: &Denied| {
-        let entry = denied.remedy.as_ref().ok().and_then(|need| bounds.meet(need));
+    let could_be_granted = |denied: &DeniedAttempt| {
+        let entry = denied.remedy.as_ref().ok().and_then(|need| ceiling.meet(need));
         entry.is_some_and(|entry| !unfit.contains(&entry))
     };
     let requests = trial.denials.into_iter().filter(|denied| failure.is_some() || !could_be_granted(denied)).collect();
@@ -74,9 +74,9 @@ pub async fn least_policy(mut example: Example) -> Result<Findings, Problem> {
 }
 
 /// Adds what each run was denied, as far as the bounds allow, until a run adds nothing.
-async fn widen(example: &mut Example, bounds: &Bounds) -> Result<Widened, Problem> {
+async fn widen(example: &mut Example, ceiling: &Ceiling) -> Result<Widened, Problem> {
     // Reading a variable is no system call, so secrets start out granted.
-    let secrets = example.request.policy.secrets.iter().cloned().map(Need::Secret);
+    let secrets = example.request.policy.secrets.iter().cloned().map(PolicyEntry::Secret);
     let mut draft = PolicyDraft { entries: secrets.collect() };
     let mut added = BTreeSet::new();
     let mut unfit = BTreeSet::new();
@@ -88,16 +88,16 @@ async fn widen(example: &mut Example, bounds: &Bounds) -> Result<Widened, Proble
         let mut next = draft.clone();
         for denied in &trial.denials {
             let Ok(need) = &denied.remedy else { continue };
-            let Some(entry) = bounds.meet(need) else { continue };
+            let Some(entry) = ceiling.meet(need) else { continue };
             let mut wider = next.clone();
             wider.add(entry.clone());
-            if example.resolve(&wider).is_ok_and(|resolved| bounds.holds(&resolved)) {
+            if example.resolve(&wider).is_ok_and(|spec| ceiling.holds(&spec.view)) {
                 next = wider;
                 added.insert(entry);
             } else {
                 unfit.insert(entry);
             }
-            next.shorten(bounds, &example.request.base);
+            next.shorten(ceiling, &example.request.base);
         }
         if next == draft || example.runs == MAX_RUNS {
             return Ok(Widened { draft, trial, added, unfit });
@@ -122,12 +122,15 @@ async fn narrow(example: &mut Example, draft: &mut PolicyDraft, expected: &Trial
     let given = &example.request.policy.sandbox;
     let has_effects = given.state_dir.is_some()
         || !given.secret_hosts.is_empty()
-        || draft.entries.iter().any(|need| matches!(need, Need::Write(_) | Need::Host(_) | Need::Socket(_)));
+        || draft
+            .entries
+            .iter()
+            .any(|need| matches!(need, PolicyEntry::Write(_) | PolicyEntry::Host(_) | PolicyEntry::Socket(_)));
     let sameness = if has_effects { Sameness::ResultAndDenials } else { Sameness::Result };
     // In this order a directory is tried before the files in it.
     for entry in draft.entries.clone() {
         // A missing secret causes no denial, so its part in an effect could not be seen.
-        if has_effects && matches!(entry, Need::Secret(_)) {
+        if has_effects && matches!(entry, PolicyEntry::Secret(_)) {
             continue;
         }
         let mut without = draft.clone();

@@ -10,9 +10,11 @@ use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use touba_base::{GivenWarnings, Problem, RefusalCode};
 use touba_engine::{
-    CallOptions, CallOutcome, Engine, Error, ExecOutcome, FailureCode, Input, Interrupts, Part, Pool, exhausted,
+    CallOptions, CallOutcome, Engine, ExecOutcome, FailureCode, Input, Interrupts, OutcomeError, PartInRun, Pool,
+    SandboxSpec,
 };
-use touba_policies::{Policy, Request, Resolved, Role, SecretSource, Target};
+use touba_policies::Policy;
+use touba_resolve::{Request, Role, SecretSource, Target};
 
 use super::framing::{RpcError, json};
 use super::params::{self, CallParams, CloseParams, ExecParams, NoParams, OpenParams, Reuse};
@@ -215,8 +217,8 @@ impl Methods {
             return CallOutcome::unstarted(FailureCode::Cancelled);
         }
         match self.resolve(target, policy, secrets).await {
-            Ok((engine, resolved)) => engine.call(&resolved, input, self.options, Part::Alone, interrupts).await,
-            Err(refusal) => Error::Refused(refusal).into(),
+            Ok((engine, spec)) => engine.call(&spec, input, self.options, PartInRun::Alone, interrupts).await,
+            Err(refusal) => OutcomeError::Refused(refusal).into(),
         }
     }
 
@@ -231,8 +233,8 @@ impl Methods {
         }
         let target = params::program(params.argv);
         let secrets = params.secrets.map(SecretSource::from);
-        let (engine, resolved) = self.resolve(target, params.policy.as_deref(), secrets).await?;
-        engine.exec_captured(&resolved, Input::Bytes(params.stdin.as_bytes()), interrupts).await
+        let (engine, spec) = self.resolve(target, params.policy.as_deref(), secrets).await?;
+        engine.exec_captured(&spec, Input::Bytes(params.stdin.as_bytes()), interrupts).await
     }
 
     fn request(
@@ -258,13 +260,13 @@ impl Methods {
         target: Target,
         policy: Option<&RawValue>,
         secrets: Option<SecretSource>,
-    ) -> Result<(Engine, Arc<Resolved>), Problem> {
+    ) -> Result<(Engine, Arc<SandboxSpec>), Problem> {
         let request = self.request(target, policy, secrets)?;
         let engine = self.engine.clone()?;
-        let resolve = move || engine.resolve(&request).map(|resolved| (engine, resolved));
-        let (engine, resolved) = tokio::task::spawn_blocking(resolve).await.map_err(exhausted)??;
-        self.warn(&resolved.warnings);
-        Ok((engine, resolved))
+        let resolve = move || engine.resolve(&request).map(|spec| (engine, spec));
+        let (engine, spec) = tokio::task::spawn_blocking(resolve).await.map_err(Problem::exhausted)??;
+        self.warn(&spec.view.warnings);
+        Ok((engine, spec))
     }
 
     fn warn(&self, warnings: &[String]) {

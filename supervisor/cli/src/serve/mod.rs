@@ -18,7 +18,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, Semaphore, mpsc};
 use touba_base::{Problem, RunCode};
-use touba_engine::{CallOptions, Interrupt, exhausted};
+use touba_engine::{CallOptions, Interrupt};
 use touba_runs::{Caller, RunReport};
 
 use self::framing::{BadLine, MAX_LINE_BYTES, Message, RpcError, response};
@@ -90,10 +90,12 @@ async fn serve(service: Service) -> Result<u8, Problem> {
     let (sender, mut requests) = mpsc::channel(1);
     let (responses, receiver) = mpsc::channel(1);
     let (written, all_written) = tokio::sync::oneshot::channel();
-    thread::Builder::new().spawn(move || framing::read_requests(io::stdin().lock(), &sender)).map_err(exhausted)?;
+    thread::Builder::new()
+        .spawn(move || framing::read_requests(io::stdin().lock(), &sender))
+        .map_err(Problem::exhausted)?;
     thread::Builder::new()
         .spawn(move || written.send(framing::write_responses(io::stdout(), receiver)))
-        .map_err(exhausted)?;
+        .map_err(Problem::exhausted)?;
     let server = Arc::new(Server {
         service,
         responses,

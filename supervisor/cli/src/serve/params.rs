@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use touba_policies::{SecretSource, Target};
+use touba_resolve::{SecretSource, Target};
 
 use super::framing::{RpcError, even_null};
 

@@ -21,8 +21,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::poll::PollTimeout;
 use tokio::io::Interest;
-use touba_policies::observing;
-use touba_protocol::{Plan, channel};
+use touba_mechanisms::seccomp::Referrals;
+use touba_protocol::channel;
 
 pub(crate) use self::gate::ForkGate;
 use self::listener::{Answer, ListenerState};
@@ -32,25 +32,14 @@ use crate::sys;
 
 /// What is served for one sandbox.
 pub(crate) struct Broker {
-    gate: Option<ForkGate>,
-    explainer: Option<Explainer>,
+    pub gate: Option<ForkGate>,
+    pub explainer: Option<Explainer>,
 }
 
 impl Broker {
-    /// Makes the broker of a plan, whose filter is made to refer to it all that an explainer has to see.
-    pub fn new(plan: &mut Plan, explainer: Option<Explainer>) -> Self {
-        // Until now, a plan has a listener only if its filter refers a template's forks.
-        let gate = plan.has_listener.then(ForkGate::default);
-        if explainer.is_some() {
-            plan.filter = observing(std::mem::take(&mut plan.filter), observed_calls());
-            plan.has_listener = true;
-        }
-        Self { gate, explainer }
-    }
-
-    /// Gives the gate that the template's forks must pass, if there is one.
-    pub fn gate(&self) -> Option<ForkGate> {
-        self.gate.clone()
+    /// Gives the system calls that the sandbox's filter must refer to this broker.
+    pub fn referrals(&self) -> Referrals {
+        Referrals { forks: self.gate.is_some(), observed: self.explainer.is_some().then(observed_calls) }
     }
 
     /// Starts to serve, until the sandbox has no process left. Gives the socket on which the handler's process is to

@@ -5,13 +5,13 @@ use std::time::Instant;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use touba_base::Redactor;
-use touba_policies::Resolved;
 use touba_protocol::{Ending, Summary};
+use touba_resolve::View;
 
 use super::position;
 use super::request::one_line;
 use crate::sandbox::{Conclusion, without_payload};
-use crate::{CallError, CallOutcome, Failure, FailureCode, Usage};
+use crate::{CallOutcome, Failure, FailureCode, OutcomeError, SandboxSpec, Usage};
 
 /// What a process handler's answer may take beyond its value.
 const ENVELOPE_BYTES: usize = 4096;
@@ -27,9 +27,9 @@ pub(super) struct Exchange {
 }
 
 /// Gives the length of the longest answer that is accepted.
-pub(super) fn limit(resolved: &Resolved) -> usize {
-    let envelope_bytes = if resolved.is_function { 0 } else { ENVELOPE_BYTES };
-    resolved.bounds.payload_bytes as usize + envelope_bytes
+pub(super) fn limit(view: &View) -> usize {
+    let envelope_bytes = if view.is_function { 0 } else { ENVELOPE_BYTES };
+    view.bounds.payload_bytes as usize + envelope_bytes
 }
 
 /// Adds to an answer, until it is one byte longer than `limit`. That byte shows that it is too long.
@@ -45,53 +45,48 @@ impl Exchange {
     }
 
     /// Makes the outcome of a call that began at this instant.
-    pub fn into_outcome(self, resolved: &Resolved, began: Instant) -> CallOutcome {
-        let set_aside = without_payload(resolved, &self.conclusion.set_aside);
+    pub fn into_outcome(self, spec: &SandboxSpec, began: Instant) -> CallOutcome {
+        let set_aside = without_payload(spec, &self.conclusion.set_aside);
         let summary = match self.conclusion.summary {
             Ok(summary) => summary,
-            Err(refusal) => return CallOutcome { set_aside, ..CallError::Refused(refusal).into() },
+            Err(refusal) => return CallOutcome { set_aside, ..OutcomeError::Refused(refusal).into() },
         };
         let duration_ms = Some(began.elapsed().as_millis() as u64);
-        let outcome = match judge(resolved, &self.output, summary.as_ref(), &self.redactor) {
+        let outcome = match judge(&spec.view, &self.output, summary.as_ref(), &self.redactor) {
             Ok(value) => CallOutcome { ok: true, value: Some(value), ..CallOutcome::default() },
-            Err(failure) => CallError::Failed(failure).into(),
+            Err(failure) => OutcomeError::Failed(failure).into(),
         };
         CallOutcome { duration_ms, usage: Some(Usage::of(summary.as_ref())), set_aside, ..outcome }
     }
 }
 
 /// Gives the handler's result with its secrets redacted, or the reason why it has none.
-fn judge(
-    resolved: &Resolved,
-    output: &[u8],
-    summary: Option<&Summary>,
-    redactor: &Redactor,
-) -> Result<Box<RawValue>, Failure> {
-    if output.len() > limit(resolved) {
+fn judge(view: &View, output: &[u8], summary: Option<&Summary>, redactor: &Redactor) -> Result<Box<RawValue>, Failure> {
+    if output.len() > limit(view) {
         return Err(FailureCode::OutputTooLarge.into());
     }
     if let Some(failure) = Failure::of(summary) {
-        return Err(uncaught_exception(resolved, summary).unwrap_or(failure));
+        return Err(uncaught_exception(view, summary).unwrap_or(failure));
     }
     let parsed = serde_json::from_slice(output.strip_prefix(BYTE_ORDER_MARK).unwrap_or(output));
-    let value = if resolved.is_function {
+    let value = if view.is_function {
         parsed.map_err(|_| FailureCode::InvalidResponse)?
     } else {
         let envelope = parsed.map_err(|_| FailureCode::InvalidJson)?;
-        open_envelope(envelope, &resolved.policy.error_codes)?
+        open_envelope(envelope, &view.policy.error_codes)?
     };
-    if value.get().len() as u64 > resolved.bounds.payload_bytes {
+    if value.get().len() as u64 > view.bounds.payload_bytes {
         return Err(FailureCode::OutputTooLarge.into());
     }
     RawValue::from_string(redactor.json(&one_line(value))).map_err(|_| FailureCode::InvalidResponse.into())
 }
 
 /// Gives the failure that a function's runner described, unless a limit ended the call.
-fn uncaught_exception(resolved: &Resolved, summary: Option<&Summary>) -> Option<Failure> {
+fn uncaught_exception(view: &View, summary: Option<&Summary>) -> Option<Failure> {
     let Summary { ending: Ending::Handler, fault: Some(fault), .. } = summary? else { return None };
     Some(Failure {
         class: Some(fault.class.name()),
-        position: fault.position.and_then(|reported| position::check(reported, resolved)),
+        position: fault.position.and_then(|reported| position::check(reported, view)),
         ..FailureCode::ProcessError.into()
     })
 }

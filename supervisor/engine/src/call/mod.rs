@@ -14,7 +14,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::value::RawValue;
-use touba_policies::Resolved;
+use touba_base::Problem;
+use touba_mechanisms::StartMode;
 
 use self::answer::Exchange;
 pub use self::pipes::CallOptions;
@@ -22,47 +23,46 @@ pub(crate) use self::prepared::PreparedCall;
 pub(crate) use self::request::is_too_large;
 pub use self::request::{PartInRun, one_line};
 pub use self::trusted::call_trusted;
-use crate::plan::Start;
-use crate::{CallError, CallOutcome, Engine, FailureCode, Interrupts, exhausted};
+use crate::{CallOutcome, Engine, FailureCode, Interrupts, OutcomeError, SandboxSpec};
 
 impl Engine {
     /// Calls a handler in a new sandbox. When this returns, none of its processes exists.
     pub async fn call(
         &self,
-        resolved: &Arc<Resolved>,
+        spec: &Arc<SandboxSpec>,
         input: &RawValue,
         options: CallOptions,
         part: PartInRun<'_>,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
-        self.call_in(None, resolved, input, options, part, interrupts).await
+        self.call_in(None, spec, input, options, part, interrupts).await
     }
 
     /// Calls in a sandbox that waits, or else in a new one.
     pub(crate) async fn call_in(
         &self,
         waiting: Option<&mut PreparedCall>,
-        resolved: &Arc<Resolved>,
+        spec: &Arc<SandboxSpec>,
         input: &RawValue,
         options: CallOptions,
         part: PartInRun<'_>,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
         let began = Instant::now();
-        if is_too_large(input, resolved) {
+        if is_too_large(input, &spec.view) {
             return CallOutcome::unstarted(FailureCode::PayloadTooLarge);
         }
-        let request = match request::write(resolved, input, &part) {
+        let request = match request::write(&spec.view, input, &part) {
             Ok(request) => request,
-            Err(error) => return CallError::Refused(exhausted(error)).into(),
+            Err(error) => return OutcomeError::Refused(Problem::exhausted(error)).into(),
         };
         let exchange = match waiting {
-            Some(prepared) => prepared.exchange(self, resolved, &request, interrupts).await,
-            None => match PreparedCall::start(self, resolved, options, Start::AtOnce, part).await {
-                Ok(mut prepared) => prepared.exchange(self, resolved, &request, interrupts).await,
+            Some(prepared) => prepared.exchange(self, spec, &request, interrupts).await,
+            None => match PreparedCall::start(self, spec, options, StartMode::AtOnce, part).await {
+                Ok(mut prepared) => prepared.exchange(self, spec, &request, interrupts).await,
                 Err(conclusion) => Exchange::without_output(conclusion),
             },
         };
-        exchange.into_outcome(resolved, began)
+        exchange.into_outcome(spec, began)
     }
 }

@@ -6,7 +6,8 @@ use std::os::fd::OwnedFd;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use touba_base::Redactor;
-use touba_policies::{INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Resolved};
+use touba_resolve::View;
+use touba_resolve::runners::{INPUT_DESCRIPTOR, RESULT_DESCRIPTOR};
 
 use crate::capture;
 use crate::relay::Relays;
@@ -32,7 +33,7 @@ pub(super) struct CallPipes {
 
 impl CallPipes {
     /// Gives the supervisor's ends, and the handler's.
-    pub fn new(resolved: &Resolved, options: CallOptions, redactor: &Redactor) -> io::Result<(Self, HandlerIo)> {
+    pub fn new(view: &View, options: CallOptions, redactor: &Redactor) -> io::Result<(Self, HandlerIo)> {
         let (handlers_request, request) = io::pipe()?;
         let request = Some(pipe::Sender::from_owned_fd(request.into())?);
         let (answer, handlers_answer) = capture::output_pipe()?;
@@ -42,7 +43,7 @@ impl CallPipes {
         let printed: OwnedFd = if options.show_stderr {
             let mut relays = Relays::new(redactor.clone())?;
             let (reader, writer) = io::pipe()?;
-            relays.output(reader.into(), io::stderr(), resolved.policy.sandbox.limits.max_output_bytes)?;
+            relays.output(reader.into(), io::stderr(), view.policy.sandbox.limits.max_output_bytes)?;
             handlers.copies = relays.take_copies();
             pipes.relays = Some(relays);
             writer.into()
@@ -51,7 +52,7 @@ impl CallPipes {
             pipes.chatter = Some(reader);
             writer
         };
-        handlers.descriptors = if resolved.is_function {
+        handlers.descriptors = if view.is_function {
             let (empty_input, _) = io::pipe()?;
             // A template's runner takes them in this order.
             vec![

@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use touba_base::Redactor;
-use touba_policies::{CALLS_DESCRIPTOR, Resolved};
+use touba_base::{Problem, Redactor};
+use touba_mechanisms::StartMode;
 use touba_protocol::{Ending, Summary};
+use touba_resolve::runners::CALLS_DESCRIPTOR;
 
-use super::answer::{self, Exchange};
+use super::answer;
+use super::answer::Exchange;
 use super::pipes::{CallOptions, CallPipes};
 use super::request::PartInRun;
-use crate::plan::Start;
 use crate::sandbox::{Conclusion, LiveSandbox};
-use crate::{Engine, Interrupt, Interrupts, capture, exhausted};
+use crate::{Engine, Interrupt, Interrupts, SandboxSpec, capture};
 
 /// How long what a cancelled handler printed may wait to be read.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -30,19 +31,19 @@ impl PreparedCall {
     /// Makes the pipes and launches the sandbox.
     pub async fn start(
         engine: &Engine,
-        resolved: &Arc<Resolved>,
+        spec: &Arc<SandboxSpec>,
         options: CallOptions,
-        mode: Start,
+        mode: StartMode,
         part: PartInRun<'_>,
     ) -> Result<Self, Conclusion> {
-        let redactor = resolved.redactor()?;
-        let (pipes, mut io) = CallPipes::new(resolved, options, &redactor).map_err(exhausted)?;
+        let redactor = spec.view.redactor()?;
+        let (pipes, mut io) = CallPipes::new(&spec.view, options, &redactor).map_err(Problem::exhausted)?;
         match part {
             PartInRun::Alone => {}
             PartInRun::Step { id, .. } => io.call_id = Some(id.into()),
             PartInRun::Entry(socket) => io.descriptors.push((CALLS_DESCRIPTOR, socket)),
         }
-        let sandbox = engine.launch(resolved, io, mode).await?;
+        let sandbox = engine.launch(spec, io, mode).await?;
         Ok(Self { sandbox, pipes, redactor })
     }
 
@@ -52,8 +53,8 @@ impl PreparedCall {
     }
 
     /// Gets a template ready for another call, with pipes that no earlier one has had. Says whether that worked.
-    pub async fn fork(&mut self, engine: &Engine, resolved: &Resolved, options: CallOptions) -> bool {
-        let Ok((pipes, io)) = CallPipes::new(resolved, options, &self.redactor) else { return false };
+    pub async fn fork(&mut self, engine: &Engine, spec: &SandboxSpec, options: CallOptions) -> bool {
+        let Ok((pipes, io)) = CallPipes::new(&spec.view, options, &self.redactor) else { return false };
         self.pipes = pipes;
         discarding_chatter(&self.pipes, self.sandbox.fork(engine, io)).await
     }
@@ -77,7 +78,7 @@ impl PreparedCall {
     pub(super) async fn exchange(
         &mut self,
         engine: &Engine,
-        resolved: &Resolved,
+        spec: &SandboxSpec,
         request: &str,
         interrupts: &mut Interrupts,
     ) -> Exchange {
@@ -102,7 +103,7 @@ impl PreparedCall {
             gone.send_replace(true);
             conclusion
         };
-        let limit = answer::limit(resolved);
+        let limit = answer::limit(&spec.view);
         let mut output = Vec::new();
         let collect = capture::drain(&pipes.answer, is_gone.clone(), |bytes| {
             let was_within_limit = output.len() <= limit;

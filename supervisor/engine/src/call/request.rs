@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 
 use serde_json::json;
 use serde_json::value::RawValue;
-use touba_policies::Resolved;
+use touba_resolve::View;
 
 /// What a call is to a run.
 pub enum PartInRun<'a> {
@@ -18,28 +18,28 @@ pub enum PartInRun<'a> {
 }
 
 /// Whether an input is larger than the policy allows.
-pub(crate) fn is_too_large(input: &RawValue, resolved: &Resolved) -> bool {
-    input.get().len() as u64 > resolved.bounds.payload_bytes
+pub(crate) fn is_too_large(input: &RawValue, view: &View) -> bool {
+    input.get().len() as u64 > view.bounds.payload_bytes
 }
 
 /// Gives a function's input as it is, and a process handler's as one line of `touba-tool-handler-v1`.
-pub(super) fn write(resolved: &Resolved, input: &RawValue, part: &PartInRun) -> io::Result<String> {
-    if resolved.is_function {
+pub(super) fn write(view: &View, input: &RawValue, part: &PartInRun) -> io::Result<String> {
+    if view.is_function {
         return Ok(input.get().into());
     }
     let (reference, id) = match part {
         PartInRun::Step { reference, id } => (reference.to_string(), id.to_string()),
-        PartInRun::Alone | PartInRun::Entry(_) => (format!("tool:touba.call/{}", resolved.name), random_id()?),
+        PartInRun::Alone | PartInRun::Entry(_) => (format!("tool:touba.call/{}", view.name), random_id()?),
     };
     let rest = json!({
         "protocol": "touba-tool-handler-v1",
         "tool_ref": reference,
         "call_id": id,
-        "grants": resolved.policy.grants,
-        "secret_handles": resolved.policy.secrets,
+        "grants": view.policy.grants,
+        "secret_handles": view.policy.secrets,
         "limits": {
-            "timeout_ms": resolved.bounds.timeout.as_millis() as u64,
-            "max_payload_bytes": resolved.bounds.payload_bytes,
+            "timeout_ms": view.bounds.timeout.as_millis() as u64,
+            "max_payload_bytes": view.bounds.payload_bytes,
         },
     });
     // The input stays text, so it goes in front of the other members, in place of their opening brace.

@@ -14,60 +14,65 @@ use serde_json::value::RawValue;
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 use tokio::sync::watch;
-use touba_policies::{FAULT_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR, Resolved};
+use touba_base::{Problem, Result};
+use touba_mechanisms::CALL_ID_VARIABLE;
 use touba_protocol::{Ending, ProcessStatus, Summary};
+use touba_resolve::View;
+use touba_resolve::runners::{FAULT_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR};
 
-use super::answer::{self, Exchange};
-use super::request::{self, PartInRun, is_too_large};
-use crate::plan::CALL_ID_VARIABLE;
+use super::answer::Exchange;
+use super::request::{PartInRun, is_too_large};
+use super::{answer, request};
 use crate::sandbox::Conclusion;
-use crate::{CallError, CallOutcome, FailureCode, Interrupts, Result};
-use crate::{apparmor, capture, exhausted, open_files, sys, within};
+use crate::{
+    CallOutcome, FailureCode, Interrupts, OutcomeError, SandboxSpec, apparmor, capture, open_files, sys, within,
+};
 
 /// Calls a handler with no sandbox. It gets the supervisor's environment, but for the variables in `withheld`.
 pub async fn call_trusted(
-    resolved: &Resolved,
+    spec: &SandboxSpec,
     input: &RawValue,
     part: PartInRun<'_>,
     withheld: &[&String],
     interrupts: &mut Interrupts,
 ) -> CallOutcome {
-    if is_too_large(input, resolved) {
+    let view = &spec.view;
+    if is_too_large(input, view) {
         return CallOutcome::unstarted(FailureCode::PayloadTooLarge);
     }
     let began = Instant::now();
-    match exchange(resolved, input, part, withheld, interrupts).await {
-        Ok(exchange) => exchange.into_outcome(resolved, began),
-        Err(refusal) => CallError::Refused(refusal).into(),
+    match exchange(view, input, part, withheld, interrupts).await {
+        Ok(exchange) => exchange.into_outcome(spec, began),
+        Err(refusal) => OutcomeError::Refused(refusal).into(),
     }
 }
 
 async fn exchange(
-    resolved: &Resolved,
+    view: &View,
     input: &RawValue,
     part: PartInRun<'_>,
     withheld: &[&String],
     interrupts: &mut Interrupts,
 ) -> Result<Exchange> {
     open_files::check()?;
-    let redactor = resolved.redactor()?;
-    let runners = tempfile::tempdir().map_err(exhausted)?;
-    let mut command = command(resolved, runners.path()).map_err(exhausted)?;
+    let redactor = view.redactor()?;
+    let runners = tempfile::tempdir().map_err(Problem::exhausted)?;
+    let mut command = command(view, runners.path()).map_err(Problem::exhausted)?;
     for name in withheld {
         command.env_remove(name);
     }
     if let PartInRun::Step { id, .. } = part {
         command.env(CALL_ID_VARIABLE, id);
     }
-    let request = request::write(resolved, input, &part).map_err(exhausted)?;
-    let (output, summary) = run(command, resolved, &request, interrupts).await.map_err(exhausted)?;
+    let request = request::write(view, input, &part).map_err(Problem::exhausted)?;
+    let (output, summary) = run(command, view, &request, interrupts).await.map_err(Problem::exhausted)?;
     Ok(Exchange { output, conclusion: Conclusion { summary: Ok(Some(summary)), set_aside: Vec::new() }, redactor })
 }
 
 /// Makes the handler's command, in a process group of its own and with no stdio.
-fn command(resolved: &Resolved, runners: &Path) -> io::Result<Command> {
-    let arguments = arguments(resolved, runners)?;
-    let program = resolved.program.as_ref().ok_or(io::ErrorKind::NotFound)?;
+fn command(view: &View, runners: &Path) -> io::Result<Command> {
+    let arguments = arguments(view, runners)?;
+    let program = view.program.as_ref().ok_or(io::ErrorKind::NotFound)?;
     // The profile lets one program keep the right to user namespaces if Touba starts it, and a binding could name that.
     let mut command = if apparmor::is_in_force() {
         let mut shell = Command::new("/bin/sh");
@@ -76,16 +81,16 @@ fn command(resolved: &Resolved, runners: &Path) -> io::Result<Command> {
     } else {
         Command::new(program)
     };
-    command.args(arguments).envs(&resolved.policy.sandbox.env).current_dir(&resolved.directory).process_group(0);
+    command.args(arguments).envs(&view.policy.sandbox.env).current_dir(&view.directory).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     Ok(command)
 }
 
 /// Gives the handler's arguments on the host. A function's runner exists only in a sandbox, so it is written to the
 /// directory `runners`.
-fn arguments(resolved: &Resolved, runners: &Path) -> io::Result<Vec<OsString>> {
-    let words = resolved.arguments.iter().skip(1);
-    if !resolved.is_function {
+fn arguments(view: &View, runners: &Path) -> io::Result<Vec<OsString>> {
+    let words = view.arguments.iter().skip(1);
+    if !view.is_function {
         return Ok(words.cloned().collect());
     }
     let mut arguments = Vec::new();
@@ -95,7 +100,7 @@ fn arguments(resolved: &Resolved, runners: &Path) -> io::Result<Vec<OsString>> {
             continue;
         }
         let path = Path::new(word);
-        if let (Some(text), Some(name)) = (resolved.provided(path), path.file_name()) {
+        if let (Some(text), Some(name)) = (view.provided(path), path.file_name()) {
             let runner = runners.join(name);
             fs::write(&runner, text)?;
             arguments.push(runner.into());
@@ -109,13 +114,13 @@ fn arguments(resolved: &Resolved, runners: &Path) -> io::Result<Vec<OsString>> {
 /// Runs the command on a request, and gives its answer and how it ended.
 async fn run(
     mut command: Command,
-    resolved: &Resolved,
+    view: &View,
     request: &str,
     interrupts: &mut Interrupts,
 ) -> io::Result<(Vec<u8>, Summary)> {
     let (handlers_request, request_pipe) = io::pipe()?;
     let (answer_pipe, handlers_answer) = capture::output_pipe()?;
-    if resolved.is_function {
+    if view.is_function {
         let descriptors = vec![
             (INPUT_DESCRIPTOR, handlers_request.into()),
             (RESULT_DESCRIPTOR, handlers_answer),
@@ -136,7 +141,7 @@ async fn run(
         let ending = tokio::select! {
             biased;
             never = capture::feed(Some(request_pipe), request.as_bytes()) => match never {},
-            exit = within(resolved.bounds.timeout, child.wait()) => match exit {
+            exit = within(view.bounds.timeout, child.wait()) => match exit {
                 Some(_) => Ending::Handler,
                 None => Ending::Deadline,
             },
@@ -152,7 +157,7 @@ async fn run(
         gone.send_replace(true);
         (ending, exit)
     };
-    let limit = answer::limit(resolved);
+    let limit = answer::limit(view);
     let mut output = Vec::new();
     let collect = capture::drain(&answer_pipe, is_gone, |bytes| answer::append(&mut output, bytes, limit));
     let ((ending, exit), ()) = tokio::join!(follow, collect);

@@ -1,10 +1,9 @@
 //! Finds the part of cgroup v2 that has been delegated to the supervisor, if any has.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use nix::unistd::{AccessFlags, access, geteuid};
 

@@ -8,25 +8,27 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use touba_base::paths::real_so_far;
-use touba_policies::paths::without_planted_links;
-use touba_policies::{MISSING_MODULES, Resolved, preset_of};
-use touba_protocol::Rights;
+use touba_mechanisms::Enforcement;
+use touba_policies::Rights;
+use touba_policies::preset::preset_of;
+use touba_resolve::{MISSING_MODULES, View, without_planted_links};
 
 use super::attempt::{Access, PathAttempt, Task, opens_to_read, opens_to_write};
 use super::harmless;
 use super::inside::Inside;
-use super::need::Need;
+use super::policy_entry::PolicyEntry;
 use super::reporter::DeniedAttempt;
 
 /// How many tasks are remembered to be looking names up.
 const MAX_TASKS: usize = 1 << 16;
 
 /// The verb for what was attempted, and the least that would allow it.
-type Finding = (&'static str, Need);
+type Finding = (&'static str, PolicyEntry);
 
 /// Judges one sandbox's attempts on paths.
 pub(super) struct FileJudge {
-    pub resolved: Resolved,
+    pub view: View,
+    pub enforcement: Enforcement,
     /// Python's installed modules, each with its distribution and its path. They are listed on first use.
     modules: OnceCell<HashMap<String, (String, PathBuf)>>,
     /// The tasks in which the C library has begun to look names up.
@@ -34,8 +36,8 @@ pub(super) struct FileJudge {
 }
 
 impl FileJudge {
-    pub fn new(resolved: Resolved) -> Self {
-        Self { resolved, modules: OnceCell::new(), looking_up: HashSet::new() }
+    pub fn new(view: View, enforcement: Enforcement) -> Self {
+        Self { view, enforcement, modules: OnceCell::new(), looking_up: HashSet::new() }
     }
 
     /// Gives the denial that an attempt will meet, unless it is allowed or not worth reporting.
@@ -52,17 +54,17 @@ impl FileJudge {
         }
         let (verb, need) = self.find_need(task, attempt)?;
         let real = real_so_far(path);
-        let remedy = if self.resolved.hidden().any(|hidden| real.starts_with(hidden)) {
+        let remedy = if self.view.hidden().any(|hidden| real.starts_with(hidden)) {
             Err("a denied path hides it".into())
-        } else if attempt.access.writes() && self.resolved.protected().any(|protected| real.starts_with(protected)) {
+        } else if attempt.access.writes() && self.view.protected().any(|protected| real.starts_with(protected)) {
             Err("it is protected".into())
         } else {
             Ok(need)
         };
         let attempt = match &remedy {
-            Ok(Need::Package(name, _)) => format!("import {name}"),
-            Ok(Need::Command(name, _)) => format!("run {}", name.display()),
-            Ok(Need::Preset(_)) => format!("run {}", path.file_name().unwrap_or_default().display()),
+            Ok(PolicyEntry::Package(name, _)) => format!("import {name}"),
+            Ok(PolicyEntry::Command(name, _)) => format!("run {}", name.display()),
+            Ok(PolicyEntry::Preset(_)) => format!("run {}", path.file_name().unwrap_or_default().display()),
             _ => format!("{verb} {}", real.display()),
         };
         Some(DeniedAttempt { attempt, remedy })
@@ -87,7 +89,7 @@ impl FileJudge {
             Access::Run => Some(("run", self.to_run(path, inside)?)),
             Access::Make if inside.is_some() => None,
             // Once it is visible, the call fails as it would outside.
-            Access::Make if path.exists() => Some(("see", Need::Write(grantable(path)))),
+            Access::Make if path.exists() => Some(("see", PolicyEntry::Write(grantable(path)))),
             Access::Make | Access::Replace => Some(("create", self.lacking_in_parent(task, path, Rights::WRITE)?)),
             Access::Remove if inside.is_none() && path.symlink_metadata().is_err() => None,
             Access::Remove => Some(("remove", self.lacking_in_parent(task, path, Rights::WRITE)?)),
@@ -95,7 +97,7 @@ impl FileJudge {
             Access::Connect => {
                 let is_allowed = inside.is_some_and(|inside| inside.rights.contains(Rights::CONNECT));
                 let is_socket = path.metadata().is_ok_and(|stat| stat.file_type().is_socket());
-                if is_socket && !is_allowed { Some(("connect to", Need::Socket(grantable(path)))) } else { None }
+                if is_socket && !is_allowed { Some(("connect to", PolicyEntry::Socket(grantable(path)))) } else { None }
             }
         }
     }
@@ -110,7 +112,7 @@ impl FileJudge {
         }
         let need = to_read(task, path);
         let is_search = harmless::is_systems(path) || harmless::is_an_interpreters(path);
-        if is_search && !matches!(need, Need::Package(..)) {
+        if is_search && !matches!(need, PolicyEntry::Package(..)) {
             return None;
         }
         Some(("see", need))
@@ -142,12 +144,12 @@ impl FileJudge {
             return self.to_list(task, attempt, inside.as_ref(), outside.as_ref());
         }
         let need = lacking(path, inside.as_ref(), wanted)?;
-        if !matches!(need, Need::Read(_)) {
+        if !matches!(need, PolicyEntry::Read(_)) {
             return Some((verb, need));
         }
         let need = to_read(task, path);
         let is_search = attempt.was_absolute && harmless::is_an_interpreters(path) && task.is_interpreter();
-        if is_search && !matches!(need, Need::Package(..)) {
+        if is_search && !matches!(need, PolicyEntry::Package(..)) {
             return None;
         }
         Some((verb, need))
@@ -166,17 +168,18 @@ impl FileJudge {
         if let Some(inside) = inside {
             // A directory that only leads to grants can be listed, but shows nothing else.
             let is_the_hosts = outside.is_none_or(|host| is_same_file(host, &inside.stat));
-            let is_scratch = inside.real.starts_with(self.resolved.scratch()) && inside.rights.contains(Rights::WRITE);
+            let is_scratch =
+                inside.real.starts_with(self.enforcement.scratch()) && inside.rights.contains(Rights::WRITE);
             let is_listed = inside.rights.contains(Rights::LIST) && (is_the_hosts || is_scratch);
             if is_listed || harmless::is_systems(path) || (*was_absolute && self.is_importing(task, path)) {
                 return None;
             }
         }
-        Some(("list", Need::Read(grantable(path))))
+        Some(("list", PolicyEntry::Read(grantable(path))))
     }
 
     /// A search along the handler's `PATH` is also one along the caller's, where `--allow-command` looks.
-    fn to_run(&self, path: &Path, inside: Option<Inside>) -> Option<Need> {
+    fn to_run(&self, path: &Path, inside: Option<Inside>) -> Option<PolicyEntry> {
         if let Some(inside) = &inside
             && (inside.rights.contains(Rights::EXECUTE) || !is_executable(&inside.stat))
         {
@@ -192,38 +195,38 @@ impl FileJudge {
                 return None;
             }
             return Some(match preset_of(name) {
-                Some(preset) => Need::Preset(preset.into()),
-                None => Need::Command(name.into(), real_so_far(&found)),
+                Some(preset) => PolicyEntry::Preset(preset.into()),
+                None => PolicyEntry::Command(name.into(), real_so_far(&found)),
             });
         }
-        if is_program(path) { Some(Need::Command(path.into(), real_so_far(path))) } else { None }
+        if is_program(path) { Some(PolicyEntry::Command(path.into(), real_so_far(path))) } else { None }
     }
 
     /// Gives what is missing of these rights on the directory that holds a path.
-    fn lacking_in_parent(&self, task: Task, path: &Path, wanted: Rights) -> Option<Need> {
+    fn lacking_in_parent(&self, task: Task, path: &Path, wanted: Rights) -> Option<PolicyEntry> {
         let parent = path.parent()?;
         if !parent.is_dir() {
             return None;
         }
         // A guard is a mount of its own, in a directory that may be written.
-        let is_guarded = self.resolved.hidden().chain(self.resolved.protected()).any(|guarded| guarded == path);
+        let is_guarded = self.view.hidden().chain(self.view.protected()).any(|guarded| guarded == path);
         let inside = if is_guarded { None } else { self.inside(task, parent) };
         lacking(parent, inside.as_ref(), wanted)
     }
 
     /// Judges an import that Python's runner could not satisfy.
     fn missing_module(&self, task: Task, name: &str) -> Option<DeniedAttempt> {
-        let (distribution, path) = self.modules.get_or_init(|| self.resolved.installed_modules()).get(name)?;
+        let (distribution, path) = self.modules.get_or_init(|| self.view.installed_modules()).get(name)?;
         if self.inside(task, path).is_some() {
             return None;
         }
-        let remedy = Ok(Need::Package(distribution.clone(), path.clone()));
+        let remedy = Ok(PolicyEntry::Package(distribution.clone(), path.clone()));
         Some(DeniedAttempt { attempt: format!("import {name}"), remedy })
     }
 
     /// Gives the directories of the handler's `PATH`.
     fn search_path(&self) -> impl Iterator<Item = PathBuf> {
-        self.resolved.environment.get("PATH").into_iter().flat_map(std::env::split_paths)
+        self.view.environment.get("PATH").into_iter().flat_map(std::env::split_paths)
     }
 
     fn is_on_path(&self, path: &Path) -> bool {
@@ -232,52 +235,52 @@ impl FileJudge {
 
     fn may_run_by_name(&self, name: &Path) -> bool {
         let mut candidates = self.search_path().map(|directory| real_so_far(&directory.join(name)));
-        candidates.any(|candidate| self.resolved.rights_at(&candidate).contains(Rights::EXECUTE))
+        candidates.any(|candidate| self.enforcement.rights_at(&candidate).contains(Rights::EXECUTE))
     }
 
     /// Python lists each directory of its search path, by its full name.
     fn is_importing(&self, task: Task, directory: &Path) -> bool {
-        let has_code = || self.resolved.inventory().any(|file| file.starts_with(directory));
-        task.is_interpreter() && (directory == self.resolved.directory || has_code())
+        let has_code = || self.view.inventory().any(|file| file.starts_with(directory));
+        task.is_interpreter() && (directory == self.view.directory || has_code())
     }
 
     fn inside(&self, task: Task, path: &Path) -> Option<Inside> {
-        Inside::find(&self.resolved, task, path)
+        Inside::find(&self.view, &self.enforcement, task, path)
     }
 }
 
 /// Gives what is missing of these rights, for a path that exists on one side at least.
-fn lacking(path: &Path, inside: Option<&Inside>, wanted: Rights) -> Option<Need> {
+fn lacking(path: &Path, inside: Option<&Inside>, wanted: Rights) -> Option<PolicyEntry> {
     let granted = match inside {
         Some(inside) => inside.rights,
-        None if path.exists() => Rights::NONE,
+        None if path.exists() => Rights::empty(),
         None => return None,
     };
-    let missing = wanted.without(granted);
+    let missing = wanted.difference(granted);
     if missing.contains(Rights::READ | Rights::WRITE) {
-        Some(Need::ReadWrite(grantable(path)))
+        Some(PolicyEntry::ReadWrite(grantable(path)))
     } else if missing.contains(Rights::WRITE) {
-        Some(Need::Write(grantable(path)))
+        Some(PolicyEntry::Write(grantable(path)))
     } else if missing.contains(Rights::READ) {
-        Some(Need::Read(grantable(path)))
+        Some(PolicyEntry::Read(grantable(path)))
     } else {
         None
     }
 }
 
 /// Gives the grant that suits a file which a task reads: for an interpreter it may be a package or code.
-fn to_read(task: Task, path: &Path) -> Need {
+fn to_read(task: Task, path: &Path) -> PolicyEntry {
     if !task.is_interpreter() {
-        return Need::Read(grantable(path));
+        return PolicyEntry::Read(grantable(path));
     }
     if let Some((name, root)) = npm_package(path)
         && root.join("package.json").exists()
     {
-        return Need::Package(name, root);
+        return PolicyEntry::Package(name, root);
     }
     let extension = path.extension().unwrap_or_default();
     let is_source = ["py", "js", "mjs", "cjs"].iter().any(|known| extension == *known);
-    if is_source && path.is_file() { Need::Code(grantable(path)) } else { Need::Read(grantable(path)) }
+    if is_source && path.is_file() { PolicyEntry::Code(grantable(path)) } else { PolicyEntry::Read(grantable(path)) }
 }
 
 /// Finds a program in the directories of the supervisor's own `PATH`.

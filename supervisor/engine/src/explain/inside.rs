@@ -9,8 +9,9 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::sys::stat::Mode;
 use nix::sys::statvfs::{FsFlags, fstatvfs};
-use touba_policies::Resolved;
-use touba_protocol::Rights;
+use touba_mechanisms::Enforcement;
+use touba_policies::Rights;
+use touba_resolve::View;
 
 use super::attempt::Task;
 
@@ -28,16 +29,16 @@ pub(super) struct Inside {
 
 impl Inside {
     /// Gives `None` if the task would find nothing at the path.
-    pub fn find(resolved: &Resolved, task: Task, path: &Path) -> Option<Self> {
+    pub fn find(view: &View, enforcement: &Enforcement, task: Task, path: &Path) -> Option<Self> {
         let file = open_in_root(task, path)?;
         let real = Path::new(&format!("/proc/self/fd/{}", file.as_raw_fd())).read_link().ok()?;
         let stat = file.metadata().ok()?;
         let is_mounted_read_only = fstatvfs(&file).ok()?.flags().contains(FsFlags::ST_RDONLY);
-        let mut rights = resolved.rights_at(&real);
-        if resolved.hidden().any(|hidden| hidden == real) {
-            rights = Rights::NONE;
+        let mut rights = enforcement.rights_at(&real);
+        if view.hidden().any(|hidden| hidden == real) {
+            rights = Rights::empty();
         } else if is_mounted_read_only && !stat.file_type().is_char_device() {
-            rights = rights.without(Rights::WRITE);
+            rights.remove(Rights::WRITE);
         }
         Some(Self { real, stat, rights })
     }

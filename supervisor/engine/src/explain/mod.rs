@@ -10,20 +10,20 @@ mod attempt;
 mod files;
 mod harmless;
 mod inside;
-mod need;
 mod others;
+mod policy_entry;
 mod reporter;
 
-use touba_policies::Resolved;
+use touba_mechanisms::seccomp::{self, Referrals};
 use touba_protocol::Instruction;
 
 pub(crate) use self::attempt::observed_calls;
 use self::attempt::{Attempt, Task};
 use self::files::FileJudge;
-pub use self::need::Need;
+pub use self::policy_entry::PolicyEntry;
 pub(crate) use self::reporter::Reporter;
 pub use self::reporter::{DeniedAttempt, Observer};
-use crate::Result;
+use crate::SandboxSpec;
 
 /// Explains the system calls of one sandbox.
 pub(crate) struct Explainer {
@@ -34,14 +34,15 @@ pub(crate) struct Explainer {
 }
 
 impl Explainer {
-    pub fn new(reporter: Reporter, resolved: Resolved) -> Result<Self> {
-        let is_gated = false;
-        Ok(Self { reporter, plain_filter: resolved.filter(is_gated)?, judge: FileJudge::new(resolved) })
+    /// It keeps no part of the spec's guard, since it may outlast the call and must not keep placeholders in place.
+    pub fn new(reporter: Reporter, spec: &SandboxSpec) -> Self {
+        let plain_filter = spec.enforcement.filter(&Referrals::default());
+        Self { reporter, plain_filter, judge: FileJudge::new(spec.view.clone(), spec.enforcement.clone()) }
     }
 
     /// Gives the errno with which the plain filter would fail a call, or `None` if it would allow it.
     pub fn errno_of(&self, call: &libc::seccomp_data) -> Option<i32> {
-        touba_policies::errno_of(&self.plain_filter, call.arch, call.nr as u32, call.args)
+        seccomp::errno_of(&self.plain_filter, call.arch, call.nr as u32, call.args)
     }
 
     /// Finds what is denied of a call that [`Self::errno_of`] gave `errno` for. This reads the caller's memory, and so
@@ -50,13 +51,15 @@ impl Explainer {
         let task = Task(notice.pid as i32);
         let (call, arguments) = (i64::from(notice.data.nr), notice.data.args);
         if let Some(errno) = errno {
-            return others::refused_call(&self.judge.resolved, task, call, arguments, errno).into_iter().collect();
+            return others::refused_call(self.judge.enforcement.landlock_abi, task, call, arguments, errno)
+                .into_iter()
+                .collect();
         }
         let mut denials = Vec::new();
         for attempt in attempt::of_call(task, call, arguments) {
             let denial = match attempt {
                 Attempt::Path(attempt) => self.judge.judge(task, &attempt),
-                Attempt::Address(address) => others::connection(&self.judge.resolved, task, address),
+                Attempt::Address(address) => others::connection(&self.judge.view, task, address),
             };
             denials.extend(denial);
         }

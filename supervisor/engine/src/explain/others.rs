@@ -3,10 +3,11 @@
 use std::net::SocketAddr;
 
 use syscalls::Sysno;
-use touba_policies::{Destination, Host, PROXY_PORT, Resolved};
+use touba_policies::{Destination, Host};
+use touba_resolve::{PROXY_PORT, View};
 
 use super::attempt::Task;
-use super::need::Need;
+use super::policy_entry::PolicyEntry;
 use super::reporter::DeniedAttempt;
 use crate::sys::NAMESPACE_FLAGS;
 
@@ -31,7 +32,7 @@ const DNS_PORT: u16 = 53;
 
 /// Explains a call that seccomp fails with `errno`, unless programs do well without it.
 pub(super) fn refused_call(
-    resolved: &Resolved,
+    landlock_abi: u32,
     task: Task,
     call: i64,
     arguments: [u64; 6],
@@ -43,12 +44,12 @@ pub(super) fn refused_call(
     match name.as_str() {
         name if OPTIONAL.contains(&name) => None,
         "clone" if first & NAMESPACE_FLAGS != 0 => denied("make a namespace", Err("no policy allows that".into())),
-        "clone" | "fork" | "vfork" => denied("start a child process", Ok(Need::Process)),
+        "clone" | "fork" | "vfork" => denied("start a child process", Ok(PolicyEntry::Process)),
         // The C library asks the kernel for its addresses, and a daemon for names.
         "socket" if first == libc::AF_NETLINK => None,
         "socket" if first == libc::AF_UNIX && is_for_name_lookup(task, second) => None,
         "socket" | "socketpair" if first == libc::AF_UNIX => {
-            let reason = format!("that needs Landlock ABI 9 (Linux 7.1), and this host has {}", resolved.landlock_abi);
+            let reason = format!("that needs Landlock ABI 9 (Linux 7.1), and this host has {landlock_abi}");
             denied("make a Unix socket", Err(reason))
         }
         _ => {
@@ -65,10 +66,10 @@ fn is_for_name_lookup(task: Task, socket_type: i32) -> bool {
 }
 
 /// Explains a connection that does not go to the proxy, if it will fail for that reason.
-pub(super) fn connection(resolved: &Resolved, task: Task, address: SocketAddr) -> Option<DeniedAttempt> {
+pub(super) fn connection(view: &View, task: Task, address: SocketAddr) -> Option<DeniedAttempt> {
     let (ip, port) = (address.ip(), address.port());
     let is_local = ip.is_loopback() || ip.is_unspecified();
-    if resolved.shares_network() || port == 0 {
+    if view.policy.has_whole_network() || port == 0 {
         return None;
     }
     if is_local && (port == PROXY_PORT || is_served(task, port)) {
@@ -79,10 +80,10 @@ pub(super) fn connection(resolved: &Resolved, task: Task, address: SocketAddr) -
     let around = "the program does not use the proxy in `https_proxy`. Make it do so, or grant the whole network";
     let (attempt, remedy) = if port == DNS_PORT {
         ("look a name up".into(), Err(around.into()))
-    } else if resolved.policy.hosts().iter().any(|listed| listed.matches(&destination)) {
+    } else if view.policy.hosts().iter().any(|listed| listed.matches(&destination)) {
         (format!("reach {destination} directly"), Err(around.into()))
     } else {
-        (format!("reach {destination}"), Ok(Need::Host(destination)))
+        (format!("reach {destination}"), Ok(PolicyEntry::Host(destination)))
     };
     Some(DeniedAttempt { attempt, remedy })
 }

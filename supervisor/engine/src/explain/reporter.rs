@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use touba_base::Redactor;
 use touba_base::redact::MARK;
 use touba_egress::Denial;
-use touba_policies::{Destination, Host, Resolved};
+use touba_policies::{Destination, Host};
+use touba_resolve::View;
 
-use super::need::Need;
+use super::policy_entry::PolicyEntry;
 
 /// How many denials of one call are reported. Any further ones are dropped.
 const MAX_DENIALS: usize = 1000;
@@ -20,7 +21,7 @@ pub struct DeniedAttempt {
     /// What was attempted, such as `read /etc/fstab`.
     pub attempt: String,
     /// The least that would allow it, or why nothing would.
-    pub remedy: Result<Need, String>,
+    pub remedy: Result<PolicyEntry, String>,
 }
 
 /// Hears of each denial of a call once. It is called on another thread, before the attempt fails.
@@ -35,8 +36,8 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub fn new(observer: Observer, resolved: &Resolved) -> Self {
-        let redactor = resolved.secrets.redactor_of_those_set(&resolved.policy.secrets);
+    pub fn new(observer: Observer, view: &View) -> Self {
+        let redactor = view.secrets.redactor_of_those_set(&view.policy.secrets);
         Self { observer, redactor, seen: Arc::default() }
     }
 
@@ -45,9 +46,9 @@ impl Reporter {
         let reporter = self.clone();
         Arc::new(move |destination, denial| {
             let remedy = match (destination, denial) {
-                (Some(destination), Denial::Unlisted) => Ok(Need::Host(destination.clone())),
+                (Some(destination), Denial::Unlisted) => Ok(PolicyEntry::Host(destination.clone())),
                 (Some(asked), Denial::Private(address)) => {
-                    Ok(Need::Host(Destination { host: Host::Address(*address), port: asked.port }))
+                    Ok(PolicyEntry::Host(Destination { host: Host::Address(*address), port: asked.port }))
                 }
                 _ => Err(denial.to_string()),
             };

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::task::spawn_blocking;
-use touba_policies::{Request, Resolved, Witness};
+use touba_base::{Problem, Result};
+use touba_resolve::{ReadLog, Request};
 
 use crate::call::PreparedCall;
-use crate::{Engine, Result, exhausted};
+use crate::{Engine, SandboxSpec};
 
 /// This is longer than a tick of most file systems' clocks.
 const SETTLING: Duration = Duration::from_millis(25);
@@ -18,9 +19,9 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// One resolution of a pool's request, and the sandboxes that were started from it.
 pub(super) struct Generation {
-    pub resolved: Arc<Resolved>,
+    pub spec: Arc<SandboxSpec>,
     /// What the resolution read on the host. This is `None` if a file was changing too fast to vouch for.
-    witness: Option<Witness>,
+    read_log: Option<ReadLog>,
     pub stock: watch::Sender<Stock>,
     /// Setting this ends the sandboxes that are loading, as dropping it does.
     pub is_discarded: watch::Sender<bool>,
@@ -29,7 +30,7 @@ pub(super) struct Generation {
 /// Where a generation's sandboxes are.
 #[derive(Default)]
 pub(super) struct Stock {
-    pub waiting: VecDeque<WaitingCall>,
+    pub waiting: VecDeque<WaitingSandbox>,
     pub loading: usize,
     /// The number of those that are in a call and are to come back.
     pub lent: usize,
@@ -38,14 +39,14 @@ pub(super) struct Stock {
 }
 
 /// A sandbox that waits, with its share of the room that all pools have.
-pub(super) struct WaitingCall {
+pub(super) struct WaitingSandbox {
     pub call: PreparedCall,
     pub room: OwnedSemaphorePermit,
 }
 
 impl Stock {
     /// Takes the sandbox that has waited longest. Any that has ended meanwhile is dropped.
-    pub fn take(&mut self) -> Option<WaitingCall> {
+    pub fn take(&mut self) -> Option<WaitingSandbox> {
         while let Some(next) = self.waiting.pop_front() {
             if next.call.is_waiting() {
                 return Some(next);
@@ -61,23 +62,23 @@ impl Generation {
         let engine = engine.clone();
         let resolve_settled = move || {
             let first = Self::resolve(&engine, &request)?;
-            if first.witness.is_some() {
+            if first.read_log.is_some() {
                 return Ok(first);
             }
             // The first result lives until the second is made, so its placeholders are not made anew.
             std::thread::sleep(SETTLING);
             Self::resolve(&engine, &request)
         };
-        let generation = spawn_blocking(resolve_settled).await.map_err(exhausted)??;
+        let generation = spawn_blocking(resolve_settled).await.map_err(Problem::exhausted)??;
         Ok(Arc::new(generation))
     }
 
     fn resolve(engine: &Engine, request: &Request) -> Result<Self> {
         let began = SystemTime::now();
-        let (resolved, witness) = engine.resolve_witnessed(request)?;
+        let (spec, log) = engine.resolve_logged(request)?;
         Ok(Self {
-            resolved: Arc::new(resolved),
-            witness: if witness.was_settled_by(began) { Some(witness) } else { None },
+            spec: Arc::new(spec),
+            read_log: log.filter(|log| log.was_settled_by(began)),
             stock: watch::Sender::default(),
             is_discarded: watch::Sender::new(false),
         })
@@ -85,14 +86,14 @@ impl Generation {
 
     /// Whether the request would still resolve to the same. This looks at the host.
     pub fn is_current(&self) -> bool {
-        !*self.is_discarded.borrow() && self.witness.as_ref().is_some_and(Witness::is_current)
+        !*self.is_discarded.borrow() && self.read_log.as_ref().is_some_and(ReadLog::is_current)
     }
 
     /// Gives the number of sandboxes that should be started now, for a pool of this size.
     pub fn shortfall(&self, size: usize) -> usize {
         let stock = self.stock.borrow();
         let is_resting = stock.failed_at.is_some_and(|then| then.elapsed() < RETRY_AFTER);
-        if is_resting || self.witness.is_none() {
+        if is_resting || self.read_log.is_none() {
             return 0;
         }
         size.saturating_sub(stock.waiting.len() + stock.loading + stock.lent)
@@ -104,7 +105,7 @@ impl Generation {
         self.until_loaded().await;
         let mut waiting = VecDeque::new();
         self.stock.send_modify(|stock| waiting = std::mem::take(&mut stock.waiting));
-        for WaitingCall { call, room } in waiting {
+        for WaitingSandbox { call, room } in waiting {
             call.discard().await;
             drop(room);
         }

@@ -4,12 +4,11 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use tokio::sync::{OwnedSemaphorePermit, watch};
-use touba_policies::Resolved;
+use touba_mechanisms::StartMode;
 
-use super::generation::{Generation, WaitingCall};
+use super::generation::{Generation, WaitingSandbox};
 use crate::call::PreparedCall;
-use crate::plan::Start;
-use crate::{CallOptions, Engine, PartInRun};
+use crate::{CallOptions, Engine, PartInRun, SandboxSpec};
 
 /// Why a sandbox did not come to wait.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +22,7 @@ pub(super) enum NotLoaded {
 /// One place in a stock, which counts as loading until [`Loader::deliver`] is called.
 pub(super) struct Loader {
     pub engine: Engine,
-    pub resolved: Arc<Resolved>,
+    pub spec: Arc<SandboxSpec>,
     pub options: CallOptions,
     /// Loading does not keep its generation alive, so one that is dropped takes its sandboxes with it.
     generation: Weak<Generation>,
@@ -41,7 +40,7 @@ impl Loader {
         generation.stock.send_modify(|stock| stock.loading += 1);
         Self {
             engine: engine.clone(),
-            resolved: generation.resolved.clone(),
+            spec: generation.spec.clone(),
             options,
             generation: Arc::downgrade(generation),
             is_discarded: generation.is_discarded.subscribe(),
@@ -58,9 +57,9 @@ impl Loader {
     }
 
     /// Launches a new sandbox, which then has to load.
-    pub async fn launch(&self, mode: Start) -> Result<PreparedCall, NotLoaded> {
+    pub async fn launch(&self, mode: StartMode) -> Result<PreparedCall, NotLoaded> {
         self.check_is_wanted()?;
-        let started = PreparedCall::start(&self.engine, &self.resolved, self.options, mode, PartInRun::Alone).await;
+        let started = PreparedCall::start(&self.engine, &self.spec, self.options, mode, PartInRun::Alone).await;
         started.map_err(|_| NotLoaded::Unfit)
     }
 
@@ -80,7 +79,7 @@ impl Loader {
         generation.stock.send_modify(|stock| {
             stock.loading -= 1;
             match loaded {
-                Ok(call) => stock.waiting.push_back(WaitingCall { call, room: self.room }),
+                Ok(call) => stock.waiting.push_back(WaitingSandbox { call, room: self.room }),
                 Err(NotLoaded::Unwanted) => {}
                 Err(NotLoaded::Unfit) => {
                     tracing::warn!("the handler cannot be made to wait, so each call starts its own sandbox");

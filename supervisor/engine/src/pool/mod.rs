@@ -16,11 +16,12 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use touba_policies::{Request, Role, SecretSource};
+use touba_base::Result;
+use touba_resolve::{Request, Role, SecretSource};
 
 use self::supply::Supply;
 use self::templates::Templates;
-use crate::{CallOptions, CallOutcome, Engine, Interrupts, Result};
+use crate::{CallOptions, CallOutcome, Engine, Interrupts};
 
 /// The sandboxes that are kept ready for one handler.
 pub struct Pool {
@@ -58,7 +59,7 @@ impl Pool {
 
     /// Gives what whoever opened the pool should be told about its policy.
     pub async fn warnings(&self) -> Vec<String> {
-        self.supply.latest_generation().await.resolved.warnings.clone()
+        self.supply.latest_generation().await.spec.view.warnings.clone()
     }
 
     /// In fork mode, waits until a template is free. A caller does this before it takes anything that others need.

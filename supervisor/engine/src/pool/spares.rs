@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use tokio::task::spawn_blocking;
-use touba_policies::SecretSource;
+use touba_mechanisms::StartMode;
+use touba_resolve::SecretSource;
 
 use super::generation::Generation;
 use super::loader::{Loader, NotLoaded, keep_if_loaded};
 use super::supply::{Supply, before_call};
 use crate::call::{PreparedCall, is_too_large};
-use crate::plan::Start;
 use crate::{CallOutcome, Interrupts};
 
 /// Calls in a spare if one waits, and has that replaced.
@@ -27,7 +27,7 @@ pub(super) async fn call(
         Err(outcome) => return *outcome,
     };
     let mut spare = None;
-    if !is_too_large(input, &generation.resolved) {
+    if !is_too_large(input, &generation.spec.view) {
         // A spare that is in a call waits no more, and so gives up its room.
         generation.stock.send_modify(|stock| spare = stock.take().map(|waiting| waiting.call));
     }
@@ -53,7 +53,7 @@ pub(super) fn refill(supply: &Supply, generation: &Arc<Generation>) {
 }
 
 async fn load(loader: &Loader) -> Result<PreparedCall, NotLoaded> {
-    let mut spare = loader.launch(Start::Waiting).await?;
+    let mut spare = loader.launch(StartMode::Waiting).await?;
     let loaded = loader.while_wanted(spare.load()).await;
     keep_if_loaded(spare, loaded).await
 }

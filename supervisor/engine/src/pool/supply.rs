@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
-use touba_policies::{Request, SecretSource};
+use touba_base::Result;
+use touba_resolve::{Request, SecretSource};
 
 use super::generation::Generation;
 use super::loader::Loader;
 use crate::call::PreparedCall;
-use crate::{CallError, CallOptions, CallOutcome, Engine, FailureCode, Interrupts, PartInRun, Result};
+use crate::{CallOptions, CallOutcome, Engine, FailureCode, Interrupts, OutcomeError, PartInRun};
 
 /// The source of one pool's sandboxes.
 pub(super) struct Supply {
@@ -51,7 +52,7 @@ impl Supply {
     /// Gives a generation that has these secrets and agrees with the host, replacing the last if it does not.
     pub async fn current_generation(&self, secrets: &SecretSource) -> Result<Arc<Generation>> {
         let mut generation = self.generation.lock().await;
-        if generation.resolved.secrets != *secrets || !generation.is_current() {
+        if generation.spec.view.secrets != *secrets || !generation.is_current() {
             generation.discard().await;
             let request = Request { secrets: secrets.clone(), ..self.request.clone() };
             *generation = Generation::new(&self.engine, request).await?;
@@ -86,7 +87,7 @@ impl Supply {
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
         tracing::debug!(warm = waiting.is_some(), "calling");
-        self.engine.call_in(waiting, &generation.resolved, input, self.options, PartInRun::Alone, interrupts).await
+        self.engine.call_in(waiting, &generation.spec, input, self.options, PartInRun::Alone, interrupts).await
     }
 
     /// Ends the sandboxes that load or wait, and starts no more.
@@ -104,6 +105,6 @@ pub(super) async fn before_call<T>(
     tokio::select! {
         biased;
         Some(_) = interrupts.recv() => Err(Box::new(CallOutcome::unstarted(FailureCode::Cancelled))),
-        done = work => done.map_err(|refusal| Box::new(CallError::Refused(refusal).into())),
+        done = work => done.map_err(|refusal| Box::new(OutcomeError::Refused(refusal).into())),
     }
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
-use touba_policies::SecretSource;
+use touba_mechanisms::StartMode;
+use touba_resolve::SecretSource;
 
-use super::generation::{Generation, Stock, WaitingCall};
+use super::generation::{Generation, Stock, WaitingSandbox};
 use super::loader::{Loader, NotLoaded, keep_if_loaded};
 use super::supply::{Supply, before_call};
 use crate::call::{PreparedCall, is_too_large};
-use crate::plan::Start;
 use crate::{CallOutcome, Interrupts};
 
 /// The order in which calls get a pool's templates.
@@ -49,7 +49,7 @@ impl Templates {
         let waiting = template.as_mut().map(|template| &mut template.call);
         let outcome = supply.call(&generation, waiting, input, interrupts).await;
 
-        if let Some(WaitingCall { call, room }) = template {
+        if let Some(WaitingSandbox { call, room }) = template {
             generation.stock.send_modify(|stock| stock.lent -= 1);
             load_in_background(supply.loader(&generation, room), Some(call));
         }
@@ -63,11 +63,11 @@ impl Templates {
         supply: &Supply,
         input: &RawValue,
         secrets: &SecretSource,
-    ) -> crate::Result<(Arc<Generation>, Option<WaitingCall>)> {
+    ) -> touba_base::Result<(Arc<Generation>, Option<WaitingSandbox>)> {
         let _first_in_line = self.first_in_line.lock().await;
         loop {
             let generation = supply.current_generation(secrets).await?;
-            if is_too_large(input, &generation.resolved) {
+            if is_too_large(input, &generation.spec.view) {
                 return Ok((generation, None));
             }
             let mut template = None;
@@ -114,17 +114,17 @@ async fn load(loader: &Loader, used: Option<PreparedCall>) -> Result<PreparedCal
         tracing::warn!("a template is replaced, because its last call could not be cleared away");
         template.discard().await;
     }
-    let mut template = loader.launch(Start::Forking).await?;
+    let mut template = loader.launch(StartMode::Forking).await?;
     let forked = load_and_fork(loader, &mut template).await;
     keep_if_loaded(template, forked).await
 }
 
 async fn load_and_fork(loader: &Loader, template: &mut PreparedCall) -> Result<(), NotLoaded> {
     loader.while_wanted(template.load()).await?;
-    loader.while_wanted(template.fork(&loader.engine, &loader.resolved, loader.options)).await
+    loader.while_wanted(template.fork(&loader.engine, &loader.spec, loader.options)).await
 }
 
 async fn fork_again(loader: &Loader, template: &mut PreparedCall) -> Result<(), NotLoaded> {
     loader.check_is_wanted()?;
-    loader.while_wanted(template.fork(&loader.engine, &loader.resolved, loader.options)).await
+    loader.while_wanted(template.fork(&loader.engine, &loader.spec, loader.options)).await
 }

@@ -7,10 +7,12 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::{fs, io};
 
-use touba_policies::{Policy, Request, Target};
+use touba_base::Result;
+use touba_policies::Policy;
+use touba_resolve::{Request, Target};
 
 use super::attempts::{AGENT_COMMAND, CANARY, Scene};
-use crate::{Engine, ExecOutcome, Input, Result, host};
+use crate::{Engine, ExecOutcome, Input, host};
 
 /// The variables that a sandbox sets for itself.
 const SANDBOXES_OWN: [&str; 6] = ["HOME", "LANG", "LOGNAME", "PATH", "PWD", "TMPDIR"];
@@ -53,8 +55,8 @@ impl Fixture {
     pub async fn run(&self, engine: &Engine, policy: Policy, task: &str) -> Result<ExecOutcome> {
         let touba = host::own_program()?;
         let target = Target::Program([touba, Path::new(AGENT_COMMAND), Path::new(task)].map(OsString::from).into());
-        let resolved = engine.resolve(&Request::new(policy, target, self.scene.root.clone()))?;
+        let spec = engine.resolve(&Request::new(policy, target, self.scene.root.clone()))?;
         let (_, mut no_interrupts) = tokio::sync::mpsc::unbounded_channel();
-        engine.exec_captured(&resolved, Input::Bytes(&[]), &mut no_interrupts).await
+        engine.exec_captured(&spec, Input::Bytes(&[]), &mut no_interrupts).await
     }
 }

@@ -10,14 +10,14 @@ use std::process::Stdio;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use touba_base::{RefusalCode, text};
+use touba_base::{RefusalCode, Result, text};
 use touba_policies::{Grant, Policy};
 
 pub use self::attempts::AGENT_COMMAND;
 use self::attempts::{ACTIONS, CANARY, Scene};
 use self::fixture::Fixture;
 use crate::cgroup::Cgroup;
-use crate::{CallError, Engine, ExecOutcome, FailureCode, Result, host, remedy, sys};
+use crate::{Engine, ExecOutcome, FailureCode, OutcomeError, host, remedy, sys};
 
 const GRANTED: &str = "use what is granted";
 const BREACH: &str = "Do not run handlers on this host. Reinstall bubblewrap and Touba, and report it if it persists.";
@@ -126,7 +126,7 @@ async fn confined_checks() -> Result<Vec<Check>> {
         let message = format!("cannot set up the probe's files and loopback servers: {}", text::cause(&error));
         RefusalCode::Unavailable.because(message, "Set TMPDIR to a directory that you can write.")
     })?;
-    let scene = serde_json::to_string(&fixture.scene).map_err(crate::exhausted)?;
+    let scene = serde_json::to_string(&fixture.scene).map_err(touba_base::Problem::exhausted)?;
 
     let mut policy = Policy::default();
     policy.grants = vec![Grant::FilesystemRead, Grant::FilesystemWrite];
@@ -207,7 +207,7 @@ fn calls_get_cgroups(engine: &Engine) -> bool {
 
 fn failure(outcome: &ExecOutcome) -> Option<FailureCode> {
     match &outcome.error {
-        Some(CallError::Failed(failure)) => Some(failure.code),
+        Some(OutcomeError::Failed(failure)) => Some(failure.code),
         _ => None,
     }
 }

@@ -10,7 +10,7 @@ use touba_base::RefusalCode::Unavailable;
 use touba_base::{Problem, text};
 
 use crate::remedy::{bwrap_unfit, no_user_namespaces};
-use crate::{Engine, apparmor, exhausted};
+use crate::{Engine, apparmor};
 
 const APPARMOR_RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 
@@ -38,7 +38,7 @@ pub(super) fn diagnose(engine: &Engine, stderr: &str) -> Problem {
         return no_user_namespaces(is_at_limit);
     }
     if says(&["Too many open files"]) {
-        return exhausted(Errno::EMFILE);
+        return Problem::exhausted(Errno::EMFILE);
     }
     if says(&["mount proc"]) {
         return Unavailable.because(

@@ -5,30 +5,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use touba_base::{Problem, RefusalCode};
-use touba_egress::{Proxy, Rules};
-use touba_policies::Resolved;
+use touba_base::{Problem, RefusalCode, Result};
+use touba_egress::{Proxy, ProxyRules};
+use touba_mechanisms::{LaunchFacts, StartMode, plan};
+use touba_policies::Grant;
 use touba_protocol::channel::ReceiveError;
 use touba_protocol::codec::DecodeError;
 use touba_protocol::{
     DescriptorName, Descriptors, LauncherCommand, LauncherReport, MountCheck, Plan, WrongDescriptors, seal,
 };
 
-use super::complaint;
-use super::guards::{self, Guards};
+use super::bubblewrap::Bubblewrap;
+use super::claims::Claims;
+use super::guards::Guards;
 use super::live::{Conclusion, HandlerIo, LiveSandbox};
 use super::processes::{ProcessTree, Teardown};
 use super::state::State;
+use super::{bubblewrap, complaint};
 use crate::async_channel::AsyncChannel;
 use crate::broker::{Broker, ForkGate};
-use crate::bubblewrap::Setup;
 use crate::cgroup::Cgroup;
 use crate::explain::{Explainer, Reporter};
-use crate::plan::{self, Start};
 use crate::process::Process;
-use crate::swap::Claims;
 use crate::timer::within;
-use crate::{Engine, Result, egress, exhausted, open_files, remedy};
+use crate::{Engine, SandboxSpec, egress, open_files, remedy};
 
 /// How long bubblewrap may take to build the sandbox.
 const SET_UP_LIMIT: Duration = Duration::from_secs(30);
@@ -36,8 +36,8 @@ const SET_UP_LIMIT: Duration = Duration::from_secs(30);
 /// A sandbox whose bubblewrap has been started. Nothing of the handler's runs in it yet.
 struct StartingSandbox<'a> {
     engine: &'a Engine,
-    resolved: &'a Resolved,
-    mode: Start,
+    spec: &'a SandboxSpec,
+    mode: StartMode,
     processes: ProcessTree,
     gate: Option<ForkGate>,
     claims: Claims,
@@ -48,23 +48,24 @@ impl Engine {
     /// Starts a sandbox. If that fails, the handler has not run and no process is left.
     pub(crate) async fn launch(
         &self,
-        resolved: &Arc<Resolved>,
+        spec: &Arc<SandboxSpec>,
         io: HandlerIo,
-        mode: Start,
-    ) -> std::result::Result<LiveSandbox, Conclusion> {
+        mode: StartMode,
+    ) -> Result<LiveSandbox, Conclusion> {
         open_files::check()?;
-        let reporter = self.observer.clone().map(|observer| Reporter::new(observer, resolved));
-        let proxy_rules = egress::rules(resolved, reporter.as_ref().map(Reporter::for_the_proxy))?;
-        let mut setup = Setup::new(self, resolved).await?;
+        let reporter = self.observer.clone().map(|observer| Reporter::new(observer, &spec.view));
+        let proxy_rules = egress::rules(&spec.view, reporter.as_ref().map(Reporter::for_the_proxy))?;
+        let mut setup = bubblewrap::set_up(self, spec).await?;
         let mut claims = Claims::new(&setup.mounts);
         claims.take(self).await?;
         tracing::debug!(mounts = setup.mounts.len(), "starting bubblewrap");
 
-        let (control, launchers_end) = AsyncChannel::pair().map_err(exhausted)?;
-        let cgroup = self.make_cgroup(resolved, mode);
-        let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose().map_err(exhausted)?;
-        let bwrap = setup.spawn(self, launchers_end, entrance)?;
+        let (control, launchers_end) = AsyncChannel::pair().map_err(Problem::exhausted)?;
+        let cgroup = self.make_cgroup(spec, mode);
+        let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose().map_err(Problem::exhausted)?;
+        let bwrap = Bubblewrap::start(self, &mut setup, launchers_end, entrance)?;
 
+        let is_gated = mode == StartMode::Forking && !spec.view.policy.has(Grant::Process);
         let processes = ProcessTree {
             control,
             bwrap,
@@ -76,12 +77,12 @@ impl Engine {
         };
         let mut sandbox = StartingSandbox {
             engine: self,
-            resolved,
+            spec,
             mode,
             processes,
-            gate: None,
+            gate: is_gated.then(ForkGate::default),
             claims,
-            guards: Guards::new(resolved),
+            guards: Guards::new(spec),
         };
         let begun = sandbox.begin(io, setup.checks, reporter, proxy_rules).await;
         sandbox.claims.mounting_is_done();
@@ -92,9 +93,9 @@ impl Engine {
     }
 
     /// Sampling keeps the same limits, so a cgroup that cannot be made need not stop the call.
-    fn make_cgroup(&self, resolved: &Resolved, mode: Start) -> Option<Cgroup> {
+    fn make_cgroup(&self, spec: &SandboxSpec, mode: StartMode) -> Option<Cgroup> {
         let parent = self.cgroups.as_ref()?;
-        match Cgroup::create(parent, &mode.bounds(resolved)) {
+        match Cgroup::create(parent, &mode.bounds(&spec.view)) {
             Ok(cgroup) => Some(cgroup),
             Err(error) => {
                 tracing::warn!("cannot make a cgroup: {error}");
@@ -111,7 +112,7 @@ impl StartingSandbox<'_> {
         io: HandlerIo,
         mounts: Vec<MountCheck>,
         reporter: Option<Reporter>,
-        proxy_rules: Option<Arc<Rules>>,
+        proxy_rules: Option<Arc<ProxyRules>>,
     ) -> Result<Plan> {
         // bubblewrap takes milliseconds to start, in which the threads and the plan are made.
         let plan = self.send_plan(io, mounts, reporter)?;
@@ -123,20 +124,22 @@ impl StartingSandbox<'_> {
         Ok(plan)
     }
 
-    fn send_plan(&mut self, io: HandlerIo, mounts: Vec<MountCheck>, reporter: Option<Reporter>) -> Result<Plan> {
-        io.copies.start().map_err(exhausted)?;
-        let numbers = io.descriptors.iter().map(|(number, _)| *number).collect();
-        let has_cgroup = self.processes.cgroup.is_some();
-        let call_id = io.call_id.as_deref();
-        let mut plan = plan::plan(self.resolved, mounts, numbers, io.has_terminal, call_id, has_cgroup, self.mode)?;
-        let explainer = match reporter {
-            Some(reporter) => Some(Explainer::new(reporter, guards::without_placeholders(self.resolved))?),
-            None => None,
+    fn send_plan(&self, io: HandlerIo, mounts: Vec<MountCheck>, reporter: Option<Reporter>) -> Result<Plan> {
+        io.copies.start().map_err(Problem::exhausted)?;
+        let explainer = reporter.map(|reporter| Explainer::new(reporter, self.spec));
+        let broker = Broker { gate: self.gate.clone(), explainer };
+        let facts = LaunchFacts {
+            mode: self.mode,
+            mounts,
+            descriptors: io.descriptors.iter().map(|(number, _)| *number).collect(),
+            has_terminal: io.has_terminal,
+            call_id: io.call_id,
+            has_cgroup: self.processes.cgroup.is_some(),
+            referrals: broker.referrals(),
         };
-        let broker = Broker::new(&mut plan, explainer);
-        self.gate = broker.gate();
-        let broker_socket = broker.start().map_err(exhausted)?;
-        let sealed = seal::seal(&plan).map_err(exhausted)?;
+        let plan = plan(&self.spec.view, &self.spec.enforcement, facts)?;
+        let broker_socket = broker.start().map_err(Problem::exhausted)?;
+        let sealed = seal::seal(&plan).map_err(Problem::exhausted)?;
 
         let mut attached = vec![(DescriptorName::Plan, sealed.as_fd())];
         for (number, file) in &io.descriptors {
@@ -149,7 +152,7 @@ impl StartingSandbox<'_> {
             Ok(()) => Ok(plan),
             // bubblewrap has already failed, and will say why.
             Err(Errno::EPIPE | Errno::ECONNRESET) => Ok(plan),
-            Err(errno) => Err(exhausted(errno)),
+            Err(errno) => Err(Problem::exhausted(errno)),
         }
     }
 
@@ -162,7 +165,7 @@ impl StartingSandbox<'_> {
         match report {
             Ok((LauncherReport::Starting, descriptors)) => Ok(descriptors),
             Ok((LauncherReport::Refused(refused), _)) => Err(remedy::launcher_refused(refused, plan)),
-            Err(ReceiveError::System(Errno::EMFILE)) => Err(exhausted(Errno::EMFILE)),
+            Err(ReceiveError::System(Errno::EMFILE)) => Err(Problem::exhausted(Errno::EMFILE)),
             Err(ReceiveError::Decode(DecodeError::Version)) => Err(remedy::version_mismatch()),
             Ok((LauncherReport::Waiting | LauncherReport::Finished(_), _)) | Err(_) => {
                 self.processes.kill();
@@ -172,15 +175,15 @@ impl StartingSandbox<'_> {
     }
 
     /// Puts each of the launcher's descriptors to its use.
-    fn take_over(&mut self, mut announced: Descriptors, proxy_rules: Option<Arc<Rules>>) -> Result<()> {
+    fn take_over(&mut self, mut announced: Descriptors, proxy_rules: Option<Arc<ProxyRules>>) -> Result<()> {
         // Only a launcher of another build would send other descriptors than these.
         let mismatch = |WrongDescriptors| remedy::version_mismatch();
         let pidfd = announced.take(DescriptorName::LauncherPidfd).map_err(mismatch)?;
-        self.processes.launcher = Some(Process::new(pidfd).map_err(exhausted)?);
+        self.processes.launcher = Some(Process::new(pidfd).map_err(Problem::exhausted)?);
         self.processes.mount_namespace = announced.take_optional(DescriptorName::MountNamespace);
         if let Some(rules) = proxy_rules {
             let listener: OwnedFd = announced.take(DescriptorName::ProxyListener).map_err(mismatch)?;
-            self.processes.proxy = Some(Proxy::start(listener.into(), rules).map_err(exhausted)?);
+            self.processes.proxy = Some(Proxy::start(listener.into(), rules).map_err(Problem::exhausted)?);
         }
         announced.finish().map_err(mismatch)
     }

@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::time::Instant;
-use touba_base::Problem;
+use touba_base::{Problem, Result};
 use touba_protocol::{DescriptorName, Ending, LauncherCommand, LauncherReport, Plan, ProcessStatus, Summary, Waiter};
+use touba_workspace::guards::SetAside;
 
-use super::guards::{Guards, SetAside};
+use super::claims::Claims;
+use super::guards::Guards;
 use super::processes::{LAUNCHER_SLACK, ProcessTree, Teardown, killed};
 use super::state::{Event, State};
 use crate::broker::ForkGate;
 use crate::relay::Copies;
-use crate::swap::Claims;
 use crate::timer::{expired, within};
-use crate::{Engine, Result, remedy};
+use crate::{Engine, remedy};
 
 /// What a caller may do to a running sandbox.
 #[derive(Clone, Copy, Debug)]

@@ -2,6 +2,8 @@
 //!
 //! [`launch`] gives a [`LiveSandbox`], which goes through the states of [`state`] and ends in a [`Conclusion`].
 
+mod bubblewrap;
+mod claims;
 mod complaint;
 mod guards;
 mod launch;
@@ -12,22 +14,25 @@ mod state;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
-use touba_base::RefusalCode;
-use touba_policies::Resolved;
+use touba_base::{RefusalCode, Result};
+use touba_mechanisms::StartMode;
 use touba_protocol::{Ending, ProcessStatus, Summary};
 
 pub(crate) use self::guards::without_payload;
 pub(crate) use self::live::{Conclusion, HandlerIo, LiveSandbox};
 pub use self::live::{Interrupt, Interrupts};
-use crate::plan::Start;
-use crate::{Engine, Result};
+use crate::{Engine, SandboxSpec};
 
 impl Engine {
     /// Builds the sandbox and applies all of its confinement, but runs nothing in it.
-    pub async fn rehearse(&self, resolved: &Resolved) -> Result<()> {
-        let resolved = Arc::new(resolved.without_program());
+    pub async fn rehearse(&self, spec: &SandboxSpec) -> Result<()> {
+        let spec = Arc::new(SandboxSpec {
+            view: spec.view.without_program(),
+            enforcement: spec.enforcement.clone(),
+            guard: spec.guard.clone(),
+        });
         let (_, mut no_interrupts) = mpsc::unbounded_channel();
-        let summary = self.run(&resolved, HandlerIo::default(), &mut no_interrupts).await.summary?;
+        let summary = self.run(&spec, HandlerIo::default(), &mut no_interrupts).await.summary?;
         if let Some(Summary { ending: Ending::Handler, status: ProcessStatus::Exited(0), .. }) = summary {
             return Ok(());
         }
@@ -35,8 +40,8 @@ impl Engine {
     }
 
     /// Runs a handler in a new sandbox, from start to end.
-    pub(crate) async fn run(&self, resolved: &Arc<Resolved>, io: HandlerIo, interrupts: &mut Interrupts) -> Conclusion {
-        match self.launch(resolved, io, Start::AtOnce).await {
+    pub(crate) async fn run(&self, spec: &Arc<SandboxSpec>, io: HandlerIo, interrupts: &mut Interrupts) -> Conclusion {
+        match self.launch(spec, io, StartMode::AtOnce).await {
             Ok(mut sandbox) => sandbox.finish(self, interrupts).await,
             Err(conclusion) => conclusion,
         }

@@ -8,14 +8,14 @@ use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{Signal, killpg};
 use tokio::io::AsyncReadExt;
 use touba_egress::Proxy;
+use touba_mechanisms::bubblewrap::Lease;
 use touba_protocol::channel::{self, ReceiveError};
 use touba_protocol::{Descriptors, Ending, LauncherReport, ProcessStatus, Summary};
 
+use super::bubblewrap::Bubblewrap;
 use crate::async_channel::AsyncChannel;
-use crate::bubblewrap::Bubblewrap;
 use crate::cgroup::Cgroup;
 use crate::process::Process;
-use crate::stage::Lease;
 use crate::timer::within;
 
 /// How far past its deadline, or past a cancellation, the launcher may be before the supervisor kills it.

@@ -11,7 +11,7 @@
 //!
 //! `Destroy` leads from every state to `Gone`.
 
-use crate::plan::Start;
+use touba_mechanisms::StartMode;
 
 /// What a sandbox is doing.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,11 +47,11 @@ pub(super) enum Event {
 
 impl State {
     /// Gives the state of a sandbox that has just been launched.
-    pub fn first(mode: Start) -> Self {
+    pub fn first(mode: StartMode) -> Self {
         match mode {
-            Start::AtOnce => Self::Running,
-            Start::Waiting => Self::Loading,
-            Start::Forking => Self::LoadingTemplate,
+            StartMode::AtOnce => Self::Running,
+            StartMode::Waiting => Self::Loading,
+            StartMode::Forking => Self::LoadingTemplate,
         }
     }
 
@@ -81,26 +81,26 @@ mod tests {
     use super::State::{Gone, Loading, LoadingTemplate, Running, TemplateWaiting, Waiting};
     use super::*;
 
-    fn reached(mode: Start, events: &[Event]) -> Option<State> {
+    fn reached(mode: StartMode, events: &[Event]) -> Option<State> {
         events.iter().try_fold(State::first(mode), |state, event| state.after(*event))
     }
 
     #[test]
     fn a_handler_runs_only_after_it_has_loaded_and_only_once() {
-        assert_eq!(reached(Start::Waiting, &[Loaded, Go]), Some(Running));
-        assert_eq!(reached(Start::Waiting, &[Go]), None);
-        assert_eq!(reached(Start::Waiting, &[Loaded, Go, Go]), None);
-        assert_eq!(reached(Start::Waiting, &[Loaded, Fork]), None);
-        assert_eq!(reached(Start::AtOnce, &[Loaded]), None);
+        assert_eq!(reached(StartMode::Waiting, &[Loaded, Go]), Some(Running));
+        assert_eq!(reached(StartMode::Waiting, &[Go]), None);
+        assert_eq!(reached(StartMode::Waiting, &[Loaded, Go, Go]), None);
+        assert_eq!(reached(StartMode::Waiting, &[Loaded, Fork]), None);
+        assert_eq!(reached(StartMode::AtOnce, &[Loaded]), None);
     }
 
     #[test]
     fn a_template_has_one_fork_at_a_time_and_never_takes_an_input_itself() {
-        assert_eq!(reached(Start::Forking, &[Loaded, Fork, Loaded, Go, ForkExited, Fork]), Some(Loading));
-        assert_eq!(reached(Start::Forking, &[Fork]), None);
-        assert_eq!(reached(Start::Forking, &[Loaded, Go]), None);
-        assert_eq!(reached(Start::Forking, &[Loaded, Fork, Fork]), None);
-        assert_eq!(reached(Start::Forking, &[Loaded, Fork, Loaded, Go, Fork]), None);
+        assert_eq!(reached(StartMode::Forking, &[Loaded, Fork, Loaded, Go, ForkExited, Fork]), Some(Loading));
+        assert_eq!(reached(StartMode::Forking, &[Fork]), None);
+        assert_eq!(reached(StartMode::Forking, &[Loaded, Go]), None);
+        assert_eq!(reached(StartMode::Forking, &[Loaded, Fork, Fork]), None);
+        assert_eq!(reached(StartMode::Forking, &[Loaded, Fork, Loaded, Go, Fork]), None);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use touba_base::durable::{Draft, PRIVATE, directory_of};
+use touba_base::durable::{PRIVATE, PendingFile, directory_of};
 use touba_base::redact::Style;
 use touba_base::{Code, HardenedCode, Problem, Redactor, Result, RunCode};
 use touba_engine::{Engine, probe};
@@ -92,7 +92,7 @@ pub(super) fn durable_checkpoint(
     }
     // A file that does not exist yet cannot be covered by a mount.
     for (name, code) in code.into_iter().flatten() {
-        if code.resolved.may_write(path) {
+        if code.spec.view.may_write(path) {
             return Err(Problem::new(
                 failed,
                 format!("{name} could write the checkpoint {}", path.display()),
@@ -102,7 +102,7 @@ pub(super) fn durable_checkpoint(
     }
     let runs = RunStore::of(root).make().map_err(|problem| problem.recoded(failed.clone()))?;
     for place in [path, &runs.join("journal.jsonl")] {
-        let draft = Draft::new(place, b"probe", PRIVATE).map_err(|problem| problem.recoded(failed.clone()))?;
+        let draft = PendingFile::new(place, b"probe", PRIVATE).map_err(|problem| problem.recoded(failed.clone()))?;
         if is_hardened && draft.is_in_memory() {
             let message =
                 format!("{} is kept in memory, and would not outlast a restart", directory_of(place).display());
@@ -114,7 +114,7 @@ pub(super) fn durable_checkpoint(
 
 /// Checks that every secret is set and, under a profile, that no binding spells one out. Gives their redactor.
 pub(super) fn secrets_policy(project: &Project, profile: Option<&HardenedProfile>) -> Result<Redactor> {
-    let redactor = touba_policies::SecretSource::Environment.redactor(project.secret_names());
+    let redactor = touba_resolve::SecretSource::Environment.redactor(project.secret_names());
     let Some(profile) = profile else { return redactor };
     let code = HardenedCode::SecretsPolicyInvalid;
     if profile.controls.secrets_policy.as_deref() != Some("handles_only") {

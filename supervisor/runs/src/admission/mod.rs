@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use touba_base::{HardenedCode, Problem, Redactor, Result};
 use touba_engine::{Engine, Kept, probe};
 
+pub(crate) use self::supply_chain::check_lock_covers;
 use self::supply_chain::{StagedCode, VerifiedProject};
 use crate::fence::Fence;
 use crate::files::Files;
@@ -18,8 +19,6 @@ use crate::profile::HardenedProfile;
 use crate::project::{Project, RunProfile};
 use crate::report::AdmissionCheck;
 use crate::resolver::{ProjectCode, ResolveError};
-
-pub(crate) use self::supply_chain::check_lock_covers;
 
 /// What a run is asked to be admitted with.
 #[derive(Clone, Default)]

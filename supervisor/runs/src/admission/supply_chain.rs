@@ -1,8 +1,7 @@
 //! The check that a project is still as it was prepared: its own files give the same plan, and its code the same lock.
 
 use touba_base::{Code, HardenedCode, Problem, Result, RunCode};
-use touba_engine::{Engine, Kept};
-use touba_policies::Resolved;
+use touba_engine::{Engine, Kept, SandboxSpec};
 
 use super::AdmissionRequest;
 use crate::drift::{Change, ChangeKind, PREPARE_AGAIN};
@@ -39,7 +38,7 @@ pub(super) fn verify(plan: &RunPlan, mut files: Files, asked: &AdmissionRequest)
         let mut changes = Vec::new();
         if let Ok(StagedCode { code, .. }) = &mut found {
             for (binding, code) in code.iter() {
-                check_lock_covers(binding, &code.resolved)?;
+                check_lock_covers(binding, &code.spec)?;
             }
             let now = Lock::pin(&mut files, project.locked_by(name), code)
                 .map_err(|problem| drift(plan, &problem.message))?;
@@ -61,8 +60,8 @@ pub(super) fn verify(plan: &RunPlan, mut files: Files, asked: &AdmissionRequest)
 }
 
 /// Checks that a binding can load no code that a lock would not cover.
-pub(crate) fn check_lock_covers(name: &str, resolved: &Resolved) -> Result<()> {
-    let Some(gap) = resolved.gap_in_the_lock() else { return Ok(()) };
+pub(crate) fn check_lock_covers(name: &str, spec: &SandboxSpec) -> Result<()> {
+    let Some(gap) = spec.view.gap_in_the_lock() else { return Ok(()) };
     let hint = "Name its script, declare code in `code_paths` or `packages`, and grant only directories of data.";
     Err(HardenedCode::SupplyChainEvidenceRequired.because(format!("{name} {gap}"), hint))
 }
@@ -115,7 +114,7 @@ fn find_code(
 
 fn stage(mut staged: StagedCode) -> Result<StagedCode, ResolveError> {
     for (name, code) in &staged.code {
-        let kept = staged.engine.keep(&code.resolved).map_err(|refusal| refusal.about(name))?;
+        let kept = staged.engine.keep(&code.spec).map_err(|refusal| refusal.about(name))?;
         staged.kept.push(kept);
     }
     Ok(staged)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 use touba_base::{FailureCode, Result, RunCode};
-use touba_engine::{CallOutcome, Error, Interrupts, within};
+use touba_engine::{CallOutcome, Interrupts, OutcomeError, within};
 use touba_records::{CallError, CallStage, RunEvent, StoredOutcome};
 
 use super::catch_up::entrys_own_end;
@@ -15,7 +15,7 @@ use super::{CallResult, Invocation, Run, RunRecord, RunState};
 use crate::approval::Checkpoint;
 use crate::budget::{Budget, RunUsage};
 use crate::json::{canonical, escaped, one_line};
-use crate::opaque::{self, ResolveError};
+use crate::opaque::{self, ReferenceError};
 use crate::project::ENTRY;
 
 /// The longest wait for an entry to repeat the next recorded call.
@@ -155,8 +155,8 @@ impl Run {
         }
 
         let next = match self.handlers_input(state, reference, input) {
-            Err(ResolveError::Storage(problem)) => return Err(self.halt(state, problem)),
-            Err(ResolveError::Call(error)) => {
+            Err(ReferenceError::Storage(problem)) => return Err(self.halt(state, problem)),
+            Err(ReferenceError::Call(error)) => {
                 let outcome = StoredOutcome::Error(error);
                 events.push(RunEvent::CallFinished { step, outcome: outcome.clone() });
                 Some(NextStep::Answer(outcome))
@@ -187,11 +187,11 @@ impl Run {
         state: &RunState,
         reference: &str,
         input: &RawValue,
-    ) -> Result<Box<RawValue>, ResolveError> {
-        let limit = self.admitted.code[reference].resolved.bounds.payload_bytes;
+    ) -> Result<Box<RawValue>, ReferenceError> {
+        let limit = self.admitted.code[reference].spec.view.bounds.payload_bytes;
         let input = if is_provider(reference) { self.redacted(input) } else { self.resolve(state, input, limit)? };
         if input.get().len() as u64 > limit {
-            return Err(ResolveError::Call(CallError::coded(FailureCode::PayloadTooLarge)));
+            return Err(ReferenceError::Call(CallError::coded(FailureCode::PayloadTooLarge)));
         }
         Ok(input)
     }
@@ -253,7 +253,7 @@ impl Run {
         {
             observer(&outcome);
         }
-        if let Some(Error::Refused(refusal)) = &outcome.error
+        if let Some(OutcomeError::Refused(refusal)) = &outcome.error
             && state.notes.len() < MAX_NOTES
         {
             state.notes.push(format!("{} {}", refusal.clone().about(name), refusal.hint));
@@ -296,7 +296,7 @@ impl Run {
         state: &RunState,
         value: &RawValue,
         limit: u64,
-    ) -> Result<Box<RawValue>, ResolveError> {
+    ) -> Result<Box<RawValue>, ReferenceError> {
         if !self.admitted.is_hardened {
             return Ok(self.redacted(value));
         }
@@ -314,10 +314,10 @@ fn is_provider(reference: &str) -> bool {
 }
 
 /// Keeps of an engine's error only what a journal may hold, which is no text.
-fn without_words(error: Error) -> CallError {
+fn without_words(error: OutcomeError) -> CallError {
     match error {
-        Error::Refused(refusal) => CallError::coded(refusal.code),
-        Error::Failed(failure) => CallError {
+        OutcomeError::Refused(refusal) => CallError::coded(refusal.code),
+        OutcomeError::Failed(failure) => CallError {
             code: failure.code.into(),
             class: failure.class.map(String::from),
             position: failure.position.map(|at| touba_records::StoredPosition {

@@ -11,8 +11,8 @@ use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use touba_base::lines::Line;
-use touba_base::{FailureCode, Result};
-use touba_engine::{Interrupt, Interrupts, Part, exhausted};
+use touba_base::{FailureCode, Problem, Result};
+use touba_engine::{Interrupt, Interrupts, PartInRun};
 use touba_records::CallError;
 
 use crate::project::ENTRY;
@@ -76,17 +76,17 @@ impl Run {
 
     /// Runs the entry, and serves its calls until the last has been answered.
     pub(crate) async fn entry(self: &Arc<Self>) -> CallResult {
-        let (outer, inner) = socket_pair().map_err(|error| CallError::coded(exhausted(error).code))?;
+        let (outer, inner) = socket_pair().map_err(|error| CallError::coded(Problem::exhausted(error).code))?;
         let (reader, mut writer) = outer.into_split();
         let input = self.input()?;
         let (cancel, mut cancels) = mpsc::unbounded_channel();
         let (replies, mut unwritten) = mpsc::unbounded_channel();
 
-        let resolved = &self.admitted.code[ENTRY].resolved;
+        let spec = &self.admitted.code[ENTRY].spec;
         let options = self.invocation.options;
         let entry = async {
             let outcome =
-                self.admitted.engine.call(resolved, &input, options, Part::Entry(inner.into()), &mut cancels).await;
+                self.admitted.engine.call(spec, &input, options, PartInRun::Entry(inner.into()), &mut cancels).await;
             self.state().has_entry_failed = !outcome.ok;
             self.note_progress();
             outcome

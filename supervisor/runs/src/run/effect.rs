@@ -5,8 +5,7 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use touba_base::{RefusalCode, Result};
-use touba_engine::{CallOutcome, Error, Interrupt, Interrupts, Part, call_trusted};
-use touba_policies::Resolved;
+use touba_engine::{CallOutcome, Interrupt, Interrupts, OutcomeError, PartInRun, SandboxSpec, call_trusted};
 
 use crate::admission::Admitted;
 use crate::resolver::BindingCode;
@@ -24,19 +23,19 @@ impl Run {
         let Admitted { engine, project, .. } = &self.admitted;
         let binding = &project.bindings[reference].binding;
         let id = self.state().history().call_id(step);
-        let part = Part::Step { reference, id: &id };
+        let part = PartInRun::Step { reference, id: &id };
         let (cancel, mut cancels) = mpsc::unbounded_channel();
         let call = async {
-            match self.current_view(reference).await {
-                Ok(resolved) if binding.is_confined() => {
-                    engine.call(&resolved, input, self.invocation.options, part, &mut cancels).await
+            match self.current_spec(reference).await {
+                Ok(spec) if binding.is_confined() => {
+                    engine.call(&spec, input, self.invocation.options, part, &mut cancels).await
                 }
-                Ok(resolved) => {
+                Ok(spec) => {
                     let withheld: Vec<_> =
                         project.secret_names().filter(|name| !binding.policy.secrets.contains(name)).collect();
-                    call_trusted(&resolved, input, part, &withheld, &mut cancels).await
+                    call_trusted(&spec, input, part, &withheld, &mut cancels).await
                 }
-                Err(refusal) => Error::Refused(refusal).into(),
+                Err(refusal) => OutcomeError::Refused(refusal).into(),
             }
         };
         let pass_on_the_end = async {
@@ -54,23 +53,23 @@ impl Run {
         }
     }
 
-    /// Gives a binding's view as of now. A path that is denied, protected or a client's may have appeared since
+    /// Gives a binding's spec as of now. A path that is denied, protected or a client's may have appeared since
     /// admission, and must be covered like any other.
-    async fn current_view(&self, reference: &str) -> Result<Arc<Resolved>> {
-        let BindingCode { request, resolved: verified } = self.admitted.code[reference].clone();
+    async fn current_spec(&self, reference: &str) -> Result<Arc<SandboxSpec>> {
+        let BindingCode { request, spec: verified } = self.admitted.code[reference].clone();
         let sandbox = &request.policy.sandbox;
-        if sandbox.deny_paths.is_empty() && sandbox.protect_paths.is_empty() && verified.placeholders.is_empty() {
+        if sandbox.deny_paths.is_empty() && sandbox.protect_paths.is_empty() && !verified.has_placeholders() {
             return Ok(verified);
         }
         let engine = self.admitted.engine.clone();
         let resolve = move || {
-            let mut resolved = Arc::unwrap_or_clone(engine.resolve(&request)?);
-            if !resolved.inherit_pins(&verified) {
+            let mut spec = Arc::unwrap_or_clone(engine.resolve(&request)?);
+            if !spec.view.inherit_pins(&verified.view) {
                 let hint = "Run `touba prepare --mode check`.";
                 return Err(RefusalCode::PathInvalid.because("code files have come or gone since admission", hint));
             }
-            Ok(Arc::new(resolved))
+            Ok(Arc::new(spec))
         };
-        tokio::task::spawn_blocking(resolve).await.map_err(touba_engine::exhausted)?
+        tokio::task::spawn_blocking(resolve).await.map_err(touba_base::Problem::exhausted)?
     }
 }

@@ -6,7 +6,7 @@ use touba_records::{CallError, CallStage, RunEvent, RunStatus, StoredOutcome};
 
 use crate::budget::RunUsage;
 use crate::json::one_line;
-use crate::opaque::ResolveError;
+use crate::opaque::ReferenceError;
 use crate::report::{RunReport, WaitingCall};
 use crate::run::{CallResult, MAX_EFFECTS, Run, RunRecord, RunState};
 
@@ -104,8 +104,8 @@ impl Run {
         };
         match self.resolve(state, &one_line(&value), MAX_FINAL_BYTES) {
             Ok(value) => self.keep(state, &value),
-            Err(ResolveError::Call(error)) => Ok(StoredOutcome::Error(error)),
-            Err(ResolveError::Storage(problem)) => Err(problem),
+            Err(ReferenceError::Call(error)) => Ok(StoredOutcome::Error(error)),
+            Err(ReferenceError::Storage(problem)) => Err(problem),
         }
     }
 

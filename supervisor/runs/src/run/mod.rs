@@ -10,8 +10,6 @@ mod channel;
 mod effect;
 mod ending;
 
-pub(crate) use self::catch_up::entrys_own_end;
-
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -24,6 +22,7 @@ use touba_policies::Binding;
 use touba_records::{CallError, CallStage, OpenRun, RunEvent, RunHistory, StoredOutcome, Values};
 
 use self::catch_up::CatchUp;
+pub(crate) use self::catch_up::entrys_own_end;
 use crate::admission::Admitted;
 use crate::budget::{Budget, RunUsage};
 use crate::opaque::References;

@@ -13,10 +13,9 @@ use rusqlite::{Connection, ErrorCode};
 use touba_base::files::open_file_with;
 use touba_base::{Problem, Result, StudioCode, text};
 
-use crate::locked;
-
 pub(crate) use self::commands::{CommandFilter, CommandStatus, StoredCommand};
 pub(crate) use self::projects::ProjectRow;
+use crate::locked;
 
 /// The changes to the schema, in order. `user_version` counts those that a database has had. One that has been released
 /// is never changed.

@@ -9,8 +9,8 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::json;
 use touba_base::{Problem, Redactor, Result, StudioCode, ToolCode};
-use touba_engine::{Engine, Error, ExecOutcome, Input};
-use touba_policies::{Request, Target};
+use touba_engine::{Engine, ExecOutcome, Input, OutcomeError};
+use touba_resolve::{Request, Target};
 use touba_tools::{CancellationToken, Document, Workspace, interrupts_of};
 
 use super::{Task, found, report, say, status_of};
@@ -123,7 +123,7 @@ fn answer(
     let mut answers =
         starts.filter_map(|text| serde_json::Deserializer::from_str(text).into_iter::<AuthorAnswer>().next()?.ok());
     let problem = match (error, answers.next()) {
-        (Some(Error::Refused(refusal)), _) => return Err(refusal),
+        (Some(OutcomeError::Refused(refusal)), _) => return Err(refusal),
         (Some(error), _) => {
             failed(format!("the author ended with {}", error.code()), "Try its command with `touba exec --explain`.")
         }

@@ -142,7 +142,7 @@ async fn abandonable(
     work: impl FnOnce() -> Result<CommandStatus> + Send + 'static,
 ) -> Result<CommandStatus> {
     let done = cancel.run_until_cancelled(tokio::task::spawn_blocking(work)).await;
-    done.map_or(Ok(CommandStatus::Cancelled), |done| done.map_err(touba_engine::exhausted)?)
+    done.map_or(Ok(CommandStatus::Cancelled), |done| done.map_err(touba_base::Problem::exhausted)?)
 }
 
 async fn probe() -> CommandStatus {

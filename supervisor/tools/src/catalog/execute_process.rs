@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use touba_base::{Result, ToolCode};
-use touba_engine::{Error, ExecOutcome};
+use touba_engine::{ExecOutcome, OutcomeError};
 use touba_policies::Bounds;
 use touba_workspace::ToolEnd;
 
@@ -84,10 +84,10 @@ async fn run(
     let launch = checked(toolbox, input)?;
     let outcome = toolbox.run_command(launch, cancel, end).await?;
     match outcome.error {
-        Some(Error::Refused(refusal)) if refusal.program_missing => {
+        Some(OutcomeError::Refused(refusal)) if refusal.program_missing => {
             Err(refusal.with_hint("It is allowed, but not installed. Tell the user."))
         }
-        Some(Error::Refused(refusal)) => Err(refusal),
+        Some(OutcomeError::Refused(refusal)) => Err(refusal),
         _ => Ok(outcome),
     }
 }

@@ -1,7 +1,5 @@
 //! Runs a command in a sandbox on the workspace, under the settings' policy and the guard.
 
-mod guard;
-mod repositories;
 pub(crate) mod variables;
 
 use std::collections::BTreeMap;
@@ -12,16 +10,15 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 use touba_base::{Code, FailureCode, RefusalCode, Result};
-use touba_engine::{Error, ExecOutcome, Input};
-use touba_policies::{Agent, Bounds, Grant, Request, Target};
+use touba_engine::{ExecOutcome, Input, OutcomeError};
+use touba_policies::{Bounds, Grant};
+use touba_resolve::{Agent, Request, Target};
 use touba_workspace::ToolEnd;
 
 use crate::paths::RUN_RECORDS;
 use crate::settings::{Gate, WorkspaceMode};
 use crate::tasks::{blocking, interrupts_of};
 use crate::toolbox::Toolbox;
-
-pub(crate) use self::guard::Guard;
 
 /// About so many guarded paths, with the directories above them, use up the mounts of a sandbox.
 const MANY_GUARDED: usize = 100;
@@ -57,7 +54,7 @@ impl Toolbox {
         }
         let this = self.clone();
         let mut request = self.request(&launch);
-        let (running, resolved) = blocking(move || {
+        let (running, spec) = blocking(move || {
             this.workspace.paths.check_unmoved()?;
             let mut running = None;
             if this.settings.mode == WorkspaceMode::Restricted {
@@ -68,18 +65,18 @@ impl Toolbox {
             Ok((running, this.engine.resolve(&request)))
         })
         .await?;
-        if let Ok(resolved) = &resolved {
-            for warning in self.warnings.admit(&resolved.warnings) {
+        if let Ok(spec) = &spec {
+            for warning in self.warnings.admit(&spec.view.warnings) {
                 self.workspace.note(warning.to_owned());
             }
         }
         let stdin = Input::Bytes(launch.stdin.as_bytes());
         let mut interrupts = interrupts_of(cancel);
-        let outcome = async { self.engine.exec_captured(&resolved?, stdin, &mut interrupts).await };
+        let outcome = async { self.engine.exec_captured(&spec?, stdin, &mut interrupts).await };
         let mut outcome = outcome.await.unwrap_or_else(ExecOutcome::from);
 
         if let Some(running) = running {
-            if let Some(Error::Refused(refusal)) = &mut outcome.error
+            if let Some(OutcomeError::Refused(refusal)) = &mut outcome.error
                 && refusal.code == RefusalCode::UnsupportedPolicy
                 && running.to_protect().count() > MANY_GUARDED
             {
@@ -138,10 +135,10 @@ impl Toolbox {
     }
 }
 
-fn code_of(error: &Error) -> Code {
+fn code_of(error: &OutcomeError) -> Code {
     match error {
-        Error::Refused(refusal) => refusal.code.clone(),
-        Error::Failed(failure) => failure.code.into(),
+        OutcomeError::Refused(refusal) => refusal.code.clone(),
+        OutcomeError::Failed(failure) => failure.code.into(),
     }
 }
 

@@ -12,7 +12,7 @@ use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{UnlinkatFlags, linkat, unlinkat};
 use xattr::FileExt as _;
 
-use super::sys::Lease;
+use super::sys::FileLease;
 
 /// A file as it was read.
 pub(crate) struct FileVersion {
@@ -72,7 +72,7 @@ impl Slot<'_> {
 
     /// Removes the file. Returns false, and does nothing, if it is no longer `old`.
     pub fn remove(&self, old: &FileVersion) -> io::Result<bool> {
-        let lease = Lease::take(&old.file);
+        let lease = FileLease::take(&old.file);
         if lease.is_none() || !old.is_unchanged() || !self.holds(self.name, old) {
             return Ok(false);
         }
@@ -124,7 +124,7 @@ impl Replacement<'_> {
     /// open for writing: what was written next would go to the old one.
     pub fn replace(mut self, old: &FileVersion) -> io::Result<bool> {
         let slot = self.slot;
-        let Some(lease) = Lease::take(&old.file) else { return Ok(false) };
+        let Some(lease) = FileLease::take(&old.file) else { return Ok(false) };
         if !old.is_unchanged() {
             return Ok(false);
         }

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 const F_SETSIG: i32 = 10;
 
 /// A read lease on a file. While it lasts, whoever opens the file for writing waits, and is noticed.
-pub(super) struct Lease<'a> {
+pub(super) struct FileLease<'a> {
     /// `None` if the kernel gives no lease on this file.
     leased: Option<&'a File>,
 }
@@ -20,7 +20,7 @@ fn control(file: &File, command: i32, argument: i32) -> nix::Result<i32> {
     Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
 }
 
-impl<'a> Lease<'a> {
+impl<'a> FileLease<'a> {
     /// Takes a lease, or gives `None` if the file is open for writing. Only a file's owner gets a real one, and not on
     /// every file system.
     pub fn take(file: &'a File) -> Option<Self> {
@@ -44,7 +44,7 @@ fn has_local_leases(file: &File) -> bool {
     nix::sys::statfs::fstatfs(file).is_ok_and(|system| !REMOTE.contains(&(system.filesystem_type().0 as u32)))
 }
 
-impl Drop for Lease<'_> {
+impl Drop for FileLease<'_> {
     fn drop(&mut self) {
         if let Some(file) = self.leased {
             let _ = control(file, libc::F_SETLEASE, libc::F_UNLCK);

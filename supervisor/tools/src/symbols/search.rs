@@ -7,8 +7,9 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use touba_base::{Problem, Result};
-use touba_engine::{ExecOutcome, Input, exhausted};
-use touba_policies::{Policy, Request, Resolved, Target};
+use touba_engine::{ExecOutcome, Input, SandboxSpec};
+use touba_policies::Policy;
+use touba_resolve::{Request, Target};
 
 use super::parser::{PARSER_COMMAND, Parsed, Query};
 use super::sources::{Batch, Sources};
@@ -51,7 +52,7 @@ pub(crate) async fn search(
                 running.push_back(tokio::spawn(parse_batch(toolbox.clone(), parser.clone(), batch, cancel.clone())));
             }
             let Some(next) = running.pop_front() else { break };
-            let (batch, outcome) = next.await.map_err(exhausted)??;
+            let (batch, outcome) = next.await.map_err(Problem::exhausted)??;
             deadline.check()?;
             found.add(batch, &outcome, &mut room);
         }
@@ -65,7 +66,7 @@ pub(crate) async fn search(
     for unneeded in running {
         let _ = unneeded.await;
     }
-    let read = reader.await.map_err(exhausted)?;
+    let read = reader.await.map_err(Problem::exhausted)?;
     gathered?;
     // After a full result, the reader fails only because it was cancelled above.
     if !found.truncated {
@@ -75,7 +76,7 @@ pub(crate) async fn search(
 }
 
 /// Resolves the sandbox of a parser: Touba's own program, with no grant.
-fn resolve_parser(toolbox: &Toolbox, query: &Query) -> Result<Arc<Resolved>> {
+fn resolve_parser(toolbox: &Toolbox, query: &Query) -> Result<Arc<SandboxSpec>> {
     let mut policy = Policy::default();
     policy.timeout_ms = Some(toolbox.settings.max_timeout.as_millis() as u64);
     policy.sandbox.limits.max_output_bytes = Some(query.most_output() as u64);
@@ -87,7 +88,7 @@ fn resolve_parser(toolbox: &Toolbox, query: &Query) -> Result<Arc<Resolved>> {
 
 async fn parse_batch(
     toolbox: Arc<Toolbox>,
-    parser: Arc<Resolved>,
+    parser: Arc<SandboxSpec>,
     batch: Batch,
     cancel: CancellationToken,
 ) -> Result<(Batch, ExecOutcome)> {

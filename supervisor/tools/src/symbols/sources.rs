@@ -12,7 +12,7 @@ use nix::dir::{Dir, Type};
 use nix::fcntl::OFlag;
 use tokio::sync::mpsc;
 use touba_base::{Redactor, Result, ToolCode, text};
-use touba_policies::Denied;
+use touba_resolve::CurrentDenials;
 
 use super::languages::{self, Language};
 use super::{Skipped, parser};
@@ -43,7 +43,7 @@ pub(super) struct Batch {
 pub(super) struct Sources<'a> {
     paths: &'a WorkspacePaths,
     redactor: &'a Redactor,
-    denied: Denied<'a>,
+    denied: CurrentDenials<'a>,
     /// A file without this text cannot have a symbol of the name.
     needle: memmem::Finder<'a>,
     deadline: &'a Deadline,

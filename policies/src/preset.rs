@@ -1,0 +1,194 @@
+//! The format of a preset, and the built-in definitions. `docs/presets.md` describes it for users.
+//!
+//! A *preset* is a named set of programs and files, such as all that `cargo` needs. A *baseline* has the same format,
+//! but Touba applies it unasked. Resolution finds on the host what either lists.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use serde::Deserialize;
+use touba_base::{Problem, RefusalCode, Result};
+
+/// Each built-in preset: its name, the programs that imply it when they are the command, and its definition.
+const PRESETS: [(&str, &[&str], &str); 8] = [
+    ("shell", &["sh", "bash", "dash"], include_str!("../data/presets/shell.toml")),
+    ("git", &["git"], include_str!("../data/presets/git.toml")),
+    ("make", &["make", "cc", "gcc", "c++", "g++"], include_str!("../data/presets/make.toml")),
+    ("cargo", &["cargo", "rustc"], include_str!("../data/presets/cargo.toml")),
+    ("go", &["go"], include_str!("../data/presets/go.toml")),
+    ("npm", &["npm", "npx"], include_str!("../data/presets/npm.toml")),
+    ("pnpm", &["pnpm"], include_str!("../data/presets/pnpm.toml")),
+    ("system", &[], include_str!("../data/presets/system.toml")),
+];
+
+/// What Touba shows without being asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Baseline {
+    /// For every program.
+    Base,
+    /// For a handler that has the host's whole network.
+    Network,
+    /// For a distribution's Node.js, which keeps some built-in modules in files of their own.
+    SharedNode,
+    Python,
+}
+
+/// A preset's definition. Whatever it lists and the host lacks is passed over, except for `require`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Preset {
+    version: Option<u32>,
+    /// Other presets that come with this one.
+    pub include: Vec<String>,
+    /// Programs that must be there.
+    pub require: Vec<String>,
+    /// Programs from the caller's `PATH`.
+    pub programs: Vec<String>,
+    /// Programs from the system's directories, else from `PATH`.
+    pub utilities: Vec<String>,
+    /// Directories that differ from host to host, for the paths below to begin with.
+    pub places: BTreeMap<String, Place>,
+    /// Files and trees to read. The last names may be a glob.
+    pub read: Vec<String>,
+    /// Files and trees to read and execute.
+    pub run: Vec<String>,
+    /// Directories of links. Each link is shown with the file that it leads to, but not that file's neighbours.
+    pub linked: Vec<String>,
+    pub caches: Vec<Cache>,
+    pub env: BTreeMap<String, String>,
+    /// What is in scratch space, or in a grant to read and write, may be run.
+    pub builds: bool,
+    /// git gets the caller's name and email.
+    pub git_identity: bool,
+    /// Whether it comes from a user's own file, where a mistake deserves a refusal.
+    #[serde(skip)]
+    pub is_users: bool,
+}
+
+/// A directory whose path differs from host to host, such as a toolchain's installation.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Place {
+    /// Where to look, in order: `$VARIABLE/…`, `~/…`, `/…`, `installation:PROGRAM` and `package:PROGRAM`.
+    pub from: Vec<String>,
+    /// A path that must exist in it.
+    #[serde(default)]
+    pub has: String,
+}
+
+/// A host's cache of dependencies. It is read-only, and the handler's own starts with links to its entries.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cache {
+    pub host: String,
+    /// The handler's own cache, beneath its `HOME`.
+    pub own: PathBuf,
+    /// Globs beneath `host` that match the entries to link.
+    pub entries: Vec<String>,
+}
+
+/// The names of the built-in presets.
+pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+    PRESETS.iter().map(|(name, ..)| *name)
+}
+
+pub fn is_built_in(name: &str) -> bool {
+    built_in_names().any(|known| known == name)
+}
+
+/// The name of the built-in preset that a program belongs to, such as `cargo` for `/usr/bin/rustc`.
+pub fn preset_of(program: &Path) -> Option<&'static str> {
+    let program = program.file_name()?.to_str()?;
+    let (name, ..) = PRESETS.iter().find(|(_, programs, _)| programs.contains(&program))?;
+    Some(name)
+}
+
+/// The refusal of a user's preset whose file cannot be read or is malformed.
+pub fn flawed_file(file: &Path, line: usize, flaw: &str) -> Problem {
+    let message = format!("{}:{line}: {flaw}", file.display());
+    RefusalCode::PolicyInvalid.because(message, "A preset is TOML, with the keys that docs/presets.md lists.")
+}
+
+impl Preset {
+    pub fn baseline(baseline: Baseline) -> Self {
+        Self::of_touba(match baseline {
+            Baseline::Base => include_str!("../data/baseline/base.toml"),
+            Baseline::Network => include_str!("../data/baseline/network.toml"),
+            Baseline::SharedNode => include_str!("../data/baseline/node-shared.toml"),
+            Baseline::Python => include_str!("../data/baseline/python.toml"),
+        })
+    }
+
+    pub fn built_in(name: &str) -> Option<Self> {
+        let (.., definition) = PRESETS.iter().find(|(known, ..)| *known == name)?;
+        Some(Self::of_touba(definition))
+    }
+
+    fn of_touba(definition: &str) -> Self {
+        toml::from_str(definition).expect("a test reads every built-in definition")
+    }
+
+    /// Checks the text of a user's preset. `file` is only named in a refusal.
+    pub fn parse(source: &str, file: &Path) -> Result<Self> {
+        let preset: Self = toml::from_str(source).map_err(|error| {
+            let before = &source.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            let line = 1 + before.iter().filter(|byte| **byte == b'\n').count();
+            flawed_file(file, line, error.message())
+        })?;
+        if preset.version.is_some_and(|version| version != 1) {
+            return Err(flawed_file(file, 1, "this version of Touba reads presets of `version` 1"));
+        }
+        if !preset.caches.iter().all(|cache| is_plain(&cache.own)) {
+            return Err(flawed_file(file, 1, "a cache's `own` must be a plain path beneath HOME"));
+        }
+        if !preset.env.iter().all(|(name, value)| is_variable(name, value)) {
+            return Err(flawed_file(file, 1, "`env` holds a malformed variable"));
+        }
+        Ok(Self { is_users: true, ..preset })
+    }
+}
+
+fn is_plain(path: &Path) -> bool {
+    let has_only_names = path.components().all(|name| matches!(name, Component::Normal(_)));
+    has_only_names && !path.as_os_str().as_encoded_bytes().contains(&0)
+}
+
+fn is_variable(name: &str, value: &str) -> bool {
+    !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_preset_parses_and_includes_only_others() {
+        for name in built_in_names() {
+            let preset = Preset::built_in(name).unwrap();
+            assert!(preset.include.iter().all(|included| is_built_in(included)), "{name}");
+        }
+    }
+
+    /// Baselines are applied once the programs are known, so they cannot bring more.
+    #[test]
+    fn every_baseline_parses_and_names_no_program() {
+        for baseline in [Baseline::Base, Baseline::Network, Baseline::SharedNode, Baseline::Python] {
+            let Preset { include, require, programs, utilities, read, .. } = Preset::baseline(baseline);
+            assert!([include, require, programs, utilities].concat().is_empty() && !read.is_empty(), "{baseline:?}");
+        }
+    }
+
+    #[test]
+    fn a_flaw_in_a_users_preset_names_its_file_and_line() {
+        let message = |source: &str| Preset::parse(source, "p.toml".as_ref()).err().map(|problem| problem.message);
+        assert_eq!(message("version = 1\nread = []"), None);
+        for (source, start) in [
+            ("read = []\n\nreed = []", "p.toml:3: unknown field `reed`"),
+            ("version = 2", "p.toml:1: this version"),
+            ("[[caches]]\nhost = '/a'\nown = '../a'\nentries = []", "p.toml:1: a cache's `own`"),
+            ("env = { 'A=B' = 'c' }", "p.toml:1: `env`"),
+        ] {
+            assert!(message(source).unwrap().starts_with(start), "{source}");
+        }
+    }
+}

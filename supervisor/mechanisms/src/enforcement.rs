@@ -1,0 +1,56 @@
+//! What a mechanism has decided for one view.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use touba_policies::Rights;
+use touba_protocol::Instruction;
+use touba_resolve::View;
+
+use crate::seccomp::{self, Abilities, Referrals};
+
+/// How a view is enforced, as far as that is the same for each launch.
+#[derive(Clone, Debug)]
+pub struct Enforcement {
+    pub landlock_abi: u32,
+    /// The Landlock rules. Each holds for all that lies beneath its path, across mounts too.
+    pub(crate) rules: BTreeMap<PathBuf, Rights>,
+    pub(crate) abilities: Abilities,
+    pub(crate) scratch: ScratchPaths,
+}
+
+/// The places that a handler may write, and that vanish with it.
+#[derive(Clone, Debug)]
+pub(crate) struct ScratchPaths {
+    /// One file system holds the others, so that one size bounds them together.
+    pub mount: PathBuf,
+    pub home: PathBuf,
+    pub temp: PathBuf,
+    pub shared_memory: PathBuf,
+}
+
+impl Enforcement {
+    /// What Landlock allows at a real path. Mounts may still hide it, or keep it read-only.
+    pub fn rights_at(&self, path: &Path) -> Rights {
+        path.ancestors().filter_map(|above| self.rules.get(above)).copied().collect()
+    }
+
+    /// The file system whose content counts as the call's memory.
+    pub fn scratch(&self) -> &Path {
+        &self.scratch.mount
+    }
+
+    /// Gives the view's variables, with `HOME` and `TMPDIR` unless it sets them itself.
+    pub fn environment(&self, view: &View) -> BTreeMap<String, OsString> {
+        let mut environment = view.environment.clone();
+        environment.entry("HOME".into()).or_insert_with(|| self.scratch.home.clone().into());
+        environment.entry("TMPDIR".into()).or_insert_with(|| self.scratch.temp.clone().into());
+        environment
+    }
+
+    /// Gives the seccomp program.
+    pub fn filter(&self, referrals: &Referrals) -> Vec<Instruction> {
+        seccomp::program(self.abilities, referrals)
+    }
+}

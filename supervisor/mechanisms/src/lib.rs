@@ -1,0 +1,30 @@
+//! Turns a [`View`](touba_resolve::View) into what the kernel is told, or refuses it.
+//!
+//! A view says what a handler gets. A *mechanism* is one way to make that true, and it is either exact or it refuses:
+//! there is no best effort. Today there is one, [`bubblewrap`], which uses namespaces, Landlock and seccomp together.
+//!
+//! # How a view flows through it
+//!
+//! ```text
+//! View ──bubblewrap::compile──▶ Enforcement ──bubblewrap::Setup::new──▶ bubblewrap's options
+//!                                    └────────plan──────────────────────▶ Plan, for the launcher
+//! ```
+//!
+//! 1. Once for a view, the mechanism decides on the Landlock rules, the system calls and the scratch space. That is an
+//!    [`Enforcement`].
+//! 2. For each launch, [`bubblewrap::Setup`] opens and stages the files that are to be mounted.
+//! 3. [`plan()`] then writes down all that the launcher is to check and apply.
+//!
+//! Another mechanism gets a module beside `bubblewrap`, with a `compile` of its own. It cannot borrow that module's
+//! rules, or the lists in [`seccomp`] unchanged, because they are safe only among its mounts and namespaces.
+//!
+//! This crate starts no process. It is internal to Touba.
+#![forbid(unsafe_code)]
+
+pub mod bubblewrap;
+mod enforcement;
+mod plan;
+pub mod seccomp;
+
+pub use enforcement::Enforcement;
+pub use plan::{CALL_ID_VARIABLE, LaunchFacts, StartMode, c_string, plan};

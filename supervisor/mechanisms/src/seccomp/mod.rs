@@ -1,0 +1,39 @@
+//! The seccomp program: which system calls a handler has.
+//!
+//! `syscalls` lists them as data, and `assemble` turns those lists into classic BPF. No library does that here. The
+//! kernel took milliseconds to load seccompiler's program, which spends five instructions on each call. It also has
+//! only one errno, and cannot refer a call to a listener.
+
+mod assemble;
+mod evaluate;
+mod rule;
+mod syscalls;
+
+pub(crate) use self::assemble::program;
+pub use self::evaluate::errno_of;
+
+/// What a handler may do beyond the calls that every handler has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Abilities {
+    pub children: bool,
+    /// Whether it may make Unix sockets, which is safe only where Landlock decides what they reach.
+    pub unix_sockets: bool,
+}
+
+/// The system calls that the program refers to a listener, in place of answering them itself. By default, none.
+#[derive(Default)]
+pub struct Referrals {
+    /// Whether it refers each fork.
+    pub forks: bool,
+    /// If this is set, it refers these calls and every call that it would deny. [`errno_of`] has the answers.
+    pub observed: Option<Vec<i64>>,
+}
+
+impl Referrals {
+    pub(crate) fn need_a_listener(&self) -> bool {
+        self.forks || self.observed.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests;

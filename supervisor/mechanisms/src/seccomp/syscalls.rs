@@ -1,0 +1,240 @@
+//! The system calls that a handler may make, as data, for x86-64 and aarch64.
+//!
+//! Any call that is on no list answers ENOSYS, as on an older kernel, which programs know how to work around.
+//! These are left off on purpose:
+//!
+//! - `clone3`, `openat2`: their flags and mode lie behind a pointer, where seccomp cannot test them.
+//! - `io_uring_*`, `io_setup`: io_uring does its work where seccomp cannot see it.
+//! - `memfd_create`, `memfd_secret`, System V and POSIX IPC: they make memory that belongs to no process.
+//! - `userfaultfd`, `vmsplice`, `fanotify_*`, `modify_ldt`: few programs need them, and many exploits have.
+
+use libc::*;
+
+use super::Abilities;
+use super::rule::Test::{Is, IsNot, IsNull, Masked};
+use super::rule::{Case, Choice};
+
+/// Calls that libc does not name on every architecture. From 424 on, all architectures share their numbers.
+const SYS_FCHMODAT2: i64 = 452;
+const SYS_MAP_SHADOW_STACK: i64 = 453;
+#[cfg(target_arch = "aarch64")]
+#[allow(non_upper_case_globals)]
+mod unnamed {
+    pub const SYS_renameat: i64 = 38;
+    pub const SYS_sendfile: i64 = 71;
+    pub const SYS_sync_file_range: i64 = 84;
+    pub const SYS_getrlimit: i64 = 163;
+    pub const SYS_setrlimit: i64 = 164;
+    pub const SYS_fadvise64: i64 = 223;
+}
+#[cfg(target_arch = "aarch64")]
+use unnamed::{SYS_fadvise64, SYS_getrlimit, SYS_renameat, SYS_sendfile, SYS_setrlimit, SYS_sync_file_range};
+
+#[rustfmt::skip]
+const ALWAYS: &[i64] = &[
+    // Open descriptors.
+    SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_preadv2,
+    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup3, SYS_pipe2, SYS_splice, SYS_tee,
+    SYS_copy_file_range, SYS_readahead, SYS_fsync, SYS_fdatasync, SYS_sync_file_range, SYS_syncfs, SYS_flock,
+    SYS_ftruncate, SYS_fallocate, SYS_getdents64, SYS_sendfile, SYS_fadvise64,
+    // Looking at paths. Mounts decide what there is to see.
+    SYS_fstat, SYS_newfstatat, SYS_statx, SYS_statfs, SYS_fstatfs, SYS_faccessat, SYS_faccessat2, SYS_readlinkat,
+    SYS_getcwd, SYS_chdir, SYS_fchdir, SYS_getxattr, SYS_lgetxattr, SYS_fgetxattr, SYS_listxattr, SYS_llistxattr,
+    SYS_flistxattr, SYS_inotify_init1, SYS_inotify_add_watch, SYS_inotify_rm_watch,
+    // Changing paths, which Landlock governs. The kernel drops set-id bits from the mode of a new directory.
+    SYS_mkdirat, SYS_unlinkat, SYS_renameat, SYS_linkat, SYS_symlinkat, SYS_truncate, SYS_umask,
+    // Changing metadata, which Landlock does not govern. Read-only mounts do.
+    SYS_fchown, SYS_fchownat, SYS_utimensat, SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr,
+    SYS_lremovexattr, SYS_fremovexattr,
+    // Memory.
+    SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_msync, SYS_mincore, SYS_mlock,
+    SYS_mlock2, SYS_munlock, SYS_mlockall, SYS_munlockall, SYS_membarrier, SYS_pkey_alloc, SYS_pkey_free,
+    SYS_pkey_mprotect, SYS_mseal, SYS_MAP_SHADOW_STACK, SYS_get_mempolicy,
+    // Threads and waiting.
+    SYS_futex, SYS_futex_waitv, SYS_set_robust_list, SYS_set_tid_address, SYS_rseq, SYS_sched_yield, SYS_ppoll,
+    SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_eventfd2, SYS_signalfd4,
+    SYS_restart_syscall,
+    // Signals. The pid namespace holds no target but the call's own processes and pid 1, which ignores them.
+    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigsuspend,
+    SYS_rt_sigtimedwait, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_sigaltstack, SYS_kill, SYS_tkill,
+    SYS_tgkill, SYS_pidfd_open, SYS_pidfd_send_signal,
+    // Clocks and timers, to read and to wait on.
+    SYS_clock_gettime, SYS_clock_getres, SYS_clock_nanosleep, SYS_nanosleep, SYS_gettimeofday, SYS_getitimer,
+    SYS_setitimer, SYS_timer_create, SYS_timer_settime, SYS_timer_gettime, SYS_timer_getoverrun, SYS_timer_delete,
+    SYS_timerfd_create, SYS_timerfd_settime, SYS_timerfd_gettime, SYS_times,
+    // A process's own life. Landlock decides what `execve` may start.
+    SYS_execve, SYS_execveat, SYS_exit, SYS_exit_group, SYS_wait4, SYS_waitid, SYS_setsid, SYS_setpgid,
+    // Questions about itself and the machine.
+    SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgid, SYS_getsid, SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid,
+    SYS_getresuid, SYS_getresgid, SYS_getgroups, SYS_capget, SYS_getrlimit, SYS_getrusage, SYS_getpriority,
+    SYS_ioprio_get, SYS_sched_getaffinity, SYS_sched_getparam, SYS_sched_getscheduler, SYS_sched_getattr,
+    SYS_sched_get_priority_min, SYS_sched_get_priority_max, SYS_sched_rr_get_interval, SYS_getcpu, SYS_uname,
+    SYS_sysinfo, SYS_getrandom,
+    // Only one user and one group are mapped, so these change nothing. `posix_spawn` and `make` call them anyway.
+    SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setfsuid, SYS_setfsgid,
+    // Sockets that exist. Which ones can be made is decided below.
+    SYS_bind, SYS_listen, SYS_accept, SYS_accept4, SYS_connect, SYS_shutdown, SYS_getsockname, SYS_getpeername,
+    SYS_getsockopt, SYS_sendto, SYS_recvfrom, SYS_sendmsg, SYS_recvmsg, SYS_sendmmsg, SYS_recvmmsg,
+    // A program may confine itself further.
+    SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self,
+];
+
+/// Older spellings of the calls above, which aarch64 never had.
+#[cfg(target_arch = "x86_64")]
+#[rustfmt::skip]
+const ALWAYS_LEGACY: &[i64] = &[
+    SYS_stat, SYS_lstat, SYS_access, SYS_readlink, SYS_getdents, SYS_mkdir, SYS_rmdir, SYS_unlink, SYS_rename,
+    SYS_link, SYS_symlink, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat, SYS_dup2, SYS_pipe, SYS_poll,
+    SYS_select, SYS_epoll_create, SYS_epoll_wait, SYS_eventfd, SYS_signalfd, SYS_inotify_init, SYS_pause, SYS_alarm,
+    SYS_time, SYS_getpgrp, SYS_arch_prctl,
+];
+#[cfg(not(target_arch = "x86_64"))]
+const ALWAYS_LEGACY: &[i64] = &[];
+
+#[cfg(target_arch = "x86_64")]
+pub(super) const FORKS: &[i64] = &[SYS_fork, SYS_vfork];
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) const FORKS: &[i64] = &[];
+
+pub(super) const NAMESPACES: c_int =
+    CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP;
+
+/// These answer EPERM, as they do for any unprivileged process.
+#[rustfmt::skip]
+const FORBIDDEN: &[i64] = &[
+    // Other processes' memory and descriptors.
+    SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_process_madvise, SYS_pidfd_getfd, SYS_kcmp,
+    // Namespaces and mounts.
+    SYS_unshare, SYS_setns, SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_open_tree, SYS_move_mount,
+    SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick, SYS_mount_setattr, SYS_open_by_handle_at,
+    // The caller's keys, which no namespace hides.
+    SYS_keyctl, SYS_add_key, SYS_request_key,
+    // The kernel and the machine.
+    SYS_bpf, SYS_perf_event_open, SYS_syslog, SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_kexec_load,
+    SYS_reboot, SYS_swapon, SYS_swapoff, SYS_acct, SYS_settimeofday, SYS_clock_settime, SYS_sethostname,
+    SYS_setdomainname, SYS_setgroups, SYS_capset,
+];
+
+/// Calls that are allowed with any arguments.
+pub(super) fn allowed(abilities: Abilities) -> Vec<i64> {
+    [ALWAYS, ALWAYS_LEGACY, if abilities.children { FORKS } else { &[] }].concat()
+}
+
+/// Calls that answer EPERM with any arguments.
+pub(super) fn forbidden(abilities: Abilities) -> Vec<i64> {
+    [FORBIDDEN, if abilities.children { &[] } else { FORKS }].concat()
+}
+
+/// Calls that are allowed with some arguments, and answer EPERM with others.
+pub(super) fn conditional(abilities: Abilities) -> Vec<Case> {
+    [files(), processes(abilities), sockets(abilities)].concat()
+}
+
+fn files() -> Vec<Case> {
+    // A write grant is the host's own directory, where a set-id file would outlive the sandbox's `nosuid`.
+    let plain_mode = |index| Masked(index, S_ISUID | S_ISGID, 0);
+    // Without these flags the mode is not used, and may hold anything.
+    let creates_nothing = |index| Masked(index, (O_CREAT | O_TMPFILE & !O_DIRECTORY) as u32, 0);
+    let no_device = |index| [0, S_IFREG, S_IFIFO, S_IFSOCK].map(|kind| Masked(index, S_IFMT | S_ISUID | S_ISGID, kind));
+
+    let mut cases = vec![
+        (SYS_openat, vec![creates_nothing(2)]),
+        (SYS_openat, vec![plain_mode(3)]),
+        (SYS_fchmod, vec![plain_mode(1)]),
+        (SYS_fchmodat, vec![plain_mode(2)]),
+        (SYS_FCHMODAT2, vec![plain_mode(2)]),
+        // A whiteout is a device node, and anyone may make one.
+        (SYS_renameat2, vec![Masked(4, RENAME_WHITEOUT, 0)]),
+        // A lease on a readable file would stall every writer on the host.
+        (SYS_fcntl, vec![IsNot(1, F_SETLEASE as u32)]),
+    ];
+    cases.extend(no_device(2).map(|test| (SYS_mknodat, vec![test])));
+    #[cfg(target_arch = "x86_64")]
+    {
+        cases.extend([creates_nothing(1), plain_mode(2)].map(|test| (SYS_open, vec![test])));
+        cases.extend([SYS_creat, SYS_chmod].map(|call| (call, vec![plain_mode(1)])));
+        cases.extend(no_device(1).map(|test| (SYS_mknod, vec![test])));
+    }
+    cases
+}
+
+fn processes(abilities: Abilities) -> Vec<Case> {
+    const IOPRIO_WHO_PROCESS: u32 = 1;
+    let thread = if abilities.children { 0 } else { CLONE_THREAD };
+    // The launcher's limit keeps a crash from handing the handler's memory to the host's core dump collector.
+    let not_core = |index| IsNot(index, RLIMIT_CORE as _);
+
+    let mut cases = vec![
+        (SYS_clone, vec![Masked(0, (NAMESPACES | thread) as u32, thread as u32)]),
+        // Limits and priorities may be changed only for the caller, or pid 1 could be starved.
+        (SYS_prlimit64, vec![IsNull(2)]),
+        (SYS_prlimit64, vec![Is(0, 0), not_core(1)]),
+        (SYS_setrlimit, vec![not_core(0)]),
+        (SYS_setpriority, vec![Is(0, PRIO_PROCESS as _), Is(1, 0)]),
+        (SYS_ioprio_set, vec![Is(0, IOPRIO_WHO_PROCESS), Is(1, 0)]),
+        // Asking for the personality, or setting the ordinary one.
+        (SYS_personality, vec![Is(0, u32::MAX)]),
+        (SYS_personality, vec![Is(0, 0)]),
+    ];
+    let scheduling = [SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr];
+    cases.extend(scheduling.map(|call| (call, vec![Is(0, 0)])));
+    cases
+}
+
+pub(super) fn process_options() -> Choice {
+    const PR_GET_AUXV: c_int = 0x4155_5856;
+    /// Vector lengths and pointer tags on aarch64.
+    const PR_PROCESSOR: [c_int; 6] = [50, 51, 55, 56, 63, 64];
+    #[rustfmt::skip]
+    let options = [
+        PR_SET_NAME, PR_GET_NAME, PR_SET_VMA, PR_SET_PDEATHSIG, PR_GET_PDEATHSIG, PR_SET_DUMPABLE, PR_GET_DUMPABLE,
+        PR_SET_NO_NEW_PRIVS, PR_GET_NO_NEW_PRIVS, PR_GET_SECCOMP, PR_CAPBSET_READ, PR_SET_CHILD_SUBREAPER,
+        PR_GET_CHILD_SUBREAPER, PR_SET_TIMERSLACK, PR_GET_TIMERSLACK, PR_SET_THP_DISABLE, PR_GET_THP_DISABLE,
+        PR_GET_AUXV,
+    ];
+    let values = options.iter().chain(&PR_PROCESSOR).map(|option| *option as u32).collect();
+    Choice { call: SYS_prctl, argument: 0, values, otherwise: EPERM }
+}
+
+fn sockets(abilities: Abilities) -> Vec<Case> {
+    // The rest of the argument holds flags.
+    let kind = |kind: c_int| Masked(1, 0xf, kind as u32);
+    let family = |family: c_int| Is(0, family as u32);
+
+    // TCP and UDP only. The network namespace decides how far they reach.
+    let mut cases = Vec::new();
+    for internet in [AF_INET, AF_INET6] {
+        for (socket_kind, protocol) in
+            [(SOCK_STREAM, 0), (SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, 0), (SOCK_DGRAM, IPPROTO_UDP)]
+        {
+            cases.push((SYS_socket, vec![family(internet), kind(socket_kind), Is(2, protocol as u32)]));
+        }
+    }
+    // Upper-layer protocols, such as kernel TLS, load modules and have a long record of flaws.
+    cases.push((SYS_setsockopt, vec![IsNot(1, IPPROTO_TCP as u32)]));
+    cases.push((SYS_setsockopt, vec![IsNot(2, TCP_ULP as u32)]));
+
+    if abilities.unix_sockets {
+        cases.extend([SYS_socket, SYS_socketpair].map(|call| (call, vec![family(AF_UNIX)])));
+    } else {
+        // Where Landlock cannot guard sockets, any that is visible can be reached, even from one end of a
+        // datagram pair. Only these two kinds stay connected to each other for good.
+        cases.extend([SOCK_STREAM, SOCK_SEQPACKET].map(|pair| (SYS_socketpair, vec![family(AF_UNIX), kind(pair)])));
+    }
+    cases
+}
+
+/// Any other request answers ENOTTY. That covers `TIOCSTI`, and the flags and versions of files.
+pub(super) fn ioctls() -> Choice {
+    #[rustfmt::skip]
+    let requests = [
+        // Any descriptor.
+        FIONREAD, FIONBIO, FIOASYNC, FIOCLEX, FIONCLEX,
+        // The private terminal.
+        TCGETS, TCSETS, TCSETSW, TCSETSF, TCGETS2, TCSETS2, TCSETSW2, TCSETSF2, TCFLSH, TCSBRK, TCXONC, TIOCGWINSZ,
+        TIOCSWINSZ, TIOCGPGRP, TIOCSPGRP, TIOCGSID, TIOCOUTQ,
+        // Names and numbers of network interfaces.
+        SIOCGIFINDEX as _, SIOCGIFNAME as _,
+    ];
+    Choice { call: SYS_ioctl, argument: 1, values: requests.map(|request| request as u32).into(), otherwise: ENOTTY }
+}

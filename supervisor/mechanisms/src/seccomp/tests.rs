@@ -1,0 +1,113 @@
+//! Compares each assembled program with a plain reading of the lists.
+
+use std::collections::BTreeSet;
+
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_USER_NOTIF};
+
+use super::assemble::ARCHITECTURE;
+use super::evaluate::evaluate;
+use super::rule::Test;
+use super::*;
+
+fn all_abilities() -> [Abilities; 4] {
+    [(false, false), (false, true), (true, false), (true, true)]
+        .map(|(children, unix_sockets)| Abilities { children, unix_sockets })
+}
+
+fn holds(test: Test, arguments: [u64; 6]) -> bool {
+    let int = |index: u8| arguments[usize::from(index)] as u32;
+    match test {
+        Test::Is(index, value) => int(index) == value,
+        Test::IsNot(index, value) => int(index) != value,
+        Test::Masked(index, mask, value) => int(index) & mask == value,
+        Test::IsNull(index) => arguments[usize::from(index)] == 0,
+    }
+}
+
+/// The action that the lists call for.
+fn listed_action(abilities: Abilities, call: i64, arguments: [u64; 6]) -> u32 {
+    let allow_or =
+        |is_allowed, errno: i32| if is_allowed { SECCOMP_RET_ALLOW } else { SECCOMP_RET_ERRNO | errno as u32 };
+    for choice in [syscalls::ioctls(), syscalls::process_options()] {
+        if choice.call == call {
+            let value = arguments[usize::from(choice.argument)] as u32;
+            return allow_or(choice.values.contains(&value), choice.otherwise);
+        }
+    }
+    let mut cases = syscalls::conditional(abilities);
+    cases.retain(|(listed, _)| *listed == call);
+    if !cases.is_empty() || syscalls::forbidden(abilities).contains(&call) {
+        let is_allowed = cases.iter().any(|(_, tests)| tests.iter().all(|test| holds(*test, arguments)));
+        return allow_or(is_allowed, libc::EPERM);
+    }
+    allow_or(syscalls::allowed(abilities).contains(&call), libc::ENOSYS)
+}
+
+/// Every number with two sets of arguments, and each case as it just holds and with one bit of one argument changed.
+fn samples(abilities: Abilities) -> Vec<(i64, [u64; 6])> {
+    let mut samples = Vec::new();
+    for call in (0..1024).chain(0x4000_0000..0x4000_0400) {
+        samples.extend([(call, [0; 6]), (call, [u64::MAX; 6])]);
+    }
+    let mut cases = syscalls::conditional(abilities);
+    for choice in [syscalls::ioctls(), syscalls::process_options()] {
+        cases.extend(choice.values.iter().map(|value| (choice.call, vec![Test::Is(choice.argument, *value)])));
+    }
+    for (call, tests) in cases {
+        // What no test sets is all ones, so that another case of the same call does not hold by chance.
+        let mut arguments = [u64::MAX; 6];
+        let mut tested = Vec::new();
+        for test in tests {
+            let (index, value) = match test {
+                Test::Is(index, value) | Test::IsNot(index, value) | Test::Masked(index, _, value) => (index, value),
+                Test::IsNull(index) => (index, 0),
+            };
+            arguments[usize::from(index)] = value.into();
+            tested.push(usize::from(index));
+        }
+        samples.push((call, arguments));
+        for index in tested {
+            for bit in 0..=32 {
+                let mut changed = arguments;
+                changed[index] ^= 1 << bit;
+                samples.push((call, changed));
+            }
+        }
+    }
+    samples
+}
+
+#[test]
+fn every_program_answers_as_the_lists_say() {
+    for abilities in all_abilities() {
+        let plain = program(abilities, &Referrals::default());
+        let gated = program(abilities, &Referrals { forks: true, observed: None });
+        let observed = program(abilities, &Referrals { forks: false, observed: Some(vec![libc::SYS_statx]) });
+        for (call, arguments) in samples(abilities) {
+            let listed = listed_action(abilities, call, arguments);
+            let is_plain_clone = arguments[0] as i32 & (syscalls::NAMESPACES | libc::CLONE_THREAD) == 0;
+            let is_fork = syscalls::FORKS.contains(&call) || call == libc::SYS_clone && is_plain_clone;
+            let is_of_interest = listed != SECCOMP_RET_ALLOW || call == libc::SYS_statx;
+            for (program, is_referred) in [(&plain, false), (&gated, is_fork), (&observed, is_of_interest)] {
+                let expected = if is_referred { SECCOMP_RET_USER_NOTIF } else { listed };
+                let action = |architecture| evaluate(program, architecture, call as u32, arguments);
+                assert_eq!(action(ARCHITECTURE), Some(expected), "call {call} with {arguments:x?} for {abilities:?}");
+                assert_eq!(action(ARCHITECTURE ^ 1), Some(SECCOMP_RET_KILL_PROCESS));
+            }
+        }
+    }
+}
+
+/// The first section that lists a call decides it, so a second listing would be dead and misleading.
+#[test]
+fn no_call_is_in_two_sections() {
+    for abilities in all_abilities() {
+        let cases = syscalls::conditional(abilities);
+        assert!(cases.iter().all(|(_, tests)| !tests.is_empty()));
+        let mut seen: BTreeSet<_> = cases.iter().map(|(call, _)| *call).collect();
+        let chosen = vec![syscalls::ioctls().call, syscalls::process_options().call];
+        for call in [chosen, syscalls::allowed(abilities), syscalls::forbidden(abilities)].concat() {
+            assert!(seen.insert(call), "call {call} is listed twice for {abilities:?}");
+        }
+    }
+}

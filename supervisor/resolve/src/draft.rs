@@ -1,0 +1,317 @@
+//! The order of the stages, from a [`Request`] to a [`Draft`] and from there to a [`View`].
+
+use std::path::{Path, PathBuf};
+
+use touba_base::Result;
+use touba_base::paths::parent;
+use touba_policies::preset::Baseline;
+use touba_policies::{Bounds, Policy, Rights};
+
+use crate::host::places::OwnPlaces;
+use crate::host::reader::HostReader;
+use crate::python::Python;
+use crate::refusals::invalid_path;
+use crate::request::{HostFacts, Request};
+use crate::restrict::{Advice, GuardedPaths, deny, lock, own_files, protect, runtimes, write_only};
+use crate::show::code::Inventory;
+use crate::show::command::{Command, CommandStage};
+use crate::show::grants::Grants;
+use crate::show::libraries::{Libraries, RuntimeTrees};
+use crate::show::packages::PackageStage;
+use crate::show::presets::{PresetEffects, Presets};
+use crate::show::programs::{Programs, Runtime};
+use crate::show::search_path::SearchPath;
+use crate::show::{Findings, grants, observation, packages, proxy};
+use crate::view::tree::{FileTree, Node, Restriction};
+use crate::view::{Pins, View};
+use crate::{environment, git_settings, python_startup};
+
+/// All that a request shows, before anything is taken away. Nothing can be run from it.
+pub struct Draft<'a> {
+    reader: &'a HostReader,
+    request: &'a Request,
+    /// The request's policy, checked and with its paths made absolute.
+    policy: Policy,
+    own_places: OwnPlaces,
+    found: Findings,
+    grants: Grants,
+    agents_trees: Vec<PathBuf>,
+    directory: PathBuf,
+    has_proxy: bool,
+    command: Option<Command>,
+    python: Option<Python>,
+    code_roots: Vec<PathBuf>,
+    runtimes: RuntimeTrees,
+    handlers_path: Vec<PathBuf>,
+    effects: PresetEffects,
+}
+
+impl<'a> Draft<'a> {
+    /// Checks a request against this host, and finds all that its program needs.
+    pub fn new(reader: &'a HostReader, request: &'a Request, host: &HostFacts) -> Result<Self> {
+        let mut policy = request.policy.clone();
+        policy.check().map_err(|(_, refusal)| refusal)?;
+        policy.anchor(&request.base);
+        let sandbox = &policy.sandbox;
+
+        let (mut found, grants) = grants::show(reader, sandbox)?;
+        let agents_trees = match &request.agent {
+            Some(agent) => grants.state_directory.iter().chain([&agent.workspace]).cloned().collect(),
+            None => Vec::new(),
+        };
+        let mut inventory = Inventory::new(reader, &found.tree);
+        for path in &sandbox.code_paths {
+            inventory.show_path(&mut found.tree, path)?;
+        }
+        let directory = show_working_directory(reader, &mut found.tree, request)?;
+
+        let mut libraries = Libraries::show_system(reader, &request.base, host.caches, &mut found.tree);
+        libraries.show_for_launcher(&mut found.tree, host.launcher)?;
+        let search = SearchPath::new(reader, &request.base, SearchPath::callers_directories(), &agents_trees);
+        let mut programs = Programs::new(reader, search, libraries);
+        let mut presets = Presets::new(reader);
+        presets.apply_baseline(&mut found, &mut programs, Baseline::Base)?;
+
+        let hosts = policy.hosts();
+        let has_proxy = !policy.has_whole_network() && (host.is_observed || !hosts.is_empty());
+        if policy.has_whole_network() {
+            presets.apply_baseline(&mut found, &mut programs, Baseline::Network)?;
+        } else if has_proxy {
+            let has_unseen_secrets = !sandbox.secret_hosts.is_empty();
+            proxy::show(&mut found, &hosts, &(host.certificates)(has_unseen_secrets)?);
+        }
+        found.tree.add_text("/etc/hosts".as_ref(), "127.0.0.1 localhost touba\n::1 localhost\n");
+
+        for name in &sandbox.allowed_commands {
+            let program = programs.require_for_children(&mut found.tree, name)?;
+            programs.put_on_path(&program.path);
+        }
+        for name in &sandbox.presets {
+            presets.apply_named(&mut found, &mut programs, name)?;
+        }
+        let stage = CommandStage {
+            reader,
+            request,
+            interpreter: sandbox.interpreter.as_deref(),
+            directory: &directory,
+            found: &mut found,
+            inventory: &mut inventory,
+            programs: &mut programs,
+            presets: &mut presets,
+        };
+        let command = stage.show()?;
+        for name in request.agent.iter().flat_map(|agent| &agent.companions) {
+            presets.apply_companion(&mut found, &mut programs, name)?;
+        }
+        for baseline in std::mem::take(&mut programs.baselines) {
+            presets.apply_baseline(&mut found, &mut programs, baseline)?;
+        }
+
+        let entry = command.as_ref().and_then(|command| command.entry.as_deref());
+        let python = match command.as_ref().map(|command| &command.program.runtime) {
+            Some(Runtime::Python(python)) => Some(python.clone()),
+            Some(Runtime::Node) => None,
+            Some(Runtime::Other) | None => programs.any_python().cloned(),
+        };
+        let mut stage = PackageStage {
+            reader,
+            skips_absent: request.agent.is_some(),
+            found: &mut found,
+            inventory: &mut inventory,
+            libraries: &mut programs.libraries,
+        };
+        // The handler's language decides which kind of package is meant.
+        match &python {
+            _ if sandbox.packages.is_empty() => {}
+            Some(python) => packages::python::show(&mut stage, &sandbox.packages, python)?,
+            None => packages::npm::show(&mut stage, &sandbox.packages, entry.map_or(&request.base, parent))?,
+        }
+        if host.is_observed {
+            observation::show(&mut found, entry.unwrap_or(&request.base));
+        }
+        write_only::refuse_among_libraries(&found, &grants.write, &programs.libraries.runtimes)?;
+
+        Ok(Self {
+            reader,
+            request,
+            own_places: OwnPlaces::find(reader, &host.all_programs(), host.caches),
+            found,
+            grants,
+            agents_trees,
+            directory,
+            has_proxy,
+            command,
+            python,
+            code_roots: inventory.roots,
+            runtimes: programs.libraries.runtimes,
+            handlers_path: programs.handlers_path,
+            effects: presets.effects,
+            policy,
+        })
+    }
+
+    /// The real paths of the policy's `write_paths`.
+    pub fn write_grants(&self) -> Vec<PathBuf> {
+        self.grants.write.iter().map(|grant| grant.real.clone()).collect()
+    }
+
+    /// Takes away what a handler must not change or see, although the draft shows it.
+    pub fn restrict(mut self, guarded: &GuardedPaths) -> Result<View> {
+        let Self { reader, request, .. } = self;
+        let (sandbox, found) = (&self.policy.sandbox, &mut self.found);
+
+        write_only::hold_what_is_readable(&mut found.tree, &self.code_roots);
+        runtimes::hide_third_party_packages(found, &self.runtimes);
+        own_files::restrict_guarded(reader, &mut found.tree, guarded)?;
+        own_files::restrict_toubas(reader, &mut found.tree, request, &self.own_places)?;
+
+        let mut needed = Vec::new();
+        if let Some(command) = &self.command {
+            needed.extend(command.entry.as_deref());
+            needed.push(&command.program.real);
+        }
+        needed.push(&self.directory);
+        needed.extend(self.grants.state_directory.as_deref());
+        let mut advice = Advice::default();
+        protect::restrict(reader, &mut found.tree, &sandbox.protect_paths, &mut advice)?;
+        deny::restrict(reader, &mut found.tree, &sandbox.deny_paths, &needed, &mut advice)?;
+        protect::warn_of_reads_that_are_writable(&found.tree, &sandbox.read_paths, &request.base, &mut advice);
+        found.notes.extend(advice.notes);
+        let mut warnings = guarded.warnings.clone();
+        // The agent tools add paths of their own to the policy, and check the user's themselves.
+        if request.agent.is_none() {
+            warnings.extend(advice.warnings);
+        }
+
+        if let Some(project) = &request.locked_in {
+            let program = self.command.as_ref().map(|command| &command.program);
+            let lock = lock::Scope { project, code_roots: &self.code_roots, program, records: &request.protected };
+            lock::restrict(found, &lock);
+        }
+        Ok(self.into_view(warnings))
+    }
+
+    /// The trees that a model writes: its workspace and the state directory. Other commands have none.
+    pub fn agents_trees(&self) -> &[PathBuf] {
+        &self.agents_trees
+    }
+
+    /// Adds what depends on the restrictions: git's settings, Python's options, the variables and the notes.
+    fn into_view(self, warnings: Vec<String>) -> View {
+        let Self { reader, request, policy, mut found, mut command, effects, .. } = self;
+        if effects.has_git {
+            git_settings::show(reader, &mut found, &request.base);
+        }
+        if effects.builds {
+            show_account(&mut found.tree);
+        }
+        let mut listed_directories = Vec::new();
+        match &mut command {
+            Some(function) if function.is_function => python_startup::skip_site_if_idle(&found, function),
+            Some(program) => listed_directories = python_startup::listed_directories(&found.tree, program),
+            None => {}
+        }
+        log_what_is_relied_on(reader, &found.tree);
+
+        let mut notes = Vec::new();
+        if policy.has_whole_network() {
+            notes.push("The handler has the host's whole network, including services on its loopback address.".into());
+        }
+        notes.extend(write_only::notes(&found.tree, &listed_directories));
+        notes.extend(found.notes);
+        notes.extend(warnings.iter().cloned());
+
+        let state_directory = self.grants.state_directory;
+        let own = environment::own(state_directory.as_deref(), &self.directory, &self.handlers_path);
+        View {
+            secrets: request.secrets.clone(),
+            bounds: Bounds::of(&policy),
+            role: request.role,
+            tree: found.tree,
+            runs_what_it_builds: effects.builds,
+            runnable_tree: request.agent.as_ref().map(|agent| agent.workspace.clone()),
+            listed_directories,
+            has_proxy: self.has_proxy,
+            pins: Pins::default(),
+            program: command.as_ref().map(|command| command.program.path.clone()),
+            is_function: command.as_ref().is_some_and(|command| command.is_function),
+            is_interpreted: command.as_ref().is_some_and(|command| !matches!(command.program.runtime, Runtime::Other)),
+            entry: command.as_ref().and_then(|command| command.entry.clone()),
+            name: command.as_ref().map(Command::name).unwrap_or_default(),
+            arguments: command.map(|command| command.arguments).unwrap_or_default(),
+            directory: self.directory,
+            base: request.base.clone(),
+            environment: environment::merge(own, found.variables, &policy.sandbox),
+            state_directory,
+            home_links: effects.home_links.into_iter().map(|link| (link.path, link.target)).collect(),
+            notes,
+            warnings,
+            python: self.python,
+            policy,
+        }
+    }
+}
+
+/// Makes the working directory exist inside, and gives its real path. It is empty unless something shows its content.
+fn show_working_directory(reader: &HostReader, tree: &mut FileTree, request: &Request) -> Result<PathBuf> {
+    const LABEL: &str = "working directory";
+    let path = request.directory.as_ref().map_or_else(|| request.base.clone(), |chosen| request.base.join(chosen));
+    let route = reader.find(LABEL, &path)?;
+    if !route.metadata.is_dir() {
+        return Err(invalid_path(LABEL, &path, "is not a directory", "Give --cwd a directory."));
+    }
+    tree.add_directory(&route.real);
+    Ok(route.real)
+}
+
+/// Build tools look up their own user and group. They find these, and none of the host's.
+fn show_account(tree: &mut FileTree) {
+    let (user, group) = (nix::unistd::getuid(), nix::unistd::getgid());
+    tree.add_text(Path::new("/etc/passwd"), format!("touba:x:{user}:{group}::/:/bin/sh\n"));
+    tree.add_text(Path::new("/etc/group"), format!("touba:x:{group}:\n"));
+}
+
+/// Logs the paths that a waiting sandbox depends on although no stage has read them.
+fn log_what_is_relied_on(reader: &HostReader, tree: &FileTree) {
+    for (path, entry) in tree.iter() {
+        match entry.node {
+            // The handler may get a copy of it.
+            Node::File(stamp) if entry.rights.contains(Rights::READ) => reader.note_version(path, stamp),
+            // Replacing it on the host would lift whatever hides it.
+            _ if entry.restriction >= Restriction::Emptied => reader.note_read(path),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use touba_policies::{Grant, Need};
+
+    use super::*;
+    use crate::Target;
+    use crate::testing::Folder;
+
+    #[test]
+    fn a_denial_beats_every_stage_that_shows_its_path_and_the_log_notices_new_code() {
+        let folder = Folder::new();
+        let (code, key) = (folder.write("src/a.py", ""), folder.write("src/key.py", ""));
+        let mut policy = Policy::default();
+        policy.grant(Grant::FilesystemRead);
+        policy.sandbox.code_paths.push("src".into());
+        policy.sandbox.read_paths.push("src/key.py".into());
+        policy.sandbox.deny_paths.push("**/key.*".into());
+        let request = Request::new(policy, Target::Nothing, folder.root.clone());
+        let (launcher, certificates) = (Path::new("/usr/bin/true"), |_| unreachable!("there is no proxy"));
+        let host = HostFacts { is_observed: false, launcher, programs: &[], caches: &[], certificates };
+
+        let reader = HostReader::with_log();
+        let view = Draft::new(&reader, &request, &host).unwrap().restrict(&GuardedPaths::default()).unwrap();
+        assert!(view.coverage().covers(Need::Path(&code, Rights::READ)));
+        assert!(!view.coverage().covers(Need::Path(&key, Rights::READ)));
+        let log = reader.into_log().unwrap();
+        assert!(log.is_current());
+        std::fs::remove_file(code).unwrap();
+        assert!(!log.is_current());
+    }
+}

@@ -1,0 +1,9 @@
+//! How resolution looks at the host: following paths, listing directories, expanding globs and logging all that.
+
+pub mod cache;
+pub mod glob;
+pub mod places;
+pub mod read_log;
+pub mod reader;
+pub mod route;
+pub mod system;

@@ -1,0 +1,54 @@
+//! Where Touba's own files lie, which no handler and no agent tool may change.
+
+use std::path::PathBuf;
+
+use touba_base::paths::{absolute_variable, has_extension};
+
+use super::reader::HostReader;
+
+/// Touba's programs, settings and records on this host.
+pub struct OwnPlaces {
+    /// Programs, and the files of users' presets.
+    pub files: Vec<PathBuf>,
+    /// Directories of settings, which a handler may read.
+    pub settings: Vec<PathBuf>,
+    /// Directories of copies and records, which a handler may not read.
+    pub hidden: Vec<PathBuf>,
+}
+
+impl OwnPlaces {
+    /// These programs and caches, with the presets, settings and records of this account.
+    pub fn with(programs: &[PathBuf], caches: &[PathBuf]) -> Self {
+        Self::find(&HostReader::default(), programs, caches)
+    }
+
+    pub(crate) fn find(reader: &HostReader, programs: &[PathBuf], caches: &[PathBuf]) -> Self {
+        Self {
+            files: programs.iter().cloned().chain(users_preset_files(reader)).collect(),
+            settings: settings_directories(),
+            hidden: caches.iter().cloned().chain(records_place()).collect(),
+        }
+    }
+}
+
+/// The directory that holds the records of each workspace of the agent tools.
+pub fn records_place() -> Option<PathBuf> {
+    let base = absolute_variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")))?;
+    base.is_absolute().then(|| base.join("touba/workspaces"))
+}
+
+/// Where the user, and then the administrator, keep settings of their own.
+fn settings_directories() -> Vec<PathBuf> {
+    let own = absolute_variable("XDG_CONFIG_HOME").or_else(|| Some(absolute_variable("HOME")?.join(".config")));
+    own.into_iter().chain(["/etc".into()]).map(|base| base.join("touba")).collect()
+}
+
+/// The files that define users' presets. Of two with one name, the one that counts comes first.
+pub(crate) fn users_preset_files(reader: &HostReader) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for directory in settings_directories() {
+        let entries = reader.list(&directory.join("presets")).unwrap_or_default();
+        files.extend(entries.iter().map(|entry| entry.path()).filter(|file| has_extension(file, &["toml"])));
+    }
+    files
+}

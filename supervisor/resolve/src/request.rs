@@ -1,0 +1,125 @@
+//! The inputs of a resolution: what is asked for, and what is known of the host.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use touba_base::Result;
+use touba_policies::{Binding, Handler, Policy};
+
+use crate::host::places::OwnPlaces;
+use crate::host::reader::real_directory;
+use crate::secrets::SecretSource;
+
+/// A policy, with what is to run under it.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub policy: Policy,
+    pub target: Target,
+    /// The caller's working directory, as a real path. Relative paths start here.
+    pub base: PathBuf,
+    /// The handler's working directory, if it is not `base`.
+    pub directory: Option<PathBuf>,
+    /// Settings and records that the handler must not change, such as the policy's own file.
+    pub protected: Vec<PathBuf>,
+    /// Records and keys that the handler must not see.
+    pub hidden: Vec<PathBuf>,
+    pub role: Role,
+    /// The project whose lock covers the handler's code. Nothing starts until the view's pins have every file.
+    pub locked_in: Option<PathBuf>,
+    pub agent: Option<Agent>,
+    pub secrets: SecretSource,
+    /// Whether the result is only to be looked at, so that no placeholder need be made.
+    pub is_dry: bool,
+}
+
+/// What is to be run.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// A Python or JavaScript function. Without a name it is `handle`, or the default export.
+    Function { file: PathBuf, name: Option<String> },
+    /// A program and its arguments.
+    Program(Vec<OsString>),
+    /// Nothing, for looking at a policy by itself.
+    Nothing,
+}
+
+/// How a handler will be used, which decides the runners that it gets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Plain,
+    /// It may be started as a template, which forks a process for each call.
+    Template,
+    /// It is a run's entry, and is given a way to call the run's bindings.
+    Entry,
+}
+
+/// Marks a command whose arguments a model chose.
+///
+/// No argument then shows a file, as a script's otherwise does. No program is looked for in the workspace or the
+/// state directory, but children may run what lies in the workspace.
+#[derive(Clone, Debug)]
+pub struct Agent {
+    /// A real path, which the policy grants.
+    pub workspace: PathBuf,
+    /// More programs for children, each with its preset. One that this host lacks is passed over.
+    pub companions: Vec<PathBuf>,
+}
+
+impl Request {
+    pub fn new(policy: Policy, target: Target, base: PathBuf) -> Self {
+        Self {
+            policy,
+            target,
+            base,
+            directory: None,
+            protected: Vec::new(),
+            hidden: Vec::new(),
+            role: Role::Plain,
+            locked_in: None,
+            agent: None,
+            secrets: SecretSource::Environment,
+            is_dry: false,
+        }
+    }
+
+    /// The request for a manifest's binding. `directory` is the real path of the manifest's directory.
+    pub fn for_binding(binding: &Binding, directory: &Path) -> Result<Self> {
+        let Handler { path, function, command, args, cwd, .. } = binding.handler.clone();
+        let target = match path {
+            Some(file) => Target::Function { file, name: function },
+            None => Target::Program(command.into_iter().chain(args).map(Into::into).collect()),
+        };
+        let base = match cwd {
+            // Every path of the policy starts here, so a planted link would carry them all elsewhere.
+            Some(cwd) => real_directory("working directory", &directory.join(cwd))?,
+            None => directory.to_owned(),
+        };
+        Ok(Self::new(binding.policy.clone(), target, base))
+    }
+}
+
+/// What the engine knows of this host, and resolution cannot find out by itself.
+pub struct HostFacts<'a> {
+    /// Whether someone wants to hear what is denied, as under `--explain`.
+    pub is_observed: bool,
+    /// The launcher starts inside the sandbox, so its libraries must be there.
+    pub launcher: &'a Path,
+    /// Touba's other programs.
+    pub programs: &'a [PathBuf],
+    /// Every place where Touba may keep its cache, in order of preference.
+    pub caches: &'a [PathBuf],
+    /// Gives the certificates that a handler is to trust, in PEM.
+    pub certificates: fn(with_proxys_authority: bool) -> Result<String>,
+}
+
+impl HostFacts<'_> {
+    pub fn own_places(&self) -> OwnPlaces {
+        OwnPlaces::with(&self.all_programs(), self.caches)
+    }
+
+    pub(crate) fn all_programs(&self) -> Vec<PathBuf> {
+        let mut programs = self.programs.to_vec();
+        programs.push(self.launcher.into());
+        programs
+    }
+}

@@ -1,0 +1,47 @@
+//! The runners: Touba's own code that runs inside a sandbox, as untrusted as the handler that it calls.
+//!
+//! Their sources are in `runners/`, at the top of the repository. They name the descriptors below by number.
+
+use std::path::{Path, PathBuf};
+
+use crate::host::system::OWN_DIRECTORY;
+use crate::view::tree::FileTree;
+
+/// The socket on which a run's entry makes its calls.
+pub const CALLS_DESCRIPTOR: i32 = 60;
+/// The pipe from which a function's runner reads the input. A runner has pipes of its own, so that nothing that the
+/// function prints or reads can disturb them.
+pub const INPUT_DESCRIPTOR: i32 = 61;
+/// The pipe to which it writes the result.
+pub const RESULT_DESCRIPTOR: i32 = 62;
+/// The pipe on which it describes a failure to the launcher.
+pub const FAULT_DESCRIPTOR: i32 = 63;
+
+pub(crate) struct Runner {
+    /// Where it appears, beneath [`OWN_DIRECTORY`].
+    name: &'static str,
+    source: &'static str,
+}
+
+macro_rules! runner {
+    ($directory:literal, $file:literal) => {
+        Runner { name: concat!($directory, $file), source: include_str!(concat!("../../../runners/", $file)) }
+    };
+}
+
+pub(crate) const PYTHON_FUNCTION: Runner = runner!("runner/", "runner.py");
+pub(crate) const PYTHON_TEMPLATE: Runner = runner!("runner/", "template.py");
+pub(crate) const PYTHON_ENTRY: Runner = runner!("runner/", "entry.py");
+pub(crate) const PYTHON_OBSERVER: Runner = runner!("observed/", "sitecustomize.py");
+pub(crate) const NODE_FUNCTION: Runner = runner!("runner/", "runner.cjs");
+pub(crate) const NODE_ENTRY: Runner = runner!("runner/", "entry.cjs");
+pub(crate) const NODE_PROXY: Runner = runner!("", "proxy.cjs");
+
+impl Runner {
+    /// Puts the runner into a sandbox, and gives its path there.
+    pub fn show(&self, tree: &mut FileTree) -> PathBuf {
+        let path = Path::new(OWN_DIRECTORY).join(self.name);
+        tree.add_text(&path, self.source);
+        path
+    }
+}

@@ -1,0 +1,46 @@
+//! Decides where a link to a program or script, or a `#!` line, may lead.
+//!
+//! Whoever may run a file can read it. So a handler that could plant such a pointer could fetch any private script or
+//! program for the next call.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use touba_base::Result;
+use touba_policies::Rights;
+
+use super::libraries::elf;
+use super::search_path::SearchPath;
+use crate::host::route::Route;
+use crate::host::system::{installation_of, is_part_of, is_system};
+use crate::python::is_interpreter_name;
+use crate::refusals::planted_link;
+use crate::view::tree::FileTree;
+
+/// Refuses a route with a link that a handler could have planted, if it leads far from that link.
+pub(super) fn check(tree: &FileTree, search: &SearchPath, label: &str, path: &Path, route: &Route) -> Result<()> {
+    // What the user has put on `PATH` is their own choice, as long as this handler cannot change it.
+    if search.has(path) && !route.links.iter().any(|link| tree.is_writable(&link.path)) {
+        return Ok(());
+    }
+    for link in &route.links {
+        if !link.is_trusted() && !is_near(tree, installation_of(&link.path), &route.real) {
+            return Err(planted_link(label, path, &link.path, &route.real));
+        }
+    }
+    Ok(())
+}
+
+/// Whether a file of an installation may point to this real path.
+pub(super) fn is_near(tree: &FileTree, installation: &Path, real: &Path) -> bool {
+    is_system(real)
+        || is_part_of(installation, real)
+        || tree.rights_at(real).contains(Rights::READABLE)
+        // A virtual environment leads to an interpreter anywhere.
+        || is_an_interpreter(real)
+}
+
+fn is_an_interpreter(real: &Path) -> bool {
+    let name = real.file_name().and_then(OsStr::to_str).unwrap_or_default();
+    (is_interpreter_name(name) || name == "node") && elf::read_path(real).is_some()
+}

@@ -1,0 +1,193 @@
+//! Applies presets and baselines: named sets of programs and files.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use touba_base::files::open_file;
+use touba_base::paths::parent;
+use touba_base::spelling::hint_for_unknown;
+use touba_base::{RefusalCode, Result, text};
+use touba_policies::preset::{self, Baseline, Preset};
+
+use super::Findings;
+use super::preset_files::PresetFiles;
+use super::programs::Programs;
+use crate::host::places::users_preset_files;
+use crate::host::reader::HostReader;
+use crate::host::route::Link;
+
+/// Scripts name a utility by either of these directories, so it is shown in both.
+const UTILITY_DIRECTORIES: [&str; 2] = ["/usr/bin", "/bin"];
+
+/// What presets ask for that is no path and no variable.
+#[derive(Default)]
+pub(crate) struct PresetEffects {
+    /// Whether the handler may run what it builds.
+    pub builds: bool,
+    /// Whether git is among the programs, and so needs settings.
+    pub has_git: bool,
+    /// Links to make, with paths beneath the handler's `HOME`.
+    pub home_links: Vec<Link>,
+}
+
+/// Applies each preset once.
+pub(crate) struct Presets<'a> {
+    reader: &'a HostReader,
+    applied: HashSet<String>,
+    pub effects: PresetEffects,
+}
+
+impl<'a> Presets<'a> {
+    pub fn new(reader: &'a HostReader) -> Self {
+        Self { reader, applied: HashSet::new(), effects: PresetEffects::default() }
+    }
+
+    /// Applies a preset that the policy, or another preset, names.
+    pub fn apply_named(&mut self, found: &mut Findings, programs: &mut Programs, name: &str) -> Result<()> {
+        if !self.applied.insert(name.into()) {
+            return Ok(());
+        }
+        self.apply(found, programs, &load(self.reader, name)?)
+    }
+
+    /// Applies the preset that a program belongs to, if there is one. What the host lacks of it is passed over.
+    pub fn apply_implied(&mut self, found: &mut Findings, programs: &mut Programs, program: &Path) -> Result<()> {
+        let Some(name) = preset::preset_of(program) else { return Ok(()) };
+        if !self.applied.insert(name.into()) {
+            return Ok(());
+        }
+        // The rest of a toolchain should come from where its program does.
+        programs.search.prefer(parent(program));
+        let mut preset = load(self.reader, name)?;
+        preset.programs.append(&mut preset.require);
+        self.apply(found, programs, &preset)
+    }
+
+    /// Lets children run a program with its preset, if this host has it.
+    pub fn apply_companion(&mut self, found: &mut Findings, programs: &mut Programs, name: &Path) -> Result<()> {
+        // A version manager may refuse to choose, which must not stop another program.
+        let Ok(Some(path)) = programs.search.locate(name) else { return Ok(()) };
+        show_optional(found, programs, &path);
+        self.apply_implied(found, programs, &path)
+    }
+
+    pub fn apply_baseline(&mut self, found: &mut Findings, programs: &mut Programs, baseline: Baseline) -> Result<()> {
+        self.apply(found, programs, &Preset::baseline(baseline))
+    }
+
+    fn apply(&mut self, found: &mut Findings, programs: &mut Programs, preset: &Preset) -> Result<()> {
+        // Trees come before programs, whose libraries may lie in them.
+        let files = PresetFiles::locate(self.reader, &mut found.tree, &programs.search, preset)?;
+        files.show(found, &mut programs.libraries)?;
+        self.effects.home_links.extend(files.show_caches(found)?);
+
+        for name in &preset.require {
+            programs.require_for_children(&mut found.tree, name.as_ref())?;
+        }
+        for name in &preset.programs {
+            if let Some(path) = programs.search.locate(name.as_ref())? {
+                show_optional(found, programs, &path);
+            }
+        }
+        for name in &preset.utilities {
+            for path in self.locate_utility(programs, name)? {
+                show_optional(found, programs, &path);
+            }
+        }
+
+        files.set_variables(found)?;
+        self.effects.has_git |= preset.git_identity;
+        self.effects.builds |= preset.builds;
+        for name in &preset.include {
+            self.apply_named(found, programs, name)?;
+        }
+        Ok(())
+    }
+
+    fn locate_utility(&self, programs: &Programs, name: &str) -> Result<Vec<PathBuf>> {
+        let mut paths: Vec<_> = UTILITY_DIRECTORIES.iter().map(|directory| Path::new(directory).join(name)).collect();
+        paths.retain(|path| self.reader.is_program(path));
+        if paths.is_empty() {
+            paths.extend(programs.search.locate(name.as_ref())?);
+        }
+        Ok(paths)
+    }
+}
+
+/// Shows a program if it can. One broken program among a hundred must not stop every call.
+fn show_optional(found: &mut Findings, programs: &mut Programs, path: &Path) {
+    match programs.show(&mut found.tree, path) {
+        Ok(_) => programs.put_on_path(path),
+        Err(problem) => found.notes.push(format!("A preset's program may not start: {}.", problem.message)),
+    }
+}
+
+/// Finds a preset's definition. A built-in name always means the built-in preset.
+fn load(reader: &HostReader, name: &str) -> Result<Preset> {
+    if let Some(preset) = Preset::built_in(name) {
+        return Ok(preset);
+    }
+    let files = users_preset_files(reader);
+    let name_of = |file: &PathBuf| file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let Some(file) = files.iter().find(|file| name_of(file) == name) else {
+        let names: Vec<_> = preset::built_in_names().map(String::from).chain(files.iter().map(name_of)).collect();
+        let hint = hint_for_unknown(name, "presets", names.iter().map(String::as_str));
+        return Err(RefusalCode::PolicyInvalid.because(format!("there is no preset named {name:?}"), hint));
+    };
+    if let Ok(route) = reader.follow(file) {
+        reader.note_read(&route.real);
+    }
+    match open_file(file).and_then(|opened| text::read(&opened)) {
+        Ok(source) => Preset::parse(&source, file),
+        Err(error) => Err(preset::flawed_file(file, 1, &text::cause(&error))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Folder;
+
+    fn apply(folder: &Folder, source: &str) -> Result<(Findings, PresetEffects)> {
+        let (reader, mut found) = (HostReader::default(), folder.granted(&[], &[]));
+        let mut programs = folder.programs(&reader, &mut found.tree);
+        let mut presets = Presets::new(&reader);
+        presets.apply(&mut found, &mut programs, &Preset::parse(source, "test.toml".as_ref())?)?;
+        Ok((found, presets.effects))
+    }
+
+    #[test]
+    fn a_broken_program_is_noted_unless_it_is_required() {
+        let folder = Folder::new();
+        folder.program("bin/broken", "no script");
+        let (found, _) = apply(&folder, "programs = ['broken', 'absent']").unwrap();
+        assert!(found.notes.len() == 1 && found.notes[0].contains("broken"));
+        assert!(apply(&folder, "require = ['broken']").is_err());
+        assert!(!apply(&folder, "require = ['absent']").err().unwrap().program_missing);
+    }
+
+    #[test]
+    fn a_place_is_filled_in_for_paths_caches_and_variables() {
+        let folder = Folder::new();
+        folder.program("bin/tool", "#!/bin/sh\n");
+        for name in ["share/a.txt", "share/b.bin", "cache/v1/entry"] {
+            folder.write(name, "");
+        }
+        let source = "read = ['{top}/share/*.txt', '{absent}/x']
+            env = { TOP = '{top}', ABSENT = '{absent}' }
+            places = { top = { from = ['installation:tool'] }, absent = { from = ['installation:absent'] } }
+            caches = [{ host = '{top}/cache', own = '.cache', entries = ['*/*'] }]";
+        let (found, effects) = apply(&folder, source).unwrap();
+        assert_eq!(folder.shown(&found), ["cache", "share/a.txt"]);
+        assert_eq!(Vec::from_iter(found.variables), [("TOP".into(), folder.root.clone().into())]);
+        assert_eq!(effects.home_links[0].path, Path::new(".cache/v1/entry"));
+    }
+
+    #[test]
+    fn a_link_out_of_a_place_is_refused() {
+        let folder = Folder::new();
+        folder.link("tool/data", folder.write("private", ""));
+        let source = format!("read = ['{{top}}/data']\nplaces.top.from = ['{}']", folder.path("tool").display());
+        assert!(apply(&folder, &source).err().unwrap().message.contains("cannot be shown safely"));
+    }
+}

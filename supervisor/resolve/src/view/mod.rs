@@ -1,0 +1,161 @@
+//! The result of a resolution.
+
+mod locked;
+pub mod tree;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use touba_base::{Redactor, Result};
+use touba_policies::{Bounds, Coverage, Policy, Rights};
+
+use self::tree::{FileTree, Node, Restriction, Shown};
+use crate::python::Python;
+use crate::request::Role;
+use crate::secrets::SecretSource;
+
+/// The SHA-256 that each locked file must have.
+pub type Pins = Arc<HashMap<PathBuf, [u8; 32]>>;
+
+/// All that one handler gets on this host. A mechanism enforces it exactly, or refuses it.
+#[derive(Clone, Debug)]
+pub struct View {
+    /// The policy, checked and with its paths made absolute.
+    pub policy: Policy,
+    pub secrets: SecretSource,
+    pub bounds: Bounds,
+    pub role: Role,
+
+    /// Every path that exists for the handler, apart from `/proc`, `/dev` and the scratch space.
+    pub tree: FileTree,
+    /// Whether what the handler builds may be run: files in its scratch space, or in a grant to read and write.
+    pub runs_what_it_builds: bool,
+    /// A tree whose programs may be run, although the handler need not have built them.
+    pub runnable_tree: Option<PathBuf>,
+    /// Directories that must be listable even near a write-only grant, because Python imports by listing them.
+    pub listed_directories: Vec<PathBuf>,
+    /// Whether it reaches hosts through the proxy. An observed handler always does, so that it names those it wants.
+    pub has_proxy: bool,
+    pub pins: Pins,
+
+    /// What to execute. There is none if a policy is looked at by itself.
+    pub program: Option<PathBuf>,
+    pub arguments: Vec<OsString>,
+    /// Whether the program is a runner that calls a function.
+    pub is_function: bool,
+    /// The real path of the function's file, or of the script.
+    pub entry: Option<PathBuf>,
+    /// The name of that file or else of the program, without its extension.
+    pub name: String,
+    /// The handler's working directory.
+    pub directory: PathBuf,
+    /// The caller's working directory.
+    pub base: PathBuf,
+    /// The handler's variables. A mechanism adds `HOME` and `TMPDIR`, unless they are here.
+    pub environment: BTreeMap<String, OsString>,
+    /// The handler's home if that is to last. Otherwise its home is in the scratch space.
+    pub state_directory: Option<PathBuf>,
+    /// Links that offer a host's cached dependencies, each as a path beneath the handler's home and a target.
+    pub home_links: Vec<(PathBuf, PathBuf)>,
+
+    /// What a reviewer should know and might not expect.
+    pub notes: Vec<String>,
+    /// The notes that point to a mistake, and that whoever runs the call should see. `notes` has them too.
+    pub warnings: Vec<String>,
+
+    /// The handler's Python or, for a shell, one that it may run.
+    pub(crate) python: Option<Python>,
+    /// Whether the program is Python or Node, or a script for either.
+    pub(crate) is_interpreted: bool,
+}
+
+impl View {
+    /// The host's files and trees that the handler gets.
+    pub fn shown(&self) -> impl Iterator<Item = Shown<'_>> {
+        self.tree.iter().filter_map(|(path, entry)| Some(Shown { path, rights: entry.rights, origin: entry.origin? }))
+    }
+
+    /// The user's own code, which is all that a failure's position may point into.
+    pub fn inventory(&self) -> impl Iterator<Item = &Path> {
+        self.tree.code()
+    }
+
+    /// Paths that stay read-only inside a write grant.
+    pub fn protected(&self) -> impl Iterator<Item = &Path> {
+        self.tree.restricted(Restriction::Closed).chain(self.tree.restricted(Restriction::ReadOnly))
+    }
+
+    /// Paths that are hidden inside a tree that is shown.
+    pub fn hidden(&self) -> impl Iterator<Item = &Path> {
+        self.tree.restricted(Restriction::Denied)
+    }
+
+    /// Whether the handler could change or make a file at this real path.
+    pub fn may_write(&self, path: &Path) -> bool {
+        let is_hidden = |above| self.tree.get(above).is_some_and(|entry| entry.restriction == Restriction::Denied);
+        self.tree.is_writable(path) && !path.ancestors().skip(1).any(is_hidden)
+    }
+
+    /// The content of a file that Touba provides, such as a runner.
+    pub fn provided(&self, path: &Path) -> Option<&[u8]> {
+        match &self.tree.get(path)?.node {
+            Node::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// What the policy covers on this host, with all that its presets and programs bring.
+    pub fn coverage(&self) -> Coverage {
+        let mut coverage = Coverage::without_paths(&self.policy);
+        for Shown { path, rights, .. } in self.shown() {
+            coverage.allow_path(path, rights);
+        }
+        for tree in self.executable_trees() {
+            coverage.allow_path(tree, Rights::EXECUTE);
+        }
+        for path in self.hidden() {
+            coverage.hide_path(path);
+        }
+        coverage
+    }
+
+    /// The granted trees in which any file may be executed.
+    pub fn executable_trees(&self) -> Vec<&Path> {
+        let mut trees = Vec::from_iter(self.runnable_tree.as_deref());
+        if self.runs_what_it_builds {
+            for (path, entry) in self.tree.iter() {
+                if entry.is_readable_tree() && entry.rights.contains(Rights::WRITE) {
+                    trees.push(path);
+                }
+            }
+        }
+        trees
+    }
+
+    /// Gives a redactor of the handler's secrets, and refuses one that has no value.
+    pub fn redactor(&self) -> Result<Redactor> {
+        let secrets = self.secrets.read(&self.policy.secrets)?;
+        let (mut held, mut unseen) = (Vec::new(), Vec::new());
+        for (name, value) in &secrets {
+            if self.policy.sandbox.secret_hosts.contains_key(name) {
+                unseen.push(value.as_encoded_bytes());
+            } else {
+                held.push(value.as_encoded_bytes());
+            }
+        }
+        Ok(Redactor::with_unseen(&held, &unseen))
+    }
+
+    /// Each top-level module that is installed for the handler's Python, with its distribution and its path.
+    pub fn installed_modules(&self) -> HashMap<String, (String, PathBuf)> {
+        self.python.as_ref().map(Python::top_level_modules).unwrap_or_default()
+    }
+
+    /// The same view with nothing to run, for trying whether a sandbox can be made of it.
+    pub fn without_program(&self) -> Self {
+        let bounds = Bounds { timeout: Bounds::DEFAULT_TIMEOUT, ..self.bounds };
+        Self { program: None, is_function: false, bounds, ..self.clone() }
+    }
+}
