@@ -8,6 +8,7 @@ mod functions;
 mod holes;
 mod interpreters;
 mod learn;
+mod manual;
 mod network;
 mod ordinary_programs;
 mod outcomes;
