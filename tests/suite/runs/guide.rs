@@ -6,22 +6,14 @@ use std::process::Command;
 use serde_json::{Value, json};
 use touba_tests::{CHECKPOINT, Host, Project, run_project};
 
+use crate::manual::follow;
+
 #[test]
 fn the_guides_commands_work() {
-    let blocks = include_str!("../../../docs/guide.md").split("```sh\n").skip(1);
-    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
     for host in Host::accounts() {
-        let p = Project::beneath(host, "/var/tmp");
-        let run = p.sh(&format!("set -e; touba() {{ command touba \"$@\" || [ $? = 75 ]; }}\n{script}")).succeeded();
-        for words in [
-            "pending approval",
-            r#"Input: {"order":"A-1001","cents":3450}"#,
-            r#""refunded":3450"#,
-            "All are signed",
-            "same 4 calls",
-        ] {
-            assert!(run.stdout.contains(words), "{words}: {run:#?}");
-        }
+        let abi = if host.uid == 0 { None } else { Some(4) };
+        let p = Project::beneath(Host { abi, ..host }, "/var/tmp");
+        follow(&p, include_str!("../../../docs/guide.md"), &[]);
         assert_eq!(p.read("orders/out/refunds.jsonl").lines().count(), 1);
         assert_eq!(
             p.read("orders/touba.hardened-profile.json"),
