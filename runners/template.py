@@ -1,6 +1,6 @@
 """Fork mode: turns a runner that has loaded its function into the source of one process for each call.
 
-This is as untrusted as the function. The launcher decides when it may run and how often it may fork.
+This is as untrusted as the function. The launcher decides when it may run, and the supervisor how often it may fork.
 """
 
 import _socket

@@ -45,7 +45,5 @@ pub use descriptors::{DescriptorName, Descriptors, WrongDescriptors};
 pub use messages::{
     Ending, Fault, FaultPosition, LauncherCommand, LauncherReport, ProcessStatus, Refused, Step, Summary,
 };
-// The policies crate still uses this shorter name.
-pub use plan::LandlockRights as Rights;
 pub use plan::{Identity, Instruction, LandlockRights, MountCheck, Plan, PlanLimits, Rule, Waiter};
 pub use sys::kernel_landlock_abi;

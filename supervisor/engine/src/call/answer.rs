@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use touba_base::Redactor;
+use touba_base::{Redactor, text};
 use touba_protocol::{Ending, Summary};
 use touba_resolve::View;
 
@@ -15,7 +15,6 @@ use crate::{CallOutcome, Failure, FailureCode, OutcomeError, SandboxSpec, Usage}
 
 /// What a process handler's answer may take beyond its value.
 const ENVELOPE_BYTES: usize = 4096;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// All that came back from a handler.
 pub(super) struct Exchange {
@@ -68,7 +67,7 @@ fn judge(view: &View, output: &[u8], summary: Option<&Summary>, redactor: &Redac
     if let Some(failure) = Failure::of(summary) {
         return Err(uncaught_exception(view, summary).unwrap_or(failure));
     }
-    let parsed = serde_json::from_slice(output.strip_prefix(BYTE_ORDER_MARK).unwrap_or(output));
+    let parsed = serde_json::from_slice(output.strip_prefix(text::UTF8_MARK).unwrap_or(output));
     let value = if view.is_function {
         parsed.map_err(|_| FailureCode::InvalidResponse)?
     } else {

@@ -48,7 +48,7 @@ pub(crate) struct HandlerIo {
 pub(crate) struct Conclusion {
     /// This is a refusal if the handler never ran, and `None` if the sandbox died without a report.
     pub summary: Result<Option<Summary>>,
-    /// The steering files that the handler planted.
+    /// The guarded files that the handler planted.
     pub set_aside: Vec<SetAside>,
 }
 

@@ -17,7 +17,7 @@ pub struct Setting {
 
 /// The settings of a file, in their order.
 pub fn settings(bytes: &[u8]) -> Vec<Setting> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let bytes = bytes.strip_prefix(touba_base::text::UTF8_MARK).unwrap_or(bytes);
     // git takes any encoding, so each byte is read as one character, and is a byte again in the value.
     let text = bytes.iter().copied().map(char::from).collect::<String>().replace("\r\n", "\n");
     let mut rest = text.trim_start();
