@@ -34,15 +34,16 @@ pub(crate) struct Connection {
     /// Is cancelled when the call ends.
     pub is_over: CancellationToken,
     /// Counts the connection against the call's limit while any clone of this value exists.
-    pub _place: Arc<OwnedSemaphorePermit>,
+    pub place: Arc<OwnedSemaphorePermit>,
 }
 
 impl Connection {
-    /// Starts a task that ends with the call.
+    /// Starts a task that ends with the call. The connection counts against the limit for as long as that runs.
     pub fn spawn(&self, work: impl Future<Output: Send> + Send + 'static) {
-        let is_over = self.is_over.clone();
+        let (is_over, place) = (self.is_over.clone(), self.place.clone());
         self.tasks.spawn(async move {
             is_over.run_until_cancelled(work).await;
+            drop(place);
         });
     }
 

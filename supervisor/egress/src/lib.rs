@@ -68,7 +68,7 @@ impl Proxy {
                     rules: rules.clone(),
                     tasks: tasks.clone(),
                     is_over: is_over.clone(),
-                    _place: place.into(),
+                    place: place.into(),
                 };
                 connection.spawn(serve(connection.clone(), client));
             }

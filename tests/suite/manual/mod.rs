@@ -6,9 +6,9 @@ mod transcript;
 use std::path::{Path, PathBuf};
 
 use touba_tests::{Host, Project, Run, installed};
+pub use transcript::follow;
 
 use crate::network::{Web, make_certificates};
-pub use transcript::follow;
 
 fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")

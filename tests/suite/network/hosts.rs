@@ -174,3 +174,24 @@ fn a_host_list_is_checked_and_shown() {
     );
     assert!(!show("--read .").stdout.contains("proxy"));
 }
+
+#[test]
+fn a_websocket_counts_against_the_limit_on_connections() {
+    let p = project();
+    let web = Web::start(&p, "web", None);
+    let code = "def ask_to_upgrade():\n \
+            s = proxy()\n \
+            s.sendall(f'GET http://localhost:{port}/socket HTTP/1.1\\r\\nHost: localhost:{port}\\r\\n'\n  \
+            'Connection: Upgrade\\r\\nUpgrade: websocket\\r\\n\\r\\n'.encode())\n \
+            return s\n\
+        held = [ask_to_upgrade() for _ in range(128)]\n\
+        assert all(s.recv(4096).startswith(b'HTTP/1.1 101') for s in held)\n\
+        more = ask_to_upgrade(); more.settimeout(0.5)\n\
+        try: more.recv(1)\n\
+        except TimeoutError: print('waits')\n\
+        held.pop().close(); more.settimeout(30); print(more.recv(12).decode())";
+    let (script, port) = (format!("{RAW}{code}"), web.port.to_string());
+    let policy = json!({"grants": ["network"], "sandbox": {"network_hosts": [web.host()]}});
+    let outcome = p.serve(&[]).result("exec", json!({"argv": ["python3", "-c", script, port], "policy": policy}));
+    assert_eq!(outcome["stdout"], "waits\nHTTP/1.1 101\n", "{outcome}");
+}
