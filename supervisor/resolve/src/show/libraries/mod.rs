@@ -174,14 +174,16 @@ impl<'a> Libraries<'a> {
             let message = format!("cannot run {}: its loader {} does not exist", program.display(), loader.display());
             return Err(RefusalCode::ExecutionFailed.because(message, "Install the C library that it was built for."));
         };
-        let is_elf = self.shown.contains(&route.real) || elf::read_path(&route.real).is_some();
-        // A loader may lie in any prefix, so its name and its format have to vouch for it.
-        let name = route.real.file_name().unwrap_or_default().to_string_lossy();
-        let looks_like_one = is_elf && name.starts_with("ld") && name.contains(".so");
-        if !is_system(&route.real) && !is_part_of(installation_of(program), &route.real) && !looks_like_one {
-            return Err(out_of_bounds(program, &route.real));
-        }
-        if !is_elf {
+        // Opening a device can have effects, so only a regular file is opened, and only if its place or name is right.
+        let is_elf =
+            || self.shown.contains(&route.real) || route.metadata.is_file() && elf::read_path(&route.real).is_some();
+        if !is_system(&route.real) && !is_part_of(installation_of(program), &route.real) {
+            // A loader may lie in any prefix, so its name and its format have to vouch for it.
+            let name = route.real.file_name().unwrap_or_default().to_string_lossy();
+            if !(name.starts_with("ld") && name.contains(".so") && is_elf()) {
+                return Err(out_of_bounds(program, &route.real));
+            }
+        } else if !is_elf() {
             return Err(invalid_path("loader", loader, "is not an ELF file", "Build the program again."));
         }
         tree.show(&route, Rights::RUNNABLE, Origin::Runtime);
