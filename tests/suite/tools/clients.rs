@@ -308,6 +308,29 @@ fn a_pool_guards_a_script_that_a_hook_names_after_it_was_opened() {
 }
 
 #[test]
+fn a_pool_guards_a_script_that_a_new_hook_file_or_a_rewritten_script_names() {
+    let new_hook = (".github/hooks/a.json", r#"{"hooks": {"x": [{"command": "./lint.sh"}]}}"#);
+    let rewritten_script = ("scripts/check", "#!/bin/sh\n./lint.sh\n");
+    for (file, text) in [new_hook, rewritten_script] {
+        let p = project();
+        p.init_git();
+        p.write("scripts/check", "#!/usr/bin/python3\n");
+        with_a_hook(&p, "scripts/check");
+        p.write("lint.sh", "");
+        p.write("tool.py", "def handle(path): open(path, 'a')");
+        let sandbox = json!({"read_paths": ["."], "write_paths": ["."]});
+        let policy = json!({"grants": ["filesystem_read", "filesystem_write"], "sandbox": sandbox});
+        // A pool resolves a second time if a file has only just changed, and the placeholders are there by then.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        let mut server = p.serve(&[]);
+        let id = server.open("tool.py", policy, 1);
+        assert_eq!(server.call(&id, "lint.sh")["ok"], true);
+        std::fs::write(p.path(file), text).unwrap();
+        assert_eq!(server.call(&id, "lint.sh")["error"]["class"], "OSError", "{file}");
+    }
+}
+
+#[test]
 fn a_call_in_a_project_that_has_been_replaced_removes_no_placeholder_of_the_new_one() {
     let p = project();
     let old = start(&p, exec(&p, &["--rw", "."], WAIT));

@@ -12,7 +12,10 @@ use touba_base::Stamp;
 /// How much of one path the resolution depends on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Seen {
+    /// A path was looked up, and nothing was there.
     Absent,
+    /// Content was wanted at a path where nothing was, or had been when it was looked up.
+    ReadAsAbsent,
     /// Only which file it is matters, and who may use it.
     Identity(Identity),
     /// A file was looked up. Its content is taken to matter, unless a stage says that it does not.
@@ -55,11 +58,12 @@ impl ReadLog {
     pub(super) fn note_read(&mut self, path: &Path) {
         let seen = match self.0.get(path.as_os_str()) {
             // Of two versions, the first is the one that proves a change.
-            Some(Seen::Absent | Seen::Read(_)) => return,
+            Some(Seen::ReadAsAbsent | Seen::Read(_)) => return,
+            Some(Seen::Absent) => Seen::ReadAsAbsent,
             Some(Seen::LookedUp(stamp)) => Seen::Read(*stamp),
             Some(Seen::Identity(_)) | None => match fs::symlink_metadata(path) {
                 Ok(stat) => Seen::Read(Stamp::from(&stat)),
-                Err(_) => Seen::Absent,
+                Err(_) => Seen::ReadAsAbsent,
             },
         };
         self.0.insert(path.into(), seen);
@@ -70,9 +74,16 @@ impl ReadLog {
         self.0.insert(path.into(), Seen::Read(stamp));
     }
 
+    /// Forgets that a path was absent, because Touba itself has made it since.
+    pub(super) fn note_made(&mut self, path: &Path) {
+        if matches!(self.0.get(path.as_os_str()), Some(Seen::Absent | Seen::ReadAsAbsent)) {
+            self.0.remove(path.as_os_str());
+        }
+    }
+
     /// Notes a file that is only written or mounted over, such as a log that grows with every call.
     pub(super) fn ignore_content(&mut self, path: &Path, stat: &Metadata) {
-        if !matches!(self.0.get(path.as_os_str()), Some(Seen::Read(_))) {
+        if !matches!(self.0.get(path.as_os_str()), Some(Seen::Read(_) | Seen::ReadAsAbsent)) {
             self.0.insert(path.into(), Seen::Identity(stat.into()));
         }
     }
@@ -81,14 +92,14 @@ impl ReadLog {
     pub fn was_settled_by(&self, began: SystemTime) -> bool {
         self.0.values().all(|seen| match seen {
             Seen::LookedUp(stamp) | Seen::Read(stamp) => stamp.is_settled(began),
-            Seen::Absent | Seen::Identity(_) => true,
+            Seen::Absent | Seen::ReadAsAbsent | Seen::Identity(_) => true,
         })
     }
 
     /// Whether the host still has all that the resolution saw.
     pub fn is_current(&self) -> bool {
         self.0.iter().all(|(path, seen)| match (seen, fs::symlink_metadata(path)) {
-            (Seen::Absent, now) => now.is_err(),
+            (Seen::Absent | Seen::ReadAsAbsent, now) => now.is_err(),
             (_, Err(_)) => false,
             (Seen::Identity(then), Ok(now)) => Identity::from(&now) == *then,
             (Seen::LookedUp(then) | Seen::Read(then), Ok(now)) => Stamp::from(&now) == *then,
@@ -126,6 +137,25 @@ mod tests {
             log.ignore_content(file, stat);
             log.note_read(file);
         }));
+    }
+
+    #[test]
+    fn a_directory_that_is_made_and_then_listed_is_never_taken_for_unchanged_once_it_is_filled() {
+        for is_announced in [true, false] {
+            let folder = Folder::new();
+            let (directory, mut log) = (folder.path("hooks"), ReadLog::default());
+            log.note_lookup(&directory, None);
+            fs::create_dir(&directory).unwrap();
+            fs::File::open(&directory).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+            if is_announced {
+                log.note_made(&directory);
+            }
+            log.note_read(&directory);
+            log.ignore_content(&directory, &directory.metadata().unwrap());
+            assert_eq!(log.is_current(), is_announced);
+            folder.write("hooks/new", "");
+            assert!(!log.is_current());
+        }
     }
 
     #[test]

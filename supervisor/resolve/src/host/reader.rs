@@ -131,6 +131,12 @@ impl HostReader {
         self.write_log(|log| log.note_read(path));
     }
 
+    /// Logs that the caller has just made this path, if it was absent. Otherwise that would count as a change.
+    pub fn note_made(&self, path: &Path) {
+        self.write_log(|log| log.note_made(path));
+        let _ = self.stat(path);
+    }
+
     /// Logs that the handler will get this very version of a file.
     pub(crate) fn note_version(&self, real: &Path, stamp: Stamp) {
         self.write_log(|log| log.note_version(real, stamp));

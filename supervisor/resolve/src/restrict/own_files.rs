@@ -38,6 +38,10 @@ pub(crate) fn restrict_guarded(reader: &HostReader, tree: &mut FileTree, guarded
         }
     }
     for path in &guarded.read_only {
+        // A pool must notice a change to such a file, since it may then lead to others.
+        if path.is_file() {
+            reader.note_read(path);
+        }
         restrict_file(reader, tree, path, Restriction::ReadOnly)?;
     }
     Ok(())

@@ -33,6 +33,9 @@ impl Guard {
         let mut closed = Vec::new();
         for project in &to_close {
             let closing = Closing::of(project, &roots);
+            for path in &closing.closed {
+                reader.note_made(path);
+            }
             closed.extend_from_slice(&closing.closed);
             close(&mut paths, closing, request.is_dry);
         }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use touba_base::files::open_regular;
 use touba_base::paths::parent;
+use touba_resolve::HostReader;
 
 use super::catalog::{CATALOG, CatalogEntry};
 use super::scan::{Kind, Scan, read_text};
@@ -103,8 +104,8 @@ impl Scan<'_> {
             if !is_script || !self.is_new_lead(&full, tree) {
                 continue;
             }
-            let found = self.follow(start, path.as_ref(), Kind::Other);
-            if let Some((real, _)) = found.filter(|(real, _)| real.starts_with(tree) && is_shell(real)) {
+            let Some((real, _)) = self.follow(start, path.as_ref(), Kind::Other) else { continue };
+            if real.starts_with(tree) && is_shell(self.reader, &real) {
                 self.hook(tree, &real, depth);
             }
         }
@@ -126,7 +127,8 @@ fn is_a_scripts_name(script: &Script) -> bool {
     script.is_interpreted && Path::new(&script.path).extension().is_some()
 }
 
-fn is_shell(file: &Path) -> bool {
+fn is_shell(reader: &HostReader, file: &Path) -> bool {
+    reader.note_read(file);
     let mut start = Vec::new();
     let _ = open_regular(file).and_then(|file| file.take(100).read_to_end(&mut start));
     let first_line = String::from_utf8_lossy(start.split(|byte| *byte == b'\n').next().unwrap_or_default());
