@@ -6,13 +6,16 @@ use std::process::{ChildStdout, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{Project, Run, Running};
+use crate::{Project, Run, Running, eventually};
 
 pub struct Server {
     pub process: Running,
     lines: Lines<BufReader<ChildStdout>>,
+    /// The id of the latest request.
     count: u64,
+    /// Responses that came while another was awaited.
     early: HashMap<u64, Value>,
+    /// The file that takes its stderr, with the trace.
     log: std::path::PathBuf,
 }
 
@@ -51,14 +54,14 @@ impl Server {
         self.lines.next().expect("the server has ended").unwrap()
     }
 
-    /// Gives the request's id.
+    /// Sends a request without waiting, and gives its id.
     pub fn send(&mut self, method: &str, params: Value) -> u64 {
         self.count += 1;
         self.write(json!({"jsonrpc": "2.0", "id": self.count, "method": method, "params": params}).to_string());
         self.count
     }
 
-    /// The whole response.
+    /// Waits for the response to a request, and gives all of it.
     pub fn response(&mut self, id: u64) -> Value {
         while !self.early.contains_key(&id) {
             let response = self.read();
@@ -84,7 +87,7 @@ impl Server {
         self.result("open", json!({"handler": handler, "policy": policy, "reuse": "fork"}))["id"].take()
     }
 
-    /// Gives the outcome.
+    /// Calls an open handler, and gives the outcome.
     pub fn call(&mut self, id: &Value, input: impl Into<Value>) -> Value {
         self.result("call", json!({"id": id, "input": input.into()}))
     }
@@ -98,8 +101,27 @@ impl Server {
         self.stderr().lines().rfind(|line| line.contains("warm=")).is_some_and(|line| line.ends_with("warm=true"))
     }
 
+    /// How many sandboxes had been started when the latest call began, or so far if there has been no call.
+    /// Those that refill a pool after a call start in the background, so counting them would be a race.
     pub fn sandboxes_started(&self) -> usize {
-        self.stderr().matches("starting bubblewrap").count()
+        let log = self.stderr();
+        let latest_call = log.rfind("warm=").unwrap_or(log.len());
+        log[..latest_call].matches("starting bubblewrap").count()
+    }
+
+    /// Waits until no sandbox is loading, and so many processes are stopped in pools, ready for a call.
+    #[track_caller]
+    pub fn until_waiting(&mut self, p: &Project, count: usize) {
+        // A handler that has loaded is stopped. The server kills its bubblewrap on hearing of that.
+        let are_ready = || {
+            let processes = p.processes();
+            let stopped = processes.iter().filter(|(id, _)| is_stopped(*id)).count();
+            stopped == count && processes.iter().all(|(_, name)| name != "bwrap")
+        };
+        assert!(eventually(20, are_ready), "{:?}", p.processes());
+        // The server has one thread. Once it has answered this, it has also seen bubblewrap go, and filled the pool.
+        let request = self.send("no such method", json!({}));
+        self.response(request);
     }
 
     /// Ends the input, and waits for the server to exit.
@@ -108,6 +130,10 @@ impl Server {
         let stdout = self.lines.by_ref().map(|line| line.unwrap() + "\n").collect();
         Run { stdout, status: self.process.0.wait().unwrap().code().unwrap_or(-1), stderr: self.stderr() }
     }
+}
+
+fn is_stopped(id: i32) -> bool {
+    std::fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|status| status.contains("T (stopped)"))
 }
 
 impl Drop for Server {

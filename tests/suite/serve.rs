@@ -1,7 +1,7 @@
 //! `touba serve`: the protocol, and its bounds.
 
 use serde_json::{Value, json};
-use touba_tests::{Project, eventually, on_main_hosts, project};
+use touba_tests::{Project, Server, eventually, on_main_hosts, project};
 
 const TOOL: &str = "import time\ndef handle(a):\n    time.sleep(a.get('sleep', 0))\n    return a['echo']";
 
@@ -149,7 +149,7 @@ fn mixed_calls(reuse: &str, stopped_when_idle: usize) {
         server.open("tool.py", json!({"timeout_ms": 50}), 0),
     );
     let pid = server.process.0.id();
-    let mut batch = |first: u64| {
+    let batch = |server: &mut Server, first: u64| {
         let start = |number: u64| {
             let (id, input) = match number % 4 {
                 0 => (&patient, json!({"echo": number})),
@@ -175,12 +175,9 @@ fn mixed_calls(reuse: &str, stopped_when_idle: usize) {
         }
     };
     // Descriptors, mounts and processes once the pool is full again, and resident memory.
-    let measure = || {
+    let measure = |server: &mut Server| {
         let read = |file: &str| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-        let is_stopped = |(id, _): &&(i32, String)| {
-            std::fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|status| status.contains("T (stopped)"))
-        };
-        assert!(eventually(20, || p.processes().iter().filter(is_stopped).count() == stopped_when_idle));
+        server.until_waiting(&p, stopped_when_idle);
         let resident: u64 = read("statm").split(' ').nth(1).unwrap().parse().unwrap();
         (
             [
@@ -191,11 +188,13 @@ fn mixed_calls(reuse: &str, stopped_when_idle: usize) {
             resident * 4096,
         )
     };
-    batch(0);
-    let before = measure();
+    batch(&mut server, 0);
+    let before = measure(&mut server);
     let calls = std::env::var("TOUBA_TEST_CALLS").map_or(320, |calls| calls.parse().unwrap());
-    (32..calls).step_by(32).for_each(batch);
-    let after = measure();
+    for first in (32..calls).step_by(32) {
+        batch(&mut server, first);
+    }
+    let after = measure(&mut server);
     println!("{before:?} {after:?}");
     assert!(after.0 == before.0 && after.1 < before.1 + (8 << 20));
 }

@@ -3,24 +3,16 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use touba_tests::{Project, Server, eventually, on_main_hosts, patience};
+use touba_tests::{Project, Running, Server, eventually, on_main_hosts, patience};
 
 fn rw(path: &str) -> Value {
     json!({"grants": ["filesystem_read", "filesystem_write", "process"], "sandbox": {"read_paths": [path], "write_paths": [path]}})
 }
 
-fn waiting(p: &Project) -> usize {
-    let is_stopped = |id: i32| {
-        std::fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|status| status.contains("T (stopped)"))
-    };
-    p.processes().iter().filter(|(id, _)| is_stopped(*id)).count()
-}
-
 /// Calls in a pool of one, once that is full.
+#[track_caller]
 fn warm(p: &Project, server: &mut Server, id: &Value, input: impl Into<Value>) -> Value {
-    assert!(eventually(20, || waiting(p) == 1));
-    // The supervisor hears of it a moment later.
-    std::thread::sleep(patience(1) / 10);
+    server.until_waiting(p, 1);
     let outcome = server.call(id, input);
     assert!(server.was_warm());
     outcome
@@ -54,6 +46,7 @@ fn the_clock_starts_with_the_input_and_a_failure_says_no_more_than_cold() {
         p.write("tool.mjs", "export default ({ secret, spin }) => { console.error(secret); while (spin); if (secret) throw new TypeError(secret); return 1 }");
         let mut server = p.serve(&[]);
         let id = server.open("tool.mjs", json!({"timeout_ms": timeout.as_millis() as u64}), 1);
+        // Nothing is awaited here. The point is that the sandbox is older than its timeout when it is called.
         std::thread::sleep(timeout + Duration::from_millis(300));
         assert_eq!(warm(p, &mut server, &id, json!({}))["value"], 1);
         assert_eq!(warm(p, &mut server, &id, json!({"spin": true}))["error"]["code"], "ToolHandlerTimeout");
@@ -62,18 +55,38 @@ fn the_clock_starts_with_the_input_and_a_failure_says_no_more_than_cold() {
         assert!(!(failed.to_string() + &server.stderr()).contains("Sesame"));
 
         // Killing the server ends the sandbox that waits, stopped as it is.
-        assert!(eventually(20, || waiting(p) == 1));
+        server.until_waiting(p, 1);
         drop(server);
         assert!(eventually(1, || p.processes().is_empty()));
     });
+}
+
+/// `tick` adds a byte to a file every 5 ms. A call ends once it has seen that file grow.
+const TICKER: &str = "
+import ctypes, os, threading, time
+def tick(file='out/ticks'):
+    for _ in range(3000):
+        open(file, 'a').write('.')
+        time.sleep(0.005)
+def handle(_):
+    size = os.path.getsize('out/ticks')
+    return any(os.path.getsize('out/ticks') > size or time.sleep(0.005) for _ in range(3000))
+";
+
+/// The control: the same code, unconfined, gets to tick 60 times.
+fn let_a_free_ticker_run(p: &Project) {
+    p.write("free-ticks", "");
+    let mut free = Running::start(&mut p.command("python3", &["-c", &format!("{TICKER}tick('free-ticks')")]));
+    assert!(eventually(20, || p.read("free-ticks").len() >= 60));
+    free.0.kill().unwrap();
+    free.finish();
 }
 
 #[test]
 fn a_waiting_sandbox_cannot_run() {
     on_main_hosts(|p| {
         p.mkdir("out");
-        let tick = "import ctypes, os, threading, time\ndef tick():\n    for _ in range(3000): open('out/ticks', 'a').write('.'); time.sleep(0.005)\n\
-                    def handle(_): time.sleep(0.2); return 1\n";
+        // A timer that sends SIGCONT, which is 18, every 10 ms.
         let timer = "libc, timer = ctypes.CDLL(None), ctypes.c_void_p()\n\
                      assert not libc.timer_create(1, (ctypes.c_int * 16)(0, 0, 18), ctypes.byref(timer))\n\
                      assert not libc.timer_settime(timer, 0, (ctypes.c_long * 4)(0, 10**7, 0, 10**7), None)\n";
@@ -81,15 +94,20 @@ fn a_waiting_sandbox_cannot_run() {
         for (start, may_wait) in
             [(thread.into(), true), (format!("{timer}{thread}"), false), ("os.fork() or tick()".into(), false)]
         {
-            p.write("tool.py", format!("{tick}{start}"));
+            p.write("tool.py", format!("{TICKER}{start}"));
             p.write("out/ticks", "");
             let mut server = p.serve(&[]);
-            let id = server.open("tool.py", rw("out"), 1);
+            // On a busy machine the timer can undo the stop unseen, and `open` then lasts until the timeout.
+            let mut policy = rw("out");
+            policy["timeout_ms"] = json!(patience(5).as_millis() as u64);
+            let id = server.open("tool.py", policy, 1);
             assert!(may_wait || eventually(5, || p.processes().len() == 1), "{start}");
             let ticks = p.read("out/ticks");
-            std::thread::sleep(Duration::from_millis(300));
+            let_a_free_ticker_run(p);
             assert_eq!(p.read("out/ticks"), ticks);
-            assert!(server.call(&id, 0)["value"] == 1 && server.was_warm() == may_wait && p.read("out/ticks") != ticks);
+            assert_eq!(server.call(&id, 0)["value"], true);
+            assert_eq!(server.was_warm(), may_wait);
+            assert_ne!(p.read("out/ticks"), ticks);
             server.finish();
         }
     });
@@ -132,16 +150,16 @@ fn a_change_takes_effect_on_the_very_next_call() {
             ("mv data old; mkdir data", "os.listdir('data')", json!([2, 3, []]), false),
             ("touch data/.env", "os.path.isfile('data/.env')", json!([2, 3, false]), false),
         ] {
-            assert!(eventually(20, || waiting(p) == 1));
-            std::thread::sleep(patience(1) / 10);
+            server.until_waiting(p, 1);
             p.sh(change).succeeded();
             assert_eq!((server.call(&id, code)["value"].take(), server.was_warm()), (expected, stays_warm), "{change}");
         }
         // The new directory is likely to get the old one's inode number, and has no mask on it.
         for _ in 0..2 {
-            assert!(eventually(20, || waiting(p) == 1));
+            server.until_waiting(p, 1);
             p.sh("rm -r data/.env; mkdir data/.env; touch data/.env/key").succeeded();
             assert_eq!(server.call(&id, "os.listdir('data/.env')")["value"][2], json!([]));
+            assert!(!server.was_warm());
         }
         p.sh("rm -r data; ln -s old data").succeeded();
         assert_eq!(server.call(&id, "0")["error"]["code"], "HandlerSandboxPathInvalid");
@@ -154,14 +172,29 @@ fn a_path_that_is_denied_during_a_call_is_hidden_from_the_next_loading() {
         p.mkdir("ws");
         p.write(
             "tool.py",
-            "import os\nif os.path.isfile('ws/.env'): open('ws/seen', 'w')\ndef handle(name): open(name, 'w')",
+            "import os\nif os.path.isfile('ws/.env'): open('ws/seen', 'w')\n\
+             is_reloaded = os.path.exists('ws/created')\n\
+             def handle(names):\n    for name in names: open(name, 'w')\n    return is_reloaded",
         );
+        p.write("bystander.py", "def handle(_): pass");
         let (mut server, mut policy) = (p.serve(&[]), rw("ws"));
         policy["sandbox"]["deny_paths"] = json!(["ws/.env"]);
         let id = server.open("tool.py", policy, 1);
-        assert_eq!(server.call(&id, "ws/.env")["ok"], true);
-        std::thread::sleep(patience(1) / 2);
-        assert!(server.call(&id, "ws/other")["ok"] == true && !p.exists("ws/seen"));
+        assert_eq!(warm(p, &mut server, &id, ["ws/.env", "ws/created"])["value"], false);
+
+        // A refill begins as a call ends. One that used the old mounts, which do not hide the new file, would be under
+        // way before this later pool has loaded. Let it finish, since the next call would cut it short.
+        let bystander = server.open("bystander.py", json!({}), 1);
+        server.result("close", json!({"id": bystander}));
+        assert!(eventually(20, || p.processes().iter().all(|(_, name)| name != "bwrap")));
+        assert!(!p.exists("ws/seen"));
+
+        // The next call notices the change, and the pool is filled again. That loading does not see the file either.
+        assert_eq!(server.call(&id, ["ws/other"])["value"], true);
+        assert_eq!(warm(p, &mut server, &id, ["ws/other"])["value"], true);
+        assert!(!p.exists("ws/seen"));
+
+        // The control: without the denial, loading sees it.
         server.open("tool.py", rw("ws"), 1);
         assert!(p.exists("ws/seen"));
     });
