@@ -1,14 +1,16 @@
 """Runs each snippet of its input, and says how it went. It works as a handler and as a script."""
 
-import ctypes
 import errno
-import importlib
-import json
 import os
 import sys
 
+# This runs thousands of times, so a module is imported only for a snippet that names it.
+MODULES = ("ctypes", "fcntl", "mmap", "resource", "signal", "socket", "subprocess", "tempfile", "time")
+
 
 def syscall(number, *arguments):
+    import ctypes
+
     libc = ctypes.CDLL(None, use_errno=True)
     libc.syscall.restype = ctypes.c_long
     result = libc.syscall(*(ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *arguments)))
@@ -18,10 +20,13 @@ def syscall(number, *arguments):
 
 
 def attempt(snippet):
-    names = {"syscall": syscall, "ctypes": ctypes, "os": os, "sys": sys}
-    for module in ("fcntl", "mmap", "resource", "signal", "socket", "subprocess", "tempfile", "time"):
+    names = {"syscall": syscall, "os": os, "sys": sys}
+    for module in MODULES:
         if f"{module}." in snippet:
-            names[module] = importlib.import_module(module)
+            names[module] = __import__(module)
+    # Here, where a failure to import cannot pass for the snippet's own.
+    if "syscall(" in snippet:
+        import ctypes  # noqa: F401
     *statements, last = snippet.split("; ")
     try:
         exec("\n".join(statements), names)
@@ -37,4 +42,6 @@ def handle(snippets):
 
 
 if __name__ == "__main__":
+    import json
+
     print(json.dumps(handle(json.loads(sys.argv[1]))))

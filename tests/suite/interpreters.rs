@@ -23,10 +23,11 @@ fn base_prefix(p: &Project, variables: &[(&str, &str)], flags: &[&str]) -> Strin
 }
 
 /// Copies the system's Python to a prefix, as pyenv and uv install one, with a package that must stay hidden.
+/// The files keep their times, or every call would find the bytecode stale and compile the standard library again.
 fn install_python(p: &Project, prefix: &str) {
     let script = format!(
         "real=$(realpath $(which python3)); name=$(basename $real); mkdir -p {prefix}/bin {prefix}/lib; cp $real {prefix}/bin; \
-         ln -s $name {prefix}/bin/python3; cp -r $(python3 -c 'import os; print(os.path.dirname(os.__file__))') {prefix}/lib; \
+         ln -s $name {prefix}/bin/python3; cp -r --preserve=timestamps $(python3 -c 'import os; print(os.path.dirname(os.__file__))') {prefix}/lib; \
          mkdir -p {prefix}/lib/$name/site-packages; touch {prefix}/lib/$name/site-packages/third_party.py"
     );
     p.sh(&script).succeeded();

@@ -151,13 +151,14 @@ fn go_tests_a_module_with_a_dependency_from_the_hosts_cache() {
         .succeeded();
 
         let hidden = credentials(p, &[".netrc", ".config/go/env"]);
-        let test = |flags: &[&str]| {
-            confined(p, &[], &[&["--preset", "go"], flags].concat(), &format!("{hidden} go test ./..."))
-                .succeeded()
-                .stdout
+        let go = |flags: &[&str], line: &str| {
+            confined(p, &[], &[&["--preset", "go"], flags].concat(), &format!("{hidden} {line}")).succeeded().stdout
         };
-        let state = ["--state", "../state", "--env", "GOFLAGS=-modcacherw"];
-        assert!(test(&[]).starts_with("ok") && !test(&state).contains("(cached)") && test(&state).contains("(cached)"));
+        assert!(go(&[], "go test ./...").starts_with("ok"));
+        // Vetting the standard library takes most of the time, and the line above has shown that it works.
+        let with_state = || go(&["--state", "../state", "--env", "GOFLAGS=-modcacherw"], "go test -vet=off ./...");
+        assert!(!with_state().contains("(cached)"));
+        assert!(with_state().contains("(cached)"));
         assert!(!p.exists("../home/.cache/go-build"));
     });
 }
