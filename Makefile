@@ -16,6 +16,9 @@ downloads:
 	@tests/install-packages.sh && tests/install-packages.sh conda
 	@tests/kernels/run.sh fetch
 
+# A test spends about half of its time waiting for a deadline, a disk or another process, so each core gets two.
+export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
+
 test-build:
 	@scripts/install-missing.sh $(TEST_NEEDS)
 	@tests/install-packages.sh
@@ -31,7 +34,7 @@ test-conda: test-build
 
 # Slow tests of what the supervisor does with outcomes, on which bubblewrap's version has no bearing.
 ABOVE_THE_SANDBOX = runs::crashes runs::approval runs::journal runs::budgets runs::admission mixed_concurrent sdks:: \
-	tools::files tools::crashes tools::mcp tools::planned tools::review tools::settings random_ real_clients learn:: studio:: faults::
+	tools::files tools::crashes tools::mcp tools::planned tools::review tools::settings random_ real_clients learn:: studio:: faults:: manual::
 
 # These two take their packages from Debian 12.
 test-bwrap-0.8: test-build

@@ -24,7 +24,7 @@ impl Project {
         Run { status: (outcome["ok"] != true).into(), stdout: format!("{outcome}\n"), stderr }
     }
 
-    /// The params of `open`, the input, and the flags of `serve`.
+    /// Turns the arguments of `touba call` into the params of `open`, the input, and the flags of `serve`.
     fn translate<'a>(&self, arguments: &[&'a str]) -> (Value, Value, Vec<&'a str>) {
         let (mut policy, mut words) = (json!({"grants": [], "sandbox": {}}), arguments.iter().copied());
         let (mut handler, mut input, mut flags) = (Value::Null, json!({}), Vec::new());
@@ -55,10 +55,14 @@ impl Project {
     }
 
     fn json_argument(&self, word: &str) -> Value {
-        serde_json::from_str(&word.strip_prefix('@').map_or(word.into(), |file| self.read(file))).unwrap()
+        match word.strip_prefix('@') {
+            Some(file) => self.json(file),
+            None => serde_json::from_str(word).unwrap(),
+        }
     }
 }
 
+/// Adds to a policy what a repeatable flag says. `value` takes the next word, if the flag has one.
 fn add_list<'a>(policy: &mut Value, flag: &str, value: impl FnOnce() -> &'a str) {
     let (keys, grants): (&[&str], &[&str]) = match flag {
         "--read" => (&["read_paths"], &["filesystem_read"]),
@@ -75,14 +79,22 @@ fn add_list<'a>(policy: &mut Value, flag: &str, value: impl FnOnce() -> &'a str)
         "--allow-network" => (&[], &["network"]),
         _ => panic!("teach the harness to say {flag} as a policy"),
     };
-    let push = |list: &mut Value, item: &str| {
-        *list = list.as_array().into_iter().flatten().cloned().chain([item.into()]).collect();
-    };
     if !keys.is_empty() {
         let value = value();
-        keys.iter().for_each(|key| push(&mut policy["sandbox"][key], value));
+        for key in keys {
+            push(&mut policy["sandbox"][key], value);
+        }
     }
-    grants.iter().for_each(|grant| push(&mut policy["grants"], grant));
+    for grant in grants {
+        push(&mut policy["grants"], grant);
+    }
+}
+
+fn push(list: &mut Value, item: &str) {
+    match list {
+        Value::Array(items) => items.push(item.into()),
+        missing => *missing = json!([item]),
+    }
 }
 
 /// Milliseconds, bytes or a count.

@@ -1,71 +1,43 @@
-//! The harness of the black-box tests: a throwaway project, an account to run as, and a Landlock ABI.
+//! The harness of the black-box tests, which run Touba's real programs against the real kernel.
+//!
+//! A test works in a [`Project`]: a throwaway directory with a home and Touba's programs in it. The project belongs to
+//! a [`Host`], which says as which account and at which Landlock ABI its commands run. A command that has ended is a
+//! [`Run`], one that has not is [`Running`], and `touba serve` or `touba mcp` is a [`Server`].
+//!
+//! ```text
+//! on_main_hosts(|p| {
+//!     p.write("private", "x");
+//!     p.expect_denied(&[], &[("open('private')", "ENOENT")]);
+//! });
+//! ```
+//!
+//! Choose the fewest hosts that can tell a difference: [`project`] for one, [`on_main_hosts`] for two,
+//! [`in_every_mode`] for four, or [`on_every_host`] for ten, which is what a promise needs. Each host gets a project of
+//! its own, and they run [`side_by_side`], beside other tests. So wait for a state with [`eventually`], and sleep only
+//! where the passing of time is what is being tested.
 
 mod attempts;
 mod call;
+mod dice;
+mod hosts;
 mod project;
 mod run;
 mod runs;
 mod server;
+mod timing;
 mod tools;
 
-pub use project::{Host, Mode, Project};
-pub use run::{Run, Running, eventually, patience};
+pub use dice::Dice;
+pub use hosts::{Host, Mode, in_every_mode, on_every_host, on_main_hosts, project};
+pub use project::Project;
+pub use run::{Run, Running};
 pub use runs::{CHECKPOINT, on_run_hosts, run_project};
 pub use server::Server;
-pub use tools::Dice;
-
-/// Runs a test as each account, with this kernel's ABI and with 3, 4 and 6. Then with warm and forked calls.
-pub fn on_every_host(test: impl Fn(&Project)) {
-    let hosts =
-        Host::accounts().into_iter().flat_map(|host| [None, Some(3), Some(4), Some(6)].map(|abi| Host { abi, ..host }));
-    on(hosts.chain(pooled()).collect(), test);
-}
-
-/// The same with fewer hosts, for a slow test. An emulated machine runs it as the ordinary user only.
-pub fn in_every_mode(test: impl Fn(&Project)) {
-    on(main_hosts().split_off(run::is_emulated().into()), &test);
-    on(pooled().into(), test);
-}
-
-fn pooled() -> [Host; 2] {
-    let user = *Host::accounts().last().unwrap();
-    [Host { abi: Some(4), mode: Mode::Warm, ..user }, Host { abi: Some(6), mode: Mode::Fork, ..user }]
-}
-
-/// Runs a test as the caller with this kernel's ABI, and as an ordinary user with the ABI of Ubuntu 24.04.
-pub fn on_main_hosts(test: impl Fn(&Project)) {
-    on(main_hosts(), test);
-}
-
-fn main_hosts() -> Vec<Host> {
-    let accounts = Host::accounts();
-    vec![accounts[0], Host { abi: Some(4), ..accounts[accounts.len() - 1] }]
-}
-
-/// For what depends on neither the account nor the kernel.
-pub fn project() -> Project {
-    Project::new(*Host::accounts().last().unwrap())
-}
+pub use timing::{eventually, patience, side_by_side};
 
 /// A path among the real packages that `tests/install-packages.sh` installs.
 pub fn installed(name: &str) -> String {
     let path = format!("/var/tmp/touba-test-packages-{}/{name}", nix::unistd::geteuid());
     assert!(std::path::Path::new(&path).exists(), "{path} is missing: run `make test`");
     path
-}
-
-fn on(mut hosts: Vec<Host>, test: impl Fn(&Project)) {
-    // A run that is there for the sake of another kernel or bubblewrap names one ABI: a number, or `kernel`.
-    if let Ok(only) = std::env::var("TOUBA_TEST_ABI") {
-        hosts.retain(|host| host.mode == Mode::Cold);
-        hosts.iter_mut().for_each(|host| host.abi = only.parse().ok());
-        hosts.dedup();
-        if std::env::var_os("TOUBA_TEST_ONE_ACCOUNT").is_some() {
-            hosts.drain(..hosts.len().saturating_sub(1));
-        }
-    }
-    for host in hosts {
-        println!("on {host:?}");
-        test(&Project::new(host));
-    }
 }

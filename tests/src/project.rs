@@ -9,40 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::unistd::geteuid;
 
+use crate::Host;
 use crate::run::{self, Run};
 
-const NOBODY: u32 = 65_534;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Host {
-    pub uid: u32,
-    /// `TOUBA_MAX_LANDLOCK_ABI`.
-    pub abi: Option<u32>,
-    pub mode: Mode,
-}
-
-/// How `Project::call` and `Project::expect` get their sandbox.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
-    Cold,
-    /// From a pool of `touba serve`.
-    Warm,
-    /// From a template, for Python. Any other handler is warm.
-    Fork,
-}
-
-impl Host {
-    /// Root and an ordinary user. Only root can be both.
-    pub fn accounts() -> Vec<Self> {
-        let own = geteuid().as_raw();
-        [own]
-            .into_iter()
-            .chain((own == 0).then_some(NOBODY))
-            .map(|uid| Self { uid, abi: None, mode: Mode::Cold })
-            .collect()
-    }
-}
-
+/// Dropping it kills the processes that its commands have left, and removes its files.
 pub struct Project {
     pub host: Host,
     /// The working directory.
@@ -67,25 +37,33 @@ impl Project {
         let mark = u64::from(std::process::id()) << 20 | COUNT.fetch_add(1, Ordering::Relaxed);
         let project = Self { host, dir: root.join("project"), home: root.join("home"), root, mark, _removed: removed };
         project.own(&project.root);
-        for directory in ["../project", "../home", "../bin", "../tmp"] {
-            fs::create_dir(project.root.join(&directory[3..])).unwrap();
-            project.own(&project.path(directory));
+        for name in ["project", "home", "bin", "tmp"] {
+            project.mkdir(project.root.join(name));
         }
-        // The checkout may be out of an ordinary user's reach.
+        project.install_programs();
+        project
+    }
+
+    /// The checkout may be out of an ordinary user's reach, so the programs are linked or copied into `bin`.
+    fn install_programs(&self) {
+        // This program is `target/debug/deps/suite-…`.
         let built = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
         for name in ["touba", "touba-sandbox"] {
-            let (source, copy) = (built.join(name), project.root.join("bin").join(name));
+            let (source, copy) = (built.join(name), self.root.join("bin").join(name));
             assert!(source.exists(), "build the workspace first: {source:?} is missing");
             if fs::hard_link(&source, &copy).is_err() {
                 assert!(Command::new("cp").args([&source, &copy]).status().unwrap().success());
             }
         }
-        project
     }
 
+    /// Every method takes names as this does: from the working directory, with `../home` and the like beside it.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         let name = name.as_ref();
-        name.strip_prefix("..").map_or_else(|_| self.dir.join(name), |rest| self.root.join(rest))
+        match name.strip_prefix("..") {
+            Ok(rest) => self.root.join(rest),
+            Err(_) => self.dir.join(name),
+        }
     }
 
     /// The absolute path, as text.
@@ -93,7 +71,7 @@ impl Project {
         self.path(name).to_str().unwrap().to_owned()
     }
 
-    /// So that no denial can come from file permissions.
+    /// Gives a file to the account under test, so that no denial can come from file permissions.
     pub fn own(&self, path: &Path) {
         if self.host.uid != geteuid().as_raw() {
             lchown(path, Some(self.host.uid), Some(self.host.uid)).unwrap();
@@ -116,7 +94,8 @@ impl Project {
         self.own(&path);
     }
 
-    /// Made by another process: a file that any thread's fork still has open for writing cannot be run.
+    /// Writes an executable file. Another process makes it, because a file cannot be run while a fork of any thread
+    /// of this one still has it open for writing.
     pub fn script(&self, name: &str, content: impl AsRef<[u8]>) {
         let draft = format!("{name}.draft");
         self.write(&draft, content);
@@ -200,18 +179,26 @@ impl Project {
 
     /// The ids and names of the living processes that descend from this project's commands.
     pub fn processes(&self) -> Vec<(i32, String)> {
-        let ids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let own = ids.filter_map(|id: i32| {
-            let limits = fs::read_to_string(format!("/proc/{id}/limits")).ok()?;
-            let mark =
-                limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?.split_whitespace().next()?;
-            mark.parse().ok().filter(|mark: &u64| *mark == self.mark)?;
-            let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
-            let (name, state) = stat.split_once('(')?.1.rsplit_once(") ")?;
-            (!state.starts_with(['Z', 'X'])).then(|| (id, name.to_owned()))
-        });
-        own.collect()
+        let mut found = Vec::new();
+        for entry in fs::read_dir("/proc").unwrap().flatten() {
+            let Ok(id) = entry.file_name().to_string_lossy().parse() else { continue };
+            if run::mark_of(id) == Some(self.mark)
+                && let Some(name) = name_if_alive(id)
+            {
+                found.push((id, name));
+            }
+        }
+        found
     }
+}
+
+/// A zombie is not alive.
+fn name_if_alive(id: i32) -> Option<String> {
+    // The line begins `id (name) state`, and the name may hold brackets.
+    let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    let (_, after_id) = stat.split_once('(')?;
+    let (name, state) = after_id.rsplit_once(") ")?;
+    if state.starts_with(['Z', 'X']) { None } else { Some(name.to_owned()) }
 }
 
 impl Drop for Project {

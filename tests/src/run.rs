@@ -3,36 +3,13 @@
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, geteuid};
 use serde_json::Value;
 
-pub(crate) fn is_emulated() -> bool {
-    std::env::var_os("TOUBA_TEST_EMULATED").is_some()
-}
-
-/// A number of seconds, stretched on an emulated machine.
-pub fn patience(seconds: u64) -> Duration {
-    Duration::from_secs(seconds * if is_emulated() { 10 } else { 1 })
-}
-
-/// Whether something comes true within so many seconds.
-pub fn eventually(seconds: u64, mut holds: impl FnMut() -> bool) -> bool {
-    let end = Instant::now() + patience(seconds);
-    loop {
-        let is_last = Instant::now() > end;
-        if holds() {
-            return true;
-        } else if is_last {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-}
-
+/// Makes a command start as `uid`, with its output captured, with the project's mark, and with default signals.
 pub(crate) fn prepare(command: &mut Command, uid: u32, mark: u64) {
     if uid != geteuid().as_raw() {
         command.uid(uid).gid(uid);
@@ -47,6 +24,20 @@ pub(crate) fn prepare(command: &mut Command, uid: u32, mark: u64) {
     }
 }
 
+/// The mark that a process carries, which is its limit on file locks. `None` if it has gone.
+pub(crate) fn mark_of(id: i32) -> Option<u64> {
+    // Tests ask this of every process many times a second, and the system call costs far less than the file.
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it sets no limit, and writes only to `limit`.
+    if unsafe { libc::prlimit64(id, libc::RLIMIT_LOCKS, std::ptr::null(), &mut limit) } == 0 {
+        return Some(limit.rlim_cur);
+    }
+    // For another account's process the call needs CAP_SYS_RESOURCE, which root lacks in most containers.
+    let limits = std::fs::read_to_string(format!("/proc/{id}/limits")).ok()?;
+    let (_, values) = limits.split_once("Max file locks")?;
+    values.split_whitespace().next()?.parse().ok()
+}
+
 /// Ignored and blocked signals are inherited. A script starts `make test &` with SIGINT and SIGQUIT ignored, and
 /// `nohup` ignores SIGHUP.
 fn reset_signals() -> std::io::Result<()> {
@@ -57,6 +48,7 @@ fn reset_signals() -> std::io::Result<()> {
     Ok(SigSet::empty().thread_set_mask()?)
 }
 
+/// A command that has been started.
 pub struct Running(pub Child);
 
 impl Running {
@@ -78,6 +70,7 @@ impl Running {
     }
 }
 
+/// A command that has ended.
 #[derive(Debug)]
 pub struct Run {
     /// Negative for a signal.

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{Host, Project, Run, main_hosts};
+use crate::hosts::main_hosts;
+use crate::{Host, Project, Run, side_by_side};
 
 pub const CHECKPOINT: &str = ".touba/pending-approval.json";
 
@@ -15,16 +16,14 @@ const TOOL: &str = "import json, os, time\nopen('out/loaded', 'w').close()\ndef 
 const SOURCE: &str = "module t\n\nlimits run\n    max_run_ms as 600000\n    max_steps as 100\n    \
     max_tool_calls as 50\n    max_agent_invocations as 50\n    max_provider_calls as 50\n\ntool Do\ntool Risky\n";
 
-/// As the caller, and as an ordinary user with the ABI of Ubuntu 24.04.
-pub fn on_run_hosts(test: impl Fn(&Project)) {
-    for host in main_hosts() {
-        println!("on {host:?}");
-        test(&set_up(host));
-    }
+/// Runs a test in a project for runs, as the caller and as an ordinary user with the ABI of Ubuntu 24.04.
+pub fn on_run_hosts(test: impl Fn(&Project) + Sync) {
+    side_by_side(main_hosts(), |host| test(&set_up(host)));
 }
 
+/// A project for runs, for a test that needs only one host.
 pub fn run_project() -> Project {
-    set_up(main_hosts()[1])
+    set_up(Host::ubuntu_user())
 }
 
 /// `/tmp` is often in memory, which the hardened profile refuses.
@@ -101,7 +100,7 @@ impl Project {
         log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// Of the latest run.
+    /// The id of the latest run.
     pub fn run_id(&self) -> Option<String> {
         let entries = std::fs::read_dir(self.path(".touba/runs")).unwrap();
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).filter(|id| !id.starts_with('.')).max()

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{Project, Run, Server};
 
 impl Project {
-    /// With `../harness.json` as `--config`, if there is one.
+    /// The flags that give `../harness.json` as `--config`, if `configure` has written it.
     fn config_flags(&self) -> Vec<&'static str> {
         if self.exists("../harness.json") { vec!["--config", "../harness.json"] } else { Vec::new() }
     }
@@ -76,7 +76,7 @@ impl Server {
         self.send("tools/call", json!({"name": name, "arguments": input}))
     }
 
-    /// The value, or else the error.
+    /// Waits for a tool's answer, and gives its value or else its error.
     #[track_caller]
     pub fn tool_answer(&mut self, id: u64) -> Result<Value, Value> {
         let response = self.response(id);
@@ -102,26 +102,5 @@ impl Run {
     pub fn ruled_out(self, code: &str, words: &[&str]) {
         assert_eq!(self.status, 125, "{self:#?}");
         Self { status: 1, ..self }.problem(code, words);
-    }
-}
-
-/// A seeded source of choices.
-pub struct Dice(pub u64);
-
-impl Dice {
-    pub fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as usize % bound
-    }
-
-    pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
-        items[self.below(items.len())].clone()
-    }
-
-    /// A secret of 16 bytes or more: a token, a password with all that gets escaped, or a key of several lines.
-    pub fn secret(&mut self) -> String {
-        let more = self.pick(&["-_", "+/=", "\n", " !\"#$%&'()*+,/:;<=>?@[\\]^`{|}\t\nä€😀"]);
-        let characters: Vec<_> = ('a'..='z').chain('A'..='Z').chain('0'..='9').chain(more.chars()).collect();
-        (0..16 + self.below(80)).map(|_| self.pick(&characters)).collect()
     }
 }

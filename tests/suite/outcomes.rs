@@ -35,7 +35,7 @@ fn stop_past_the_deadline(p: &Project, supervisor: &Running, lets_it_end: bool) 
 }
 
 fn gated_project(abi: u32) -> Project {
-    let p = Project::new(Host { abi: Some(abi), ..project().host });
+    let p = Project::new(Host::ordinary_user().with_abi(abi));
     p.write("gated.py", GATED);
     p.mkdir("out");
     p
@@ -158,7 +158,7 @@ fn a_python_entrys_calls_are_counted_as_utf_8() {
 
 #[test]
 fn runs_that_were_recorded_with_escapes_still_resume_and_replay() {
-    let p = Project::beneath(project().host, "/var/tmp");
+    let p = Project::beneath(Host::ordinary_user(), "/var/tmp");
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/run-v1-escapes/.");
     assert!(Command::new("cp").arg("-r").args([&sample, &p.dir]).status().unwrap().success());
     p.listing(".").iter().for_each(|path| p.own(path));

@@ -1,21 +1,19 @@
 //! What is particular to fork mode. The other promises run in it through `Project::call`.
 
 use serde_json::{Value, json};
-use touba_tests::{Host, Project, Server, eventually, patience};
+use touba_tests::{Host, Project, Server, eventually, patience, side_by_side};
 
 const ATTEMPTS: &str = "attempts.py";
 
-fn on_hosts_that_fork(test: impl Fn(&Project, &mut Server)) {
-    let accounts = Host::accounts();
-    for host in [accounts[0], Host { abi: Some(6), ..accounts[accounts.len() - 1] }] {
-        println!("on {host:?}");
+fn on_hosts_that_fork(test: impl Fn(&Project, &mut Server) + Sync) {
+    side_by_side([Host::caller(), Host::ordinary_user().with_abi(6)], |host| {
         let p = Project::new(host);
         p.prepare_attempts(&[]);
         let mut server = p.serve(&[]);
         test(&p, &mut server);
         server.finish().succeeded();
         assert_eq!(p.processes(), []);
-    }
+    });
 }
 
 fn attempt(server: &mut Server, id: &Value, snippet: &str) -> Value {
@@ -204,7 +202,7 @@ fn calls_wait_in_order_can_be_cancelled_and_see_an_edit() {
 #[test]
 fn it_is_refused_where_it_cannot_be_kept_apart() {
     for (abi, file, flaw) in [(5, "tool.py", "ABI 6"), (6, "tool.mjs", "Python")] {
-        let p = Project::new(Host { abi: Some(abi), ..Host::accounts()[0] });
+        let p = Project::new(Host::caller().with_abi(abi));
         p.write(file, "");
         let mut server = p.serve(&[]);
         let open = server.send("open", json!({"handler": file, "reuse": "fork"}));

@@ -17,7 +17,7 @@ pub fn drive(p: &Project, script: &str, arguments: &[&str]) {
 
 #[test]
 fn an_operator_goes_from_a_new_project_to_a_verified_journal() {
-    let p = Project::beneath(Host { abi: Some(4), ..*Host::accounts().last().unwrap() }, "/var/tmp");
+    let p = Project::beneath(Host::ubuntu_user(), "/var/tmp");
     p.write("author.py", include_str!("author.py"));
     let mut command = Studio::command(&p, &["--", "python3", "author.py"]);
     let studio = Studio::of(command.env_remove("TOUBA_STUDIO_TOKEN"));
