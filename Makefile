@@ -1,4 +1,4 @@
-.PHONY: demo test test-conda test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
+.PHONY: demo test test-slow test-conda test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
@@ -24,8 +24,18 @@ test-build:
 	@tests/install-packages.sh
 	cargo build --workspace --locked --all-targets
 
+# Tests that spend their time in other people's programs, or that kill Touba over and over. Each word is part of a
+# test's name. `make test-slow` runs exactly those that `make test` leaves out.
+BROWSER = studio::browser:: studio::presses::
+THIRD_PARTY = toolchains:: tools::hook_managers:: real_clients _client_finds_
+CRASH_LOOPS = runs::crashes::sigkill_at_ studio::crashes::a_kill_ tools::crashes::a_kill_
+SLOW = $(BROWSER) $(THIRD_PARTY) $(CRASH_LOOPS)
+
 test: test-build
-	cargo test --workspace --locked
+	cargo test --workspace --locked -- $(addprefix --skip ,$(SLOW))
+
+test-slow: test-build
+	cargo test --workspace --locked -- $(SLOW)
 
 # Needs micromamba.
 test-conda: test-build
