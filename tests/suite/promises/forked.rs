@@ -154,7 +154,8 @@ fn each_call_has_its_own_clock_limits_and_failure() {
     on_hosts_that_fork(|p, server| {
         p.write("tool.py", "import random, time\ndef handle(code):\n    return eval(code)");
         let second = patience(1).as_millis() as u64;
-        let policy = json!({"timeout_ms": 2 * second, "sandbox": {"limits": {"max_cpu_ms": second / 2}}});
+        // The CPU limit must come before the timeout, even for a call that gets a tenth of a core.
+        let policy = json!({"timeout_ms": 5 * second, "sandbox": {"limits": {"max_cpu_ms": second / 2}}});
         let id = server.open_forking("tool.py", policy);
         let spin = |ms: u64| format!("any(time.process_time() * 1000 > {ms} for _ in range(10**9))");
         let usage =
