@@ -16,8 +16,12 @@ downloads:
 	@tests/install-packages.sh && tests/install-packages.sh conda
 	@tests/kernels/run.sh fetch
 
-# A test spends about half of its time waiting for a deadline, a disk or another process, so each core gets two.
-export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
+# Tests spend much of their time waiting, so on a small machine each core gets two. A larger count is left to cargo,
+# which unlike nproc knows of a container's CPU quota.
+CORES := $(shell nproc)
+ifneq ($(filter 1 2 3 4,$(CORES)),)
+export RUST_TEST_THREADS ?= $(shell expr 2 '*' $(CORES))
+endif
 
 test-build:
 	@scripts/install-missing.sh $(TEST_NEEDS)
