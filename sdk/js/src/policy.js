@@ -13,7 +13,10 @@ export function policyOf(options) {
   const unknown = Object.keys(options).find((name) => !KNOWN.includes(name));
   if (unknown) throw new TypeError(`confine() has no option "${unknown}"; it has ${KNOWN.join(", ")}`);
 
-  const policy = { ...structuredClone(options.policy ?? {}) };
+  const policy = structuredClone(options.policy ?? {});
+  if (typeof policy !== "object" || Array.isArray(policy)) {
+    throw new TypeError("policy must be an object, with the keys of a policy file");
+  }
   policy.grants = new Set(policy.grants);
   policy.sandbox ??= {};
   addLists(policy, options);
