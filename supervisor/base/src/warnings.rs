@@ -18,6 +18,9 @@ impl GivenWarnings {
         for warning in warnings {
             if given.len() < MAX_WARNINGS && given.insert(warning.clone()) {
                 new.push(warning.as_str());
+                if given.len() == MAX_WARNINGS {
+                    new.push("Further warnings are not shown. `touba policy show` lists all of a policy's.");
+                }
             }
         }
         new
@@ -34,6 +37,8 @@ mod tests {
         assert_eq!(given.admit(&["a".into(), "b".into(), "a".into()]), ["a", "b"]);
         assert_eq!(given.admit(&["b".into(), "c".into()]), ["c"]);
         let many: Vec<_> = (0..200).map(|number| number.to_string()).collect();
-        assert_eq!(given.admit(&many).len(), MAX_WARNINGS - 3);
+        let last = given.admit(&many);
+        assert!(last[MAX_WARNINGS - 3..].concat().starts_with("Further warnings") && last.len() == MAX_WARNINGS - 2);
+        assert!(given.admit(&many).is_empty());
     }
 }

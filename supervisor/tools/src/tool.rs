@@ -146,7 +146,7 @@ fn describe(Mismatch { path, kind, .. }: &Mismatch) -> String {
             "u64" => format!("{found}, expected a whole number"),
             _ => kind.to_string(),
         },
-        MismatchKind::NotAName { found } => format!("{found}, expected string or map"),
+        MismatchKind::NotAName { found } => format!("{found}, expected a string"),
         MismatchKind::Other(cause) => cause.clone(),
     };
     if path == "." { cause } else { format!("`{path}`: {cause}") }
