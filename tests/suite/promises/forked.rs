@@ -1,5 +1,8 @@
 //! What is particular to fork mode. The other promises run in it through `Project::call`.
 
+use std::time::Duration;
+
+use nix::sys::signal::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::{Value, json};
 use touba_tests::{Host, Project, Server, eventually, patience, side_by_side};
 
@@ -115,7 +118,7 @@ fn a_call_cannot_reach_its_template() {
 }
 
 #[test]
-fn only_the_launcher_decides_when_a_template_forks() {
+fn a_template_forks_only_for_a_call_unless_it_may_have_children() {
     on_hosts_that_fork(|p, server| {
         p.write(
             "tool.py",
@@ -129,6 +132,46 @@ fn only_the_launcher_decides_when_a_template_forks() {
             }
         }
     });
+}
+
+#[test]
+fn a_fork_that_the_supervisor_cannot_answer_does_not_happen() {
+    const TOOL: &str = "\
+import os, time
+def handle(_):
+    os.mkdir('out/began')
+    while not os.path.exists('out/go'): time.sleep(0.01)
+    os.mkdir('out/asking')
+    if os.fork() == 0: os.mkdir('out/forked'); os._exit(0)
+    os.wait()
+";
+    // The first is the control: a handler that may have children needs no answer.
+    for (has_children, then) in [(true, SIGCONT), (false, SIGCONT), (false, SIGKILL)] {
+        let p = Project::new(Host::ordinary_user().with_abi(6));
+        p.write("tool.py", TOOL);
+        p.mkdir("out");
+        let mut grants = vec!["filesystem_read", "filesystem_write"];
+        grants.extend(has_children.then_some("process"));
+        let policy = json!({"grants": grants, "sandbox": {"read_paths": ["out"], "write_paths": ["out"]}});
+        let mut server = p.serve(&[]);
+        let id = server.open_forking("tool.py", policy);
+        let call = server.send("call", json!({"id": id}));
+        assert!(eventually(20, || p.exists("out/began")));
+        server.process.signal(SIGSTOP);
+        p.write("out/go", "");
+        assert!(eventually(20, || p.exists(if has_children { "out/forked" } else { "out/asking" })));
+        // This is time for a fork that must not happen.
+        std::thread::sleep(Duration::from_millis(200));
+        server.process.signal(then);
+        if then == SIGKILL {
+            assert!(eventually(5, || p.processes().is_empty()));
+        } else {
+            let class = if has_children { Value::Null } else { "PermissionError".into() };
+            assert_eq!(server.response(call)["result"]["error"]["class"], class);
+            assert!(server.was_warm());
+        }
+        assert_eq!(p.exists("out/forked"), has_children);
+    }
 }
 
 #[test]
