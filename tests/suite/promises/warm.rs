@@ -86,10 +86,11 @@ fn let_a_free_ticker_run(p: &Project) {
 fn a_waiting_sandbox_cannot_run() {
     on_main_hosts(|p| {
         p.mkdir("out");
-        // A timer that sends SIGCONT, which is 18, every 10 ms.
+        // A timer that sends SIGCONT, which is 18. It first fires after half a second, when the handler has stopped: a
+        // recent kernel does not repeat a timer whose signal was ignored, so one that fired earlier would do nothing.
         let timer = "libc, timer = ctypes.CDLL(None), ctypes.c_void_p()\n\
                      assert not libc.timer_create(1, (ctypes.c_int * 16)(0, 0, 18), ctypes.byref(timer))\n\
-                     assert not libc.timer_settime(timer, 0, (ctypes.c_long * 4)(0, 10**7, 0, 10**7), None)\n";
+                     assert not libc.timer_settime(timer, 0, (ctypes.c_long * 4)(0, 10**7, 0, 5 * 10**8), None)\n";
         let thread = "threading.Thread(target=tick).start()\n";
         for (start, may_wait) in
             [(thread.into(), true), (format!("{timer}{thread}"), false), ("os.fork() or tick()".into(), false)]
@@ -97,10 +98,7 @@ fn a_waiting_sandbox_cannot_run() {
             p.write("tool.py", format!("{TICKER}{start}"));
             p.write("out/ticks", "");
             let mut server = p.serve(&[]);
-            // On a busy machine the timer can undo the stop unseen, and `open` then lasts until the timeout.
-            let mut policy = rw("out");
-            policy["timeout_ms"] = json!(patience(5).as_millis() as u64);
-            let id = server.open("tool.py", policy, 1);
+            let id = server.open("tool.py", rw("out"), 1);
             assert!(may_wait || eventually(5, || p.processes().len() == 1), "{start}");
             let ticks = p.read("out/ticks");
             let_a_free_ticker_run(p);
