@@ -18,7 +18,9 @@ assert.deepEqual(await variables({ secrets: ["LANG@localhost:1"] }), ["touba-pla
 assert.deepEqual(await variables({ secrets: ["LANG"], allowHosts: ["localhost:1"] }), ["[redacted]", true]);
 assert.throws(() => confine(tool, { allowHosts: [], allowNetwork: true }), TypeError);
 assert.throws(() => confine(tool, { read: "/data" }), TypeError);
-for (const policy of ["", "policy.json", true, []]) assert.throws(() => confine(tool, { policy }), TypeError);
+for (const policy of ["", "policy.json", true, [], new Map()]) {
+  assert.throws(() => confine(tool, { policy }), TypeError);
+}
 assert.throws(() => confine(tool, { denied: [".env"] }), TypeError);
 
 const spin = confine(tool, { function: "spin", timeoutMs: 600_000 });

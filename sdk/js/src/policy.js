@@ -14,8 +14,9 @@ export function policyOf(options) {
   if (unknown) throw new TypeError(`confine() has no option "${unknown}"; it has ${KNOWN.join(", ")}`);
 
   const policy = structuredClone(options.policy ?? {});
-  if (typeof policy !== "object" || Array.isArray(policy)) {
-    throw new TypeError("policy must be an object, with the keys of a policy file");
+  // JSON would keep nothing of a Map, and so would drop its restrictions.
+  if (Object.getPrototypeOf(policy) !== Object.getPrototypeOf(structuredClone({}))) {
+    throw new TypeError("policy must be a plain object, with the keys of a policy file");
   }
   policy.grants = new Set(policy.grants);
   policy.sandbox ??= {};

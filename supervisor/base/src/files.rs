@@ -24,15 +24,22 @@ pub fn open_exactly(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
 
 /// Opens a regular file at a real path for reading. A FIFO put in its place does not block.
 pub fn open_regular(path: &Path) -> io::Result<File> {
+    // Merely opening a device can have effects, and a handler can leave a link to one. It cannot make or move one.
+    if path.metadata().is_ok_and(|stat| !stat.is_file()) {
+        return Err(irregular());
+    }
     let file = File::from(open_exactly(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?);
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+    if file.metadata()?.is_file() { Ok(file) } else { Err(irregular()) }
+}
+
+fn irregular() -> io::Error {
+    io::Error::other("it is not a regular file")
 }
 
 /// Opens a regular file as `options` say, following links. It refuses a FIFO, which would block, and a device.
 ///
 /// This is for a file that Touba finds by itself. One that the user names in a flag may be a pipe.
 pub fn open_file_with(options: &mut OpenOptions, path: impl AsRef<Path>) -> io::Result<File> {
-    let irregular = || io::Error::other("it is not a regular file");
     match options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
         Ok(file) if file.metadata()?.is_file() => Ok(file),
         Ok(_) => Err(irregular()),
@@ -66,5 +73,30 @@ pub fn make_directory(above: &Path, name: &std::ffi::OsStr) -> io::Result<PathBu
             open_exactly(&above.join(name), OFlag::O_PATH | OFlag::O_DIRECTORY).map(|_| above.join(name))
         }
         Err(errno) => Err(errno.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A FIFO stands in for a device, since it shows when it is opened.
+    #[test]
+    fn what_is_no_regular_file_is_refused_without_being_opened() {
+        let folder = tempfile::tempdir().unwrap();
+        let fifo = folder.path().canonicalize().unwrap().join("fifo");
+        nix::unistd::mkfifo(&fifo, Mode::S_IRWXU).unwrap();
+        let (sender, opened) = std::sync::mpsc::channel();
+        std::thread::scope(|scope| {
+            // This blocks until somebody opens the other end.
+            scope.spawn(|| sender.send(File::options().write(true).open(&fifo).is_ok()));
+            for _ in 0..20 {
+                assert!(open_regular(&fifo).is_err());
+                std::thread::sleep(std::time::Duration::from_millis(2));
+            }
+            let was_opened = opened.try_recv().is_ok();
+            let _reader = open_exactly(&fifo, OFlag::O_RDONLY | OFlag::O_NONBLOCK).unwrap();
+            assert!(!was_opened && opened.recv().unwrap());
+        });
     }
 }

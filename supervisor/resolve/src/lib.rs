@@ -18,7 +18,7 @@
 //! 3. [`Draft::restrict`] runs the stages in `restrict`, which only take away: those guards, Touba's own files, and
 //!    the policy's protected and denied paths. So a denial beats whatever showed its path.
 //!
-//! Every stage looks at the host through a [`HostReader`], which can keep a [`ReadLog`]. A pool compares that log
+//! What a stage depends on, it must look at through the [`HostReader`], which can keep a [`ReadLog`]. A pool compares that log
 //! with the host to learn whether a waiting sandbox is still current.
 //!
 //! This crate is internal to Touba.

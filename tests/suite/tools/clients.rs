@@ -331,6 +331,19 @@ fn a_pool_guards_a_script_that_a_new_hook_file_or_a_rewritten_script_names() {
 }
 
 #[test]
+fn a_pool_notices_a_repository_that_is_made_above_its_grant() {
+    let p = project();
+    p.write("scripts/lint.sh", "");
+    p.write("tool.py", "def handle(path): open(path, 'a')");
+    let policy = json!({"grants": ["filesystem_write"], "sandbox": {"write_paths": ["scripts"]}});
+    let mut server = p.serve(&[]);
+    let id = server.open("tool.py", policy, 1);
+    assert_eq!(server.call(&id, "scripts/lint.sh")["ok"], true);
+    p.sh("cd .. && git init -q && echo 'sh project/scripts/lint.sh' > .git/hooks/pre-commit").succeeded();
+    assert_eq!(server.call(&id, "scripts/lint.sh")["error"]["class"], "OSError");
+}
+
+#[test]
 fn a_call_in_a_project_that_has_been_replaced_removes_no_placeholder_of_the_new_one() {
     let p = project();
     let old = start(&p, exec(&p, &["--rw", "."], WAIT));

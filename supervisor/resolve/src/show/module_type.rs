@@ -25,7 +25,7 @@ pub(super) fn show(reader: &HostReader, tree: &mut FileTree, entry: Option<&Path
 
 fn show_nearest_manifest(reader: &HostReader, tree: &mut FileTree, script: &Path) {
     let mut manifests = script.ancestors().skip(1).map(|directory| directory.join("package.json"));
-    let Some(manifest) = manifests.find(|file| file.symlink_metadata().is_ok()) else { return };
+    let Some(manifest) = manifests.find(|file| reader.stat(file).is_ok()) else { return };
     if tree.get(&manifest).is_some() {
         return;
     }

@@ -98,8 +98,9 @@ impl Scan<'_> {
         }
         for start in starts {
             let full = start.join(path);
-            // A pool must notice when a script appears here.
+            // A pool must notice when a script appears here, or when what a link leads to becomes one.
             let _ = self.reader.stat(&full);
+            let _ = full.canonicalize().and_then(|real| self.reader.stat(&real));
             let is_script = if is_surely_a_path { !full.is_dir() } else { is_runnable(full.metadata()) };
             if !is_script || !self.is_new_lead(&full, tree) {
                 continue;

@@ -103,7 +103,7 @@ pub(super) fn scan(reader: &HostReader, scope: &Scope, visitor: &mut dyn Visitor
         }
         scan.clients(root, roots);
         // A repository further up can keep its hooks in here.
-        let enclosing = root.ancestors().skip(1).find(|above| above.join(".git").exists());
+        let enclosing = root.ancestors().skip(1).find(|above| has_a_repository(reader, above));
         if let Some(project) = enclosing {
             scan.clients(project, roots);
         }
@@ -119,6 +119,12 @@ pub(super) fn scan(reader: &HostReader, scope: &Scope, visitor: &mut dyn Visitor
         scan.follow(directory, ".touba".as_ref(), Kind::Other);
         scan.work_tree(directory, 0);
     }
+}
+
+/// A pool must notice one that is made later, so the look is logged.
+fn has_a_repository(reader: &HostReader, directory: &Path) -> bool {
+    let pointer = directory.join(".git");
+    reader.stat(&pointer).is_ok() && pointer.exists()
 }
 
 /// Scans one directory as a bare repository.

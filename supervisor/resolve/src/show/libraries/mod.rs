@@ -168,15 +168,13 @@ impl<'a> Libraries<'a> {
         }
     }
 
-    /// Gives its real path.
+    /// Shows a program's loader, and gives its real path.
     fn show_loader(&mut self, tree: &mut FileTree, program: &Path, loader: &Path) -> Result<PathBuf> {
         let Ok(route) = self.reader.follow(&self.base.join(loader)) else {
             let message = format!("cannot run {}: its loader {} does not exist", program.display(), loader.display());
             return Err(RefusalCode::ExecutionFailed.because(message, "Install the C library that it was built for."));
         };
-        // Opening a device can have effects, so only a regular file is opened, and only if its place or name is right.
-        let is_elf =
-            || self.shown.contains(&route.real) || route.metadata.is_file() && elf::read_path(&route.real).is_some();
+        let is_elf = || self.shown.contains(&route.real) || elf::read_path(&route.real).is_some();
         if !is_system(&route.real) && !is_part_of(installation_of(program), &route.real) {
             // A loader may lie in any prefix, so its name and its format have to vouch for it.
             let name = route.real.file_name().unwrap_or_default().to_string_lossy();
