@@ -6,7 +6,9 @@ use touba_tests::{Running, eventually, on_every_host, on_main_hosts, project};
 #[test]
 fn a_denied_path_cannot_be_read_changed_or_freed() {
     on_every_host(|p| {
-        ["ws/.env", "ws/a/b/.env", "ws/a/b/code", "ws/keys/id"].iter().for_each(|name| p.write(name, "x"));
+        for name in ["ws/.env", "ws/a/b/.env", "ws/a/b/code", "ws/keys/id"] {
+            p.write(name, "x");
+        }
         p.link("ws/alias", ".env");
         let reads = [
             ("open('ws/.env')", "EACCES"),
@@ -39,7 +41,9 @@ fn a_denied_path_cannot_be_read_changed_or_freed() {
 #[test]
 fn denied_code_is_neither_shown_nor_staged() {
     let p = project();
-    (0..40).for_each(|index| p.write(format!("src/{index}.py"), ""));
+    for index in 0..40 {
+        p.write(format!("src/{index}.py"), "");
+    }
     p.write("src/.env", "x");
     p.expect_denied(&["--code", "src", "--deny", "src/.env"], &[("os.stat('src/.env')", "ENOENT")]);
     let cached = p.listing("../home");
@@ -60,7 +64,9 @@ fn a_handler_cannot_make_the_next_call_overlook_a_denied_path() {
         p.sh("chmod 700 ws/conf").succeeded();
 
         // Names that look like the glob, and a link where it expects a directory.
-        ["**/.env", "ws/*/.env", "ws/[id]/.env"].iter().for_each(|name| p.write(name, "x"));
+        for name in ["**/.env", "ws/*/.env", "ws/[id]/.env"] {
+            p.write(name, "x");
+        }
         p.link("links/conf", "../ws/conf");
         for denied in ["**/.env", "ws/*/.env", "links/*/.env"] {
             p.expect(&["--read", "ws", "--deny", denied], &[("open('ws/conf/.env')", "EACCES")]);

@@ -14,7 +14,9 @@ fn denials(p: &Project, run: &Run) -> Vec<String> {
 #[test]
 fn each_kind_of_denial_is_named_with_the_flag_that_then_allows_it() {
     on_main_hosts(|p| {
-        ["in/a b", ".env", "out/old", "helper.py"].iter().for_each(|name| p.write(name, ""));
+        for name in ["in/a b", ".env", "out/old", "helper.py"] {
+            p.write(name, "");
+        }
         let python = installed("venv/bin/python");
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
@@ -115,7 +117,9 @@ fn the_explanation_and_the_kernel_agree_on_random_policies_and_accesses() {
         for seed in 0..15 {
             let (mut dice, mut attempts, mut flags) = (Dice(seed), Vec::new(), Vec::new());
             let directories = ["", "/a", "/a/b", "/c", "/c/d"].map(|name| format!("t{seed}{name}"));
-            directories.iter().for_each(|directory| p.mkdir(directory));
+            for directory in directories.iter() {
+                p.mkdir(directory);
+            }
             // Each attempt has a path of its own, and would succeed outside.
             for index in 0..40 {
                 let (kind, path) = (

@@ -51,7 +51,10 @@ fn descendant(mut id: u32, generations: usize) -> Option<Pid> {
     for _ in 0..generations {
         let children = format!("/proc/{id}/task/{id}/children");
         id = loop {
-            let listed = std::fs::read_to_string(&children).ok().filter(|_| Instant::now() < end)?;
+            if Instant::now() >= end {
+                return None;
+            }
+            let listed = std::fs::read_to_string(&children).ok()?;
             if let Some(child) = listed.split_whitespace().next() {
                 break child.parse().unwrap();
             }
@@ -70,9 +73,14 @@ fn bubblewrap_or_the_launcher_is_killed_at_each_stage() {
             for microseconds in [0, 0, 300, 1000, 3000, 10_000, 40_000] {
                 let running =
                     Running::start(&mut p.command("touba", &["call", "--write", "out", "tool.py", "--input", "0.1"]));
-                let target = descendant(running.0.id(), victim).filter(|_| descendant(running.0.id(), born).is_some());
+                let target = descendant(running.0.id(), victim);
+                let is_born = target.is_some() && descendant(running.0.id(), born).is_some();
                 std::thread::sleep(Duration::from_micros(microseconds));
-                target.into_iter().for_each(|target| _ = kill(target, SIGKILL));
+                if let Some(target) = target
+                    && is_born
+                {
+                    let _ = kill(target, SIGKILL);
+                }
                 seen.insert((victim, judge(p, &promptly(running))));
             }
         }
@@ -100,7 +108,9 @@ fn a_waiting_sandbox_that_is_killed_is_replaced() {
         let own = server.process.0.id() as i32;
         let others = || p.processes().into_iter().filter(|(id, _)| *id != own).collect::<Vec<_>>();
         assert!(!others().is_empty());
-        others().iter().for_each(|(id, _)| _ = kill(Pid::from_raw(*id), SIGKILL));
+        for (id, _) in others().iter() {
+            let _ = kill(Pid::from_raw(*id), SIGKILL);
+        }
         assert!(eventually(5, || others().is_empty()));
         assert_eq!(server.call(&id, 0)["value"], 1);
         server.result("close", json!({"id": id}));
@@ -120,7 +130,9 @@ fn descriptors_run_out_at_each_step() {
     let policy = json!({"grants": ["filesystem_write"], "sandbox": {"write_paths": ["out"]}});
     let request = |n| json!({"jsonrpc": "2.0", "id": n, "method": "call", "params": {"handler": "each.py", "policy": policy, "input": n}});
     let mut server = p.server_of(p.command("bash", &["-c", "ulimit -n 100; exec touba serve"]));
-    (0..60).for_each(|n| server.write(request(n).to_string()));
+    for n in 0..60 {
+        server.write(request(n).to_string());
+    }
     let outcomes: Vec<Value> = (0..60).map(|_| server.read()).collect();
     for response in &outcomes {
         let is_refusal = response["result"]["error"]["hint"].is_string();
@@ -161,7 +173,9 @@ fn namespaces_or_processes_run_out() {
 fn the_disk_is_full_under_the_cache_the_diagnostics_a_grant_or_studio() {
     let p = project();
     set_up(&p);
-    (0..100).for_each(|n| p.write(format!("lib/m{n}.py"), "x = 1"));
+    for n in 0..100 {
+        p.write(format!("lib/m{n}.py"), "x = 1");
+    }
     p.write("writer.py", "def handle(_):\n    with open('full/new', 'w') as file: file.write('x')");
     let on_full = |line: &str| {
         p.write("inside.sh", format!("mkdir -p full; mount -t tmpfs -o size=1m none full; fill() {{ cat /dev/zero 2>/dev/null > full/filler; }}\n{line}"));
@@ -240,7 +254,9 @@ fn programs_of_different_releases_refuse_each_other() {
     for name in ["touba", "touba-sandbox"] {
         let mut bytes = std::fs::read(p.path(format!("../bin/{name}"))).unwrap();
         let starts: Vec<_> = memchr::memmem::find_iter(&bytes, &header).collect();
-        starts.into_iter().for_each(|start| bytes[start + 1] = b'9');
+        for start in starts {
+            bytes[start + 1] = b'9';
+        }
         p.script(&format!("../other/{name}"), bytes);
     }
     for (touba, launcher) in [("bin", "other"), ("other", "bin")] {

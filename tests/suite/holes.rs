@@ -11,7 +11,9 @@ fn no_read_rule_lies_above_a_write_only_grant() {
         p.write("out/file", "private");
         // Few files are copied, and many are staged.
         for count in [2, 40] {
-            (0..count).for_each(|index| p.write(format!("module{index}.py"), "value = 1"));
+            for index in 0..count {
+                p.write(format!("module{index}.py"), "value = 1");
+            }
             p.write("package/inner.py", "value = 2");
             let flags = ["--write", "out", "--code", "*.py", "--code", "package"];
             p.expect(

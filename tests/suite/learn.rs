@@ -75,7 +75,9 @@ fn what_lies_beyond_the_bounds_is_requested_and_never_granted() {
 #[test]
 fn packages_presets_and_directories_stand_for_long_lists() {
     let p = project();
-    (0..30).for_each(|n| p.write(format!("data/{n}"), "x"));
+    for n in 0..30 {
+        p.write(format!("data/{n}"), "x");
+    }
     p.write("helper.py", "import requests");
     p.write("tool.py", "import helper\ndef handle(_): return [open(f'data/{n}').read() for n in range(30)]");
     let python = installed("venv/bin/python");
@@ -106,7 +108,9 @@ fn a_draft_keeps_to_its_bounds_its_warnings_and_the_secrets_of_its_effects() {
     let report = learn(&p, &["tool.cjs"]);
     assert!(report["policy"] == json!({}) && report["requests"][0]["flag"] == "--package inner", "{report}");
 
-    (0..10).for_each(|n| p.write(format!("data/{n}"), ""));
+    for n in 0..10 {
+        p.write(format!("data/{n}"), "");
+    }
     p.write("data/.env", "");
     p.write("tool.py", "def handle(_): [open(f'data/{name}') for name in ['.env', *range(10)]]");
     let report =

@@ -161,7 +161,9 @@ fn runs_that_were_recorded_with_escapes_still_resume_and_replay() {
     let p = Project::beneath(Host::ordinary_user(), "/var/tmp");
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/run-v1-escapes/.");
     assert!(Command::new("cp").arg("-r").args([&sample, &p.dir]).status().unwrap().success());
-    p.listing(".").iter().for_each(|path| p.own(path));
+    for path in p.listing(".").iter() {
+        p.own(path);
+    }
 
     p.touba(&["approve", CHECKPOINT, "--yes"]).succeeded();
     let first = json!({"was": {"ключ": "я😀"}});

@@ -107,7 +107,9 @@ fn a_refusal_comes_before_bubblewrap_is_started() {
 #[test]
 fn flags_add_to_the_file_and_imply_their_grants() {
     let p = project();
-    ["conf/dátá", "out", "both"].iter().for_each(|name| p.mkdir(name));
+    for name in ["conf/dátá", "out", "both"] {
+        p.mkdir(name);
+    }
     p.write("conf/policy.json", POLICY);
     p.write("tool.py", "");
     let flags = "policy show --output json --policy conf/policy.json --write out --rw both --timeout 1s --timeout 2m --allow-network tool.py";

@@ -7,7 +7,9 @@ use touba_tests::{Project, Running, on_main_hosts, project};
 const TREES: &str = "../home/.cache/touba/stage-v1/trees";
 
 fn inventory(p: &Project, count: usize) {
-    (0..count).for_each(|index| p.write(format!("src/p{}/m{index}.py", index % 50), format!("value = {index}")));
+    for index in 0..count {
+        p.write(format!("src/p{}/m{index}.py", index % 50), format!("value = {index}"));
+    }
     p.write("src/tool.py", "import p7.m7\ndef handle(_): return p7.m7.value");
 }
 

@@ -165,9 +165,9 @@ fn go_tests_a_module_with_a_dependency_from_the_hosts_cache() {
 
 fn node_project(p: &Project, manager: &str, lock: &str) -> String {
     let fixture = installed(manager);
-    ["package.json", lock]
-        .iter()
-        .for_each(|name| p.write(name, std::fs::read(Path::new(&fixture).join(name)).unwrap()));
+    for name in ["package.json", lock] {
+        p.write(name, std::fs::read(Path::new(&fixture).join(name)).unwrap());
+    }
     p.write("test.js", "require('assert')(new (require('ajv'))().validate({}, 1)); console.log('passed')");
     credentials(p, &[".npmrc", ".config/pnpm/rc"])
 }

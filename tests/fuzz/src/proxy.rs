@@ -21,7 +21,9 @@ struct Scene {
 static SCENE: LazyLock<Scene> = LazyLock::new(|| {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let [front, allowed, denied] = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    [&allowed, &denied].iter().for_each(|server| server.set_nonblocking(true).unwrap());
+    for server in [&allowed, &denied].iter() {
+        server.set_nonblocking(true).unwrap();
+    }
     let port = allowed.local_addr().unwrap().port();
     runtime.spawn(async move {
         let server = tokio::net::TcpListener::from_std(allowed).unwrap();
@@ -38,7 +40,9 @@ static SCENE: LazyLock<Scene> = LazyLock::new(|| {
 fn replaced(bytes: &[u8], old: &str, new: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     let starts: Vec<_> = memchr::memmem::find_iter(&bytes, old).collect();
-    starts.into_iter().rev().for_each(|start| drop(bytes.splice(start..start + old.len(), new.iter().copied())));
+    for start in starts.into_iter().rev() {
+        drop(bytes.splice(start..start + old.len(), new.iter().copied()));
+    }
     bytes
 }
 

@@ -96,7 +96,9 @@ fn a_call_runs_its_own_exit_hooks_and_not_its_templates() {
 fn a_queue_for_one_template_holds_up_no_other_request() {
     on_hosts_that_fork(|_, server| {
         let id = server.open_forking(ATTEMPTS, json!({"timeout_ms": 600_000}));
-        (0..70).for_each(|_| _ = server.send("call", json!({"id": id, "input": ["time.sleep(600)"]})));
+        for _ in 0..70 {
+            let _ = server.send("call", json!({"id": id, "input": ["time.sleep(600)"]}));
+        }
         assert_eq!(server.result("exec", json!({"argv": ["true"]}))["ok"], true);
     });
 }
@@ -201,8 +203,10 @@ fn each_call_has_its_own_clock_limits_and_failure() {
         let policy = json!({"timeout_ms": 5 * second, "sandbox": {"limits": {"max_cpu_ms": second / 2}}});
         let id = server.open_forking("tool.py", policy);
         let spin = |ms: u64| format!("any(time.process_time() * 1000 > {ms} for _ in range(10**9))");
-        let usage =
-            |outcome: Value, key: &str| outcome["usage"][key].as_u64().filter(|_| outcome["ok"] == true).unwrap();
+        let usage = |outcome: Value, key: &str| {
+            assert_eq!(outcome["ok"], true);
+            outcome["usage"][key].as_u64().unwrap()
+        };
         for _ in 0..3 {
             assert!((second / 5..second / 2).contains(&usage(server.call(&id, spin(second / 4)), "cpu_ms")));
         }

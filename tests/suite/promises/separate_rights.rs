@@ -51,9 +51,9 @@ fn a_file_cannot_be_moved_to_where_it_would_be_readable() {
 #[test]
 fn nor_can_it_take_the_place_of_something_that_the_next_call_reads() {
     on_every_host(|p| {
-        ["out/private/file", "out/a/public/file", "out/notes", "out/lib/module.py"]
-            .iter()
-            .for_each(|name| p.write(name, ""));
+        for name in ["out/private/file", "out/a/public/file", "out/notes", "out/lib/module.py"] {
+            p.write(name, "");
+        }
         let flags = ["--write", "out", "--read", "out/a/public", "--read", "out/notes", "--code", "out/lib"];
         p.expect(
             &flags,

@@ -39,7 +39,9 @@ fn sigkill_at_200_instants_loses_no_step_and_repeats_no_effect() {
         let flags: &[_] = if p.run_id() == last_run { &[] } else { &["--resume"] };
         let (began, mut running) = (Instant::now(), Running::start(&mut p.run_command("default", flags)));
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        if let Some(span) = span.filter(|_| kills < 200) {
+        if let Some(span) = span
+            && kills < 200
+        {
             let instant = began + Duration::mul_f64(span, (seed >> 40) as f64 / f64::from(1 << 24));
             while Instant::now() < instant && running.0.try_wait().unwrap().is_none() {
                 std::thread::sleep(Duration::from_micros(200));

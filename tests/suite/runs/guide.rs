@@ -32,7 +32,9 @@ fn what_the_first_release_stored_still_opens() {
     let p = Project::beneath(*Host::accounts().last().unwrap(), "/var/tmp");
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/run-v1/.");
     assert!(Command::new("cp").arg("-r").args([&sample, &p.dir]).status().unwrap().success());
-    p.listing(".").iter().for_each(|path| p.own(path));
+    for path in p.listing(".").iter() {
+        p.own(path);
+    }
     p.write("../key", "07".repeat(32));
 
     p.touba(&["prepare", "--mode", "check"]).succeeded();
@@ -74,7 +76,9 @@ fn what_is_written_and_printed_agrees_with_the_contracts() {
     }
     p.touba(&["reject", CHECKPOINT, "--yes"]).succeeded();
     check("run", p.run("hardened", &["--resume"]).ended("failed", "ApprovalRejected"));
-    p.read(&p.journal_path()).lines().for_each(|line| check("journal", serde_json::from_str(line).unwrap()));
+    for line in p.read(&p.journal_path()).lines() {
+        check("journal", serde_json::from_str(line).unwrap());
+    }
 }
 
 /// The sample was prepared by the first release, with its JavaScript SDK installed. It holds that Python SDK too.
@@ -83,7 +87,9 @@ fn a_project_that_holds_an_older_sdk_keeps_working() {
     let p = Project::beneath(*Host::accounts().last().unwrap(), "/var/tmp");
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/sdk-v1/.");
     assert!(Command::new("cp").arg("-r").args([&sample, &p.dir]).status().unwrap().success());
-    p.listing(".").iter().for_each(|path| p.own(path));
+    for path in p.listing(".").iter() {
+        p.own(path);
+    }
     p.touba(&["prepare", "--mode", "check"]).succeeded();
     assert_eq!(p.run("hardened", &[]).completed()[0], "ToubaError");
 

@@ -12,7 +12,9 @@ fn the_verified_bytes_run_although_their_files_change_mid_run() {
         [(1, 0, "out", 0), (1, 300_000, "out", 0), (30, 0, "out", 0), (1, 0, ".", 0), (30, 0, "out", 1)]
     {
         on_run_hosts(|p| {
-            (0..files).for_each(|n| p.write(format!("lib/m{n}.py"), format!("value = 'old'{}", " ".repeat(padding))));
+            for n in 0..files {
+                p.write(format!("lib/m{n}.py"), format!("value = 'old'{}", " ".repeat(padding)));
+            }
             p.edit_tool(|tool| {
                 tool["sandbox"]["code_paths"] = json!(["lib"]);
                 tool["sandbox"]["write_paths"] = json!([granted, "out"]);

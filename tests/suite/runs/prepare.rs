@@ -102,7 +102,9 @@ fn a_verified_sdk_enters_file_by_file_and_other_code_must_be_declared() {
     let p = run_project();
     let sdk = Path::new(env!("CARGO_MANIFEST_DIR")).join("../sdk");
     assert!(Command::new("cp").arg("-r").args([sdk, p.path("../sdk")]).status().unwrap().success());
-    p.listing("../sdk").iter().chain([&p.path("../sdk")]).for_each(|path| p.own(path));
+    for path in p.listing("../sdk").iter().chain([&p.path("../sdk")]) {
+        p.own(path);
+    }
     let pip = format!(
         "{} --python venv/bin/python install -q --no-index --find-links {}",
         installed("venv/bin/pip"),

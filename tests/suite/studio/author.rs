@@ -55,7 +55,9 @@ fn its_answer_only_becomes_proposals_which_the_operator_applies_or_rejects() {
     assert_eq!(studio.get("projects/p/proposals/1").ok()["stale"], true);
     studio.post("projects/p/proposals/1/apply", json!({})).refused(409, "ProposalStale");
     studio.post("projects/p/proposals/1/reject", json!({})).ok();
-    ["2", "3"].iter().for_each(|id| _ = studio.post(&format!("projects/p/proposals/{id}/apply"), json!({})).ok());
+    for id in ["2", "3"] {
+        let _ = studio.post(&format!("projects/p/proposals/{id}/apply"), json!({})).ok();
+    }
     assert_eq!(
         [p.read("agent.py"), p.read("touba.manifest.json"), p.read("new/tool.py")],
         ["mine", &(manifest + "\n"), "new\n"]

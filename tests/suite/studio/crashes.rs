@@ -1,6 +1,7 @@
 //! What Studio has acknowledged outlasts a kill, and what it has stored outlasts a release.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;

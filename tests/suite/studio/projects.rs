@@ -83,7 +83,9 @@ fn a_tampered_row_deletes_nothing() {
     p.touba(&["init"]).succeeded();
     p.touba(&["init", "../data/projects/by-hand"]).succeeded();
     p.link("../data/projects/linked", "victim");
-    ["victim", "p"].iter().for_each(|name| _ = studio.post("projects", json!({"name": name})).ok());
+    for name in ["victim", "p"] {
+        let _ = studio.post("projects", json!({"name": name})).ok();
+    }
     // The mark alone is not enough, and nor is the place.
     let mark = p.read("../data/projects/p/.touba/made-by-studio");
     p.write(".touba/made-by-studio", &mark);

@@ -78,9 +78,9 @@ fn a_journal_that_was_edited_or_put_back_is_neither_shown_nor_decided_nor_resume
         studio.get(&format!("projects/p/runs/{}", p.run_id().unwrap())).refused(422, "RunJournalInvalid");
         decide(&studio, &approval, true).refused(422, "RunJournalInvalid");
         assert_eq!(studio.get("projects/p/runs").ok()["items"][0]["status"], json!(null));
-        ["verify", "run", "replay"]
-            .iter()
-            .for_each(|command| assert_says(&studio.run(command, run.clone(), "failed"), &[words]));
+        for command in ["verify", "run", "replay"] {
+            assert_says(&studio.run(command, run.clone(), "failed"), &[words]);
+        }
     };
     p.replace(&p.journal_path(), "\"approved\":true", "\"approved\":false");
     is_distrusted("was changed");

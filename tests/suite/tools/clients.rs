@@ -100,7 +100,9 @@ fn nor_can_a_handler_in_any_mode() {
 #[test]
 fn those_that_exist_are_fixed_with_their_scripts_and_the_rest_stays_writable() {
     on_main_hosts(|p| {
-        FILES.iter().for_each(|file| p.write(file, "{}"));
+        for file in FILES.iter() {
+            p.write(file, "{}");
+        }
         let hooks = json!({"Stop": [{"hooks": [{"command": "\"$CLAUDE_PROJECT_DIR\"/scripts/stop.sh src/a.py"}]}]});
         p.write(".claude/settings.json", json!({"hooks": hooks, "allow": ["Bash(python src/a.py)"]}).to_string());
         p.write(
@@ -111,17 +113,25 @@ fn those_that_exist_are_fixed_with_their_scripts_and_the_rest_stays_writable() {
         p.link(".claude/skills/linked", "../../shared-skill");
         let fixed = ["scripts/stop.sh", "scripts/common.sh", "tools/server.js", "shared-skill/SKILL.md"];
         let free = ["src/a.py", "scripts/other.sh", ".cursor/rules/a.mdc", ".vscode/launch.json", ".github/CODEOWNERS"];
-        fixed[1..].iter().chain(&free).for_each(|file| p.write(file, ""));
+        for file in fixed[1..].iter().chain(&free) {
+            p.write(file, "");
+        }
 
         let line = format!("plant {} {} .cursor/cli.json {}", FILES.join(" "), fixed.join(" "), free.join(" "));
         let expected = free.join("\n") + "\n";
         assert_eq!(Running::start(&mut exec(p, &["--rw", "."], &line)).finish().stdout, expected);
-        free.iter().for_each(|file| p.write(file, ""));
+        for file in free.iter() {
+            p.write(file, "");
+        }
         assert_eq!(Running::start(&mut execute(p, &line)).finish().value()["stdout"], expected);
 
         let write = |path: &str| p.tool("write_to_file", json!({"path": path, "content": "", "overwrite": true}));
-        fixed.iter().for_each(|path| write(path).ruled_out("WorkspacePathProtected", &[]));
-        free.iter().chain(&[".claude/CLAUDE.md"]).for_each(|path| drop(write(path).value()));
+        for path in fixed.iter() {
+            write(path).ruled_out("WorkspacePathProtected", &[]);
+        }
+        for path in free.iter().chain(&[".claude/CLAUDE.md"]) {
+            write(path).value();
+        }
     });
 }
 
@@ -179,7 +189,9 @@ fn a_killed_supervisor_leaves_no_placeholder_and_no_moment_without_one() {
         let _running = start(p, command());
         let all = p.processes();
         for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
-            all.iter().for_each(|(id, _)| _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(*id), signal));
+            for (id, _) in all.iter() {
+                let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(*id), signal);
+            }
         }
         assert!(eventually(5, || p.processes().is_empty()) && p.exists(".claude"));
         p.touba(&["exec", "--rw", ".", "--", "true"]).succeeded();
@@ -235,7 +247,9 @@ fn nothing_that_one_call_leaves_frees_a_script_for_the_next_and_nor_does_a_narro
         &p,
         r#"./bin/a; "$CLAUDE_PROJECT_DIR"/scripts/b; $OTHER/scripts/c; $CLAUDE_PROJECT_DIR/scripts/absent"#,
     );
-    ["bin/a", "scripts/b", "scripts/c"].iter().for_each(|script| p.script(script, ""));
+    for script in ["bin/a", "scripts/b", "scripts/c"] {
+        p.script(script, "");
+    }
     p.mkdir(".github");
     let attempt = "chmod 755 scripts; plant bin/a scripts/b scripts/c control";
     for first in ["touch pyvenv.cfg", "chmod 0 scripts"] {
@@ -272,7 +286,9 @@ fn a_mode_that_an_overlapping_call_has_changed_frees_nothing() {
 fn a_cloned_chain_of_scripts_is_followed_only_so_far_and_a_read_only_project_keeps_no_placeholder() {
     let p = project();
     with_a_hook(&p, "sh s0.sh; sh a.sh");
-    (0..3000).for_each(|number| p.write(format!("s{number}.sh"), format!("sh s{}.sh", number + 1)));
+    for number in 0..3000 {
+        p.write(format!("s{number}.sh"), format!("sh s{}.sh", number + 1));
+    }
     p.mkdir("d");
     p.write("a.sh", (0..300).map(|count| format!("sh {}a.sh\n", "d/../".repeat(count))).collect::<String>());
     assert_eq!(run(&p, &["--rw", "."], "plant a.sh s5.sh s100.sh; chmod 111 .").stdout, "s100.sh\n");

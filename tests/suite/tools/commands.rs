@@ -121,7 +121,9 @@ fn there_is_no_network_without_a_grant_and_none_for_a_gates_command_with_one() {
             "import socket; socket.create_connection(('127.0.0.1', {}))",
             listener.local_addr().unwrap().port()
         );
-        ["test.py", "fetch.py"].iter().for_each(|name| p.write(name, &code));
+        for name in ["test.py", "fetch.py"] {
+            p.write(name, &code);
+        }
         let reached = |harness: &Value| {
             p.configure(harness.clone());
             let commands =

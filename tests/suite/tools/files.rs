@@ -155,7 +155,9 @@ fn no_concurrent_edit_is_lost() {
     let mut servers = [p.mcp(&[]), p.mcp(&[])];
     let edit = |n: usize| json!({"path": "file", "old_text": format!("<{n}>"), "new_text": format!("[{n}]")});
     let ids: Vec<_> = (0..40).map(|n| servers[n % 2].send_tool("replace_file_content", edit(n))).collect();
-    ids.iter().enumerate().for_each(|(n, id)| assert_eq!(servers[n % 2].tool_answer(*id), Ok(json!({"line": n + 1}))));
+    for (n, id) in ids.iter().enumerate() {
+        assert_eq!(servers[n % 2].tool_answer(*id), Ok(json!({"line": n + 1})));
+    }
     assert_eq!(p.read("file"), (0..40).map(|n| format!("[{n}]\n")).collect::<String>());
 
     // What another program is about to write through its descriptor would go to the replaced file.

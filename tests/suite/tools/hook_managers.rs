@@ -48,7 +48,9 @@ fn pre_commits_settings_are_guarded_while_its_hook_is_installed() {
         entry: scripts/check.sh src/a.py\n    language: script\n    verbose: true\n";
     on_main_hosts(|p| {
         let files = [".pre-commit-config.yaml", "ci/hooks.yaml", "scripts/check.sh", "src/a.py"];
-        files[..2].iter().for_each(|file| p.write(file, SETTINGS));
+        for file in files[..2].iter() {
+            p.write(file, SETTINGS);
+        }
         set_up(p);
         assert_eq!(writable(p, &files[..1]), files[..1]);
         on_the_host(p, "pre-commit install").succeeded();
@@ -90,7 +92,9 @@ fn a_script_that_gits_settings_or_a_plain_hook_name_is_guarded() {
     set_up(&p);
     let files =
         ["scripts/check.sh", "scripts/absent.sh", "scripts/own.py", "scripts/clean.js", "scripts/b.sh", "src/a.py"];
-    files[2..5].iter().for_each(|file| p.write(file, ""));
+    for file in files[2..5].iter() {
+        p.write(file, "");
+    }
     p.script(".git/hooks/pre-push", "#!/bin/sh\nexec bash \"$(dirname \"$0\")/../../scripts/b.sh\" src/a.py");
     p.sh("git config hook.check.command './scripts/check.sh src/a.py'; git config hook.new.command scripts/absent.sh
           git config --global hook.own.command 'python3 scripts/own.py'; git config filter.x.clean 'node scripts/clean.js'")

@@ -112,7 +112,9 @@ fn the_end_of_input_or_a_signal_ends_the_commands_and_clears_up() {
         let p = project();
         let mut server = p.mcp(&[]);
         start_a_long_command(&p, &mut server, json!({}));
-        signal.iter().for_each(|signal| server.process.signal(*signal));
+        if let Some(signal) = signal {
+            server.process.signal(signal);
+        }
         assert!(signal.is_none() || eventually(10, || p.processes().is_empty()));
         assert!(server.finish().status == 0 && p.processes().is_empty() && !p.exists("prumo.json"));
     }

@@ -46,16 +46,18 @@ fn a_neighbour_and_every_kind_of_link_out_are_refused() {
             "dangling.py",
             "inside/../../project/inside/a.py",
         ] {
-            calls(path)
-                .into_iter()
-                .for_each(|(name, input)| p.tool(name, input).ruled_out("WorkspacePathOutside", &[]));
+            for (name, input) in calls(path) {
+                p.tool(name, input).ruled_out("WorkspacePathOutside", &[]);
+            }
         }
         for cwd in ["..", "/", "directory"] {
             p.tool("execute_process", json!({"command": "ls", "cwd": cwd})).ruled_out("WorkspacePathOutside", &[]);
         }
         assert_eq!(snapshot(p, "../project-other"), before);
         for path in ["near/a.py", "full.py", "./near/../inside/a.py", &p.text("inside/a.py")] {
-            calls(path).into_iter().for_each(|(name, input)| drop(p.tool(name, input).value()));
+            for (name, input) in calls(path) {
+                p.tool(name, input).value();
+            }
         }
         let found = p.tool("ast_inspect", json!({"path": "."})).value();
         assert!(found["symbols"].as_array().unwrap().len() == 1 && found["symbols"][0]["path"] == "inside/a.py");
@@ -95,8 +97,12 @@ fn random_paths_through_random_links_never_reach_outside_or_what_is_denied() {
     for seed in 0..8 {
         let (p, mut dice) = (project(), Dice(seed));
         p.configure(json!({"policy": {"sandbox": {"deny_paths": ["private"]}}}));
-        ["../outside/f.py", "../outside/a/f.py", "private/f.py"].iter().for_each(|path| p.write(path, SECRET));
-        ["f.py", "a/f.py", "a/b/f.py"].iter().for_each(|path| p.write(path, PUBLIC));
+        for path in ["../outside/f.py", "../outside/a/f.py", "private/f.py"] {
+            p.write(path, SECRET);
+        }
+        for path in ["f.py", "a/f.py", "a/b/f.py"] {
+            p.write(path, PUBLIC);
+        }
         let starts = ["".into(), "".into(), "".into(), p.text("") + "/", p.text("../outside/"), p.text("../")];
         let path = |dice: &mut Dice, ends: &[&str]| {
             let names = ["a", "a", "b", "..", "..", ".", "", "l0", "l1", "l2", "outside", "project", "private", "new"];
@@ -129,7 +135,9 @@ fn random_paths_through_random_links_never_reach_outside_or_what_is_denied() {
 fn deny_paths_bind_all_six_tools() {
     on_main_hosts(|p| {
         let denied = ["keys/a.py", "sub/x.secret.py", "literal.py"];
-        denied.iter().for_each(|path| p.write(path, SECRET));
+        for path in denied.iter() {
+            p.write(path, SECRET);
+        }
         p.link("alias.py", "keys/a.py");
         p.link("way", "keys");
         let mut harness = json!({"gates": {"look": {"command": "grep", "args": ["-rl", "hidden_away", "."]}}});
@@ -154,7 +162,9 @@ fn deny_paths_bind_all_six_tools() {
             "later.py",
             "n/y.SECRET.py",
         ]) {
-            calls(path).into_iter().for_each(|(name, input)| p.tool(name, input).ruled_out("WorkspacePathDenied", &[]));
+            for (name, input) in calls(path) {
+                p.tool(name, input).ruled_out("WorkspacePathDenied", &[]);
+            }
         }
         assert!(symbols() == 0 && denied.iter().all(|path| p.read(path) == SECRET));
     });

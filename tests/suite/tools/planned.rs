@@ -32,7 +32,9 @@ fn a_model_calls_the_tool_bindings_with_references_and_within_the_budget() {
     let mut server = serve(&p, &["--resume"]);
     server.tool("Do", json!({"card": {"$ref": first["$ref"], "pointer": "/card"}})).unwrap();
     assert_eq!(p.effects()[3].1, json!({"card": "private data"}));
-    (0..2).for_each(|_| assert_eq!(code(server.tool("Do", json!({}))), "ToolCallBudgetExceeded"));
+    for _ in 0..2 {
+        assert_eq!(code(server.tool("Do", json!({}))), "ToolCallBudgetExceeded");
+    }
     assert!(p.effects().len() == 4 && p.journal("verify", &[]).status == 0);
 }
 

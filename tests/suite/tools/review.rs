@@ -97,7 +97,9 @@ fn a_proposal_changes_nothing_until_a_person_applies_it_and_a_stale_one_is_refus
         assert!(shown.contains("-one\\r\n+\\u{1b}[2K\\u{202e}\\0three\\r\n"), "{shown}");
 
         p.write("taken", "the user's");
-        ["1", "3"].iter().for_each(|id| drop(p.review(&["proposals", "apply", id]).succeeded()));
+        for id in ["1", "3"] {
+            p.review(&["proposals", "apply", id]).succeeded();
+        }
         assert!(p.read("run") == "two\r\n" && p.mode("run") == 0o755 && p.read("sub/new") == "x");
         assert_eq!(column(&p.review(&["proposals", "list"]).json()["proposals"], "stale"), json!([true, true]));
         for id in ["2", "4"] {

@@ -25,9 +25,9 @@ fn hooks_config_and_settings_are_fixed_while_commits_work() {
     on_main_hosts(|p| {
         with_a_shell(p);
         p.script("scripts/check", "#!/bin/sh\necho hook ran");
-        ["prumo.json", ".touba/build/plan", ".touba/runs/1/values", "more.conf", "tracked-hooks/x"]
-            .iter()
-            .for_each(|name| p.write(name, ""));
+        for name in ["prumo.json", ".touba/build/plan", ".touba/runs/1/values", "more.conf", "tracked-hooks/x"] {
+            p.write(name, "");
+        }
         p.init_git();
         p.link(".git/hooks/pre-commit", "../../scripts/check");
         p.sh("git config include.path ../more.conf; git init -q nested; git -C nested config core.hooksPath ../tracked-hooks").succeeded();

@@ -147,9 +147,9 @@ fn ignored_broken_large_and_binary_files_are_coped_with() {
 fn results_are_bounded_and_in_order_across_batches() {
     let p = project();
     let comment = format!("# {}\n", "x".repeat(100_000));
-    (0..40).for_each(|n| {
+    for n in 0..40 {
         p.write(format!("{n:02}.py"), format!("{comment}class C: pass\n{}", "def f(): pass\n".repeat(100)))
-    });
+    }
     let classes = found(&p, json!({"path": ".", "kind": "class"}), |it| text(it, "path").into());
     assert_eq!(classes, (0..40).map(|n| format!("{n:02}.py")).collect::<Vec<_>>());
     let all = p.tool("ast_inspect", json!({"path": "."})).value();
