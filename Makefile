@@ -48,7 +48,7 @@ test-conda: test-build
 
 # Slow tests of what the supervisor does with outcomes, on which bubblewrap's version has no bearing.
 ABOVE_THE_SANDBOX = runs::crashes runs::approval runs::journal runs::budgets runs::admission mixed_concurrent sdks:: \
-	tools::files tools::crashes tools::mcp tools::planned tools::review tools::settings random_ real_clients learn:: studio:: faults:: manual::
+	tools::files tools::crashes tools::mcp tools::planned tools::review tools::settings random_ real_clients learn:: studio:: faults:: manual::each_recipe
 
 # These two take their packages from Debian 12.
 test-bwrap-0.8: test-build

@@ -28,7 +28,7 @@ pub(crate) const MAX_AMOUNT: u64 = 1 << 53;
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
-    /// For editors. Touba does not read it.
+    /// The address of the schema, for editors. Touba does not read it.
     #[serde(rename = "$schema")]
     schema: Option<String>,
     /// The kinds of right that the handler has. A path or socket needs its grant as well.

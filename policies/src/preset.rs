@@ -24,11 +24,11 @@ const PRESETS: [(&str, &[&str], &str); 8] = [
 /// What Touba shows without being asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Baseline {
-    /// For every program.
+    /// What every program gets.
     Base,
-    /// For a handler that has the host's whole network.
+    /// What a handler gets with the host's whole network.
     Network,
-    /// For a distribution's Node.js, which keeps some built-in modules in files of their own.
+    /// The built-in modules that a distribution's Node.js keeps in files of their own.
     SharedNode,
     Python,
 }

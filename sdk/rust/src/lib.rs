@@ -1,5 +1,8 @@
 //! Calls Python and JavaScript functions confined by Touba. Each call gets a fresh process.
 //!
+//! [`confine`] starts `touba serve` and opens a handler there. Each [`Confined::call`] is then one request to that
+//! server, and gives the result or an [`Error`]. Dropping the [`Confined`] ends the server.
+//!
 //! ```no_run
 //! use serde_json::json;
 //!

@@ -58,11 +58,6 @@ macro_rules! codes {
                         $(Self::$name => $text,)*
                     }
                 }
-
-                /// Makes a problem with this code. `message` says what went wrong, and `hint` what to do next.
-                pub fn because(self, message: impl Into<String>, hint: impl Into<String>) -> crate::Problem {
-                    crate::Problem::new(self, message, hint)
-                }
             }
 
             impl From<$group> for Code {
@@ -126,7 +121,7 @@ codes! {
         OutputTooLarge = "ToolHandlerOutputTooLarge",
         MemoryExceeded = "ToolHandlerMemoryExceeded",
         CpuExceeded = "ToolHandlerCpuExceeded",
-        /// Only where tasks are sampled. Elsewhere the kernel refuses the new task with EAGAIN.
+        /// This occurs only where tasks are sampled. Elsewhere the kernel refuses the new task with EAGAIN.
         TasksExceeded = "ToolHandlerTasksExceeded",
         /// The sandbox died after the handler started.
         Lost = "ToolHandlerLost",

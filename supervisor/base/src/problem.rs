@@ -6,7 +6,9 @@ use std::{fmt, io};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::code::{Code, RefusalCode, RunCode};
+use crate::code::{
+    BudgetCode, Code, FailureCode, HardenedCode, RefusalCode, RunCode, StudioCode, ToolCode, WorkspaceCode,
+};
 use crate::text;
 
 /// The result of anything in the supervisor that can be refused or can fail.
@@ -83,6 +85,20 @@ impl Problem {
         self.code == code.into()
     }
 }
+
+/// Gives each group of codes the usual way to make a problem, as in `RunCode::Busy.because(…)`.
+macro_rules! because {
+    ($($group:ident),*) => {$(
+        impl $group {
+            /// Makes a problem with this code. `message` says what went wrong, and `hint` what to do next.
+            pub fn because(self, message: impl Into<String>, hint: impl Into<String>) -> Problem {
+                Problem::new(self, message, hint)
+            }
+        }
+    )*};
+}
+
+because!(BudgetCode, FailureCode, HardenedCode, RefusalCode, RunCode, StudioCode, ToolCode, WorkspaceCode);
 
 impl fmt::Display for Problem {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {

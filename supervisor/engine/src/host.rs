@@ -122,7 +122,7 @@ pub(crate) fn find_bwrap() -> Result<PathBuf> {
         Some(found) => found,
         None => in_system_directories(BWRAP_NAME.as_ref()).ok_or_else(remedy::bwrap_missing),
     }
-    .and_then(apparmor::check_helper)
+    .and_then(apparmor::in_force::check_helper)
 }
 
 pub(crate) fn find_launcher() -> Result<PathBuf> {
@@ -137,7 +137,7 @@ pub(crate) fn find_launcher() -> Result<PathBuf> {
                 RefusalCode::Unavailable.because(format!("the launcher {LAUNCHER_NAME} is missing"), hint)
             })
         })
-        .and_then(apparmor::check_helper)
+        .and_then(apparmor::in_force::check_helper)
 }
 
 fn named_by(variable: &str) -> Option<Result<PathBuf>> {

@@ -20,15 +20,15 @@ pub struct CallOutcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "OutcomeError")]
     pub error: Option<OutcomeError>,
-    /// From the start of the launch until the last process was gone. Absent from a refusal.
+    /// The time from the start of the launch until the last process was gone. A refusal has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "u64")]
     pub duration_ms: Option<u64>,
-    /// Absent from a refusal.
+    /// What the call consumed. A refusal has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Usage")]
     pub usage: Option<Usage>,
-    /// Absent if there is nothing.
+    /// The guarded files that appeared, and were renamed. The key is absent if there are none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<SetAside>,
 }
@@ -38,7 +38,7 @@ pub struct CallOutcome {
 pub struct ExecOutcome {
     /// The command exited with status 0.
     pub ok: bool,
-    /// Null unless the command exited by itself.
+    /// The command's exit status. It is null unless the command exited by itself.
     pub exit_code: Option<i32>,
     /// The number of the signal that ended the command, or null.
     pub signal: Option<i32>,
@@ -48,17 +48,17 @@ pub struct ExecOutcome {
     /// The middle of the stream was cut out.
     pub stdout_truncated: bool,
     pub stderr_truncated: bool,
-    /// Null when `ok` is true.
+    /// Why the command failed. It is null when `ok` is true.
     pub error: Option<OutcomeError>,
-    /// From the start of the launch until the last process was gone. Absent from a refusal.
+    /// The time from the start of the launch until the last process was gone. A refusal has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "u64")]
     pub duration_ms: Option<u64>,
-    /// Absent from a refusal.
+    /// What the call consumed. A refusal has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Usage")]
     pub usage: Option<Usage>,
-    /// Absent if there is nothing.
+    /// The guarded files that appeared, and were renamed. The key is absent if there are none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<SetAside>,
     /// Why streamed output could not be written where the caller sent it.
@@ -101,9 +101,9 @@ fn class_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 pub struct Position {
     /// Relative to the caller's working directory if it lies beneath it.
     pub file: String,
-    /// From 1.
+    /// The line, counted from 1.
     pub line: u32,
-    /// From 1. Absent where the runtime does not say, as Python before 3.11.
+    /// The column, counted from 1. It is absent where the runtime does not say, as Python before 3.11.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "u32")]
     pub column: Option<u32>,

@@ -51,7 +51,7 @@ pub struct Verified {
 
 /// Where a journal and its head are.
 pub struct JournalFiles {
-    /// Empty for a workspace's journal.
+    /// The run's id, which is empty for a workspace's journal.
     pub run_id: String,
     pub journal: PathBuf,
     pub head: PathBuf,

@@ -35,12 +35,12 @@ pub struct CurrentDenials<'a> {
 }
 
 impl Denials {
-    /// For `deny_paths`.
+    /// Takes a policy's `deny_paths`.
     pub fn new(paths: Vec<PathBuf>) -> Result<Self> {
         Self::of(&DENIED, paths)
     }
 
-    /// For `protect_paths`, to which only writing is denied.
+    /// Takes a policy's `protect_paths`, to which only writing is denied.
     pub fn of_writing(paths: Vec<PathBuf>) -> Result<Self> {
         Self::of(&PROTECTED, paths)
     }

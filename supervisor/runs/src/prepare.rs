@@ -35,7 +35,7 @@ pub enum PrepareMode {
 /// The result of `touba prepare`.
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Prepared {
-    /// False when `check` has found a change.
+    /// This is false when `check` has found a change.
     pub ok: bool,
     /// The path of each profile's run plan.
     pub plans: BTreeMap<String, String>,

@@ -22,7 +22,7 @@ type Unknown = BTreeMap<String, IgnoredAny>;
 #[schemars(deny_unknown_fields)]
 #[schemars(rename = "Profile")]
 pub struct HardenedProfile {
-    /// For editors. Touba does not read it.
+    /// The address of the schema, for editors. Touba does not read it.
     #[serde(rename = "$schema")]
     _schema: Option<String>,
     #[schemars(extend("const" = VERSION))]

@@ -24,10 +24,10 @@ pub(crate) const ENTRY: &str = "entry";
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProjectFile {
-    /// For editors. Touba does not read it.
+    /// The address of the schema, for editors. Touba does not read it.
     #[serde(rename = "$schema")]
     _schema: Option<String>,
-    /// Without it, this version is meant.
+    /// The version of this format. Without the key, the present one is meant.
     #[schemars(extend("const" = PROJECT_VERSION))]
     project_version: Option<String>,
     pub(crate) source: String,
@@ -57,15 +57,15 @@ pub(crate) struct RunProfile {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
-    /// For editors. Touba does not read it.
+    /// The address of the schema, for editors. Touba does not read it.
     #[serde(rename = "$schema")]
     _schema: Option<String>,
     #[schemars(extend("const" = MANIFEST_VERSION))]
     manifest_version: String,
-    /// Of these and the source's, the lower value wins.
+    /// The run's budgets. Of these and the source's, the lower value wins.
     #[serde(default)]
     run_limits: Budgets,
-    /// By `tool:MODULE/NAME`, `agent:MODULE/NAME` or `provider:NAME`.
+    /// The bindings, each under `tool:MODULE/NAME`, `agent:MODULE/NAME` or `provider:NAME`.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Binding>")]
     pub(crate) bindings: BTreeMap<String, Policy>,
@@ -261,6 +261,6 @@ pub(crate) struct AddedCodePaths {
     /// The installed SDK's files. Absent for a binding that came with an inventory of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sdk: Option<Vec<String>>,
-    /// From the last `code_paths` decision.
+    /// The paths that the last `code_paths` decision added.
     pub extra: Vec<String>,
 }

@@ -13,14 +13,14 @@ use crate::budget::RunUsage;
 #[schemars(rename = "Report")]
 pub struct RunReport {
     pub status: RunStatus,
-    /// Null if the run was refused before it had a record.
+    /// The run's id. It is null if the run was refused before it had a record.
     pub run_id: Option<String>,
     /// A code. Null when the run completed or was only admitted.
     pub reason: Option<Code>,
     /// What the entry returned, with its references resolved.
     pub value: Option<Box<RawValue>>,
     pub usage: RunUsage,
-    /// In the order checked, up to the first that failed.
+    /// The checks of admission in their order, up to the first that failed.
     pub admission: Vec<AdmissionCheck>,
     /// What went wrong, where the cause lies in the project, the host or the record.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -28,7 +28,7 @@ use crate::resolver::{BindingCode, CodeResolver, ProjectCode, ResolveError};
 pub struct ProjectRights {
     profiles: Vec<ProfileState>,
     budgets: Budgets,
-    /// With the entry.
+    /// The rights of each binding, and of the entry.
     bindings: Vec<BindingRights>,
     /// How the project differs from its lock and its plans. Null if `problem` kept that from being found out.
     drift: Option<Vec<Change>>,

@@ -17,7 +17,7 @@ use crate::studio::Studio;
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Verdict")]
 pub(crate) struct JournalVerdict {
-    /// With `unsigned_records` only if it was checked against Studio's key.
+    /// What was verified. It has `unsigned_records` only if it was checked against Studio's key.
     #[serde(flatten)]
     pub verified: Verified,
     /// It still has the last record that Studio saw written. False for a run that Studio has had no part in.

@@ -19,9 +19,9 @@ pub(crate) type Metadata = serde_json::Map<String, serde_json::Value>;
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum CommandKind {
-    /// As `touba probe`.
+    /// Does what `touba probe` does.
     Probe,
-    /// As `touba prepare --mode write`.
+    /// Does what `touba prepare --mode write` does.
     Prepare,
     /// Begins a run under `profile`, or resumes `run_id`.
     Run,
@@ -41,11 +41,11 @@ pub(crate) enum CommandKind {
 #[schemars(rename = "Order")]
 pub(crate) struct CommandRequest {
     pub command: CommandKind,
-    /// A slug. Every command but `probe` needs one.
+    /// The project's slug. Every command but `probe` needs one.
     pub project: Option<String>,
-    /// For `run`, and for `prepare`, which without it takes every profile.
+    /// The profile for `run` or `prepare`. Without it, `prepare` takes every profile.
     pub profile: Option<String>,
-    /// For a new run. The default is `{}`. Studio does not store it.
+    /// The input of a new run. The default is `{}`. Studio does not store it.
     #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
     pub input: Option<Box<RawValue>>,
     pub run_id: Option<String>,

@@ -47,7 +47,7 @@ pub(crate) struct StudioSettings {
     pub author: Option<Author>,
     /// Knows every secret that a project or the author could be given.
     pub redactor: Redactor,
-    /// For the operator's terminal.
+    /// Notes to print on the operator's terminal.
     pub notes: Vec<String>,
     /// Keeps a second Studio out, which would take this one's commands for interrupted.
     _claim: File,

@@ -41,7 +41,7 @@ pub struct DirectoryListing {
 #[schemars(rename = "Listed")]
 pub struct DirectoryEntry {
     kind: EntryKind,
-    /// From the project's directory.
+    /// Its path from the project's directory.
     path: String,
 }
 
@@ -56,11 +56,11 @@ enum EntryKind {
 /// A text file.
 #[derive(Serialize, JsonSchema)]
 pub struct Document {
-    /// With its links followed.
+    /// The file's path, with its links followed.
     pub path: String,
     /// The last name of the path that was asked for is a link. Such a path cannot be removed.
     pub link: bool,
-    /// With LF, whatever line endings and encoding the file has. A save keeps those.
+    /// Its text with LF, whatever line endings and encoding the file has. A save keeps those.
     pub content: String,
     /// The SHA-256 of its bytes, which a save must name.
     pub version: String,
@@ -70,7 +70,7 @@ pub struct Document {
 /// What came of saving or removing a file.
 #[derive(Serialize, JsonSchema)]
 pub struct Saved {
-    /// Null for a file that was removed.
+    /// The file's new version, which is null if it was removed.
     pub version: Option<String>,
     /// The id, in the history, of the version that was replaced.
     pub archived: String,

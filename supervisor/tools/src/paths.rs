@@ -43,7 +43,7 @@ pub(crate) struct WorkspacePaths {
 
 /// Where a path leads.
 pub(crate) struct Location {
-    /// From the workspace, with no link in it. Empty for the workspace itself.
+    /// The path from the workspace, with no link in it. It is empty for the workspace itself.
     pub path: PathBuf,
     /// `None` if nothing is there.
     pub stat: Option<Metadata>,

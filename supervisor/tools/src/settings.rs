@@ -35,7 +35,7 @@ pub struct SettingsFile {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Harness {
-    /// Without it, this version is meant.
+    /// The version of this format. Without the key, the present one is meant.
     #[schemars(extend("const" = VERSION))]
     harness_version: Option<String>,
     sandbox: HarnessSandbox,

@@ -51,9 +51,9 @@ type ToolFuture<'a> = Pin<Box<dyn Future<Output = ToolResult> + Send + 'a>>;
 /// The function that does a tool's work. It is given the model's input, and notes in the [`ToolEnd`] whatever the
 /// journal is to keep.
 pub(crate) enum Runner {
-    /// For work on files. It gets a thread that may block.
+    /// It works on files, and gets a thread that may block.
     Blocking(fn(&Toolbox, Value, &Deadline, &mut ToolEnd) -> ToolResult),
-    /// For work that waits for a sandbox.
+    /// It waits for a sandbox.
     Async(for<'a> fn(&'a Arc<Toolbox>, Value, &'a Deadline, &'a mut ToolEnd) -> ToolFuture<'a>),
 }
 

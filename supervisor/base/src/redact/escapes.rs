@@ -18,7 +18,7 @@ pub(super) const MAX_BYTES: usize = 2 * (MAX_BACKSLASHES + 5);
 /// What an escape of a printable ASCII character, other than a quote, may hold beside letters and digits.
 pub(super) const IN_A_TOKEN: &[u8] = b"\\%&#;";
 
-/// As in text that was escaped three times.
+/// A backslash becomes this many in text that was escaped three times.
 const MAX_BACKSLASHES: usize = 8;
 const CONTROLS: [(u8, char); 9] = [
     (b'0', '\0'),

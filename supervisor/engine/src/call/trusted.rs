@@ -74,7 +74,7 @@ fn command(view: &View, runners: &Path) -> io::Result<Command> {
     let arguments = arguments(view, runners)?;
     let program = view.program.as_ref().ok_or(io::ErrorKind::NotFound)?;
     // The profile lets one program keep the right to user namespaces if Touba starts it, and a binding could name that.
-    let mut command = if apparmor::is_in_force() {
+    let mut command = if apparmor::in_force::is_in_force() {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", r#"exec "$0" "$@""#]).arg(program);
         shell

@@ -10,15 +10,15 @@ pub enum PolicyEntry {
     Write(PathBuf),
     ReadWrite(PathBuf),
     Code(PathBuf),
-    /// With the path at which it is installed.
+    /// A package's name, and the path at which it is installed.
     Package(String, PathBuf),
-    /// As a policy would name it, and its real path.
+    /// A program as a policy would name it, and its real path.
     Command(PathBuf, PathBuf),
     Preset(String),
     Process,
     Socket(PathBuf),
     Host(Destination),
-    /// A name, and perhaps `@HOST`.
+    /// A secret's name, and perhaps `@HOST`.
     Secret(String),
 }
 

@@ -22,7 +22,7 @@ pub(super) fn diagnose(engine: &Engine, stderr: &str) -> Problem {
     let is_denied = says(&["new namespace", "unshare user ns"]);
     // Ubuntu lets a namespace be made, and denies its use. A profile can deny the namespace itself.
     let is_restricted = is_denied_use && fs::read(APPARMOR_RESTRICTION).is_ok_and(|value| value.starts_with(b"1"));
-    let is_denied_by_profile = is_denied && says(&["Permission denied"]) && apparmor::is_active();
+    let is_denied_by_profile = is_denied && says(&["Permission denied"]) && apparmor::in_force::is_active();
     if is_restricted || is_denied_by_profile {
         let message = "AppArmor restricts user namespaces here, and no profile allows them for this Touba";
         return Unavailable.because(message, apparmor::remedy(engine));

@@ -61,7 +61,7 @@ pub struct Entry {
     pub node: Node,
     /// The rights that are given at this very path. Those of a tree above it are added to them.
     pub rights: Rights,
-    /// Only a host's file or tree has one.
+    /// Why it is shown. Only a host's file or tree has an origin.
     pub origin: Option<Origin>,
     pub restriction: Restriction,
     /// Whether it is in the code inventory, even if a grant names it too.

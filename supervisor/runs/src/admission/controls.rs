@@ -11,7 +11,7 @@ use touba_base::{Code, HardenedCode, Problem, Redactor, Result, RunCode};
 use touba_engine::{Engine, probe};
 use touba_records::{RunStore, random_hex};
 
-use super::AdmissionRequest;
+use super::request::AdmissionRequest;
 use crate::json::raw;
 use crate::opaque;
 use crate::profile::{HardenedProfile, MECHANISM, dotted};

@@ -3,43 +3,23 @@
 //! [`admit`] makes the checks in the order in which a report lists them, and stops at the first that fails.
 
 mod controls;
+mod request;
 mod supply_chain;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use touba_base::{HardenedCode, Problem, Redactor, Result};
 use touba_engine::{Engine, Kept, probe};
 
+pub(crate) use self::request::AdmissionRequest;
 pub(crate) use self::supply_chain::check_lock_covers;
 use self::supply_chain::{StagedCode, VerifiedProject};
-use crate::fence::Fence;
 use crate::files::Files;
 use crate::plan::RunPlan;
 use crate::profile::HardenedProfile;
 use crate::project::{Project, RunProfile};
 use crate::report::AdmissionCheck;
 use crate::resolver::{ProjectCode, ResolveError};
-
-/// What a run is asked to be admitted with.
-#[derive(Clone, Default)]
-pub(crate) struct AdmissionRequest {
-    pub plan_path: PathBuf,
-    /// The real path at which a checkpoint would be written.
-    pub checkpoint: PathBuf,
-    pub has_named_checkpoint: bool,
-    /// Another run's checkpoint is at that path.
-    pub is_checkpoint_taken: bool,
-    /// More files that no handler may change.
-    pub protected: Vec<PathBuf>,
-    /// More files that no handler may see.
-    pub hidden: Vec<PathBuf>,
-    pub allows_unconfined: bool,
-    pub shows_stderr: bool,
-    pub explainer: Option<touba_engine::Observer>,
-    /// Only the entry will run, against recorded results.
-    pub is_replay: bool,
-    pub fence: Option<Fence>,
-}
 
 /// A project whose code has been verified and copied.
 pub(crate) struct Admitted {

@@ -3,7 +3,7 @@
 use touba_base::{Code, HardenedCode, Problem, Result, RunCode};
 use touba_engine::{Engine, Kept, SandboxSpec};
 
-use super::AdmissionRequest;
+use super::request::AdmissionRequest;
 use crate::drift::{Change, ChangeKind, PREPARE_AGAIN};
 use crate::files::{Files, MAX_LOCK_BYTES};
 use crate::lock::Lock;

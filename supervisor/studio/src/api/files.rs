@@ -16,7 +16,7 @@ use crate::studio::Studio;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FileQuery {
-    /// From the project's directory, which itself is `.`.
+    /// A path from the project's directory, which itself is `.`.
     path: String,
 }
 
@@ -24,9 +24,9 @@ pub(super) struct FileQuery {
 #[serde(deny_unknown_fields)]
 pub(super) struct Save {
     path: String,
-    /// Up to 1 MiB.
+    /// The file's new text, of up to 1 MiB.
     content: String,
-    /// Of the file as it was opened. Null for a new file.
+    /// The version of the file as it was opened. It is null for a new file.
     version: Option<String>,
 }
 
@@ -34,7 +34,7 @@ pub(super) struct Save {
 #[serde(deny_unknown_fields)]
 pub(super) struct Removal {
     path: String,
-    /// Of the file as it was opened.
+    /// The version of the file as it was opened.
     version: String,
 }
 
@@ -47,7 +47,7 @@ pub(super) struct RecordPath {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RecordSelection {
-    /// Only those of this file or directory.
+    /// Keeps the list to this file or directory.
     path: Option<String>,
     before: Option<u64>,
     #[serde(default)]
@@ -61,7 +61,7 @@ pub(super) struct Comparison {
     record: FileRecord,
     /// A unified diff of what a restore or an apply would do.
     diff: String,
-    /// A proposal whose file has changed since, and which cannot be applied.
+    /// Whether it is a proposal whose file has changed since, and which cannot be applied.
     stale: bool,
     /// Identifies this diff. For an archived version, that includes the file as it is on the disk now.
     version: String,
@@ -71,7 +71,8 @@ pub(super) struct Comparison {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Shown")]
 pub(super) struct ShownVersion {
-    /// Of the comparison that was read. If it is another by now, nothing is done. Without it, this is not checked.
+    /// The version of the comparison that was read. If that has changed, nothing is done. Without the key, this is
+    /// not checked.
     version: Option<String>,
 }
 

@@ -1,5 +1,6 @@
 //! The routes. The comments on the fields of inputs and outputs become descriptions in the OpenAPI document.
 
+mod answer;
 mod commands;
 mod files;
 mod projects;
@@ -11,18 +12,16 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::State;
 use axum::http::{Method, StatusCode};
-use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_base::{Code, Problem, Result, RunCode, StudioCode, ToolCode, WorkspaceCode};
+use touba_base::{Result, StudioCode};
 use touba_runs::Allowance;
 
-use self::routes::{Nothing, OpenApiDocument, Routes, respond};
+pub(crate) use self::answer::failure;
+use self::answer::{ErrorBody, respond};
+pub(crate) use self::routes::{HEALTH, TOKEN_HEADER};
+use self::routes::{Nothing, OpenApiDocument, Routes};
 use crate::studio::Studio;
-
-/// The one route that needs no token.
-pub(crate) const HEALTH: &str = "/api/health";
-pub(crate) const TOKEN_HEADER: &str = "X-Studio-Token";
 
 macro_rules! table {
     ($($method:ident $path:literal $handler:path: $summary:literal,)*) => {
@@ -80,47 +79,9 @@ pub fn openapi() -> serde_json::Value {
     document.finish()
 }
 
-/// The answer to a request that was not carried out.
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Failure")]
-struct ErrorBody {
-    error: Problem,
-}
-
-/// Answers a request with a problem.
-pub(crate) fn failure(studio: &Studio, error: Problem) -> Response {
-    respond(studio, http_status(&error.code), &ErrorBody { error })
-}
-
-/// Chooses the HTTP status for a problem's code.
-fn http_status(code: &Code) -> StatusCode {
-    match code {
-        Code::Studio(StudioCode::HostInvalid | StudioCode::RequestInvalid) | Code::Tool(ToolCode::InputInvalid) => {
-            StatusCode::BAD_REQUEST
-        }
-        Code::Studio(StudioCode::TokenInvalid) => StatusCode::UNAUTHORIZED,
-        Code::Studio(StudioCode::OriginInvalid | StudioCode::RightNotAllowed)
-        | Code::Workspace(WorkspaceCode::PathDenied | WorkspaceCode::PathOutside | WorkspaceCode::PathProtected) => {
-            StatusCode::FORBIDDEN
-        }
-        Code::Studio(StudioCode::NotFound)
-        | Code::Tool(ToolCode::FileNotFound)
-        | Code::Run(RunCode::NotFound)
-        | Code::Workspace(WorkspaceCode::RecordNotFound) => StatusCode::NOT_FOUND,
-        Code::Studio(StudioCode::Busy)
-        | Code::Tool(ToolCode::FileBusy | ToolCode::FileChanged | ToolCode::FileExists | ToolCode::ProposalStale)
-        | Code::Run(RunCode::Busy | RunCode::CheckpointInvalid) => StatusCode::CONFLICT,
-        Code::Studio(StudioCode::RequestTooLarge) | Code::Tool(ToolCode::FileTooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
-        Code::Studio(StudioCode::StorageFailed)
-        | Code::Run(RunCode::StorageFailed)
-        | Code::Workspace(WorkspaceCode::StorageFailed) => StatusCode::INTERNAL_SERVER_ERROR,
-        _ => StatusCode::UNPROCESSABLE_ENTITY,
-    }
-}
-
 #[derive(Deserialize, JsonSchema)]
 struct ProjectPath {
-    /// Its slug.
+    /// The project's slug.
     project: String,
 }
 
@@ -129,7 +90,7 @@ struct ProjectPath {
 #[schemars(rename = "{T}Page")]
 struct Page<T> {
     items: Vec<T>,
-    /// Null on the last page.
+    /// Where the next page begins. It is null on the last page.
     next: Option<String>,
 }
 
@@ -187,7 +148,7 @@ struct SettingsSummary {
     allowed: Allowance,
     /// The author's program, without its arguments.
     author: Option<String>,
-    /// Of the key that signs journals.
+    /// The public half of the key that signs journals.
     public_key: Option<String>,
 }
 

@@ -18,7 +18,7 @@ pub(super) struct ProjectSummary {
     slug: String,
     name: String,
     path: String,
-    /// Only such a directory is ever removed.
+    /// Whether Studio made its directory. Only such a directory is ever removed.
     made_by_studio: bool,
     created_at: String,
     /// Why it cannot be opened.
@@ -45,7 +45,7 @@ pub(super) struct Deletion {
     /// Also remove its directory and history, if Studio made it.
     #[serde(default)]
     delete_directory: bool,
-    /// Of the project that was shown. A later project that has taken its slug is then left alone.
+    /// When the project that was shown was created. A later project that has taken its slug is then left alone.
     created_at: Option<String>,
 }
 

@@ -13,9 +13,8 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Path, Query, Request, State};
-use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::{MethodFilter, on};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
@@ -25,13 +24,17 @@ use serde_json::{Value, json};
 use touba_base::text::shorten;
 use touba_base::{Problem, Result, StudioCode};
 
-use super::{ErrorBody, HEALTH, TOKEN_HEADER, failure};
+use super::answer::{ErrorBody, failure, respond};
 use crate::studio::Studio;
+
+/// The one route that needs no token.
+pub(crate) const HEALTH: &str = "/api/health";
+pub(crate) const TOKEN_HEADER: &str = "X-Studio-Token";
 
 const MAX_BODY_BYTES: usize = 4 << 20;
 const BODY_PATIENCE: Duration = Duration::from_secs(30);
 
-/// For a route without parameters in its path, or without input.
+/// Stands in where a route is without parameters in its path, or without input.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Nothing {}
@@ -63,11 +66,6 @@ fn has_body(method: &Method) -> bool {
 
 fn invalid(cause: String) -> Problem {
     StudioCode::RequestInvalid.because(shorten(&cause), "`touba contract studio.openapi` describes each route.")
-}
-
-/// Answers with JSON from which every secret has been taken.
-pub(super) fn respond(studio: &Studio, status: StatusCode, value: &impl Serialize) -> Response {
-    (status, [(CONTENT_TYPE, "application/json")], studio.masked(json!(value)).to_string()).into_response()
 }
 
 impl Routes for Router<Arc<Studio>> {

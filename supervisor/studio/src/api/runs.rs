@@ -81,7 +81,7 @@ pub(super) struct Timeline {
 
 #[derive(Serialize, JsonSchema)]
 struct TimelineEntry {
-    /// For people.
+    /// The event in words, for people.
     text: String,
     record: Record,
 }
@@ -126,7 +126,7 @@ pub(super) struct Decided {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct RunResult {
-    /// As JSON text. Studio does not store it.
+    /// The value as JSON text. Studio does not store it.
     value: String,
 }
 

@@ -16,14 +16,14 @@ use crate::request::{CommandKind, Metadata};
 #[schemars(rename = "Command")]
 pub(crate) struct StoredCommand {
     pub id: i64,
-    /// Its slug. Null for a probe.
+    /// The project's slug, which is null for a probe.
     pub project: Option<String>,
     pub command: CommandKind,
     pub status: CommandStatus,
     /// The run that it began, resumed, verified or replayed.
     pub run_id: Option<String>,
     pub started_at: String,
-    /// Null while it runs, and if a crash ended it.
+    /// How long it took. This is null while it runs, and if a crash ended it.
     pub duration_ms: Option<i64>,
     /// What was asked, and what was found. It never holds a run's input or any of its values.
     pub metadata: Metadata,

@@ -101,7 +101,7 @@ const JAVA: Rules = &[
 ];
 
 impl Language {
-    /// In the order of their numbers.
+    /// Every kind, in the order of their numbers.
     pub const ALL: [Self; 8] =
         [Self::Rust, Self::Go, Self::Python, Self::JavaScript, Self::TypeScript, Self::Tsx, Self::C, Self::Java];
 
@@ -123,7 +123,7 @@ impl Language {
 /// A language's parser, with the rule for each kind of node that declares a symbol.
 pub(super) struct Grammar {
     pub language: tree_sitter::Language,
-    /// By the number of a node's kind.
+    /// The rule for each kind of node, by that kind's number.
     rules: Vec<Option<Rule>>,
 }
 

@@ -32,7 +32,7 @@ pub(crate) enum SymbolKind {
 
 #[derive(Default, Serialize, JsonSchema)]
 pub(crate) struct Symbols {
-    /// By path, and then by line.
+    /// The symbols, in the order of their paths and then their lines.
     symbols: Vec<Symbol>,
     /// There are more. Narrow `path`, `kind` or `name`.
     truncated: bool,
@@ -46,7 +46,7 @@ pub(crate) struct Symbol {
     kind: SymbolKind,
     name: String,
     path: String,
-    /// From 1.
+    /// The line on which it starts, counted from 1.
     start_line: usize,
     /// Inclusive.
     end_line: usize,
