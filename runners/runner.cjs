@@ -90,6 +90,8 @@ function fail(error) {
 function encode(value) {
   const text = JSON.stringify(value ?? null, (_, part) => {
     if (typeof part === "number" && !Number.isFinite(part)) throw new TypeError(`the result holds ${part}, which is not JSON`);
+    // JSON.stringify would write {} and lose what they hold.
+    if ((part instanceof Set || part instanceof Map) && part.size) throw new TypeError("the result holds a Set or a Map, which is not JSON");
     return part;
   });
   if (text === undefined) throw new TypeError(`the result is a ${typeof value}, which is not JSON`);

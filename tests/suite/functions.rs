@@ -123,6 +123,8 @@ fn other_endings_have_their_codes() {
     for (handler, source, code, class) in [
         ("nan.py", "def handle(a): return [float('nan')]", "InvalidResponse", Value::Null),
         ("object.py", "def handle(a): return {1, 2}", "InvalidResponse", Value::Null),
+        ("set.mjs", "export default () => new Set([1])", "InvalidResponse", Value::Null),
+        ("map.mjs", "export default () => ({ x: new Map([[1, 2]]) })", "InvalidResponse", Value::Null),
         ("nan.mjs", "export default () => ({ x: NaN })", "InvalidResponse", Value::Null),
         ("cycle.mjs", "export default (a) => (a.a = a)", "InvalidResponse", Value::Null),
         ("pending.mjs", "export default () => new Promise(() => {})", "InvalidResponse", Value::Null),

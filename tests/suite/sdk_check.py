@@ -136,7 +136,7 @@ if __name__ == "__main__":
     failure(lambda: touba.confine(read, allow_hosts=[], allow_network=True), TypeError)
 
     failure(confined_read, TypeError)
-    for flawed in ({"read": "/data"}, {"denied": [".env"]}):
+    for flawed in ({"read": "/data"}, {"denied": [".env"]}, {"policy": "policy.json"}):
         failure(lambda: touba.confine(read, **flawed), TypeError)  # noqa: B023
     failure(lambda: touba.confine(lambda: 0), TypeError)
 

@@ -29,6 +29,8 @@ def policy_of(options: Options) -> dict[str, Any]:
         if name not in Options.__annotations__:
             raise TypeError(f"confine() has no option {name!r}; it has {', '.join(Options.__annotations__)}")
 
+    if isinstance(given.get("policy"), (str, bytes, os.PathLike)):
+        raise TypeError("policy takes a dictionary, not a file's name: read the file with json.load")
     policy = copy.deepcopy(dict(given.get("policy", {})))
     policy["grants"] = list(policy.get("grants", []))
     sandbox = policy.setdefault("sandbox", {})

@@ -215,7 +215,8 @@ impl Run {
             }
         }
         let path = path.strip_prefix(std::env::current_dir().unwrap_or_default()).unwrap_or(path);
-        let hint = format!("Run `touba approve {}` or `touba reject`, then run again with --resume.", path.display());
+        let hint =
+            format!("Run `touba approve {0}` or `touba reject {0}`, then run again with --resume.", path.display());
         self.halt(state, RunCode::ApprovalRequired.because("a call waits for a person's decision", hint))
     }
 
