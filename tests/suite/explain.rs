@@ -100,8 +100,8 @@ fn an_interpreters_own_searching_is_left_out() {
             assert_eq!(p.touba(&words).succeeded().stderr, "", "{words:?}");
         }
         assert_eq!(
-            denials(p, &p.touba(&["exec", "--explain", "--", "cat", "/etc/passwd"])),
-            ["read /etc/passwd: allow with --read /etc/passwd"]
+            denials(p, &p.touba(&["exec", "--explain", "--", "cat", "/etc/shells"])),
+            ["read /etc/shells: allow with --read /etc/shells"]
         );
     });
 }

@@ -1,6 +1,6 @@
 //! What ordinary code does, and other sandboxes have broken.
 
-use touba_tests::{Project, on_main_hosts};
+use touba_tests::{Project, in_every_mode, on_main_hosts};
 
 #[test]
 fn python_has_threads_an_event_loop_and_its_own_loopback() {
@@ -120,5 +120,24 @@ fn a_resolver_file_that_is_a_link_is_readable_without_its_neighbours() {
         assert_eq!(cat("").stdout, "");
         let authorities = "import ssl; import os; paths = ssl.get_default_verify_paths(); bool(paths.cafile or os.listdir(paths.capath))";
         p.expect(&["--allow-network"], &[(authorities, "=True"), ("os.stat('/etc/ssl/private')", "ENOENT")]);
+    });
+}
+
+#[test]
+fn the_caller_has_a_made_up_account_whose_home_is_home() {
+    in_every_mode(|p| {
+        let cases = [
+            ("import pwd; pwd.getpwuid(os.getuid()).pw_dir == os.environ['HOME']", "=True"),
+            ("import pwd; [user.pw_name for user in pwd.getpwall()]", "=['touba', 'root']"),
+            ("import grp; grp.getgrgid(os.getgid()).gr_name", "=touba"),
+        ];
+        p.expect(&[], &cases);
+        p.expect(&["--state", "state"], &cases);
+    });
+    on_main_hosts(|p| {
+        assert_eq!(p.touba(&["exec", "--", "whoami"]).succeeded().stdout, "touba\n");
+        assert_eq!(p.touba(&["exec", "--", "node", "-p", "os.userInfo().username"]).succeeded().stdout, "touba\n");
+        let granted = p.touba(&["exec", "--read", "/etc/passwd", "--", "cat", "/etc/passwd"]).succeeded();
+        assert_eq!(granted.stdout, std::fs::read_to_string("/etc/passwd").unwrap());
     });
 }

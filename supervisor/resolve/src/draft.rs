@@ -1,6 +1,6 @@
 //! The order of the stages, from a [`Request`] to a [`Draft`] and from there to a [`View`].
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use touba_base::Result;
 use touba_base::paths::parent;
@@ -24,7 +24,7 @@ use crate::show::search_path::SearchPath;
 use crate::show::{Findings, grants, observation, packages, proxy};
 use crate::view::tree::{FileTree, Node, Restriction};
 use crate::view::{Pins, View};
-use crate::{environment, git_settings, python_startup};
+use crate::{accounts, environment, git_settings, python_startup};
 
 /// All that a request shows, before anything is taken away. Nothing can be run from it.
 pub struct Draft<'a> {
@@ -202,9 +202,7 @@ impl<'a> Draft<'a> {
         if effects.has_git {
             git_settings::show(reader, &mut found, &request.base);
         }
-        if effects.builds {
-            show_account(&mut found.tree);
-        }
+        accounts::show(&mut found.tree);
         let mut listed_directories = Vec::new();
         match &mut command {
             Some(function) if function.is_function => python_startup::skip_site_if_idle(&found, function),
@@ -264,13 +262,6 @@ fn show_working_directory(reader: &HostReader, tree: &mut FileTree, request: &Re
     Ok(route.real)
 }
 
-/// Build tools look up their own user and group. They find these, and none of the host's.
-fn show_account(tree: &mut FileTree) {
-    let (user, group) = (nix::unistd::getuid(), nix::unistd::getgid());
-    tree.add_text(Path::new("/etc/passwd"), format!("touba:x:{user}:{group}::/:/bin/sh\n"));
-    tree.add_text(Path::new("/etc/group"), format!("touba:x:{group}:\n"));
-}
-
 /// Logs the paths that a waiting sandbox depends on although no stage has read them.
 fn log_what_is_relied_on(reader: &HostReader, tree: &FileTree) {
     for (path, entry) in tree.iter() {
@@ -286,6 +277,8 @@ fn log_what_is_relied_on(reader: &HostReader, tree: &FileTree) {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use touba_policies::{Grant, Need};
 
     use super::*;

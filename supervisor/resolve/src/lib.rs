@@ -24,6 +24,7 @@
 //! This crate is internal to Touba.
 #![forbid(unsafe_code)]
 
+mod accounts;
 mod denials;
 mod draft;
 mod environment;
@@ -42,6 +43,7 @@ mod show;
 mod testing;
 mod view;
 
+pub use accounts::users_file;
 pub use denials::{CurrentDenials, Denials};
 pub use draft::Draft;
 pub use git_settings::is_placeholder;

@@ -16,7 +16,7 @@ fn no_data_is_visible() {
             "os.stat('neighbour.py')",
             "__import__('neighbour')",
             &key,
-            "os.stat('/etc/passwd')",
+            "os.stat('/etc/shadow')",
             "os.stat('/bin/ls')",
         ];
         p.expect_denied(&[], &hidden.map(|snippet| (snippet, "ENOENT|ModuleNotFoundError")));
@@ -73,7 +73,7 @@ fn children_need_their_grant_and_run_only_granted_programs() {
         p.expect(&["--preset", "shell"], &[(other, "ok"), ("os.stat('/usr/bin/cc')", "ENOENT")]);
         p.expect(
             &["--preset", "system"],
-            &[(other, "ok"), ("os.stat('/usr/bin/cc')", "ok"), ("os.stat('/etc/passwd')", "ENOENT")],
+            &[(other, "ok"), ("os.stat('/usr/bin/cc')", "ok"), ("os.stat('/etc/shadow')", "ENOENT")],
         );
     });
 }

@@ -201,7 +201,7 @@ impl MountBuilder<'_> {
         }
         self.mounts.extend(DEVICES.map(|(path, _)| Mount::Device { path: path.into() }));
 
-        let (root, own) = (Path::new("/"), own_entries(&view.tree, scratch));
+        let (root, own) = (Path::new("/"), own_entries(view, enforcement));
         let items = gather(&mut merge(view, &own).into_iter().peekable(), root, Ground::Own);
         self.place(root, &items);
         self.mounts.push(Mount::Seal { path: root.into() });

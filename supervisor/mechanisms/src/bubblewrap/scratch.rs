@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use touba_base::path_map::is_within;
 use touba_policies::Rights;
-use touba_resolve::{Entry, FileTree, Node, OWN_DIRECTORY, Origin, Restriction};
+use touba_resolve::{Entry, FileTree, Node, OWN_DIRECTORY, Origin, Restriction, View, users_file};
 
 use super::system::DEVICE_LINKS;
+use crate::Enforcement;
 use crate::enforcement::ScratchPaths;
 
 const TMP: &str = "/tmp";
@@ -37,9 +38,14 @@ fn would_widen(tree: &FileTree, path: &Path, entry: &Entry) -> bool {
 }
 
 /// The entries that this mechanism adds to a view's, or puts in their place.
-pub(super) fn own_entries(tree: &FileTree, scratch: &ScratchPaths) -> Vec<(PathBuf, Entry)> {
+pub(super) fn own_entries(view: &View, enforcement: &Enforcement) -> Vec<(PathBuf, Entry)> {
+    let (tree, scratch) = (&view.tree, &enforcement.scratch);
     let link = |path: &str, target: &Path| (path.into(), Entry { node: Node::Link(target.into()), ..Entry::default() });
     let mut entries: Vec<_> = DEVICE_LINKS.iter().map(|(path, target)| link(path, target.as_ref())).collect();
+    for (path, entry) in tree.beneath(Path::new("/etc")).filter(|(_, entry)| matches!(entry.node, Node::Users)) {
+        let text = users_file(enforcement.environment(view)["HOME"].as_ref());
+        entries.push((path.into(), Entry { node: Node::Text(text), ..entry.clone() }));
+    }
     let shm = Path::new("/dev/shm");
     if tree.get(shm).is_none() && tree.beneath(shm).next().is_none() {
         entries.push(link("/dev/shm", &scratch.shared_memory));

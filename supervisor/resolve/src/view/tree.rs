@@ -37,6 +37,9 @@ pub enum Node {
     Link(PathBuf),
     /// A file that Touba provides, with its content.
     Text(Vec<u8>),
+    /// The file of users. It names the handler's home, which a mechanism may choose, so that writes it with
+    /// [`users_file`](crate::users_file).
+    Users,
 }
 
 /// What holds for a path although a tree above it is shown. Each includes the ones before it.
@@ -175,6 +178,10 @@ impl FileTree {
 
     pub(crate) fn add_text(&mut self, path: &Path, text: impl Into<Vec<u8>>) {
         self.add(path, Node::Text(text.into()), Rights::READABLE);
+    }
+
+    pub(crate) fn add_users(&mut self, path: &Path) {
+        self.add(path, Node::Users, Rights::READABLE);
     }
 
     /// Adds something of Touba's making. What is already at its path takes precedence.
