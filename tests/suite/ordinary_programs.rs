@@ -141,3 +141,15 @@ fn the_caller_has_a_made_up_account_whose_home_is_home() {
         assert_eq!(granted.stdout, std::fs::read_to_string("/etc/passwd").unwrap());
     });
 }
+
+#[test]
+fn a_command_that_is_allowed_by_its_path_adds_no_directory_to_path() {
+    on_main_hosts(|p| {
+        p.script("hooks/lint", "#!/bin/sh\ncommand -v lint || echo absent\n");
+        p.script("hooks/check", "#!/usr/bin/python3\n");
+        p.script("../bin/named", "#!/bin/sh\necho named\n");
+        let allowed = ["--allow-command", "hooks/lint", "--allow-command", "hooks/check", "--allow-command", "named"];
+        let run = p.touba(&[&["exec"], &allowed[..], &["--", "sh", "-c", "hooks/lint; named"]].concat());
+        assert_eq!(run.succeeded().stdout, "absent\nnamed\n");
+    });
+}

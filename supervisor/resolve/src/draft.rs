@@ -83,8 +83,7 @@ impl<'a> Draft<'a> {
         found.tree.add_text("/etc/hosts".as_ref(), "127.0.0.1 localhost touba\n::1 localhost\n");
 
         for name in &sandbox.allowed_commands {
-            let program = programs.require_for_children(&mut found.tree, name)?;
-            programs.put_on_path(&program.path);
+            programs.allow_command(&mut found.tree, name)?;
         }
         for name in &sandbox.presets {
             presets.apply_named(&mut found, &mut programs, name)?;

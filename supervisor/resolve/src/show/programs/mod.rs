@@ -81,6 +81,16 @@ impl<'a> Programs<'a> {
         self.require(tree, name).map_err(|problem| Problem { program_missing: false, ..problem })
     }
 
+    /// Lets children run one of the policy's `allowed_commands`. One that is named by its path is run by that path: with
+    /// its directory on `PATH`, a hook that starts the program of its own name would find itself.
+    pub fn allow_command(&mut self, tree: &mut FileTree, name: &Path) -> Result<Program> {
+        if is_bare_name(name) {
+            return self.require_for_children(tree, name);
+        }
+        let path = self.search.locate(name)?.unwrap_or_else(|| name.to_owned());
+        self.show(tree, &path).map_err(|problem| Problem { program_missing: false, ..problem })
+    }
+
     /// Shows the program at an absolute path.
     pub fn show(&mut self, tree: &mut FileTree, path: &Path) -> Result<Program> {
         self.show_nested(tree, path, 0)
