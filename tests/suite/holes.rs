@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use nix::sys::signal::SIGTERM;
-use touba_tests::{Running, eventually, on_every_host, on_main_hosts};
+use touba_tests::{Mode, Running, eventually, on_every_host, on_main_hosts};
 
 #[test]
 fn no_read_rule_lies_above_a_write_only_grant() {
@@ -130,12 +130,16 @@ fn the_launcher_cannot_be_touched() {
                 format!("syscall({}, 1, {pid}, 3 << 13)", libc::SYS_ioprio_set),
             ]
         };
-        for (pid, result) in [("1", "EPERM"), ("0", "ok")] {
+        for (pid, result) in [("1", "EPERM"), ("0", "ok"), ("os.getpid()", "ok")] {
             p.expect(&["--allow-process"], &attacks(pid).each_ref().map(|snippet| (snippet.as_str(), result)));
         }
+        // In fork mode, this is the template that later calls come from. Otherwise it is the handler itself.
+        let result = if p.host.mode == Mode::Fork { "EPERM" } else { "ok" };
+        p.expect(&["--allow-process"], &attacks("2").each_ref().map(|snippet| (snippet.as_str(), result)));
         p.expect(
             &["--allow-process"],
             &[
+                ("os.setpriority(os.PRIO_PGRP, 0, 19)", "EPERM"),
                 ("os.setpriority(os.PRIO_USER, 0, 19)", "EPERM"),
                 ("open('/proc/1/mem', 'rb')", "EACCES"),
                 ("open('/proc/1/exe', 'rb')", "EACCES"),
@@ -311,7 +315,12 @@ fn a_crash_leaves_no_core_dump() {
         let run = p.sh("ulimit -c $(ulimit -Hc); touba call --rw . crash.py");
         assert_eq!(run.failure("ProcessError")["class"], "SIGABRT");
         assert_eq!(p.listing("."), [p.path("crash.py")]);
-        p.expect_denied(&[], &[("resource.setrlimit(resource.RLIMIT_CORE, (0, 0))", "ValueError")]);
+        // Lowering the limit to 0 would let a collector on the host have the dump.
+        let lower =
+            "resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); resource.getrlimit(resource.RLIMIT_CORE) == (0, 0)";
+        p.expect(&[], &[(lower, "=False"), ("resource.prlimit(0, resource.RLIMIT_CORE, (0, 0))", "EPERM")]);
+        p.expect_unconfined(&[(lower, "=True")]);
+        p.touba(&["exec", "--", "bash", "-c", "ulimit -c 0"]).succeeded();
     });
 }
 

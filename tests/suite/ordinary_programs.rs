@@ -153,3 +153,14 @@ fn a_command_that_is_allowed_by_its_path_adds_no_directory_to_path() {
         assert_eq!(run.succeeded().stdout, "absent\nnamed\n");
     });
 }
+
+#[test]
+fn a_program_lists_its_interfaces_and_pins_its_own_threads() {
+    on_main_hosts(|p| {
+        let listed = p.touba(&["exec", "--", "node", "-p", "Object.keys(os.networkInterfaces()).join()"]);
+        assert_eq!(listed.succeeded().stdout, "lo\n");
+        let pin = "import threading; t = threading.Thread(target=time.sleep, args=[60], daemon=True); t.start(); \
+                   os.sched_setaffinity(t.native_id, os.sched_getaffinity(0))";
+        p.expect(&[], &[(pin, "ok")]);
+    });
+}

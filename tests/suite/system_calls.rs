@@ -43,7 +43,7 @@ fn dangerous_calls_are_denied_with_an_errno_that_programs_recover_from() {
 }
 
 #[test]
-fn only_tcp_and_udp_sockets_can_be_made() {
+fn only_tcp_udp_and_routing_sockets_can_be_made() {
     on_every_host(|p| {
         let socket = |family: i64, kind, protocol| call(SYS_socket, &format!("{family}, {kind}, {protocol}"));
         let cases = [
@@ -54,7 +54,9 @@ fn only_tcp_and_udp_sockets_can_be_made() {
             (socket(AF_VSOCK.into(), SOCK_STREAM, 0), "EPERM"),
             (socket(AF_ALG.into(), SOCK_SEQPACKET, 0), "EPERM"),
             // The kernel reads only the low half.
-            (socket(1 << 32 | i64::from(AF_NETLINK), SOCK_RAW, 0), "EPERM"),
+            (socket(1 << 32 | i64::from(AF_NETLINK), SOCK_RAW, libc::NETLINK_USERSOCK), "EPERM"),
+            (socket(AF_NETLINK.into(), SOCK_RAW, libc::NETLINK_SOCK_DIAG), "EPERM"),
+            (socket(AF_NETLINK.into(), SOCK_RAW, libc::NETLINK_ROUTE), "ok"),
             ("socket.socket().setsockopt(6, 31, b'tls')".into(), "EPERM"),
             ("socket.socket().setsockopt(6, socket.TCP_NODELAY, 1)".into(), "ok"),
         ];

@@ -96,7 +96,27 @@ fn the_network_needs_its_grant() {
 
         p.expect(&["--allow-network"], &[(&connect, "ok"), (&send, "ok"), ("socket.gethostbyname('localhost')", "ok")]);
         assert!(tcp.accept().is_ok() && udp.recv(&mut [0]).is_ok());
-        p.expect_denied(&["--allow-network"], &[("socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)", "EPERM")]);
+        let between_programs = "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_USERSOCK)";
+        p.expect_denied(&["--allow-network"], &[(between_programs, "EPERM")]);
+    });
+}
+
+#[test]
+fn a_routing_socket_only_reads_the_calls_own_network() {
+    on_every_host(|p| {
+        let open = "s = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)";
+        // This asks to set no flag of the loopback interface, which changes nothing even where it is allowed.
+        let change = format!(
+            "import struct; {open}; s.send(struct.pack('IHHII4xi8x', 32, 16, 5, 1, 0, 1)); struct.unpack('16xi', s.recv(20))[0]"
+        );
+        // No listener has this port, so only the check of the right can give EPERM.
+        let send = format!("{open}; s.sendto(bytes(16), (2**31 - 2, 0))");
+        let connect = format!("{open}; s.connect((2**31 - 2, 0))");
+        let to_the_kernel = format!("{open}; s.connect((0, 0))");
+        let cases = [(&*change, "=-1"), (&*send, "EPERM"), (&*connect, "EPERM"), (&*to_the_kernel, "ok")];
+        p.expect(&[], &cases);
+        p.expect(&[], &[("socket.if_nameindex()[0]", "=(1, 'lo')")]);
+        p.expect(&["--allow-network"], &cases[2..]);
     });
 }
 

@@ -57,7 +57,11 @@ pub fn compile(view: &View, landlock_abi: u32) -> Result<Enforcement> {
     Ok(Enforcement {
         landlock_abi,
         rules: rules::rules(view, &scratch),
-        abilities: Abilities { children: view.policy.has(Grant::Process), unix_sockets: landlock_abi >= SOCKETS_ABI },
+        abilities: Abilities {
+            children: view.policy.has(Grant::Process),
+            may_be_forked: view.role == Role::Template,
+            unix_sockets: landlock_abi >= SOCKETS_ABI,
+        },
         scratch,
     })
 }

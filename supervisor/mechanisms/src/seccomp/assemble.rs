@@ -46,7 +46,7 @@ pub(crate) fn program(abilities: Abilities, referrals: &Referrals) -> Vec<Instru
     for choice in [syscalls::ioctls(), syscalls::process_options()] {
         program.extend(choose(&choice, denial(choice.otherwise)));
     }
-    program.extend(conditions(syscalls::conditional(abilities), denial(libc::EPERM)));
+    program.extend(conditions(syscalls::ignored(), syscalls::conditional(abilities), denial(libc::EPERM)));
     // This also answers the x32 calls, whose numbers are on no list.
     program.push(answer(denial(libc::ENOSYS)));
     program
@@ -84,11 +84,13 @@ fn choose(choice: &Choice, denial: u32) -> Vec<Instruction> {
     only_for(choice.call, block)
 }
 
-/// Tries a call's cases in turn, and denies it if none holds.
-fn conditions(cases: Vec<Case>, denial: u32) -> Vec<Instruction> {
+/// Tries a call's cases in turn, and denies it if none holds. An errno of 0 reports success without making the call.
+fn conditions(ignored: Vec<Case>, allowed: Vec<Case>, denial: u32) -> Vec<Instruction> {
     let mut blocks = BTreeMap::<i64, Vec<Instruction>>::new();
-    for (call, tests) in cases {
-        blocks.entry(call).or_default().extend(allow_if_all(&tests));
+    for (cases, action) in [(ignored, SECCOMP_RET_ERRNO), (allowed, SECCOMP_RET_ALLOW)] {
+        for (call, tests) in cases {
+            blocks.entry(call).or_default().extend(answer_if_all(&tests, action));
+        }
     }
     let mut section = Vec::new();
     for (call, mut block) in blocks {
@@ -98,10 +100,10 @@ fn conditions(cases: Vec<Case>, denial: u32) -> Vec<Instruction> {
     section
 }
 
-/// Allows the call if every test holds, and otherwise goes on after these instructions.
-fn allow_if_all(tests: &[Test]) -> Vec<Instruction> {
+/// Gives the action if every test holds, and otherwise goes on after these instructions.
+fn answer_if_all(tests: &[Test], action: u32) -> Vec<Instruction> {
     // This is built from the end, so that each test knows how much to skip when it fails.
-    let mut block = vec![answer(SECCOMP_RET_ALLOW)];
+    let mut block = vec![answer(action)];
     for test in tests.iter().rev() {
         let rest = block.len();
         let check = match *test {
@@ -116,6 +118,9 @@ fn allow_if_all(tests: &[Test]) -> Vec<Instruction> {
                 load(low_half(index)),
                 jump(BPF_JEQ, 0, 0, rest),
             ],
+            Test::IsNotNull(index) => {
+                vec![load(high_half(index)), jump(BPF_JEQ, 0, 0, 2), load(low_half(index)), jump(BPF_JEQ, 0, rest, 0)]
+            }
         };
         block = [check, block].concat();
     }

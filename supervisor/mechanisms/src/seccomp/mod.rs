@@ -16,6 +16,8 @@ pub use self::evaluate::errno_of;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Abilities {
     pub children: bool,
+    /// Whether it may be a fork of a template that other calls share.
+    pub may_be_forked: bool,
     /// Whether it may make Unix sockets, which is safe only where Landlock decides what they reach.
     pub unix_sockets: bool,
 }

@@ -9,6 +9,7 @@ pub(super) enum Test {
     Masked(u8, u32, u32),
     /// The argument is a null pointer, in all of its 64 bits.
     IsNull(u8),
+    IsNotNull(u8),
 }
 
 /// A call, with tests that must all hold. A call that is listed twice is allowed if either entry holds.

@@ -11,8 +11,12 @@
 use libc::*;
 
 use super::Abilities;
-use super::rule::Test::{Is, IsNot, IsNull, Masked};
-use super::rule::{Case, Choice};
+use super::rule::Test::{Is, IsNot, IsNotNull, IsNull, Masked};
+use super::rule::{Case, Choice, Test};
+
+/// The ids that the launcher and its first child have in the sandbox. Each has only one thread while it is shared.
+const LAUNCHERS_ID: u32 = 1;
+const TEMPLATES_ID: u32 = 2;
 
 /// Calls that libc does not name on every architecture. From 424 on, all architectures share their numbers.
 const SYS_FCHMODAT2: i64 = 452;
@@ -163,22 +167,44 @@ fn processes(abilities: Abilities) -> Vec<Case> {
     let thread = if abilities.children { 0 } else { CLONE_THREAD };
     // The launcher's limit keeps a crash from handing the handler's memory to the host's core dump collector.
     let not_core = |index| IsNot(index, RLIMIT_CORE as _);
+    // Limits, priorities and cores may be changed for any task of the call, which all other ids in its pid namespace
+    // are. The launcher must not be starved, and a change to a template would outlast the call.
+    let of_the_call = |index, mut tests: Vec<Test>| {
+        tests.push(IsNot(index, LAUNCHERS_ID));
+        if abilities.may_be_forked {
+            tests.push(IsNot(index, TEMPLATES_ID));
+        }
+        tests
+    };
 
     let mut cases = vec![
         (SYS_clone, vec![Masked(0, (NAMESPACES | thread) as u32, thread as u32)]),
-        // Limits and priorities may be changed only for the caller, or pid 1 could be starved.
         (SYS_prlimit64, vec![IsNull(2)]),
-        (SYS_prlimit64, vec![Is(0, 0), not_core(1)]),
+        (SYS_prlimit64, of_the_call(0, vec![not_core(1)])),
         (SYS_setrlimit, vec![not_core(0)]),
-        (SYS_setpriority, vec![Is(0, PRIO_PROCESS as _), Is(1, 0)]),
-        (SYS_ioprio_set, vec![Is(0, IOPRIO_WHO_PROCESS), Is(1, 0)]),
+        // The forms for a whole group or user would reach the template or the launcher.
+        (SYS_setpriority, of_the_call(1, vec![Is(0, PRIO_PROCESS as _)])),
+        (SYS_ioprio_set, of_the_call(1, vec![Is(0, IOPRIO_WHO_PROCESS)])),
         // Asking for the personality, or setting the ordinary one.
         (SYS_personality, vec![Is(0, u32::MAX)]),
         (SYS_personality, vec![Is(0, 0)]),
     ];
-    let scheduling = [SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr];
-    cases.extend(scheduling.map(|call| (call, vec![Is(0, 0)])));
+    for call in [SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr] {
+        cases.push((call, of_the_call(0, Vec::new())));
+    }
     cases
+}
+
+/// Calls that report success, and do nothing.
+///
+/// Shells and servers set their core limit to 0, and stop if they cannot. It must stay 1, which gives no dump either.
+pub(super) fn ignored() -> Vec<Case> {
+    let core = |index| Is(index, RLIMIT_CORE as _);
+    vec![
+        (SYS_setrlimit, vec![core(0)]),
+        // With no new limit it only asks, and nothing here could fill in the old limit.
+        (SYS_prlimit64, vec![core(1), IsNotNull(2), IsNull(3)]),
+    ]
 }
 
 pub(super) fn process_options() -> Choice {
@@ -209,6 +235,11 @@ fn sockets(abilities: Abilities) -> Vec<Case> {
         {
             cases.push((SYS_socket, vec![family(internet), kind(socket_kind), Is(2, protocol as u32)]));
         }
+    }
+    // This is how programs list the interfaces and addresses of the call's own network. Changing one, or sending to
+    // anybody but the kernel, needs a capability.
+    for socket_kind in [SOCK_RAW, SOCK_DGRAM] {
+        cases.push((SYS_socket, vec![family(AF_NETLINK), kind(socket_kind), Is(2, NETLINK_ROUTE as u32)]));
     }
     // Upper-layer protocols, such as kernel TLS, load modules and have a long record of flaws.
     cases.push((SYS_setsockopt, vec![IsNot(1, IPPROTO_TCP as u32)]));

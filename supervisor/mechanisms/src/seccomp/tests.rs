@@ -9,9 +9,13 @@ use super::evaluate::evaluate;
 use super::rule::Test;
 use super::*;
 
-fn all_abilities() -> [Abilities; 4] {
-    [(false, false), (false, true), (true, false), (true, true)]
-        .map(|(children, unix_sockets)| Abilities { children, unix_sockets })
+/// Between them, these have each value of each ability.
+fn all_abilities() -> [Abilities; 3] {
+    [
+        Abilities { children: false, may_be_forked: false, unix_sockets: false },
+        Abilities { children: false, may_be_forked: true, unix_sockets: true },
+        Abilities { children: true, may_be_forked: true, unix_sockets: false },
+    ]
 }
 
 fn holds(test: Test, arguments: [u64; 6]) -> bool {
@@ -21,6 +25,7 @@ fn holds(test: Test, arguments: [u64; 6]) -> bool {
         Test::IsNot(index, value) => int(index) != value,
         Test::Masked(index, mask, value) => int(index) & mask == value,
         Test::IsNull(index) => arguments[usize::from(index)] == 0,
+        Test::IsNotNull(index) => arguments[usize::from(index)] != 0,
     }
 }
 
@@ -32,6 +37,11 @@ fn listed_action(abilities: Abilities, call: i64, arguments: [u64; 6]) -> u32 {
         if choice.call == call {
             let value = arguments[usize::from(choice.argument)] as u32;
             return allow_or(choice.values.contains(&value), choice.otherwise);
+        }
+    }
+    for (listed, tests) in syscalls::ignored() {
+        if listed == call && tests.iter().all(|test| holds(*test, arguments)) {
+            return SECCOMP_RET_ERRNO;
         }
     }
     let mut cases = syscalls::conditional(abilities);
@@ -49,7 +59,7 @@ fn samples(abilities: Abilities) -> Vec<(i64, [u64; 6])> {
     for call in (0..1024).chain(0x4000_0000..0x4000_0400) {
         samples.extend([(call, [0; 6]), (call, [u64::MAX; 6])]);
     }
-    let mut cases = syscalls::conditional(abilities);
+    let mut cases = [syscalls::conditional(abilities), syscalls::ignored()].concat();
     for choice in [syscalls::ioctls(), syscalls::process_options()] {
         cases.extend(choice.values.iter().map(|value| (choice.call, vec![Test::Is(choice.argument, *value)])));
     }
@@ -60,7 +70,7 @@ fn samples(abilities: Abilities) -> Vec<(i64, [u64; 6])> {
         for test in tests {
             let (index, value) = match test {
                 Test::Is(index, value) | Test::IsNot(index, value) | Test::Masked(index, _, value) => (index, value),
-                Test::IsNull(index) => (index, 0),
+                Test::IsNull(index) | Test::IsNotNull(index) => (index, 0),
             };
             arguments[usize::from(index)] = value.into();
             tested.push(usize::from(index));
@@ -87,7 +97,7 @@ fn every_program_answers_as_the_lists_say() {
             let listed = listed_action(abilities, call, arguments);
             let is_plain_clone = arguments[0] as i32 & (syscalls::NAMESPACES | libc::CLONE_THREAD) == 0;
             let is_fork = syscalls::FORKS.contains(&call) || call == libc::SYS_clone && is_plain_clone;
-            let is_of_interest = listed != SECCOMP_RET_ALLOW || call == libc::SYS_statx;
+            let is_of_interest = ![SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO].contains(&listed) || call == libc::SYS_statx;
             for (program, is_referred) in [(&plain, false), (&gated, is_fork), (&observed, is_of_interest)] {
                 let expected = if is_referred { SECCOMP_RET_USER_NOTIF } else { listed };
                 let action = |architecture| evaluate(program, architecture, call as u32, arguments);
