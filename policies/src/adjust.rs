@@ -85,6 +85,7 @@ fn copy_whole(option: &PolicyOption, from: &Policy, to: &mut Policy) {
         OptionKind::Variables(field) => copy(field, from, to),
         OptionKind::SecretHosts(field) => copy(field, from, to),
         OptionKind::Number { field, .. } => copy(field, from, to),
+        OptionKind::Boolean(field) => copy(field, from, to),
         OptionKind::Switch | OptionKind::Shorthand(_) => {}
     }
 }
@@ -113,7 +114,7 @@ mod tests {
             "grants": ["filesystem_read", "filesystem_write", "process", "network", "network_local", "secret_read"],
             "timeout_ms": 5, "secrets": ["HELD", "UNSEEN"], "error_codes": ["E"],
             "sandbox": {
-                "read_paths": ["r", "/r"], "write_paths": ["w"], "code_paths": ["c"], "deny_paths": ["d"],
+                "dev": true, "read_paths": ["r", "/r"], "write_paths": ["w"], "code_paths": ["c"], "deny_paths": ["d"],
                 "protect_paths": ["p"], "local_sockets": ["s"], "state_dir": "state", "interpreter": "python3",
                 "allowed_commands": ["ls", "bin/tool"], "presets": ["git", "mine"], "packages": ["x"], "env": {"A": "b"},
                 "network_hosts": ["a"], "secret_hosts": {"UNSEEN": ["a"]}, "limits": {"max_tasks": 7}
@@ -145,7 +146,7 @@ mod tests {
         assert_eq!(format!("{kept:?}"), format!("{:?}", Policy::parse(expected).unwrap()));
         assert_eq!(
             dropped.join(" ").replace("sandbox.", ""),
-            "grants read_paths write_paths code_paths packages interpreter presets allowed_commands state_dir \
+            "grants dev read_paths write_paths code_paths packages interpreter presets allowed_commands state_dir \
              local_sockets network_hosts secrets secret_hosts"
         );
     }

@@ -21,17 +21,39 @@ pub struct Bounds {
 impl Bounds {
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
+    const DEFAULT: Self = Self {
+        timeout: Self::DEFAULT_TIMEOUT,
+        payload_bytes: 1 << 20,
+        output_bytes: 64 << 10,
+        temp_bytes: 512 << 20,
+        memory_bytes: 2 << 30,
+        tasks: 512,
+        cpu_ms: None,
+        file_bytes: 4 << 30,
+    };
+
+    /// The defaults under `sandbox.dev` suit an afternoon's work with Gradle or a browser.
+    const DEV: Self = Self {
+        timeout: Duration::from_secs(8 * 60 * 60),
+        temp_bytes: 4 << 30,
+        memory_bytes: 8 << 30,
+        tasks: 4096,
+        file_bytes: 16 << 30,
+        ..Self::DEFAULT
+    };
+
     pub fn of(policy: &Policy) -> Self {
         let limits = &policy.sandbox.limits;
+        let default = if policy.sandbox.dev { Self::DEV } else { Self::DEFAULT };
         Self {
-            timeout: policy.timeout_ms.map_or(Self::DEFAULT_TIMEOUT, Duration::from_millis),
-            payload_bytes: policy.max_payload_bytes.unwrap_or(1 << 20),
-            output_bytes: limits.max_output_bytes.unwrap_or(64 << 10),
-            temp_bytes: limits.max_temp_bytes.unwrap_or(512 << 20),
-            memory_bytes: limits.max_memory_bytes.unwrap_or(2 << 30),
-            tasks: limits.max_tasks.unwrap_or(512),
+            timeout: policy.timeout_ms.map_or(default.timeout, Duration::from_millis),
+            payload_bytes: policy.max_payload_bytes.unwrap_or(default.payload_bytes),
+            output_bytes: limits.max_output_bytes.unwrap_or(default.output_bytes),
+            temp_bytes: limits.max_temp_bytes.unwrap_or(default.temp_bytes),
+            memory_bytes: limits.max_memory_bytes.unwrap_or(default.memory_bytes),
+            tasks: limits.max_tasks.unwrap_or(default.tasks),
             cpu_ms: limits.max_cpu_ms,
-            file_bytes: limits.max_file_bytes.unwrap_or(4 << 30),
+            file_bytes: limits.max_file_bytes.unwrap_or(default.file_bytes),
         }
     }
 }

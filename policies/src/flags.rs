@@ -69,6 +69,7 @@ impl Policy {
                 let (name, value) = assignment.split_once('=').ok_or_else(not_an_assignment)?;
                 field.get_mut(self).insert(name.into(), value.into());
             }
+            (OptionKind::Boolean(field), FlagValue::None) => *field.get_mut(self) = true,
             (OptionKind::Switch, FlagValue::None) => {}
             _ => unreachable!("a flag's value is parsed as its row says"),
         }
@@ -112,7 +113,7 @@ mod tests {
     fn given(name: &str, text: &str) -> GivenFlag {
         let option = by_flag(name).unwrap();
         let value = match option.expanded()[0].kind {
-            OptionKind::Switch => FlagValue::None,
+            OptionKind::Switch | OptionKind::Boolean(_) => FlagValue::None,
             OptionKind::Number { .. } => FlagValue::Number(1),
             OptionKind::Paths(_) | OptionKind::OnePath(_) | OptionKind::Programs(_) | OptionKind::Program(_) => {
                 FlagValue::Path(text.into())

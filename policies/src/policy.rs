@@ -86,6 +86,9 @@ pub struct Sandbox {
     /// The only profile is "default".
     #[schemars(extend("const" = "default"))]
     pub(crate) profile: Option<String>,
+    /// Ordinary development in the working directory: it, the system's programs, toolchains, terminals and a lasting
+    /// `HOME`. Needs both filesystem grants and `process`.
+    pub dev: bool,
     /// Files or trees to read.
     pub read_paths: Vec<PathBuf>,
     /// Existing files or trees to write, not read.

@@ -26,6 +26,8 @@ const PRESETS: [(&str, &[&str], &str); 8] = [
 pub enum Baseline {
     /// What every program gets.
     Base,
+    /// What `sandbox.dev` shows of the system.
+    Dev,
     /// What a handler gets with the host's whole network.
     Network,
     /// The built-in modules that a distribution's Node.js keeps in files of their own.
@@ -113,6 +115,7 @@ impl Preset {
     pub fn baseline(baseline: Baseline) -> Self {
         Self::of_touba(match baseline {
             Baseline::Base => include_str!("../data/baseline/base.toml"),
+            Baseline::Dev => include_str!("../data/baseline/dev.toml"),
             Baseline::Network => include_str!("../data/baseline/network.toml"),
             Baseline::SharedNode => include_str!("../data/baseline/node-shared.toml"),
             Baseline::Python => include_str!("../data/baseline/python.toml"),
@@ -172,7 +175,7 @@ mod tests {
     /// Baselines are applied once the programs are known, so they cannot bring more.
     #[test]
     fn every_baseline_parses_and_names_no_program() {
-        for baseline in [Baseline::Base, Baseline::Network, Baseline::SharedNode, Baseline::Python] {
+        for baseline in [Baseline::Base, Baseline::Dev, Baseline::Network, Baseline::SharedNode, Baseline::Python] {
             let Preset { include, require, programs, utilities, read, .. } = Preset::baseline(baseline);
             assert!([include, require, programs, utilities].concat().is_empty() && !read.is_empty(), "{baseline:?}");
         }

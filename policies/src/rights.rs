@@ -13,6 +13,8 @@ bitflags::bitflags! {
         const EXECUTE = 1 << 3;
         /// Connect to a Unix socket that is served from outside.
         const CONNECT = 1 << 4;
+        /// Send requests to a device, as to a terminal for its size.
+        const CONTROL = 1 << 5;
     }
 }
 

@@ -116,6 +116,8 @@ impl LandlockRights {
     pub const EXECUTE: Self = Self(1 << 3);
     /// Connect to a Unix socket that is served from outside.
     pub const CONNECT: Self = Self(1 << 4);
+    /// Send a device those `ioctl` requests that seccomp allows.
+    pub const CONTROL: Self = Self(1 << 5);
 
     /// Whether this set has every right of `other`.
     pub const fn contains(self, other: Self) -> bool {

@@ -47,6 +47,16 @@ impl Project {
                     let (name, text) = value().split_once('=').unwrap();
                     policy["sandbox"]["env"][name] = text.into();
                 }
+                "--dev" | "--state" => {
+                    let (key, set_to) =
+                        if word == "--dev" { ("dev", json!(true)) } else { ("state_dir", json!(value())) };
+                    policy["sandbox"][key] = set_to;
+                    for grant in
+                        ["filesystem_read", "filesystem_write"].into_iter().chain((key == "dev").then_some("process"))
+                    {
+                        push(&mut policy["grants"], grant);
+                    }
+                }
                 _ if word.starts_with("--") => add_list(&mut policy, word, value),
                 _ => handler = word.into(),
             }

@@ -1,6 +1,7 @@
 //! Black-box tests. They use only files, sockets and loopback servers that they make.
 
 mod deny;
+mod dev;
 mod exec;
 mod explain;
 mod faults;

@@ -37,10 +37,14 @@ pub fn build(plan: &Plan, terminal: Option<BorrowedFd>) -> Result<RulesetCreated
         let file = open_exactly(&rule.path).at(step)?;
         let granted = SPELLING.iter().filter(|(right, _)| rule.rights.contains(*right));
         let mut access = granted.fold(BitFlags::EMPTY, |all, (_, access)| all | *access);
+        if rule.rights.contains(LandlockRights::CONTROL) {
+            // Before ABI 5, Landlock leaves `ioctl` alone, and has no such right to give.
+            access |= AccessFs::from_all(abi) & AccessFs::IoctlDev;
+        }
         let is_directory = fstat(&file).at(step)?.st_mode & libc::S_IFMT == libc::S_IFDIR;
         if !is_directory {
             // The kernel rejects a rule that gives a file the rights of a directory.
-            access &= make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | Execute | ResolveUnix});
+            access &= make_bitflags!(AccessFs::{ReadFile | WriteFile | Truncate | Execute | ResolveUnix | IoctlDev});
         }
         ruleset = allow(ruleset, file, access, step)?;
     }

@@ -42,6 +42,8 @@ pub enum OptionKind {
     SecretHosts(Field<BTreeMap<String, Vec<String>>>),
     /// A limit, from 1 to `max`.
     Number { field: Field<Option<u64>>, unit: Unit, max: u64 },
+    /// A key that is true or false. Its flag takes no value.
+    Boolean(Field<bool>),
     /// Nothing but the row's grants. It has no key.
     Switch,
     /// The same as each of these flags, which take paths. It has no key.
@@ -142,6 +144,7 @@ impl PolicyOption {
             OptionKind::Variables(field) => Some(field.key),
             OptionKind::SecretHosts(field) => Some(field.key),
             OptionKind::Number { field, .. } => Some(field.key),
+            OptionKind::Boolean(field) => Some(field.key),
             OptionKind::Switch | OptionKind::Shorthand(_) => None,
         }
     }
@@ -156,6 +159,7 @@ impl PolicyOption {
             OptionKind::Variables(field) => field.get(policy).len(),
             OptionKind::SecretHosts(field) => field.get(policy).len(),
             OptionKind::Number { field, .. } => field.get(policy).iter().len(),
+            OptionKind::Boolean(field) => usize::from(*field.get(policy)),
             OptionKind::Switch | OptionKind::Shorthand(_) => 0,
         }
     }

@@ -6,7 +6,8 @@ use touba_base::paths::is_bare_name;
 
 use super::row::InWorkspace::{Kept, KeptIf};
 use super::row::OptionKind::{
-    Hosts, Names, Number, OnePath, Paths, Program, Programs, SecretHosts, Secrets, Shorthand, Switch, Variables,
+    Boolean, Hosts, Names, Number, OnePath, Paths, Program, Programs, SecretHosts, Secrets, Shorthand, Switch,
+    Variables,
 };
 use super::row::Unit::{Bytes, Count, Milliseconds};
 use super::row::{Field, PolicyOption, Unit};
@@ -31,6 +32,10 @@ const fn limit(field: Field<Option<u64>>, unit: Unit, max: u64) -> PolicyOption 
 
 /// Everything that a policy can ask for.
 pub static OPTIONS: &[PolicyOption] = &[
+    PolicyOption::new(Boolean(field!(sandbox.dev)))
+        .needs(&[FilesystemRead, FilesystemWrite, Process])
+        .bare_flag("dev", "Ordinary development here: this directory, toolchains, terminals and a lasting HOME")
+        .sdk("dev"),
     PolicyOption::new(Paths(field!(sandbox.read_paths)))
         .needs(&[FilesystemRead])
         .flag("read", "PATH", "A file or tree to read")

@@ -2,6 +2,7 @@
 
 /** The options that make up a policy. */
 export const POLICY_OPTIONS = [
+  "dev",
   "read",
   "write",
   "rw",
@@ -34,10 +35,11 @@ export const LISTS = {
   secrets: [[], ["secret_read"]],
 };
 
-/** Each option that is true or false: the grants that it gives. */
+/** Each option that is true or false: the dotted keys that it sets, and the grants that it gives. */
 export const SWITCHES = {
-  allowProcess: ["process"],
-  allowNetwork: ["network"],
+  dev: [["sandbox.dev"], ["filesystem_read", "filesystem_write", "process"]],
+  allowProcess: [[], ["process"]],
+  allowNetwork: [[], ["network"]],
 };
 
 /** Each option that takes a number: its dotted key. */

@@ -25,9 +25,10 @@ export function policyOf(options) {
   if (options.allowNetwork === true && policy.sandbox.network_hosts) {
     throw new TypeError("allowNetwork cannot be given together with hosts");
   }
-  for (const [name, grants] of Object.entries(SWITCHES)) {
+  for (const [name, [keys, grants]] of Object.entries(SWITCHES)) {
     if (options[name] !== true) continue;
     for (const grant of grants) policy.grants.add(grant);
+    for (const key of keys) set(policy, key, true);
   }
   for (const [name, key] of Object.entries(NUMBERS)) {
     if (options[name] !== undefined && options[name] !== null) set(policy, key, options[name]);
@@ -77,7 +78,7 @@ function addSecret(policy, secret) {
 /**
  * @param {Record<string, any>} policy
  * @param {string} dottedKey
- * @param {number} value
+ * @param {number | boolean} value
  */
 function set(policy, dottedKey, value) {
   const keys = dottedKey.split(".");

@@ -2,6 +2,8 @@
 
 /** Like the flags that they are named for, these imply their grants. */
 export interface PolicyOptions {
+  /** Like `--dev`. */
+  dev?: boolean;
   /** Like `--read`. */
   read?: string[];
   /** Like `--write`. */

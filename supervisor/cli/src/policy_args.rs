@@ -105,7 +105,7 @@ fn argument_of(option: &PolicyOption) -> Option<Arg> {
     let flag = option.flag?;
     let argument = Arg::new(flag.name).long(flag.name).value_name(flag.value_name).help(flag.help);
     Some(match option.kind {
-        Switch => argument.action(ArgAction::SetTrue),
+        Switch | Boolean(_) => argument.action(ArgAction::SetTrue),
         Paths(_) | Programs(_) | Shorthand(_) => {
             argument.action(ArgAction::Append).value_parser(value_parser!(PathBuf))
         }
@@ -122,8 +122,8 @@ fn values_of(option: &PolicyOption, name: &str, matches: &ArgMatches) -> Vec<Fla
     use OptionKind::*;
 
     match option.kind {
-        Switch if matches.get_flag(name) => vec![FlagValue::None],
-        Switch => Vec::new(),
+        Switch | Boolean(_) if matches.get_flag(name) => vec![FlagValue::None],
+        Switch | Boolean(_) => Vec::new(),
         Paths(_) | Programs(_) | Shorthand(_) | OnePath(_) | Program(_) => {
             matches.get_many(name).unwrap_or_default().cloned().map(FlagValue::Path).collect()
         }

@@ -85,6 +85,7 @@ struct RightsSummary<'a> {
     secrets: &'a [String],
     secret_hosts: &'a BTreeMap<String, Vec<String>>,
     child_processes: bool,
+    terminals: bool,
     /// The names of the variables. A value may be one that should not be on a screen.
     env: Vec<String>,
     limits: BTreeMap<&'static str, u64>,
@@ -127,6 +128,7 @@ impl<'a> RightsSummary<'a> {
             secrets: &spec.view.policy.secrets,
             secret_hosts: &spec.view.policy.sandbox.secret_hosts,
             child_processes: spec.view.policy.has(Grant::Process),
+            terminals: spec.view.has_terminals,
             env: spec.variable_names(),
             limits: [
                 ("timeout_ms", bounds.timeout.as_millis() as u64),
@@ -170,6 +172,9 @@ impl<'a> RightsSummary<'a> {
         let secrets: Vec<_> = self.secrets.iter().map(|name| self.describe_secret(name)).collect();
         table.list("secrets", &secrets);
         table.line("children", if self.child_processes { "allowed" } else { "denied" });
+        if self.terminals {
+            table.line("terminals", "private ones");
+        }
         table.short_list("code", &self.code_paths, MAX_LINES);
         table.short_list("packages", &self.package_paths, 3);
         table.short_list("programs", &self.programs, MAX_LINES);

@@ -96,6 +96,7 @@ fn rule(path: &Path, rights: Rights) -> Rule {
         (Rights::WRITE, LandlockRights::WRITE),
         (Rights::EXECUTE, LandlockRights::EXECUTE),
         (Rights::CONNECT, LandlockRights::CONNECT),
+        (Rights::CONTROL, LandlockRights::CONTROL),
     ] {
         if rights.contains(right) {
             rule.rights = rule.rights | in_the_plan;

@@ -24,7 +24,7 @@ use crate::show::search_path::SearchPath;
 use crate::show::{Findings, grants, observation, packages, proxy};
 use crate::view::tree::{FileTree, Node, Restriction};
 use crate::view::{Pins, View};
-use crate::{accounts, environment, git_settings, python_startup};
+use crate::{accounts, dev, environment, git_settings, python_startup};
 
 /// All that a request shows, before anything is taken away. Nothing can be run from it.
 pub struct Draft<'a> {
@@ -38,6 +38,7 @@ pub struct Draft<'a> {
     agents_trees: Vec<PathBuf>,
     directory: PathBuf,
     has_proxy: bool,
+    warnings: Vec<String>,
     command: Option<Command>,
     python: Option<Python>,
     code_roots: Vec<PathBuf>,
@@ -52,6 +53,7 @@ impl<'a> Draft<'a> {
         let mut policy = request.policy.clone();
         policy.check().map_err(|(_, refusal)| refusal)?;
         policy.anchor(&request.base);
+        let warnings = if policy.sandbox.dev { dev::widen(reader, &mut policy.sandbox, request)? } else { Vec::new() };
         let sandbox = &policy.sandbox;
 
         let (mut found, grants) = grants::show(reader, sandbox)?;
@@ -82,6 +84,9 @@ impl<'a> Draft<'a> {
         }
         found.tree.add_text("/etc/hosts".as_ref(), "127.0.0.1 localhost touba\n::1 localhost\n");
 
+        if sandbox.dev {
+            presets.apply_baseline(&mut found, &mut programs, Baseline::Dev)?;
+        }
         for name in &sandbox.allowed_commands {
             programs.allow_command(&mut found.tree, name)?;
         }
@@ -101,6 +106,9 @@ impl<'a> Draft<'a> {
         let command = stage.show()?;
         for name in request.agent.iter().flat_map(|agent| &agent.companions) {
             presets.apply_companion(&mut found, &mut programs, name)?;
+        }
+        if sandbox.dev {
+            dev::toolchains::show(reader, &mut found, &mut programs, &mut presets, &request.base)?;
         }
         for baseline in std::mem::take(&mut programs.baselines) {
             presets.apply_baseline(&mut found, &mut programs, baseline)?;
@@ -139,6 +147,7 @@ impl<'a> Draft<'a> {
             agents_trees,
             directory,
             has_proxy,
+            warnings,
             command,
             python,
             code_roots: inventory.roots,
@@ -176,7 +185,7 @@ impl<'a> Draft<'a> {
         deny::restrict(reader, &mut found.tree, &sandbox.deny_paths, &needed, &mut advice)?;
         protect::warn_of_reads_that_are_writable(&found.tree, &sandbox.read_paths, &request.base, &mut advice);
         found.notes.extend(advice.notes);
-        let mut warnings = guarded.warnings.clone();
+        let mut warnings = [&self.warnings[..], &guarded.warnings].concat();
         // The agent tools add paths of their own to the policy, and check the user's themselves.
         if request.agent.is_none() {
             warnings.extend(advice.warnings);
@@ -227,6 +236,7 @@ impl<'a> Draft<'a> {
             tree: found.tree,
             runs_what_it_builds: effects.builds,
             runnable_tree: request.agent.as_ref().map(|agent| agent.workspace.clone()),
+            has_terminals: policy.sandbox.dev,
             listed_directories,
             has_proxy: self.has_proxy,
             pins: Pins::default(),

@@ -15,7 +15,8 @@ const LISTS: [(&str, &str); 2] = [("NODE_OPTIONS", " "), ("PYTHONPATH", ":")];
 
 /// The variables that say where a handler is. `path` has the directories of its programs.
 pub(crate) fn own(state_directory: Option<&Path>, working_directory: &Path, path: &[PathBuf]) -> Variables {
-    let directories: Vec<&OsStr> = path.iter().map(AsRef::as_ref).chain(SYSTEM_PATH.map(OsStr::new)).collect();
+    let systems = SYSTEM_PATH.iter().map(Path::new).filter(|system| !path.iter().any(|known| known == system));
+    let directories: Vec<&OsStr> = path.iter().map(AsRef::as_ref).chain(systems.map(Path::as_os_str)).collect();
     let mut variables = Variables::new();
     variables.insert("PATH".into(), directories.join(":".as_ref()));
     variables.insert("PWD".into(), working_directory.into());

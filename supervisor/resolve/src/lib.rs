@@ -26,6 +26,7 @@
 
 mod accounts;
 mod denials;
+mod dev;
 mod draft;
 mod environment;
 pub mod git_config;
@@ -48,7 +49,7 @@ pub use denials::{CurrentDenials, Denials};
 pub use draft::Draft;
 pub use git_settings::is_placeholder;
 pub use host::cache;
-pub use host::places::{OwnPlaces, records_place};
+pub use host::places::{OwnPlaces, hash_of_records, name_of_records, records_place};
 pub use host::read_log::ReadLog;
 pub use host::reader::{HostReader, real_directory, without_planted_links};
 pub use host::route::MAX_LINKS;

@@ -48,6 +48,8 @@ pub enum Violation {
     FileOutside(String),
     /// A binding would run as trusted host code.
     Unconfined,
+    /// A binding asks for `sandbox.dev`, which reaches beyond its project.
+    Dev,
     /// A binding names this preset, which is not built in.
     Preset(String),
     /// A binding asks for the host's whole network.
@@ -145,6 +147,9 @@ impl Fence {
         let sandbox = &binding.policy.sandbox;
         if !is_entry && !binding.is_confined() {
             return Err(Violation::Unconfined);
+        }
+        if sandbox.dev {
+            return Err(Violation::Dev);
         }
         if let Some(name) = sandbox.presets.iter().find(|name| !preset::is_built_in(name)) {
             return Err(Violation::Preset(name.clone()));

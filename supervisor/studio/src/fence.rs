@@ -23,6 +23,10 @@ pub(crate) fn refusal_of(violation: Violation) -> Problem {
         Violation::Unconfined => {
             code.because("Studio runs no unconfined binding", "Set its `sandbox.required` to true.")
         }
+        Violation::Dev => code.because(
+            "Studio does not give `sandbox.dev`, which reaches beyond the project",
+            "Name the paths and presets that the binding needs.",
+        ),
         Violation::Preset(name) => code.because(
             format!("Studio gives only built-in presets, and `{name}` is none"),
             "Name its programs in `sandbox.allowed_commands`, and its files in `sandbox.read_paths`.",

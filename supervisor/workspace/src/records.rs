@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use touba_base::durable::sync_directory_of;
 use touba_base::paths::{overlap, real_so_far};
 use touba_base::{Problem, Result, WorkspaceCode};
-use touba_records::sha256;
+use touba_resolve::{hash_of_records, name_of_records};
 
 use crate::journal::ToolJournal;
 use crate::store::FileStore;
@@ -46,17 +46,15 @@ impl WorkspaceRecords {
             let hint = "Give --workspace a project's own directory, by its full path. Or set XDG_STATE_HOME.";
             return Err(WorkspaceCode::Invalid.because(message, hint));
         }
-        let hash = sha256(workspace.as_os_str().as_encoded_bytes())[..16].to_owned();
-        let name = workspace.file_name().unwrap_or_default().to_string_lossy();
-        let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
-        let directory = place.join(format!("{name}-{hash}"));
+        let name = name_of_records(workspace);
+        let directory = place.join(&name);
         Ok(Self {
             journal: ToolJournal::at(&directory.join("journal")),
             history: FileStore::new(&directory, "history", "touba-history-v1"),
             proposals: FileStore::new(&directory, "proposals", "touba-proposal-v1"),
-            home: around.join("homes").join(format!("{name}-{hash}")),
+            home: around.join("homes").join(name),
             directory,
-            hash,
+            hash: hash_of_records(workspace),
         })
     }
 

@@ -10,6 +10,8 @@ Paths = Sequence[str | os.PathLike[str]]
 
 
 class PolicyOptions(TypedDict, total=False):
+    #: Like `--dev`.
+    dev: bool
     #: Like `--read`.
     read: Paths
     #: Like `--write`.
@@ -57,10 +59,11 @@ LISTS: dict[str, tuple[list[str], list[str]]] = {
     "secrets": ([], ["secret_read"]),
 }
 
-#: Each option that is true or false: the grants that it gives.
-SWITCHES: dict[str, list[str]] = {
-    "allow_process": ["process"],
-    "allow_network": ["network"],
+#: Each option that is true or false: the dotted keys that it sets, and the grants that it gives.
+SWITCHES: dict[str, tuple[list[str], list[str]]] = {
+    "dev": (["sandbox.dev"], ["filesystem_read", "filesystem_write", "process"]),
+    "allow_process": ([], ["process"]),
+    "allow_network": ([], ["network"]),
 }
 
 #: Each option that takes a number: its dotted key, and how many of that key's units make one of its own.

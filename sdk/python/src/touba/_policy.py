@@ -39,9 +39,11 @@ def policy_of(options: Options) -> dict[str, Any]:
         _add_secret(policy, secret)
     if given.get("allow_network") is True and "network_hosts" in sandbox:
         raise TypeError("allow_network cannot be given together with hosts")
-    for name, grants in SWITCHES.items():
+    for name, (keys, grants) in SWITCHES.items():
         if given.get(name) is True:
             policy["grants"] += grants
+            for key in keys:
+                _set(policy, key, True)
     for name, (key, scale) in NUMBERS.items():
         if name in given:
             _set(policy, key, round(given[name] * scale))

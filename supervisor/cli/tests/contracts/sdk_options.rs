@@ -7,7 +7,7 @@ use touba_policies::options::{OPTIONS, OptionKind, PolicyOption, Unit};
 const NOTICE: &str = "Written by `make contracts` from policies/src/options/table.rs. Do not edit.";
 const LISTS: &str =
     "Each option that takes a list: the keys of `sandbox` that it adds to, and the grants that it implies.";
-const SWITCHES: &str = "Each option that is true or false: the grants that it gives.";
+const SWITCHES: &str = "Each option that is true or false: the dotted keys that it sets, and the grants that it gives.";
 
 /// One option, as each SDK declares it.
 struct Declaration {
@@ -27,7 +27,7 @@ fn declarations() -> Vec<Declaration> {
             OptionKind::Paths(_) | OptionKind::Programs(_) | OptionKind::Shorthand(_) => ("Paths", "string[]"),
             OptionKind::Names(_) | OptionKind::Hosts(_) | OptionKind::Secrets(_) => ("Sequence[str]", "string[]"),
             OptionKind::Variables(_) => ("Mapping[str, str]", "Record<string, string>"),
-            OptionKind::Switch => ("bool", "boolean"),
+            OptionKind::Switch | OptionKind::Boolean(_) => ("bool", "boolean"),
             // Python counts seconds, and JavaScript milliseconds.
             OptionKind::Number { unit: Unit::Milliseconds, .. } => {
                 js_name += "Ms";
@@ -62,7 +62,12 @@ impl Declaration {
     }
 
     fn is_switch(&self) -> bool {
-        matches!(self.option.kind, OptionKind::Switch)
+        matches!(self.option.kind, OptionKind::Switch | OptionKind::Boolean(_))
+    }
+
+    /// Its dotted key, if it has one, as a list in both languages.
+    fn keys(&self) -> String {
+        format!("{:?}", Vec::from_iter(self.option.key()))
     }
 
     /// The grants, as a list in both languages.
@@ -107,7 +112,7 @@ pub fn python() -> String {
         } else if let Some((key, scale)) = declaration.number() {
             writeln!(numbers, "    {name:?}: ({key:?}, {scale}),").unwrap();
         } else if declaration.is_switch() {
-            writeln!(switches, "    {name:?}: {},", declaration.grants()).unwrap();
+            writeln!(switches, "    {name:?}: ({}, {}),", declaration.keys(), declaration.grants()).unwrap();
         }
     }
     format!(
@@ -130,7 +135,7 @@ LISTS: dict[str, tuple[list[str], list[str]]] = {{
 {lists}}}
 
 #: {SWITCHES}
-SWITCHES: dict[str, list[str]] = {{
+SWITCHES: dict[str, tuple[list[str], list[str]]] = {{
 {switches}}}
 
 #: Each option that takes a number: its dotted key, and how many of that key's units make one of its own.
@@ -154,7 +159,7 @@ pub fn javascript() -> String {
         } else if let Some((key, _)) = declaration.number() {
             writeln!(numbers, "  {name}: {key:?},").unwrap();
         } else if declaration.is_switch() {
-            writeln!(switches, "  {name}: {},", declaration.grants()).unwrap();
+            writeln!(switches, "  {name}: [{}, {}],", declaration.keys(), declaration.grants()).unwrap();
         }
     }
     format!(

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use touba_base::Stamp;
 use touba_base::path_map::{compare, is_within};
 use touba_policies::{Grant, Rights};
-use touba_resolve::{Entry, Node, Origin, Restriction, View};
+use touba_resolve::{Entry, Node, OWN_DIRECTORY, Origin, Restriction, View};
 
 use super::scratch::own_entries;
 use super::system::{DEVICES, private_proc_files};
@@ -52,6 +52,8 @@ pub enum Mount {
     Scratch { path: PathBuf, bytes: u64 },
     /// One of the host's devices.
     Device { path: PathBuf },
+    /// A private set of terminals, with the host's devices once more.
+    Terminals,
     /// The `/proc` of the sandbox's own processes.
     Proc,
 }
@@ -200,6 +202,9 @@ impl MountBuilder<'_> {
             self.mounts.push(Mount::Directory { path: path.clone() });
         }
         self.mounts.extend(DEVICES.map(|(path, _)| Mount::Device { path: path.into() }));
+        if view.has_terminals {
+            self.mounts.push(Mount::Terminals);
+        }
 
         let (root, own) = (Path::new("/"), own_entries(view, enforcement));
         let items = gather(&mut merge(view, &own).into_iter().peekable(), root, Ground::Own);
@@ -232,8 +237,8 @@ impl MountBuilder<'_> {
 
     /// Staging happens as deep as it can, so that a change elsewhere in the policy does not stage the files again.
     fn should_stage(&self, directory: &Path, items: &[Item]) -> bool {
-        let is_shared =
-            ["/", "/dev", "/tmp"].map(Path::new).contains(&directory) || self.scratch.starts_with(directory);
+        let is_shared = ["/", "/dev", "/tmp", OWN_DIRECTORY].map(Path::new).contains(&directory)
+            || self.scratch.starts_with(directory);
         if !self.can_stage || is_shared || !is_many(items) {
             return false;
         }

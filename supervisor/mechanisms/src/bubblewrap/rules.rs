@@ -11,7 +11,7 @@ use touba_base::paths::overlap;
 use touba_policies::{Grant, Rights};
 use touba_resolve::{FileTree, Node, Origin, View};
 
-use super::system::{DEVICES, public_proc_files};
+use super::system::{DEVICES, TERMINALS, public_proc_files};
 use crate::enforcement::ScratchPaths;
 
 #[derive(Default)]
@@ -31,6 +31,11 @@ pub(super) fn rules(view: &View, scratch: &ScratchPaths) -> BTreeMap<PathBuf, Ri
     }
     for (device, rights) in DEVICES {
         rules.allow(device, rights);
+    }
+    if view.has_terminals {
+        for name in ["pts", "tty"] {
+            rules.allow(Path::new(TERMINALS).join(name), Rights::READABLE | Rights::WRITE | Rights::CONTROL);
+        }
     }
     if view.policy.has(Grant::Process) {
         rules.allow("/proc", Rights::READABLE);

@@ -6,7 +6,7 @@ use touba_base::path_map::is_within;
 use touba_policies::Rights;
 use touba_resolve::{Entry, FileTree, Node, OWN_DIRECTORY, Origin, Restriction, View, users_file};
 
-use super::system::DEVICE_LINKS;
+use super::system::{DEVICE_LINKS, TERMINAL_LINKS};
 use crate::Enforcement;
 use crate::enforcement::ScratchPaths;
 
@@ -42,6 +42,9 @@ pub(super) fn own_entries(view: &View, enforcement: &Enforcement) -> Vec<(PathBu
     let (tree, scratch) = (&view.tree, &enforcement.scratch);
     let link = |path: &str, target: &Path| (path.into(), Entry { node: Node::Link(target.into()), ..Entry::default() });
     let mut entries: Vec<_> = DEVICE_LINKS.iter().map(|(path, target)| link(path, target.as_ref())).collect();
+    if view.has_terminals {
+        entries.extend(TERMINAL_LINKS.iter().map(|(path, target)| link(path, target.as_ref())));
+    }
     for (path, entry) in tree.beneath(Path::new("/etc")).filter(|(_, entry)| matches!(entry.node, Node::Users)) {
         let text = users_file(enforcement.environment(view)["HOME"].as_ref());
         entries.push((path.into(), Entry { node: Node::Text(text), ..entry.clone() }));

@@ -19,6 +19,7 @@ use touba_resolve::View;
 
 use super::mounts::{Mount, Staged, unstaged_mounts};
 use super::stage::{Lease, StageError, changed, stage, unusable};
+use super::system::{DEVICES, TERMINALS, TTY};
 use crate::{Enforcement, c_string};
 
 /// Each bind makes the next one slower: 500 take about half a second, and 2,900 take fifteen.
@@ -193,12 +194,15 @@ impl<'a> SetupBuilder<'a> {
                 self.check(MountCheck { path: c_string(path), identity: None, read_only: false });
             }
             Mount::Device { path } => {
-                let stat = path.metadata().map_err(|error| unusable(path, &error))?;
-                let is_own = stat.uid() == geteuid().as_raw();
-                self.setup.guards_devices |= is_own;
                 self.push([word("--dev-bind"), path.as_ref(), path.as_ref()]);
-                let identity = Some(Identity { device: stat.dev(), inode: stat.ino() });
-                self.check(MountCheck { path: c_string(path), identity, read_only: is_own });
+                self.check_device(path, path)?;
+            }
+            Mount::Terminals => {
+                self.push(["--dev", TERMINALS, "--remount-ro", TERMINALS].map(word));
+                self.check(MountCheck { path: c_string(TERMINALS), identity: None, read_only: true });
+                for device in DEVICES.map(|(path, _)| path).into_iter().chain([TTY]).map(Path::new) {
+                    self.check_device(device, &Path::new(TERMINALS).join(device.file_name().unwrap_or_default()))?;
+                }
             }
             // Root could chmod a file in it, for every /proc on the host.
             Mount::Proc => {
@@ -214,6 +218,16 @@ impl<'a> SetupBuilder<'a> {
         let identity = Identity::from(&stat.map_err(|error| unusable(source, &error))?);
         self.push([OsStr::new(if writable { "--bind" } else { "--ro-bind" }), source.as_ref(), path.as_ref()]);
         self.check(MountCheck { path: c_string(path), identity: Some(identity), read_only: !writable });
+        Ok(())
+    }
+
+    /// The owner of a device could change its mode for the whole host, unless its mount is read-only.
+    fn check_device(&mut self, source: &Path, path: &Path) -> Result<()> {
+        let stat = source.metadata().map_err(|error| unusable(source, &error))?;
+        let is_own = stat.uid() == geteuid().as_raw();
+        self.setup.guards_devices |= is_own;
+        let identity = Some(Identity { device: stat.dev(), inode: stat.ino() });
+        self.check(MountCheck { path: c_string(path), identity, read_only: is_own });
         Ok(())
     }
 

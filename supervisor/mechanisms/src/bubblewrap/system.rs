@@ -20,6 +20,16 @@ pub(super) const DEVICE_LINKS: [(&str, &str); 4] = [
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
 
+/// Where bubblewrap's `--dev` goes, which is the only way to get a private `devpts`. It cannot be `/dev` itself, since
+/// it makes `shm` a directory that the size of the scratch space would not bound.
+pub(super) const TERMINALS: &str = "/.touba/dev";
+/// `--dev` binds this there too. It stands for the controlling terminal of whoever opens it, and a handler has a session
+/// of its own.
+pub(super) const TTY: &str = "/dev/tty";
+
+pub(super) const TERMINAL_LINKS: [(&str, &str); 3] =
+    [("/dev/pts", "/.touba/dev/pts"), ("/dev/ptmx", "/.touba/dev/pts/ptmx"), (TTY, "/.touba/dev/tty")];
+
 /// Facts about the machine that runtimes size themselves by. A handler also reads its own directory in `/proc`.
 const PUBLIC_PROC_FILES: [&str; 5] = ["/proc/cpuinfo", "/proc/loadavg", "/proc/meminfo", "/proc/stat", "/proc/uptime"];
 /// These hold the kernel's command line and the names of the caller's keys.

@@ -264,6 +264,9 @@ pub(super) fn ioctls() -> Choice {
         // The private terminal.
         TCGETS, TCSETS, TCSETSW, TCSETSF, TCGETS2, TCSETS2, TCSETSW2, TCSETSF2, TCFLSH, TCSBRK, TCXONC, TIOCGWINSZ,
         TIOCSWINSZ, TIOCGPGRP, TIOCSPGRP, TIOCGSID, TIOCOUTQ,
+        // Making terminals, and choosing one to control. They need a private `devpts`, and without a capability no
+        // terminal can be taken from another session.
+        TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, TIOCPKT, TIOCSCTTY, TIOCNOTTY, TIOCGETD, TCSBRKP,
         // Names and numbers of network interfaces.
         SIOCGIFINDEX as _, SIOCGIFNAME as _,
     ];

@@ -1,7 +1,8 @@
 //! Where Touba's own files lie, which no handler and no agent tool may change.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
 use touba_base::paths::{absolute_variable, has_extension};
 
 use super::reader::HostReader;
@@ -31,10 +32,31 @@ impl OwnPlaces {
     }
 }
 
+fn state_place() -> Option<PathBuf> {
+    let base = absolute_variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")))?;
+    base.is_absolute().then(|| base.join("touba"))
+}
+
 /// The directory that holds the records of each workspace of the agent tools.
 pub fn records_place() -> Option<PathBuf> {
-    let base = absolute_variable("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")))?;
-    base.is_absolute().then(|| base.join("touba/workspaces"))
+    Some(state_place()?.join("workspaces"))
+}
+
+/// The directory that holds the lasting `HOME` of each workspace and project.
+pub(crate) fn homes_place() -> Option<PathBuf> {
+    Some(state_place()?.join("homes"))
+}
+
+/// The start of the SHA-256 of a workspace's real path.
+pub fn hash_of_records(workspace: &Path) -> String {
+    hex::encode(&Sha256::digest(workspace.as_os_str().as_encoded_bytes())[..8])
+}
+
+/// The name under which things are kept for a workspace or project: some of its own name, and that hash.
+pub fn name_of_records(workspace: &Path) -> String {
+    let name = workspace.file_name().unwrap_or_default().to_string_lossy();
+    let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
+    format!("{name}-{}", hash_of_records(workspace))
 }
 
 /// Where the user, and then the administrator, keep settings of their own.

@@ -22,7 +22,7 @@ mod links;
 mod module_type;
 pub mod observation;
 pub mod packages;
-mod preset_files;
+pub mod preset_files;
 pub mod presets;
 pub mod programs;
 pub mod proxy;

@@ -233,7 +233,7 @@ fn start_of(reader: &HostReader, search: &SearchPath, first: &str) -> Result<Opt
 }
 
 /// The npm package that a program is a file of. Debian keeps its packages in `/usr/share/nodejs`.
-fn npm_package_of(program: &Path) -> Option<PathBuf> {
+pub(crate) fn npm_package_of(program: &Path) -> Option<PathBuf> {
     let is_store = |path: &Path| path.ends_with("node_modules") || path == Path::new("/usr/share/nodejs");
     let is_scope = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"@"));
     let is_package = |path: &&Path| is_store(parent(path)) || is_scope(parent(path)) && is_store(parent(parent(path)));

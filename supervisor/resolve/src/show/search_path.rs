@@ -55,6 +55,11 @@ impl<'a> SearchPath<'a> {
         Ok(None)
     }
 
+    /// The same search in the caller's own order, whichever directories have been preferred since.
+    pub fn in_the_callers_order(&self) -> Self {
+        Self::new(self.reader, self.base, Self::callers_directories(), &self.agents_trees)
+    }
+
     /// Whether a program lies directly in one of the directories.
     pub fn has(&self, program: &Path) -> bool {
         self.directories.iter().any(|directory| directory == parent(program))

@@ -34,6 +34,8 @@ pub struct View {
     pub runs_what_it_builds: bool,
     /// A tree whose programs may be run, although the handler need not have built them.
     pub runnable_tree: Option<PathBuf>,
+    /// Whether the handler may open terminals of its own.
+    pub has_terminals: bool,
     /// Directories that must be listable even near a write-only grant, because Python imports by listing them.
     pub listed_directories: Vec<PathBuf>,
     /// Whether it reaches hosts through the proxy. An observed handler always does, so that it names those it wants.

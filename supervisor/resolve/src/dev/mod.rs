@@ -1,0 +1,67 @@
+//! `sandbox.dev`: one choice that stands for all that ordinary development needs.
+//!
+//! It takes effect in two steps. Before any stage has run, [`widen`] writes the grants that it stands for into the
+//! policy, so they are checked and guarded like any others. Later, [`toolchains`] shows the programs.
+
+pub mod toolchains;
+mod worktree;
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{User, getuid};
+use touba_base::paths::real_so_far;
+use touba_base::{RefusalCode, Result, text};
+use touba_policies::Sandbox;
+
+use crate::host::places::{homes_place, name_of_records};
+use crate::host::reader::HostReader;
+use crate::refusals::invalid_path;
+use crate::request::Request;
+
+/// Grants the working directory, a linked worktree's repository and a lasting `HOME`. Gives warnings for the caller.
+pub(crate) fn widen(reader: &HostReader, sandbox: &mut Sandbox, request: &Request) -> Result<Vec<String>> {
+    let project = &request.base;
+    if holds_a_home(project) {
+        let flaw = "is your home directory or lies above it, so --dev would show all that you own";
+        return Err(invalid_path("working directory", project, flaw, "Run Touba in a project's own directory."));
+    }
+    // The agent tools grant their workspace themselves, and their mode says whether it may be written.
+    if request.agent.is_some() {
+        return Ok(Vec::new());
+    }
+
+    let mut warnings = Vec::new();
+    let mut granted = vec![project.clone()];
+    match worktree::repository_of(reader, project) {
+        Ok(repository) => granted.extend(repository),
+        Err(warning) => warnings.push(warning),
+    }
+    sandbox.read_paths.extend_from_slice(&granted);
+    sandbox.write_paths.extend(granted);
+    if sandbox.state_dir.is_none() {
+        sandbox.state_dir = Some(lasting_home(project)?);
+    }
+    Ok(warnings)
+}
+
+/// Whether a real path is the caller's home directory, or lies above it. `HOME` may name another than the account has.
+fn holds_a_home(directory: &Path) -> bool {
+    let of_the_account = User::from_uid(getuid()).ok().flatten().map(|user| user.dir);
+    let mut homes = std::env::home_dir().into_iter().chain(of_the_account);
+    directory.parent().is_none() || homes.any(|home| real_so_far(&home).starts_with(directory))
+}
+
+/// Each project has a `HOME` of its own, so that nothing that one plants there runs in another.
+fn lasting_home(project: &Path) -> Result<PathBuf> {
+    let hint = "Set HOME or XDG_STATE_HOME to a directory of your own, or give --state.";
+    let Some(homes) = homes_place() else {
+        return Err(RefusalCode::PathInvalid.because("--dev has no place to keep a lasting HOME", hint));
+    };
+    let homes = real_so_far(&homes);
+    if let Err(error) = DirBuilder::new().recursive(true).mode(0o700).create(&homes) {
+        return Err(invalid_path("directory", &homes, format!("cannot be made: {}", text::cause(&error)), hint));
+    }
+    Ok(homes.join(format!("{}-dev", name_of_records(project))))
+}
