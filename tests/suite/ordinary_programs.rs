@@ -23,7 +23,7 @@ fn python_runs_a_process_pool() {
             "import multiprocessing\ndef square(n): return n * n\n\
              def handle(method):\n    with multiprocessing.get_context(method).Pool(2) as pool: return pool.map(square, [2, 3])",
         );
-        for method in [r#""fork""#, r#""spawn""#] {
+        for method in [r#""fork""#, r#""spawn""#, r#""forkserver""#] {
             assert_eq!(
                 p.touba(&["call", "--allow-process", "pool.py", "--input", method]).value(),
                 serde_json::json!([4, 9])
@@ -48,15 +48,6 @@ fn node_has_workers_children_and_webassembly() {
         assert_eq!(p.touba(&["call", "node.cjs:memory"]).value(), 1);
         assert_eq!(p.touba(&["call", "--allow-process", "node.cjs:child"]).value(), 1);
         assert_eq!(p.touba(&["call", "node.cjs:child"]).value(), "EPERM");
-    });
-}
-
-#[test]
-fn a_socket_in_scratch_works_from_abi_9_and_is_clearly_denied_below() {
-    on_main_hosts(|p| {
-        let serve = "path = os.environ['TMPDIR'] + '/s'; s = socket.socket(socket.AF_UNIX); s.bind(path); s.listen(); \
-                     socket.socket(socket.AF_UNIX).connect(path)";
-        p.expect(&[], &[(serve, if p.abi() >= 9 { "ok" } else { "EPERM" })]);
     });
 }
 

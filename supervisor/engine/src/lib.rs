@@ -41,6 +41,7 @@ mod remedy;
 mod sandbox;
 mod spec;
 mod sys;
+mod task;
 mod terminal;
 mod timer;
 

@@ -1,7 +1,7 @@
 //! From a request to all that is decided before a launch.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use touba_base::{Problem, Result};
 use touba_mechanisms::Enforcement;
@@ -9,6 +9,7 @@ use touba_mechanisms::bubblewrap::{self, Lease, Setup};
 use touba_resolve::{Draft, HostFacts, HostReader, OwnPlaces, ReadLog, Request, View};
 use touba_workspace::guards::Guard;
 
+use crate::broker::sockets;
 use crate::host::{Engine, own_path};
 
 /// What any number of sandboxes can be launched from.
@@ -25,6 +26,12 @@ pub struct SandboxSpec {
 /// The staged copies of a handler's files, which stay in the cache while this lives.
 pub struct Kept {
     _leases: Vec<Lease>,
+}
+
+/// Finding this out can cost a process, so it is done once, and only if a mechanism asks.
+fn can_broker() -> bool {
+    static IS_POSSIBLE: LazyLock<bool> = LazyLock::new(sockets::is_possible);
+    *IS_POSSIBLE
 }
 
 impl SandboxSpec {
@@ -63,7 +70,7 @@ impl Engine {
         let draft = Draft::new(reader, request, &self.facts(&self.programs()))?;
         let (guard, guarded_paths) = Guard::set_up(reader, request, &draft)?;
         let view = draft.restrict(&guarded_paths)?;
-        let enforcement = bubblewrap::compile(&view, self.landlock_abi)?;
+        let enforcement = bubblewrap::compile(&view, self.landlock_abi, can_broker)?;
         Ok(SandboxSpec { view, enforcement, guard })
     }
 

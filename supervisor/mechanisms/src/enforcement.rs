@@ -8,7 +8,7 @@ use touba_policies::Rights;
 use touba_protocol::Instruction;
 use touba_resolve::View;
 
-use crate::seccomp::{self, Abilities, Referrals};
+use crate::seccomp::{self, Abilities, Referrals, UnixSockets};
 
 /// How a view is enforced, as far as that is the same for each launch.
 #[derive(Clone, Debug)]
@@ -47,6 +47,11 @@ impl Enforcement {
         environment.entry("HOME".into()).or_insert_with(|| self.scratch.home.clone().into());
         environment.entry("TMPDIR".into()).or_insert_with(|| self.scratch.temp.clone().into());
         environment
+    }
+
+    /// Whether the seccomp program always refers `connect` and `listen`, for the broker to serve.
+    pub fn brokers_sockets(&self) -> bool {
+        self.abilities.unix_sockets == UnixSockets::Brokered
     }
 
     /// Gives the seccomp program.

@@ -7,6 +7,7 @@ mod limits;
 mod no_payload;
 mod nothing_by_default;
 mod nothing_survives;
+mod own_sockets;
 mod separate_rights;
 mod strangers;
 mod warm;

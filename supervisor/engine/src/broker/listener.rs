@@ -14,6 +14,8 @@ use crate::sys;
 pub(super) enum Answer {
     /// It goes on as if nobody had looked.
     Continue,
+    /// The broker has done it in the task's place, and it succeeds.
+    Done,
     /// It does not happen, and fails with this errno.
     Fail(i32),
 }
@@ -58,6 +60,7 @@ pub(super) fn state(listener: BorrowedFd, timeout: PollTimeout) -> ListenerState
 pub(super) fn answer(listener: BorrowedFd, notice: &libc::seccomp_notif, answer: Answer) {
     let (error, flags) = match answer {
         Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        Answer::Done => (0, 0),
         Answer::Fail(errno) => (-errno, 0),
     };
     let response = libc::seccomp_notif_resp { id: notice.id, val: 0, error, flags };

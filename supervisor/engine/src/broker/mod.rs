@@ -4,10 +4,11 @@
 //! the broker answers. The broker serves:
 //!
 //! - the [`ForkGate`] of a template whose policy allows no child process;
+//! - the [`SocketBroker`], which connects a call's sockets where Landlock cannot guard them;
 //! - the [`Explainer`], when somebody wants to hear what is denied.
 //!
-//! **No answer may depend on the caller's memory or descriptors,** since another thread can change both after they have
-//! been read. Answers depend only on the call's registers and on the broker's own state.
+//! **No call is ever continued because of what was seen in the caller's memory or descriptors,** since another thread
+//! can change both after they have been read. Where those matter, the broker acts by itself, on its own copies.
 //!
 //! Without an answer a call does not happen. While the supervisor is stopped the call waits, until the launcher ends it
 //! at its deadline. Once the listener has closed, as when the supervisor dies, it fails with ENOSYS. The filter lets no
@@ -15,9 +16,11 @@
 
 mod gate;
 mod listener;
+pub(crate) mod sockets;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use nix::poll::PollTimeout;
 use tokio::io::Interest;
@@ -26,6 +29,7 @@ use touba_protocol::channel;
 
 pub(crate) use self::gate::ForkGate;
 use self::listener::{Answer, ListenerState};
+use self::sockets::SocketBroker;
 use crate::async_channel::AsyncChannel;
 use crate::explain::{Explainer, observed_calls};
 use crate::sys;
@@ -33,6 +37,7 @@ use crate::sys;
 /// What is served for one sandbox.
 pub(crate) struct Broker {
     pub gate: Option<ForkGate>,
+    pub sockets: Option<Arc<SocketBroker>>,
     pub explainer: Option<Explainer>,
 }
 
@@ -50,7 +55,7 @@ impl Broker {
             let (own, inner) = channel::pair()?;
             std::thread::Builder::new().spawn(move || self.serve_on_this_thread(own))?;
             Ok(Some(inner))
-        } else if self.gate.is_some() {
+        } else if self.gate.is_some() || self.sockets.is_some() {
             let (own, inner) = AsyncChannel::pair()?;
             tokio::spawn(self.serve_in_this_task(own));
             Ok(Some(inner))
@@ -60,11 +65,11 @@ impl Broker {
     }
 
     fn serve_on_this_thread(mut self, socket: OwnedFd) {
-        let Ok(listener) = listener::receive(&socket) else { return };
+        let Ok(listener) = listener::receive(&socket).map(Arc::new) else { return };
         drop(socket);
         loop {
             match listener::state(listener.as_fd(), PollTimeout::NONE) {
-                ListenerState::HasNotice => self.answer_notice(listener.as_fd()),
+                ListenerState::HasNotice => self.answer_notice(&listener),
                 ListenerState::Quiet | ListenerState::Interrupted => {}
                 ListenerState::Finished => return,
             }
@@ -74,11 +79,11 @@ impl Broker {
     async fn serve_in_this_task(mut self, socket: AsyncChannel) {
         let Ok(listener) = socket.receive(listener::receive).await else { return };
         drop(socket);
-        let Ok(listener) = sys::watch_readable(listener) else { return };
+        let Ok(listener) = sys::watch_shared(Arc::new(listener)) else { return };
         // The kernel reports a notice as an error if a signal interrupts its look at the listener.
         while let Ok(mut readiness) = listener.ready(Interest::READABLE | Interest::ERROR).await {
             match listener::state(listener.as_fd(), PollTimeout::ZERO) {
-                ListenerState::HasNotice => self.answer_notice(listener.as_fd()),
+                ListenerState::HasNotice => self.answer_notice(listener.get_ref()),
                 ListenerState::Quiet => readiness.clear_ready(),
                 ListenerState::Interrupted => {}
                 ListenerState::Finished => return,
@@ -89,25 +94,39 @@ impl Broker {
     }
 
     /// Answers one system call. This would block if the listener had no notice.
-    fn answer_notice(&mut self, listener: BorrowedFd) {
+    fn answer_notice(&mut self, listener: &Arc<OwnedFd>) {
         // The task may have been killed meanwhile.
-        let Ok(notice) = sys::receive_notice(listener) else { return };
-        let answer = self.decide(listener, &notice);
-        listener::answer(listener, &notice, answer);
+        let Ok(notice) = sys::receive_notice(listener.as_fd()) else { return };
+        if let Some(sockets) = self.sockets.clone()
+            && sockets::is_brokered(&notice.data)
+        {
+            self.explain(listener.as_fd(), &notice, None);
+            sockets.serve(listener, notice);
+        } else {
+            let answer = self.decide(listener.as_fd(), &notice);
+            listener::answer(listener.as_fd(), &notice, answer);
+        }
     }
 
+    /// Decides by the call's registers and the broker's own state alone.
     fn decide(&mut self, listener: BorrowedFd, notice: &libc::seccomp_notif) -> Answer {
         if let Some(gate) = &self.gate
             && gate::is_fork(&notice.data)
         {
             return gate.answer_fork();
         }
-        let Some(explainer) = &mut self.explainer else { return Answer::Fail(libc::EPERM) };
+        let Some(explainer) = &self.explainer else { return Answer::Fail(libc::EPERM) };
         let errno = explainer.errno_of(&notice.data);
+        self.explain(listener, notice, errno);
+        errno.map_or(Answer::Continue, Answer::Fail)
+    }
+
+    /// Reports what is denied of a call, if somebody wants to hear. `errno` is the filter's own answer, if it has one.
+    fn explain(&mut self, listener: BorrowedFd, notice: &libc::seccomp_notif, errno: Option<i32>) {
+        let Some(explainer) = &mut self.explainer else { return };
         let denials = explainer.denials(notice, errno);
         if !denials.is_empty() && sys::is_notice_pending(listener, notice.id) {
             explainer.report(denials);
         }
-        errno.map_or(Answer::Continue, Answer::Fail)
     }
 }

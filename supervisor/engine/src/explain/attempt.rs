@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io::IoSliceMut;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use libc::*;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
+
+use crate::task::Task;
 
 /// What a system call does with a path.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -126,42 +125,7 @@ pub(super) fn of_call(task: Task, call: i64, arguments: [u64; 6]) -> Vec<Attempt
     attempts
 }
 
-/// A thread of the handler's, by the supervisor's number for it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Task(pub i32);
-
 impl Task {
-    /// Gives the path of one of its files in `/proc`.
-    pub fn file(self, name: &str) -> PathBuf {
-        format!("/proc/{}/{name}", self.0).into()
-    }
-
-    /// Gives the file name of the program that it runs.
-    pub fn program(self) -> Option<String> {
-        Some(self.file("exe").read_link().ok()?.file_name()?.to_string_lossy().into())
-    }
-
-    /// Whether it runs Python or Node.
-    pub fn is_interpreter(self) -> bool {
-        self.program().is_some_and(|name| name.starts_with("python") || name.starts_with("node"))
-    }
-
-    /// Reads as much of a range as is mapped. A read stops at the first piece that is not, so the pieces end with the
-    /// pages.
-    fn memory(self, address: u64, length: usize) -> Option<Vec<u8>> {
-        const PAGE_BYTES: usize = 4096;
-        let base = address as usize;
-        let in_first_page = length.min(PAGE_BYTES - base % PAGE_BYTES);
-        let pieces = [
-            RemoteIoVec { base, len: in_first_page },
-            RemoteIoVec { base: base.checked_add(in_first_page)?, len: length - in_first_page },
-        ];
-        let mut bytes = vec![0; length];
-        let read = process_vm_readv(Pid::from_raw(self.0), &mut [IoSliceMut::new(&mut bytes)], &pieces).ok()?;
-        bytes.truncate(read);
-        Some(bytes)
-    }
-
     /// Makes the attempt on a name that ends at its first zero byte, and may be relative to a directory's descriptor.
     fn attempt_on(self, directory: i32, name: &[u8], access: Access) -> Option<Attempt> {
         let name = name.split(|byte| *byte == 0).next()?;

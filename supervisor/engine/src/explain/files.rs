@@ -9,15 +9,17 @@ use std::path::{Path, PathBuf};
 
 use touba_base::paths::real_so_far;
 use touba_mechanisms::Enforcement;
+use touba_mechanisms::bubblewrap::SOCKETS_ABI;
 use touba_policies::Rights;
 use touba_policies::preset::preset_of;
 use touba_resolve::{MISSING_MODULES, View, without_planted_links};
 
-use super::attempt::{Access, PathAttempt, Task, opens_to_read, opens_to_write};
-use super::harmless;
+use super::attempt::{Access, PathAttempt, opens_to_read, opens_to_write};
 use super::inside::Inside;
 use super::policy_entry::PolicyEntry;
 use super::reporter::DeniedAttempt;
+use super::{harmless, others};
+use crate::task::Task;
 
 /// How many tasks are remembered to be looking names up.
 const MAX_TASKS: usize = 1 << 16;
@@ -58,6 +60,8 @@ impl FileJudge {
             Err("a denied path hides it".into())
         } else if attempt.access.writes() && self.view.protected().any(|protected| real.starts_with(protected)) {
             Err("it is protected".into())
+        } else if matches!(need, PolicyEntry::Socket(_)) && self.enforcement.landlock_abi < SOCKETS_ABI {
+            Err(others::needs_a_newer_kernel(self.enforcement.landlock_abi))
         } else {
             Ok(need)
         };
@@ -95,7 +99,8 @@ impl FileJudge {
             Access::Remove => Some(("remove", self.lacking_in_parent(task, path, Rights::WRITE)?)),
             Access::Change => Some(("change", lacking(path, inside.as_ref(), Rights::WRITE)?)),
             Access::Connect => {
-                let is_allowed = inside.is_some_and(|inside| inside.rights.contains(Rights::CONNECT));
+                let is_allowed = inside.is_some_and(|inside| inside.rights.contains(Rights::CONNECT))
+                    || others::serves_socket(&self.view, task, path);
                 let is_socket = path.metadata().is_ok_and(|stat| stat.file_type().is_socket());
                 if is_socket && !is_allowed { Some(("connect to", PolicyEntry::Socket(grantable(path)))) } else { None }
             }

@@ -1,22 +1,16 @@
 //! Looks at a path as a task in the sandbox sees it.
 
-use std::fs::{File, Metadata};
+use std::fs::Metadata;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
-use nix::sys::stat::Mode;
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 use touba_mechanisms::Enforcement;
 use touba_policies::Rights;
 use touba_resolve::View;
 
-use super::attempt::Task;
-
-/// How often a path is opened again. A rename anywhere on the host makes the kernel unsure of a `..`.
-const MAX_TRIES: usize = 16;
+use crate::task::Task;
 
 /// What a path leads to in the sandbox.
 pub(super) struct Inside {
@@ -30,7 +24,7 @@ pub(super) struct Inside {
 impl Inside {
     /// Gives `None` if the task would find nothing at the path.
     pub fn find(view: &View, enforcement: &Enforcement, task: Task, path: &Path) -> Option<Self> {
-        let file = open_in_root(task, path)?;
+        let file = task.open_in_root(path).ok()?;
         let real = Path::new(&format!("/proc/self/fd/{}", file.as_raw_fd())).read_link().ok()?;
         let stat = file.metadata().ok()?;
         let is_mounted_read_only = fstatvfs(&file).ok()?.flags().contains(FsFlags::ST_RDONLY);
@@ -42,18 +36,4 @@ impl Inside {
         }
         Some(Self { real, stat, rights })
     }
-}
-
-/// Opens a path beneath a task's own root, which no link can lead out of.
-fn open_in_root(task: Task, path: &Path) -> Option<File> {
-    let root = open(&task.file("root"), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
-    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_IN_ROOT);
-    for _ in 0..MAX_TRIES {
-        match openat2(&root, path, how) {
-            Ok(file) => return Some(file.into()),
-            Err(Errno::EAGAIN) => {}
-            Err(_) => return None,
-        }
-    }
-    None
 }

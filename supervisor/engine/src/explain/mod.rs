@@ -17,13 +17,14 @@ mod reporter;
 use touba_mechanisms::seccomp::{self, Referrals};
 use touba_protocol::Instruction;
 
+use self::attempt::Attempt;
 pub(crate) use self::attempt::observed_calls;
-use self::attempt::{Attempt, Task};
 use self::files::FileJudge;
 pub use self::policy_entry::PolicyEntry;
 pub(crate) use self::reporter::Reporter;
 pub use self::reporter::{DeniedAttempt, Observer};
 use crate::SandboxSpec;
+use crate::task::Task;
 
 /// Explains the system calls of one sandbox.
 pub(crate) struct Explainer {

@@ -1,15 +1,17 @@
 //! Denials that concern no file: children, connections and system calls.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
 use syscalls::Sysno;
+use touba_mechanisms::bubblewrap::SOCKETS_ABI;
 use touba_policies::{Destination, Host};
 use touba_resolve::{PROXY_PORT, View};
 
-use super::attempt::Task;
 use super::policy_entry::PolicyEntry;
 use super::reporter::DeniedAttempt;
 use crate::sys::NAMESPACE_FLAGS;
+use crate::task::Task;
 
 /// Runtimes try these, and go another way.
 const OPTIONAL: [&str; 14] = [
@@ -45,18 +47,33 @@ pub(super) fn refused_call(
         name if OPTIONAL.contains(&name) => None,
         "clone" if first & NAMESPACE_FLAGS != 0 => denied("make a namespace", Err("no policy allows that".into())),
         "clone" | "fork" | "vfork" => denied("start a child process", Ok(PolicyEntry::Process)),
-        // The C library asks the kernel for its addresses, and a daemon for names.
+        // Programs ask for devices and for the audit log, and go on without.
         "socket" if first == libc::AF_NETLINK => None,
+        // The C library asks a daemon for names.
         "socket" if first == libc::AF_UNIX && is_for_name_lookup(task, second) => None,
         "socket" | "socketpair" if first == libc::AF_UNIX => {
-            let reason = format!("that needs Landlock ABI 9 (Linux 7.1), and this host has {landlock_abi}");
-            denied("make a Unix socket", Err(reason))
+            let reason = needs_a_newer_kernel(landlock_abi);
+            let is_connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].contains(&(second & 0xf));
+            denied(if is_connected { "make a Unix socket" } else { "make a Unix datagram socket" }, Err(reason))
         }
         _ => {
             let how = if errno == libc::ENOSYS { "it" } else { "it, or not with these arguments" };
             denied(&format!("the system call {name}"), Err(format!("no policy allows {how}")))
         }
     }
+}
+
+/// Why only a newer kernel could allow something about a Unix socket.
+pub(super) fn needs_a_newer_kernel(landlock_abi: u32) -> String {
+    format!("that needs Landlock ABI {SOCKETS_ABI} (Linux 7.1), and this host has {landlock_abi}")
+}
+
+/// Whether the call itself listens on a Unix socket of this name. In the host's network, it cannot be told.
+pub(super) fn serves_socket(view: &View, task: Task, path: &Path) -> bool {
+    let table = std::fs::read(task.file("net/unix")).unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    let mut bound = table.lines().filter_map(|line| line.split_whitespace().nth(7));
+    !view.policy.has_whole_network() && bound.any(|name| path.ends_with(name.trim_start_matches("./")))
 }
 
 /// Whether a Unix socket of this type is taken to be the C library's, for asking a daemon. Node makes the same type.

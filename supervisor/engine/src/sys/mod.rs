@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod seccomp;
+mod sockets;
 mod spawn;
 
 use std::ffi::CStr;
@@ -9,6 +10,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use nix::NixPath;
 use nix::errno::Errno;
@@ -16,6 +18,9 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 pub(crate) use self::seccomp::{answer_notice, is_notice_pending, receive_notice};
+pub(crate) use self::sockets::{
+    connect, copy_descriptor, filters_allow_a_broker, interrupting_signal, open_pidfd, open_socket_file,
+};
 pub(crate) use self::spawn::{Spawn, core_dumps_go_to_a_socket, pass_as};
 
 /// The flags with which `clone` makes a namespace.
@@ -52,6 +57,12 @@ pub(crate) fn count_bpf_programs(cgroup: BorrowedFd, hook: u32) -> nix::Result<u
 /// Registers a descriptor with the runtime.
 pub(crate) fn watch_readable(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, under one number, for as long as the `AsyncFd` owns it.
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
+}
+
+/// Registers a descriptor that other threads use too.
+pub(crate) fn watch_shared(descriptor: Arc<OwnedFd>) -> io::Result<AsyncFd<Arc<OwnedFd>>> {
+    // SAFETY: the descriptor stays open, under one number, for as long as the `AsyncFd` has its share.
     Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?)
 }
 

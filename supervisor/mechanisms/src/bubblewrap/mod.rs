@@ -25,12 +25,12 @@ pub use self::mounts::{Mount, mounts};
 pub use self::setup::{CommandLine, Setup};
 pub use self::stage::Lease;
 use crate::Enforcement;
-use crate::seccomp::Abilities;
+use crate::seccomp::{Abilities, UnixSockets};
 
 /// From this Landlock ABI on, a process can be kept from signalling those outside its own domain.
 const SCOPES_ABI: u32 = 6;
 /// From this one on, Landlock can allow one Unix socket and deny the others.
-const SOCKETS_ABI: u32 = 9;
+pub const SOCKETS_ABI: u32 = 9;
 
 /// Refuses a policy that this kernel could not enforce, whatever its paths are. This needs no view, so the user hears
 /// of it before any flaw that is not worth mending.
@@ -44,8 +44,9 @@ pub fn check(policy: &Policy, landlock_abi: u32) -> Result<()> {
     Ok(())
 }
 
-/// Decides how a view is enforced under this Landlock ABI, or refuses it.
-pub fn compile(view: &View, landlock_abi: u32) -> Result<Enforcement> {
+/// Decides how a view is enforced under this Landlock ABI, or refuses it. `can_broker` says whether the supervisor could
+/// connect a handler's sockets for it.
+pub fn compile(view: &View, landlock_abi: u32, can_broker: fn() -> bool) -> Result<Enforcement> {
     check(&view.policy, landlock_abi)?;
     if view.role == Role::Template && landlock_abi < SCOPES_ABI {
         return Err(RefusalCode::UnsupportedPolicy.because(
@@ -53,6 +54,13 @@ pub fn compile(view: &View, landlock_abi: u32) -> Result<Enforcement> {
             "Leave `reuse` out. Each call then gets a sandbox of its own.",
         ));
     }
+    let unix_sockets = if landlock_abi >= SOCKETS_ABI {
+        UnixSockets::GuardedByLandlock
+    } else if can_broker() {
+        UnixSockets::Brokered
+    } else {
+        UnixSockets::PairsOnly
+    };
     let scratch = scratch::place(&view.tree);
     Ok(Enforcement {
         landlock_abi,
@@ -60,7 +68,7 @@ pub fn compile(view: &View, landlock_abi: u32) -> Result<Enforcement> {
         abilities: Abilities {
             children: view.policy.has(Grant::Process),
             may_be_forked: view.role == Role::Template,
-            unix_sockets: landlock_abi >= SOCKETS_ABI,
+            unix_sockets,
         },
         scratch,
     })

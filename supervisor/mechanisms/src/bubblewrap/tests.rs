@@ -31,7 +31,7 @@ const BOTH: &str = r#""filesystem_read", "filesystem_write""#;
 #[test]
 fn no_rule_above_a_write_only_grant_lets_it_be_read() {
     let (_folder, view) = view_of(r#""write_paths": ["out"], "code_paths": ["many"]"#, r#""filesystem_write""#);
-    let enforcement = compile(&view, 4).unwrap();
+    let enforcement = compile(&view, 4, || true).unwrap();
     assert_eq!(enforcement.rights_at(&view.base.join("out/a")), Rights::WRITE);
     assert_eq!(enforcement.rights_at(&view.base.join("many/0.py")), Rights::READABLE);
     assert_ne!(enforcement.scratch(), Path::new("/tmp"));
@@ -40,7 +40,7 @@ fn no_rule_above_a_write_only_grant_lets_it_be_read() {
 #[test]
 fn a_project_beneath_a_scratch_tmp_is_fenced_off_and_its_denial_is_covered() {
     let (_folder, view) = view_of(r#""read_paths": ["out"], "write_paths": ["out"], "deny_paths": ["out/keys"]"#, BOTH);
-    let enforcement = compile(&view, 4).unwrap();
+    let enforcement = compile(&view, 4, || true).unwrap();
     assert_eq!(enforcement.scratch(), Path::new("/tmp"));
     let path = |name: &str| -> PathBuf { view.base.join(name).components().collect() };
     let expected = [
@@ -57,7 +57,7 @@ fn a_project_beneath_a_scratch_tmp_is_fenced_off_and_its_denial_is_covered() {
 #[test]
 fn many_loose_files_take_one_mount() {
     let (_folder, view) = view_of(r#""code_paths": ["many"]"#, "");
-    let mounts = mounts(&view, &compile(&view, 4).unwrap());
+    let mounts = mounts(&view, &compile(&view, 4, || true).unwrap());
     let is_their_stage = |mount: &Mount| matches!(mount, Mount::Stage { path, content, .. } if path.ends_with("many") && content.len() == 40);
     assert!(mounts.iter().any(is_their_stage), "{mounts:#?}");
 }
@@ -66,9 +66,9 @@ fn many_loose_files_take_one_mount() {
 fn what_an_older_kernel_cannot_enforce_is_refused() {
     let (_folder, mut view) = view_of("", "");
     view.role = Role::Template;
-    assert!(compile(&view, 5).unwrap_err().message.contains("fork mode needs Landlock ABI 6"));
-    assert!(compile(&view, 6).is_ok());
+    assert!(compile(&view, 5, || true).unwrap_err().message.contains("fork mode needs Landlock ABI 6"));
+    assert!(compile(&view, 6, || true).is_ok());
     view.policy.sandbox.local_sockets.push("/run/a.sock".into());
-    assert!(compile(&view, 8).unwrap_err().message.contains("needs Landlock ABI 9"));
-    assert!(compile(&view, 9).is_ok());
+    assert!(compile(&view, 8, || true).unwrap_err().message.contains("needs Landlock ABI 9"));
+    assert!(compile(&view, 9, || true).is_ok());
 }

@@ -41,6 +41,7 @@ pub(crate) fn program(abilities: Abilities, referrals: &Referrals) -> Vec<Instru
     if referrals.forks {
         program.extend(refer_forks());
     }
+    program.extend(ranges(syscalls::brokered(abilities), SECCOMP_RET_USER_NOTIF));
     program.extend(ranges(syscalls::allowed(abilities), SECCOMP_RET_ALLOW));
     program.extend(ranges(syscalls::forbidden(abilities), denial(libc::EPERM)));
     for choice in [syscalls::ioctls(), syscalls::process_options()] {

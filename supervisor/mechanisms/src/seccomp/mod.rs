@@ -18,8 +18,19 @@ pub(crate) struct Abilities {
     pub children: bool,
     /// Whether it may be a fork of a template that other calls share.
     pub may_be_forked: bool,
-    /// Whether it may make Unix sockets, which is safe only where Landlock decides what they reach.
-    pub unix_sockets: bool,
+    pub unix_sockets: UnixSockets,
+}
+
+/// Which Unix sockets a handler may make. Any that is visible could be reached, unless something decides otherwise.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum UnixSockets {
+    /// It may make any, since Landlock decides what they reach.
+    GuardedByLandlock,
+    /// It may make those that reach nothing without a `connect`. The program refers that call, and `listen`, to the
+    /// supervisor's broker.
+    Brokered,
+    /// It may make only pairs that stay connected to each other.
+    PairsOnly,
 }
 
 /// The system calls that the program refers to a listener, in place of answering them itself. By default, none.

@@ -10,9 +10,9 @@
 
 use libc::*;
 
-use super::Abilities;
 use super::rule::Test::{Is, IsNot, IsNotNull, IsNull, Masked};
 use super::rule::{Case, Choice, Test};
+use super::{Abilities, UnixSockets};
 
 /// The ids that the launcher and its first child have in the sandbox. Each has only one thread while it is shared.
 const LAUNCHERS_ID: u32 = 1;
@@ -77,7 +77,7 @@ const ALWAYS: &[i64] = &[
     // Only one user and one group are mapped, so these change nothing. `posix_spawn` and `make` call them anyway.
     SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setfsuid, SYS_setfsgid,
     // Sockets that exist. Which ones can be made is decided below.
-    SYS_bind, SYS_listen, SYS_accept, SYS_accept4, SYS_connect, SYS_shutdown, SYS_getsockname, SYS_getpeername,
+    SYS_bind, SYS_accept, SYS_accept4, SYS_shutdown, SYS_getsockname, SYS_getpeername,
     SYS_getsockopt, SYS_sendto, SYS_recvfrom, SYS_sendmsg, SYS_recvmsg, SYS_sendmmsg, SYS_recvmmsg,
     // A program may confine itself further.
     SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self,
@@ -119,9 +119,18 @@ const FORBIDDEN: &[i64] = &[
     SYS_setdomainname, SYS_setgroups, SYS_capset,
 ];
 
+/// These are allowed, unless the broker has to see them.
+const CONNECTING: &[i64] = &[SYS_connect, SYS_listen];
+
+/// Calls that go to the broker with any arguments.
+pub(super) fn brokered(abilities: Abilities) -> Vec<i64> {
+    if abilities.unix_sockets == UnixSockets::Brokered { CONNECTING.into() } else { Vec::new() }
+}
+
 /// Calls that are allowed with any arguments.
 pub(super) fn allowed(abilities: Abilities) -> Vec<i64> {
-    [ALWAYS, ALWAYS_LEGACY, if abilities.children { FORKS } else { &[] }].concat()
+    let connecting = if abilities.unix_sockets == UnixSockets::Brokered { &[] } else { CONNECTING };
+    [ALWAYS, ALWAYS_LEGACY, connecting, if abilities.children { FORKS } else { &[] }].concat()
 }
 
 /// Calls that answer EPERM with any arguments.
@@ -245,12 +254,16 @@ fn sockets(abilities: Abilities) -> Vec<Case> {
     cases.push((SYS_setsockopt, vec![IsNot(1, IPPROTO_TCP as u32)]));
     cases.push((SYS_setsockopt, vec![IsNot(2, TCP_ULP as u32)]));
 
-    if abilities.unix_sockets {
-        cases.extend([SYS_socket, SYS_socketpair].map(|call| (call, vec![family(AF_UNIX)])));
-    } else {
-        // Where Landlock cannot guard sockets, any that is visible can be reached, even from one end of a
-        // datagram pair. Only these two kinds stay connected to each other for good.
-        cases.extend([SOCK_STREAM, SOCK_SEQPACKET].map(|pair| (SYS_socketpair, vec![family(AF_UNIX), kind(pair)])));
+    // A datagram socket can send to any address that is visible, even if it is one end of a pair. These two kinds send
+    // only to the peer that they are connected to, for good.
+    let connected_kinds = [SOCK_STREAM, SOCK_SEQPACKET].map(|connected| vec![family(AF_UNIX), kind(connected)]);
+    let (calls, forms) = match abilities.unix_sockets {
+        UnixSockets::GuardedByLandlock => (&[SYS_socket, SYS_socketpair][..], vec![vec![family(AF_UNIX)]]),
+        UnixSockets::Brokered => (&[SYS_socket, SYS_socketpair][..], connected_kinds.into()),
+        UnixSockets::PairsOnly => (&[SYS_socketpair][..], connected_kinds.into()),
+    };
+    for call in calls {
+        cases.extend(forms.iter().map(|tests| (*call, tests.clone())));
     }
     cases
 }

@@ -12,9 +12,9 @@ use super::*;
 /// Between them, these have each value of each ability.
 fn all_abilities() -> [Abilities; 3] {
     [
-        Abilities { children: false, may_be_forked: false, unix_sockets: false },
-        Abilities { children: false, may_be_forked: true, unix_sockets: true },
-        Abilities { children: true, may_be_forked: true, unix_sockets: false },
+        Abilities { children: false, may_be_forked: false, unix_sockets: UnixSockets::PairsOnly },
+        Abilities { children: false, may_be_forked: true, unix_sockets: UnixSockets::GuardedByLandlock },
+        Abilities { children: true, may_be_forked: true, unix_sockets: UnixSockets::Brokered },
     ]
 }
 
@@ -38,6 +38,9 @@ fn listed_action(abilities: Abilities, call: i64, arguments: [u64; 6]) -> u32 {
             let value = arguments[usize::from(choice.argument)] as u32;
             return allow_or(choice.values.contains(&value), choice.otherwise);
         }
+    }
+    if syscalls::brokered(abilities).contains(&call) {
+        return SECCOMP_RET_USER_NOTIF;
     }
     for (listed, tests) in syscalls::ignored() {
         if listed == call && tests.iter().all(|test| holds(*test, arguments)) {
@@ -116,7 +119,10 @@ fn no_call_is_in_two_sections() {
         assert!(cases.iter().all(|(_, tests)| !tests.is_empty()));
         let mut seen: BTreeSet<_> = cases.iter().map(|(call, _)| *call).collect();
         let chosen = vec![syscalls::ioctls().call, syscalls::process_options().call];
-        for call in [chosen, syscalls::allowed(abilities), syscalls::forbidden(abilities)].concat() {
+        for call in
+            [chosen, syscalls::brokered(abilities), syscalls::allowed(abilities), syscalls::forbidden(abilities)]
+                .concat()
+        {
             assert!(seen.insert(call), "call {call} is listed twice for {abilities:?}");
         }
     }

@@ -1,0 +1,190 @@
+//! Lets a call use its own Unix sockets where Landlock cannot tell them from the host's, which is below ABI 9.
+//!
+//! Seccomp sees neither a socket's family nor an address, so the filter refers every `connect`. None is ever continued,
+//! because another thread could swap the descriptor or the address after the check. The broker copies both, checks its
+//! copies, connects by itself and hands back the result.
+//!
+//! The filter also refers `listen`, which tells the broker of the call's own sockets. That call is always continued.
+
+mod blocking;
+mod caller;
+mod own;
+mod socket_file;
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, SockType, SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
+
+use self::caller::Caller;
+use self::own::OwnSockets;
+use self::socket_file::is_listened_on;
+use super::listener::{self, Answer};
+use crate::sys;
+
+/// A `connect` may block, so each has a thread. Further ones fail with EAGAIN while this many are at work.
+const MAX_THREADS: usize = 256;
+/// A thread only follows a path and makes a few system calls.
+const STACK_BYTES: usize = 128 << 10;
+
+/// Whether a broker can work on this host. If not, the filter denies Unix sockets and refers nothing for them.
+pub(crate) fn is_possible() -> bool {
+    // At this level, Yama lets no process take a descriptor from another.
+    let is_forbidden = std::fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope == b"3\n");
+    !is_forbidden && sys::filters_allow_a_broker()
+}
+
+/// Whether a system call is one that [`SocketBroker::serve`] must answer.
+pub(super) fn is_brokered(call: &libc::seccomp_data) -> bool {
+    [libc::SYS_connect, libc::SYS_listen].contains(&i64::from(call.nr))
+}
+
+/// Makes the connections of one sandbox.
+pub(crate) struct SocketBroker {
+    /// Whether the sandbox is in the host's network, and so shares the abstract names with the host.
+    shares_network: bool,
+    own: OwnSockets,
+}
+
+impl SocketBroker {
+    pub fn new(shares_network: bool) -> Arc<Self> {
+        Arc::new(Self { shares_network, own: OwnSockets::default() })
+    }
+
+    /// Answers a notice, from a thread of its own.
+    pub(super) fn serve(self: &Arc<Self>, listener: &Arc<OwnedFd>, notice: libc::seccomp_notif) {
+        let (broker, threads_listener) = (self.clone(), listener.clone());
+        let work = move || {
+            let answer = broker.decide(threads_listener.as_fd(), &notice);
+            listener::answer(threads_listener.as_fd(), &notice, answer);
+        };
+        let has_room = Arc::strong_count(self) <= MAX_THREADS;
+        if !has_room || std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work).is_err() {
+            listener::answer(listener.as_fd(), &notice, Answer::Fail(libc::EAGAIN));
+        }
+    }
+
+    fn decide(&self, listener: BorrowedFd, notice: &libc::seccomp_notif) -> Answer {
+        let caller = Caller::of(listener, notice);
+        if i64::from(notice.data.nr) == libc::SYS_listen {
+            // A socket that could not be noted still listens. The call only cannot connect to it.
+            if let Err(errno) = caller.and_then(|caller| self.note_listener(caller)) {
+                tracing::debug!("cannot note a listening socket: {errno}");
+            }
+            return Answer::Continue;
+        }
+        match caller.and_then(|caller| self.connect(&caller)) {
+            Ok(()) => Answer::Done,
+            Err(errno) => Answer::Fail(errno),
+        }
+    }
+
+    fn note_listener(&self, caller: Caller) -> Result<(), i32> {
+        if family_of(&caller.socket)? == Some(AddressFamily::Unix) {
+            self.own.note(caller, self.shares_network).map_err(number)?;
+        }
+        Ok(())
+    }
+
+    fn connect(&self, caller: &Caller) -> Result<(), i32> {
+        let family = family_of(&caller.socket)?;
+        let address = caller.address().map_err(number)?;
+        match family {
+            // The socket's own network decides how far it reaches, whoever connects it.
+            Some(AddressFamily::Inet | AddressFamily::Inet6) => blocking::connect(caller, &address),
+            // The supervisor may have the capability to name another peer than the kernel, which the handler has not.
+            Some(AddressFamily::Netlink) if address.iter().skip(4).all(|byte| *byte == 0) => {
+                blocking::connect(caller, &address)
+            }
+            Some(AddressFamily::Unix) => self.connect_unix(caller, &address),
+            _ => Err(libc::EPERM),
+        }
+    }
+
+    fn connect_unix(&self, caller: &Caller, address: &[u8]) -> Result<(), i32> {
+        let kind = getsockopt(&caller.socket, sockopt::SockType).map_err(number)?;
+        if ![SockType::Stream, SockType::SeqPacket].contains(&kind) {
+            return Err(libc::EPERM);
+        }
+        match UnixAddress::parse(address).ok_or(libc::EINVAL)? {
+            UnixAddress::Path(path) => {
+                let file = caller.open(path.as_ref()).map_err(number)?;
+                let by_descriptor = address_of(&file);
+                if !self.own.has_file(&file) {
+                    return Err(denial(kind, &by_descriptor, libc::EACCES));
+                }
+                // No other socket can ever be bound to this file, so it does not matter what becomes of the path.
+                blocking::connect(caller, &by_descriptor)
+            }
+            // In a network of its own, every name is the call's.
+            UnixAddress::Abstract(_) if !self.shares_network => blocking::connect(caller, address),
+            UnixAddress::Abstract(name) => match self.own.listener_named(name, kind) {
+                // While this is held, nobody else can take the name.
+                Some(_held) => blocking::connect(caller, address),
+                None => Err(denial(kind, address, libc::EPERM)),
+            },
+        }
+    }
+}
+
+/// What a `sockaddr_un` names.
+#[derive(Debug, PartialEq)]
+enum UnixAddress<'a> {
+    Path(&'a OsStr),
+    Abstract(&'a [u8]),
+}
+
+impl<'a> UnixAddress<'a> {
+    /// Reads an address as the kernel does. Gives `None` for one that it would refuse.
+    fn parse(address: &'a [u8]) -> Option<Self> {
+        let (family, rest) = address.split_first_chunk()?;
+        if u16::from_ne_bytes(*family) != libc::AF_UNIX as u16 || address.len() > size_of::<libc::sockaddr_un>() {
+            return None;
+        }
+        match rest {
+            [] => None,
+            [0, name @ ..] => Some(Self::Abstract(name)),
+            path => Some(Self::Path(OsStr::from_bytes(path.split(|byte| *byte == 0).next()?))),
+        }
+    }
+}
+
+/// The address of the socket whose file is open here.
+fn address_of(file: &File) -> Vec<u8> {
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    [&(libc::AF_UNIX as u16).to_ne_bytes(), path.as_bytes()].concat()
+}
+
+/// The errno for a socket that is not the call's. If nobody listens there, a program must hear so, or it would not
+/// remove the stale file that an earlier call has left.
+fn denial(kind: SockType, address: &[u8], errno: i32) -> i32 {
+    if is_listened_on(kind, address) { errno } else { libc::ECONNREFUSED }
+}
+
+fn family_of(socket: &OwnedFd) -> Result<Option<AddressFamily>, i32> {
+    Ok(getsockname::<SockaddrStorage>(socket.as_raw_fd()).map_err(number)?.family())
+}
+
+fn number(errno: Errno) -> i32 {
+    errno as i32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_read_as_the_kernel_reads_it() {
+        let unix = |rest: &[u8]| [&(libc::AF_UNIX as u16).to_ne_bytes(), rest].concat();
+        assert_eq!(UnixAddress::parse(&unix(b"/a\0junk")), Some(UnixAddress::Path("/a".as_ref())));
+        assert_eq!(UnixAddress::parse(&unix(b"\0a\0")), Some(UnixAddress::Abstract(b"a\0")));
+        assert_eq!(UnixAddress::parse(&unix(b"\0")), Some(UnixAddress::Abstract(b"")));
+        for refused in [unix(b""), unix(&[b'a'; 109]), b"\0\0/a".to_vec(), vec![1]] {
+            assert_eq!(UnixAddress::parse(&refused), None);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Looks at a thread of the handler's from outside. All that is read here may have changed by the time it is used.
+
+use std::fs::File;
+use std::io::IoSliceMut;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
+use nix::sys::stat::Mode;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+/// How often a path is opened again. A rename anywhere on the host makes the kernel unsure of a `..`.
+const MAX_TRIES: usize = 16;
+
+/// A part of a task's `status` in `/proc`. Each set of signals has a bit for each.
+pub(crate) struct TaskStatus {
+    /// The id of its process.
+    pub process: i32,
+    pub own_signals: u64,
+    pub shared_signals: u64,
+    pub blocked_signals: u64,
+}
+
+/// A thread of the handler's, by the supervisor's number for it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Task(pub i32);
+
+impl Task {
+    /// Gives the path of one of its files in `/proc`.
+    pub fn file(self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.0).into()
+    }
+
+    /// Gives the file name of the program that it runs.
+    pub fn program(self) -> Option<String> {
+        Some(self.file("exe").read_link().ok()?.file_name()?.to_string_lossy().into())
+    }
+
+    /// Whether it runs Python or Node.
+    pub fn is_interpreter(self) -> bool {
+        self.program().is_some_and(|name| name.starts_with("python") || name.starts_with("node"))
+    }
+
+    /// Reads as much of a range as is mapped. A read stops at the first piece that is not, so the pieces end with the
+    /// pages.
+    pub fn memory(self, address: u64, length: usize) -> Option<Vec<u8>> {
+        const PAGE_BYTES: usize = 4096;
+        let base = address as usize;
+        let in_first_page = length.min(PAGE_BYTES - base % PAGE_BYTES);
+        let pieces = [
+            RemoteIoVec { base, len: in_first_page },
+            RemoteIoVec { base: base.checked_add(in_first_page)?, len: length - in_first_page },
+        ];
+        let mut bytes = vec![0; length];
+        let read = process_vm_readv(Pid::from_raw(self.0), &mut [IoSliceMut::new(&mut bytes)], &pieces).ok()?;
+        bytes.truncate(read);
+        Some(bytes)
+    }
+
+    /// Opens a path with `O_PATH`, beneath the task's own root, which no link can lead out of.
+    pub fn open_in_root(self, path: &Path) -> nix::Result<File> {
+        let root = open(&self.file("root"), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+        let resolve = ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS;
+        let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(resolve);
+        for _ in 0..MAX_TRIES {
+            match openat2(&root, path, how) {
+                Err(Errno::EAGAIN) => {}
+                opened => return opened.map(File::from),
+            }
+        }
+        Err(Errno::EAGAIN)
+    }
+
+    /// Gives `None` if the task has gone.
+    pub fn status(self) -> Option<TaskStatus> {
+        // The first line has a name of the handler's choosing, in which the kernel escapes line breaks.
+        let bytes = std::fs::read(self.file("status")).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let field = |name| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        let signals = |name| u64::from_str_radix(field(name)?, 16).ok();
+        Some(TaskStatus {
+            process: field("Tgid:")?.parse().ok()?,
+            own_signals: signals("SigPnd:")?,
+            shared_signals: signals("ShdPnd:")?,
+            blocked_signals: signals("SigBlk:")?,
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! A call's own Unix sockets work at every Landlock ABI, and the host's receive nothing.
+
+use std::os::unix::net::UnixListener;
+
+use serde_json::{Value, json};
+use touba_tests::{Host, Project, eventually, on_every_host, on_main_hosts};
+
+const NETWORKS: [&[&str]; 2] = [&[], &["--allow-network"]];
+
+fn call(p: &Project, function: &str, input: Value, flags: &[&str]) -> Value {
+    p.write("sockets.py", include_str!("own_sockets.py"));
+    let (handler, input) = (format!("sockets.py:{function}"), input.to_string());
+    p.call(&[&[&handler, "--rw", "run", "--input", &input], flags].concat()).value()
+}
+
+fn unconfined(p: &Project, function: &str, input: Value) -> Value {
+    let code = format!("import json, sockets; print(json.dumps(sockets.{function}({input})))");
+    p.bare("python3", &["-Bc", &code]).succeeded().json()
+}
+
+/// Empties the directory `run`, and serves `run/host` there.
+fn hosts_socket(p: &Project) -> UnixListener {
+    let _ = std::fs::remove_dir_all(p.path("run"));
+    p.mkdir("run");
+    let listener = UnixListener::bind(p.path("run/host")).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    p.own(&p.path("run/host"));
+    listener
+}
+
+#[test]
+fn they_work_in_scratch_in_a_grant_and_under_an_abstract_name() {
+    on_every_host(|p| {
+        drop(hosts_socket(p));
+        std::fs::rename(p.path("run/host"), p.path("run/stale")).unwrap();
+        let results: Vec<_> = NETWORKS.iter().map(|flags| call(p, "talk", flags.len().into(), flags)).collect();
+        let outside = unconfined(p, "talk", 9.into());
+        assert!(outside[0] == "x" && outside[1] == "ECONNREFUSED" && outside[12] == "ENOENT", "{outside}");
+        assert_eq!(results, [outside.clone(), outside]);
+    });
+}
+
+#[test]
+fn a_host_socket_in_the_place_of_the_calls_own_receives_nothing() {
+    on_every_host(|p| {
+        for flags in NETWORKS {
+            let host = hosts_socket(p);
+            assert_eq!(call(p, "swap", 0.into(), flags), json!(["EACCES", "EACCES", "EACCES"]));
+            assert!(host.accept().is_err());
+        }
+        let host = hosts_socket(p);
+        assert_eq!(unconfined(p, "swap", 0.into()), json!(["ok", "ok", "ok"]));
+        assert!(host.accept().is_ok());
+    });
+}
+
+#[test]
+fn a_host_socket_receives_nothing_under_a_race() {
+    on_main_hosts(|p| {
+        for flags in NETWORKS {
+            let host = hosts_socket(p);
+            assert_eq!(call(p, "race", 200.into(), flags), 200);
+            assert!(host.accept().is_err());
+        }
+        let host = hosts_socket(p);
+        unconfined(p, "race", 200.into());
+        assert!(host.accept().is_ok());
+    });
+}
+
+#[test]
+fn a_connection_that_blocks_ends_as_it_does_outside() {
+    on_main_hosts(|p| {
+        p.mkdir("run");
+        assert_eq!(call(p, "block", 0.into(), &[]), json!(["EAGAIN", "interrupted", "ok", true]));
+    });
+}
+
+#[test]
+fn a_call_that_is_killed_while_it_connects_leaves_no_thread_or_socket() {
+    let p = Project::new(Host::ubuntu_user());
+    p.write("sockets.py", include_str!("own_sockets.py"));
+    let mut server = p.serve(&[]);
+    let id = server.open("sockets.py:block_for_good", json!({"grants": ["network"], "timeout_ms": 1500}), 0);
+    assert_eq!(server.call(&id, 0)["error"]["code"], "ToolHandlerTimeout");
+    // The broker held the listener, and lets go of it when its thread ends.
+    let name = format!("@{}", p.dir.display());
+    assert!(eventually(5, || !String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap()).contains(&name)));
+}
+
+#[test]
+fn where_no_broker_can_work_tcp_does_and_unix_sockets_are_denied() {
+    use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_USER_NOTIF};
+    let p = Project::new(Host::ubuntu_user());
+    p.write("sockets.py", include_str!("own_sockets.py"));
+    let tcp = "s = socket.create_server(('localhost', 0)); bool(socket.create_connection(s.getsockname()))";
+    let input = p.prepare_attempts(&[(tcp, ""), ("bool(socket.socket(socket.AF_UNIX))", "")]);
+    for (action, unix) in [
+        (SECCOMP_RET_ALLOW, "=True"),
+        (SECCOMP_RET_ERRNO | libc::EPERM as u32, "EPERM"),
+        (SECCOMP_RET_KILL_PROCESS, "EPERM"),
+        (SECCOMP_RET_USER_NOTIF, "EPERM"),
+    ] {
+        let code = format!("import sockets, sys; sockets.beneath_a_filter({action}, sys.argv[1:])");
+        let run = p.bare("python3", &["-Bc", &code, "touba", "call", "attempts.py", "--input", &input]);
+        assert_eq!(run.value(), json!(["=True", unix]), "{action:x}");
+    }
+}
