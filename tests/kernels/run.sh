@@ -51,13 +51,13 @@ make_root() {
   mke2fs -q -F -t ext4 -d "$root" "$work/root.img" 4G >/dev/null
 }
 
-# The disk's driver is a module, so a small initramfs loads it. The kernel's command line gives it $script.
+# The disk's driver is a module, and so is `unix_diag`, so a small initramfs loads them. The kernel's command line gives it $script.
 make_initramfs() {
   local files=$work/initramfs module
   rm -rf "$files"
   mkdir -p "$files"/{dev,root}
   cp "$work/busybox/bin/busybox" "$files"
-  for module in virtio virtio_ring virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk; do
+  for module in virtio virtio_ring virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk unix_diag; do
     find "$work/$1" -name "$module.ko*" -exec cp {} "$files" \;
   done
   cat >"$files/init" <<'INIT'

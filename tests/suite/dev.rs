@@ -1,7 +1,7 @@
 //! `--dev`: what it gives, and what it still keeps away.
 
 use serde_json::json;
-use touba_tests::{Project, Run, on_every_host, on_main_hosts, project};
+use touba_tests::{Host, Project, Run, on_every_host, on_main_hosts, project};
 
 fn dev(p: &Project, line: &str) -> Run {
     p.touba(&["exec", "--dev", "--", "bash", "-c", line])
@@ -56,6 +56,8 @@ fn it_is_refused_in_the_home_directory_and_above() {
         run.refused("PathInvalid", &["your home directory or lies above it"]);
     }
     p.sh("cd ../home/code && touba exec --dev -- true").succeeded();
+    p.sh("cd ../home/.local && touba exec --dev --output json -- true")
+        .refused("PathInvalid", &["every other project"]);
 }
 
 #[test]
@@ -69,6 +71,22 @@ fn a_linked_worktree_commits_and_a_forged_one_gets_nothing() {
         for guarded in [".git/hooks/pre-commit", ".git/config"] {
             assert!(in_linked(&format!("echo x >> {}", p.text(guarded))).stderr.contains("Read-only"));
         }
+
+        // git takes a worktree that it cannot see for deleted.
+        p.sh("git worktree add -q ../sibling && echo key > ../sibling/.env").succeeded();
+        assert_eq!(in_linked(&format!("test -e {}", p.text("../sibling/.env"))).status, 1);
+        in_linked("git worktree prune");
+        dev(p, "git worktree prune");
+        p.sh("git -C ../sibling status && git -C ../linked status").succeeded();
+
+        p.sh("git clone -q --bare . ../bare && cd ../bare && git worktree add -q one && git worktree add -q two")
+            .succeeded();
+        let inside_bare = p.sh("cd ../bare/one && touba exec --dev -- test -e ../two");
+        assert!(
+            inside_bare.status == 1 && inside_bare.stderr.contains("holds its worktrees"),
+            "{}",
+            inside_bare.stderr
+        );
 
         p.write("../forged/.git", p.read("../linked/.git"));
         let forged = p.sh(&format!("cd ../forged && touba exec --dev -- test -e {}", p.text(".git")));
@@ -105,11 +123,14 @@ fn its_terminals_are_private_and_no_other_policy_has_any() {
 fn a_toolchain_in_the_home_runs_without_its_settings_or_its_neighbours() {
     on_main_hosts(|p| {
         p.script("../home/.sdk/maven/bin/mvn", "#!/bin/sh\ncat \"${0%/bin/mvn}/lib/core\"\n");
+        p.mkdir("../home/.sdk/maven/boot");
         p.write("../home/.sdk/maven/lib/core", "built\n");
         p.write("../home/.sdk/maven/conf/settings.xml", "token");
         p.script("../home/.local/bin/uv", "#!/bin/sh\necho synced\n");
         p.script("../home/.local/bin/deploy", "#!/bin/sh\n# token\n");
         p.script("../home/.private/bin/tool", "#!/bin/sh\n");
+        p.write("../home/.private/pyvenv.cfg", "");
+        p.write("../home/.local/pyvenv.cfg", "");
         p.write("../home/.private/lib/key", "token");
         p.link("bin/gradle", p.path("../home/.private/bin/tool"));
         let run = |runner: &str| {
@@ -120,6 +141,52 @@ fn a_toolchain_in_the_home_runs_without_its_settings_or_its_neighbours() {
         assert_eq!(run("touba exec --dev --"), "built\nsynced\n0\n");
         assert_eq!(run(""), "built\nsynced\n3\n");
     });
+}
+
+#[test]
+fn nothing_that_is_planted_in_the_project_shows_more() {
+    let p = Project::new(Host::ubuntu_user());
+    p.script("../home/.local/bin/deploy", "#!/bin/sh\n# token\n");
+    p.bare("python3", &["-m", "venv", "--without-pip", &p.text("../home/other")]).succeeded();
+    p.write("../home/other/lib/key", "token");
+    p.script("../home/node_modules/private/cli.js", "#!/bin/sh\n# token\n");
+    let peek = format!("cd {}; cat .local/bin/deploy other/lib/key node_modules/private/cli.js", p.home.display());
+    let path = "PATH=$PWD/.venv/bin:$PATH:$HOME/.local/bin";
+    assert_eq!(p.sh(&peek).stdout.matches("token").count(), 3);
+
+    let scripts = "for name in python uv clang pnpx; do echo \"$line\" > $name; chmod +x $name; done";
+    for plant in [
+        format!("mkdir -p .venv/bin && cd .venv/bin && line='#!/usr/bin/env deploy' && {scripts}"),
+        format!("mkdir -p .venv/bin && cd .venv/bin && line=\"#!$HOME/other/bin/python\" && {scripts}"),
+        "mkdir -p .venv/bin && ln -s ~/node_modules/private/cli.js .venv/bin/pnpm".into(),
+        "ln -s ~/other .venv".into(),
+    ] {
+        p.sh(&format!("rm -rf .venv && {plant}")).succeeded();
+        let confined = p.sh(&format!("{path} touba exec --dev -- sh -c 'echo ran; {peek}'"));
+        assert_eq!(confined.stdout, "ran\n", "{plant}");
+    }
+
+    // The workspace of the agent tools is as little trusted when they cannot write it.
+    let policy = json!({"grants": ["filesystem_read", "filesystem_write", "process"], "sandbox": {"dev": true}});
+    let settings = json!({"harness": {"sandbox": {"mode": "read_only"}, "policy": policy}});
+    p.write("../settings.json", settings.to_string());
+    let code =
+        format!("import os; print(os.path.exists({:?}), os.access('.', os.W_OK))", p.text("../home/other/lib/key"));
+    let input = json!({"command": "python3", "args": ["-c", code]}).to_string();
+    let run = p.touba(&["tool", "execute_process", "--config", &p.text("../settings.json"), "--input", &input]);
+    assert!(run.stdout.contains("False False"), "{} {}", run.stdout, run.stderr);
+}
+
+#[test]
+fn a_directory_of_the_users_own_is_no_installation_even_behind_a_link() {
+    let p = Project::new(Host::ubuntu_user());
+    p.script("../disk/local/bin/uv", "#!/bin/sh\necho synced\n");
+    p.mkdir("../disk/local/lib/node_modules");
+    p.write("../disk/local/share/keyring", "token");
+    p.link("../home/.local", p.path("../disk/local"));
+    let line = format!("uv; cat {}", p.text("../disk/local/share/keyring"));
+    let run = |runner: &str| p.sh(&format!("PATH=$HOME/.local/bin:$PATH {runner} sh -c '{line}'")).stdout;
+    assert_eq!([run("touba exec --dev --"), run("")], ["synced\n", "synced\ntoken"]);
 }
 
 #[test]

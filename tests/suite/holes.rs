@@ -130,9 +130,13 @@ fn the_launcher_cannot_be_touched() {
                 format!("syscall({}, 1, {pid}, 3 << 13)", libc::SYS_ioprio_set),
             ]
         };
-        for (pid, result) in [("1", "EPERM"), ("0", "ok"), ("os.getpid()", "ok")] {
+        for (pid, result) in [("1", "EPERM"), ("0", "ok")] {
             p.expect(&["--allow-process"], &attacks(pid).each_ref().map(|snippet| (snippet.as_str(), result)));
         }
+        // A forked call sets no limit by an id, which could be that of a thread of its template.
+        let [limit, others @ ..] = attacks("os.getpid()");
+        p.expect(&[], &[(&limit, if p.host.mode == Mode::Fork { "EPERM" } else { "ok" })]);
+        p.expect(&[], &others.each_ref().map(|snippet| (snippet.as_str(), "ok")));
         // In fork mode, this is the template that later calls come from. Otherwise it is the handler itself.
         let result = if p.host.mode == Mode::Fork { "EPERM" } else { "ok" };
         p.expect(&["--allow-process"], &attacks("2").each_ref().map(|snippet| (snippet.as_str(), result)));

@@ -23,7 +23,7 @@ fn python_runs_a_process_pool() {
             "import multiprocessing\ndef square(n): return n * n\n\
              def handle(method):\n    with multiprocessing.get_context(method).Pool(2) as pool: return pool.map(square, [2, 3])",
         );
-        for method in [r#""fork""#, r#""spawn""#, r#""forkserver""#] {
+        for method in [r#""fork""#, r#""spawn""#] {
             assert_eq!(
                 p.touba(&["call", "--allow-process", "pool.py", "--input", method]).value(),
                 serde_json::json!([4, 9])
@@ -111,6 +111,17 @@ fn a_resolver_file_that_is_a_link_is_readable_without_its_neighbours() {
         assert_eq!(cat("").stdout, "");
         let authorities = "import ssl; import os; paths = ssl.get_default_verify_paths(); bool(paths.cafile or os.listdir(paths.capath))";
         p.expect(&["--allow-network"], &[(authorities, "=True"), ("os.stat('/etc/ssl/private')", "ENOENT")]);
+    });
+}
+
+#[test]
+fn a_socket_in_scratch_works_from_abi_9_and_below_that_under_dev() {
+    on_main_hosts(|p| {
+        let serve = "path = os.environ['TMPDIR'] + '/s'; s = socket.socket(socket.AF_UNIX); s.bind(path); s.listen(); \
+                     socket.socket(socket.AF_UNIX).connect(path)";
+        p.expect(&[], &[(serve, if p.abi() >= 9 { "ok" } else { "EPERM" })]);
+        let pool = "import multiprocessing as m; print(m.get_context('forkserver').Pool(2).map(abs, [-2]))";
+        assert_eq!(p.touba(&["exec", "--dev", "--", "python3", "-c", pool]).succeeded().stdout, "[2]\n");
     });
 }
 

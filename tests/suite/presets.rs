@@ -14,7 +14,7 @@ fn the_kernel_runs_only_the_allowed_commands() {
         p.script("tools/greet", "#!/bin/sh\necho hello");
         let flags =
             ["--allow-command", "uname", "--allow-command", "tools/greet", "--read", "/usr/bin", "--rw", "tools"];
-        p.expect(&flags, &[(&run("'uname'"), "ok"), (&run("'greet'"), "ok")]);
+        p.expect(&flags, &[(&run("'uname'"), "ok"), (&run("'tools/greet'"), "ok")]);
         let copy = |to: &str| format!("path = {to}; __import__('shutil').copy('/usr/bin/true', path); {}", run("path"));
         p.expect_denied(
             &flags,

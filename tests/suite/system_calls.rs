@@ -75,6 +75,25 @@ fn the_handler_has_no_privilege_to_gain() {
 }
 
 #[test]
+fn capabilities_can_only_be_given_up_and_interfaces_only_asked_about() {
+    on_every_host(|p| {
+        let capset = |task: u32, sets: u32| {
+            let records = format!("struct.pack('II', 0x20080522, {task}), struct.pack('6I', *[{sets}] * 6)");
+            format!("import struct; {}", call(SYS_capset, &records))
+        };
+        let interface = |request| format!("fcntl.ioctl(socket.socket(), {request}, b'lo' + bytes(38))");
+        let cases = [
+            (capset(0, 0), "ok"),
+            (capset(0, 1), "EPERM"),
+            (capset(1, 0), "EPERM"),
+            (interface(libc::SIOCGIFFLAGS), "ok"),
+            (interface(libc::SIOCSIFFLAGS), "ENOTTY"),
+        ];
+        p.expect(&[], &cases.each_ref().map(|(snippet, result)| (snippet.as_str(), *result)));
+    });
+}
+
+#[test]
 fn the_abi_ceiling_decides_what_landlock_enforces() {
     on_every_host(|p| {
         // From ABI 6 a signal to a process outside the domain is denied. Before that, pid 1 merely ignores it.

@@ -17,6 +17,8 @@ const MAX_TRIES: usize = 16;
 pub(crate) struct TaskStatus {
     /// The id of its process.
     pub process: i32,
+    /// Whether it waits in such a way that a signal would wake it.
+    pub is_asleep: bool,
     pub own_signals: u64,
     pub shared_signals: u64,
     pub blocked_signals: u64,
@@ -72,6 +74,13 @@ impl Task {
         Err(Errno::EAGAIN)
     }
 
+    /// Gives the other threads of its process.
+    pub fn siblings(self) -> impl Iterator<Item = Self> {
+        let entries = std::fs::read_dir(self.file("task")).into_iter().flatten().flatten();
+        let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Self);
+        all.filter(move |task| *task != self)
+    }
+
     /// Gives `None` if the task has gone.
     pub fn status(self) -> Option<TaskStatus> {
         // The first line has a name of the handler's choosing, in which the kernel escapes line breaks.
@@ -81,6 +90,7 @@ impl Task {
         let signals = |name| u64::from_str_radix(field(name)?, 16).ok();
         Some(TaskStatus {
             process: field("Tgid:")?.parse().ok()?,
+            is_asleep: field("State:")?.starts_with('S'),
             own_signals: signals("SigPnd:")?,
             shared_signals: signals("ShdPnd:")?,
             blocked_signals: signals("SigBlk:")?,

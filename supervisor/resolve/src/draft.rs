@@ -87,8 +87,9 @@ impl<'a> Draft<'a> {
         if sandbox.dev {
             presets.apply_baseline(&mut found, &mut programs, Baseline::Dev)?;
         }
+        let mut named = Vec::new();
         for name in &sandbox.allowed_commands {
-            programs.allow_command(&mut found.tree, name)?;
+            named.push(programs.allow_command(&mut found.tree, name)?);
         }
         for name in &sandbox.presets {
             presets.apply_named(&mut found, &mut programs, name)?;
@@ -108,7 +109,8 @@ impl<'a> Draft<'a> {
             presets.apply_companion(&mut found, &mut programs, name)?;
         }
         if sandbox.dev {
-            dev::toolchains::show(reader, &mut found, &mut programs, &mut presets, &request.base)?;
+            named.extend(command.as_ref().map(|command| command.program.clone()));
+            dev::toolchains::show(reader, &mut found, &mut programs, &mut presets, named, &request.base)?;
         }
         for baseline in std::mem::take(&mut programs.baselines) {
             presets.apply_baseline(&mut found, &mut programs, baseline)?;
@@ -237,6 +239,7 @@ impl<'a> Draft<'a> {
             runs_what_it_builds: effects.builds,
             runnable_tree: request.agent.as_ref().map(|agent| agent.workspace.clone()),
             has_terminals: policy.sandbox.dev,
+            wants_unix_sockets: policy.sandbox.dev,
             listed_directories,
             has_proxy: self.has_proxy,
             pins: Pins::default(),

@@ -148,8 +148,9 @@ fn a_host_socket_in_a_granted_tree_receives_nothing() {
             [connect("run/stream"), connect(&format!("\\0{name}")), from_pair("SOCK_DGRAM"), from_pair("SOCK_RAW")];
         let cases = ways.each_ref().map(|snippet| (snippet.as_str(), "EPERM|EACCES"));
         let reconnect = "a, b = socket.socketpair(); b.close(); a.connect('run/stream')";
-        for grant in ["--read", "--rw"] {
-            p.expect(&[grant, "run", "--allow-network"], &[&cases[..], &[(reconnect, "EISCONN|EACCES")]].concat());
+        for grant in [&["--read", "run"][..], &["--rw", "run"], &["--dev"]] {
+            let flags = [grant, &["--allow-network"]].concat();
+            p.expect(&flags, &[&cases[..], &[(reconnect, "EISCONN|EACCES")]].concat());
         }
         assert!(stream.accept().is_err() && hidden.accept().is_err() && datagram.recv(&mut [0]).is_err());
 

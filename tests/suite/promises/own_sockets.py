@@ -89,13 +89,14 @@ def race(wanted):
 
 def block(_):
     """Connects to a socket whose queue is full. A timeout, a signal and an accept must each end the wait."""
-    server = serve("\0full", backlog=0)
+    full = "\0" + os.getcwd()
+    server = serve(full, backlog=0)
     queued = socket.socket(socket.AF_UNIX)
-    queued.connect("\0full")
+    queued.connect(full)
 
     impatient = socket.socket(socket.AF_UNIX)
     impatient.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 0, 100_000))
-    results = [errno.errorcode[impatient.connect_ex("\0full")]]
+    results = [errno.errorcode[impatient.connect_ex(full)]]
 
     def interrupt(*_):
         raise TimeoutError
@@ -103,7 +104,7 @@ def block(_):
     signal.signal(signal.SIGALRM, interrupt)
     signal.setitimer(signal.ITIMER_REAL, 0.1)
     try:
-        results.append(connect("\0full"))
+        results.append(connect(full))
     except TimeoutError:
         results.append("interrupted")
 
@@ -113,7 +114,7 @@ def block(_):
     signal.setitimer(signal.ITIMER_REAL, 0.05)
     threading.Timer(0.4, server.accept).start()
     began = time.monotonic()
-    return [*results, connect("\0full"), time.monotonic() - began > 0.3]
+    return [*results, connect(full), time.monotonic() - began > 0.3]
 
 
 def block_for_good(_):

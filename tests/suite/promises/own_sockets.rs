@@ -1,16 +1,26 @@
-//! A call's own Unix sockets work at every Landlock ABI, and the host's receive nothing.
+//! Under `--dev`, a call's own Unix sockets work at every Landlock ABI, and the host's receive nothing.
 
 use std::os::unix::net::UnixListener;
 
 use serde_json::{Value, json};
-use touba_tests::{Host, Project, eventually, on_every_host, on_main_hosts};
+use touba_tests::{Host, Mode, Project, eventually, on_every_host, on_main_hosts};
 
 const NETWORKS: [&[&str]; 2] = [&[], &["--allow-network"]];
 
 fn call(p: &Project, function: &str, input: Value, flags: &[&str]) -> Value {
     p.write("sockets.py", include_str!("own_sockets.py"));
     let (handler, input) = (format!("sockets.py:{function}"), input.to_string());
-    p.call(&[&[&handler, "--rw", "run", "--input", &input], flags].concat()).value()
+    p.call(&[&[&handler, "--dev", "--input", &input], flags].concat()).value()
+}
+
+/// Below ABI 9, fork mode has no Unix sockets.
+fn on_hosts_with_sockets(test: impl Fn(&Project) + Sync) {
+    on_every_host(|p| {
+        if p.host.mode != Mode::Fork {
+            return test(p);
+        }
+        p.expect_denied(&["--dev"], &[("socket.socket(socket.AF_UNIX)", "EPERM")]);
+    });
 }
 
 fn unconfined(p: &Project, function: &str, input: Value) -> Value {
@@ -30,7 +40,7 @@ fn hosts_socket(p: &Project) -> UnixListener {
 
 #[test]
 fn they_work_in_scratch_in_a_grant_and_under_an_abstract_name() {
-    on_every_host(|p| {
+    on_hosts_with_sockets(|p| {
         drop(hosts_socket(p));
         std::fs::rename(p.path("run/host"), p.path("run/stale")).unwrap();
         let results: Vec<_> = NETWORKS.iter().map(|flags| call(p, "talk", flags.len().into(), flags)).collect();
@@ -42,7 +52,7 @@ fn they_work_in_scratch_in_a_grant_and_under_an_abstract_name() {
 
 #[test]
 fn a_host_socket_in_the_place_of_the_calls_own_receives_nothing() {
-    on_every_host(|p| {
+    on_hosts_with_sockets(|p| {
         for flags in NETWORKS {
             let host = hosts_socket(p);
             assert_eq!(call(p, "swap", 0.into(), flags), json!(["EACCES", "EACCES", "EACCES"]));
@@ -72,20 +82,46 @@ fn a_host_socket_receives_nothing_under_a_race() {
 fn a_connection_that_blocks_ends_as_it_does_outside() {
     on_main_hosts(|p| {
         p.mkdir("run");
-        assert_eq!(call(p, "block", 0.into(), &[]), json!(["EAGAIN", "interrupted", "ok", true]));
+        let results = [call(p, "block", 0.into(), &[]), unconfined(p, "block", 0.into())];
+        assert_eq!(results, [0; 2].map(|_| json!(["EAGAIN", "interrupted", "ok", true])));
     });
 }
 
 #[test]
-fn a_call_that_is_killed_while_it_connects_leaves_no_thread_or_socket() {
+fn a_call_that_is_killed_while_it_connects_leaves_no_socket() {
     let p = Project::new(Host::ubuntu_user());
     p.write("sockets.py", include_str!("own_sockets.py"));
+    let grants = ["filesystem_read", "filesystem_write", "process", "network"];
     let mut server = p.serve(&[]);
-    let id = server.open("sockets.py:block_for_good", json!({"grants": ["network"], "timeout_ms": 1500}), 0);
-    assert_eq!(server.call(&id, 0)["error"]["code"], "ToolHandlerTimeout");
-    // The broker held the listener, and lets go of it when its thread ends.
+    let id = server.open("sockets.py:block_for_good", json!({"grants": grants, "sandbox": {"dev": true}}), 0);
+    let call = server.send("call", json!({"id": id}));
+    // These are the listener, and the one connection that its queue has room for. The next is made by the broker, which
+    // holds the listener meanwhile.
     let name = format!("@{}", p.dir.display());
-    assert!(eventually(5, || !String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap()).contains(&name)));
+    let sockets = || String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap()).matches(&name).count();
+    assert!(eventually(20, || sockets() == 2));
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    for (id, _) in p.processes().iter().filter(|(_, name)| name.starts_with("python")) {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(*id), nix::sys::signal::SIGKILL).unwrap();
+    }
+    assert_eq!(server.response(call)["result"]["error"]["class"], "SIGKILL");
+    assert!(eventually(5, || sockets() == 0));
+}
+
+#[test]
+fn the_broker_lends_a_handler_none_of_the_supervisors_rights() {
+    for host in [Host::caller().with_abi(4), Host::ubuntu_user()] {
+        let p = Project::new(host);
+        let serve = "s = socket.socket(socket.AF_UNIX); s.bind('s'); s.listen(); c = socket.socket(socket.AF_UNIX)";
+        let shut = format!("{serve}; os.chmod('s', 0); c.connect('s')");
+        // From Linux 6.5, this option gives a pidfd of whoever connected, which is the supervisor.
+        let signal = format!(
+            "os.unlink('s'); {serve}; c.connect('s'); \
+             signal.pidfd_send_signal(s.accept()[0].getsockopt(socket.SOL_SOCKET, 77), 0)"
+        );
+        let netlink = "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW).connect((2**31 - 2, 0))";
+        p.expect(&["--dev"], &[(&shut, "EACCES"), (&signal, "EINVAL|ENOPROTOOPT"), (netlink, "EPERM")]);
+    }
 }
 
 #[test]
@@ -102,7 +138,7 @@ fn where_no_broker_can_work_tcp_does_and_unix_sockets_are_denied() {
         (SECCOMP_RET_USER_NOTIF, "EPERM"),
     ] {
         let code = format!("import sockets, sys; sockets.beneath_a_filter({action}, sys.argv[1:])");
-        let run = p.bare("python3", &["-Bc", &code, "touba", "call", "attempts.py", "--input", &input]);
+        let run = p.bare("python3", &["-Bc", &code, "touba", "call", "--dev", "attempts.py", "--input", &input]);
         assert_eq!(run.value(), json!(["=True", unix]), "{action:x}");
     }
 }

@@ -52,8 +52,11 @@ pub(super) fn refused_call(
         // The C library asks a daemon for names.
         "socket" if first == libc::AF_UNIX && is_for_name_lookup(task, second) => None,
         "socket" | "socketpair" if first == libc::AF_UNIX => {
-            let reason = needs_a_newer_kernel(landlock_abi);
+            let mut reason = needs_a_newer_kernel(landlock_abi);
             let is_connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].contains(&(second & 0xf));
+            if is_connected {
+                reason += ". Below that, only --dev has Unix sockets";
+            }
             denied(if is_connected { "make a Unix socket" } else { "make a Unix datagram socket" }, Err(reason))
         }
         _ => {
@@ -68,12 +71,14 @@ pub(super) fn needs_a_newer_kernel(landlock_abi: u32) -> String {
     format!("that needs Landlock ABI {SOCKETS_ABI} (Linux 7.1), and this host has {landlock_abi}")
 }
 
-/// Whether the call itself listens on a Unix socket of this name. In the host's network, it cannot be told.
+/// Whether the call itself listens on a Unix socket of this name. In the host's network it is taken to, if it could
+/// have made the file.
 pub(super) fn serves_socket(view: &View, task: Task, path: &Path) -> bool {
     let table = std::fs::read(task.file("net/unix")).unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
     let mut bound = table.lines().filter_map(|line| line.split_whitespace().nth(7));
-    !view.policy.has_whole_network() && bound.any(|name| path.ends_with(name.trim_start_matches("./")))
+    let may_be_its_own = !view.policy.has_whole_network() || view.may_write(path);
+    may_be_its_own && bound.any(|name| path.ends_with(name.trim_start_matches("./")))
 }
 
 /// Whether a Unix socket of this type is taken to be the C library's, for asking a daemon. Node makes the same type.

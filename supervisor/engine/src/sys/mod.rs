@@ -19,7 +19,8 @@ use tokio::io::unix::AsyncFd;
 
 pub(crate) use self::seccomp::{answer_notice, is_notice_pending, receive_notice};
 pub(crate) use self::sockets::{
-    connect, copy_descriptor, filters_allow_a_broker, interrupting_signal, open_pidfd, open_socket_file,
+    connect, copy_descriptor, drop_effective_capabilities, filters_allow_a_broker, interrupting_signal, open_pidfd,
+    open_socket_file,
 };
 pub(crate) use self::spawn::{Spawn, core_dumps_go_to_a_socket, pass_as};
 

@@ -41,6 +41,21 @@ pub(crate) fn open_socket_file(socket: BorrowedFd) -> nix::Result<File> {
     new_descriptor(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCUNIXFILE) }.into()).map(File::from)
 }
 
+/// Takes every capability out of this thread's effective set. Other threads keep theirs.
+pub(crate) fn drop_effective_capabilities() -> nix::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    // The header is a version and a thread, and each half of the data is the effective, permitted and inheritable set.
+    let (mut header, mut sets) = ([VERSION_3, 0], [[0u32; 3]; 2]);
+    // SAFETY: both records have the size that this version of the call reads and writes.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets) })?;
+    if sets.iter().all(|[effective, ..]| *effective == 0) {
+        return Ok(());
+    }
+    (sets[0][0], sets[1][0]) = (0, 0);
+    // SAFETY: as above.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capset, &raw mut header, &raw const sets) }).map(drop)
+}
+
 /// Gives a signal that does nothing but interrupt the system call of the thread that gets it.
 pub(crate) fn interrupting_signal() -> Signal {
     extern "C" fn do_nothing(_: libc::c_int) {}

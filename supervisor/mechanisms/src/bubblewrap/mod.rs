@@ -54,9 +54,11 @@ pub fn compile(view: &View, landlock_abi: u32, can_broker: fn() -> bool) -> Resu
             "Leave `reuse` out. Each call then gets a sandbox of its own.",
         ));
     }
+    // Brokering slows every `connect`, and lets a signal interrupt one that has not begun, so it is only for those who
+    // ask. A template is left out, since the broker cannot tell one of its calls from the next.
     let unix_sockets = if landlock_abi >= SOCKETS_ABI {
         UnixSockets::GuardedByLandlock
-    } else if can_broker() {
+    } else if view.wants_unix_sockets && view.role != Role::Template && can_broker() {
         UnixSockets::Brokered
     } else {
         UnixSockets::PairsOnly

@@ -14,7 +14,7 @@ use super::rule::Test::{Is, IsNot, IsNotNull, IsNull, Masked};
 use super::rule::{Case, Choice, Test};
 use super::{Abilities, UnixSockets};
 
-/// The ids that the launcher and its first child have in the sandbox. Each has only one thread while it is shared.
+/// The ids that the launcher and its first child have in the sandbox.
 const LAUNCHERS_ID: u32 = 1;
 const TEMPLATES_ID: u32 = 2;
 
@@ -76,6 +76,8 @@ const ALWAYS: &[i64] = &[
     SYS_sysinfo, SYS_getrandom,
     // Only one user and one group are mapped, so these change nothing. `posix_spawn` and `make` call them anyway.
     SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setfsuid, SYS_setfsgid,
+    // A task can only give capabilities up, and only its own. It has none, but Chromium stops unless it may try.
+    SYS_capset,
     // Sockets that exist. Which ones can be made is decided below.
     SYS_bind, SYS_accept, SYS_accept4, SYS_shutdown, SYS_getsockname, SYS_getpeername,
     SYS_getsockopt, SYS_sendto, SYS_recvfrom, SYS_sendmsg, SYS_recvmsg, SYS_sendmmsg, SYS_recvmmsg,
@@ -116,7 +118,7 @@ const FORBIDDEN: &[i64] = &[
     // The kernel and the machine.
     SYS_bpf, SYS_perf_event_open, SYS_syslog, SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_kexec_load,
     SYS_reboot, SYS_swapon, SYS_swapoff, SYS_acct, SYS_settimeofday, SYS_clock_settime, SYS_sethostname,
-    SYS_setdomainname, SYS_setgroups, SYS_capset,
+    SYS_setdomainname, SYS_setgroups,
 ];
 
 /// These are allowed, unless the broker has to see them.
@@ -189,7 +191,8 @@ fn processes(abilities: Abilities) -> Vec<Case> {
     let mut cases = vec![
         (SYS_clone, vec![Masked(0, (NAMESPACES | thread) as u32, thread as u32)]),
         (SYS_prlimit64, vec![IsNull(2)]),
-        (SYS_prlimit64, of_the_call(0, vec![not_core(1)])),
+        // Any thread's id stands for its whole process here, and a library may have given the template threads.
+        (SYS_prlimit64, vec![if abilities.may_be_forked { Is(0, 0) } else { IsNot(0, LAUNCHERS_ID) }, not_core(1)]),
         (SYS_setrlimit, vec![not_core(0)]),
         // The forms for a whole group or user would reach the template or the launcher.
         (SYS_setpriority, of_the_call(1, vec![Is(0, PRIO_PROCESS as _)])),
@@ -280,8 +283,9 @@ pub(super) fn ioctls() -> Choice {
         // Making terminals, and choosing one to control. They need a private `devpts`, and without a capability no
         // terminal can be taken from another session.
         TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, TIOCPKT, TIOCSCTTY, TIOCNOTTY, TIOCGETD, TCSBRKP,
-        // Names and numbers of network interfaces.
-        SIOCGIFINDEX as _, SIOCGIFNAME as _,
+        // Questions about the interfaces of the call's own network, which is how Java lists them.
+        SIOCGIFINDEX as _, SIOCGIFNAME as _, SIOCGIFCONF as _, SIOCGIFFLAGS as _, SIOCGIFADDR as _, SIOCGIFNETMASK as _,
+        SIOCGIFBRDADDR as _, SIOCGIFHWADDR as _, SIOCGIFMTU as _,
     ];
     Choice { call: SYS_ioctl, argument: 1, values: requests.map(|request| request as u32).into(), otherwise: ENOTTY }
 }

@@ -27,6 +27,10 @@ pub(crate) fn widen(reader: &HostReader, sandbox: &mut Sandbox, request: &Reques
         let flaw = "is your home directory or lies above it, so --dev would show all that you own";
         return Err(invalid_path("working directory", project, flaw, "Run Touba in a project's own directory."));
     }
+    if homes_place().is_some_and(|homes| real_so_far(&homes).starts_with(project)) {
+        let flaw = "holds the lasting HOME of every other project";
+        return Err(invalid_path("working directory", project, flaw, "Run Touba in a project's own directory."));
+    }
     // The agent tools grant their workspace themselves, and their mode says whether it may be written.
     if request.agent.is_some() {
         return Ok(Vec::new());
@@ -34,10 +38,13 @@ pub(crate) fn widen(reader: &HostReader, sandbox: &mut Sandbox, request: &Reques
 
     let mut warnings = Vec::new();
     let mut granted = vec![project.clone()];
-    match worktree::repository_of(reader, project) {
-        Ok(repository) => granted.extend(repository),
-        Err(warning) => warnings.push(warning),
-    }
+    let repository = worktree::repository_of(reader, project).unwrap_or_else(|warning| {
+        warnings.push(warning);
+        None
+    });
+    let git_directory = repository.clone().unwrap_or_else(|| project.join(".git"));
+    sandbox.protect_paths.extend(worktree::records_of_others(reader, &git_directory, project));
+    granted.extend(repository);
     sandbox.read_paths.extend_from_slice(&granted);
     sandbox.write_paths.extend(granted);
     if sandbox.state_dir.is_none() {
@@ -46,11 +53,15 @@ pub(crate) fn widen(reader: &HostReader, sandbox: &mut Sandbox, request: &Reques
     Ok(warnings)
 }
 
-/// Whether a real path is the caller's home directory, or lies above it. `HOME` may name another than the account has.
-fn holds_a_home(directory: &Path) -> bool {
+/// The caller's home directories. `HOME` may name another than the account has.
+fn homes() -> impl Iterator<Item = PathBuf> {
     let of_the_account = User::from_uid(getuid()).ok().flatten().map(|user| user.dir);
-    let mut homes = std::env::home_dir().into_iter().chain(of_the_account);
-    directory.parent().is_none() || homes.any(|home| real_so_far(&home).starts_with(directory))
+    std::env::home_dir().into_iter().chain(of_the_account)
+}
+
+/// Whether a real path is the caller's home directory, or lies above it.
+fn holds_a_home(directory: &Path) -> bool {
+    directory.parent().is_none() || homes().any(|home| real_so_far(&home).starts_with(directory))
 }
 
 /// Each project has a `HOME` of its own, so that nothing that one plants there runs in another.

@@ -6,12 +6,14 @@
 use std::path::{Path, PathBuf};
 
 use touba_base::Result;
-use touba_base::paths::{absolute_variable, parent};
+use touba_base::paths::{absolute_variable, parent, real_so_far};
 use touba_policies::Rights;
 
+use super::homes;
 use crate::host::reader::HostReader;
-use crate::host::system::{installation_of, is_part_of, is_reserved};
+use crate::host::system::is_reserved;
 use crate::show::Findings;
+use crate::show::links::is_an_interpreter;
 use crate::show::preset_files::npm_package_of;
 use crate::show::presets::Presets;
 use crate::show::programs::{Program, Programs, Runtime};
@@ -21,45 +23,70 @@ use crate::view::tree::{FileTree, Origin};
 /// The programs that are looked for on the caller's `PATH`.
 #[rustfmt::skip]
 const TOOLCHAINS: &[&str] = &[
-    "git", "cargo", "go", "zig", "ruby", "cmake", "ninja", "just", "rg", "fd",
+    "git", "cargo", "go", "ruby", "ninja", "just", "rg", "fd",
     "python3", "python", "uv", "uvx", "poetry", "pdm", "hatch", "tox", "pre-commit", "ruff",
     "node", "npm", "pnpm", "yarn", "corepack", "bun", "bunx", "deno",
     "java", "mvn", "gradle",
 ];
 
-/// The parts of an installation that hold code and public data.
-const PARTS: [&str; 9] = ["bin", "lib", "lib64", "libexec", "include", "share", "boot", "jmods", "pyvenv.cfg"];
-/// The parts that a JVM, and then Maven, do not start without.
-const JVMS_PARTS: [&str; 5] =
-    ["release", "conf/security", "conf/logging.properties", "conf/net.properties", "conf/logging"];
+/// Any directory can have a `bin`. It is taken for an installation only if it has one of these too: the marks of a
+/// virtual environment, conda, Node, a JVM, Maven, Gradle and Ruby.
+const LANDMARKS: [&str; 7] =
+    ["pyvenv.cfg", "conda-meta", "lib/node_modules", "release", "boot", "lib/plugins", "lib/ruby"];
 
-/// Shows each toolchain that this host has, and the Python behind the project's virtual environment. It then shows the
-/// installation of every program so far, the command's too, and puts the handler's `PATH` in the caller's order.
+/// The parts of an installation that hold code and public data. A JVM and Maven do not start without the last ones.
+#[rustfmt::skip]
+const PARTS: &[&str] = &[
+    "bin", "lib", "lib64", "libexec", "include", "share", "boot", "jmods", "pyvenv.cfg",
+    "release", "conf/security", "conf/logging.properties", "conf/net.properties", "conf/logging",
+];
+
+/// Shows each toolchain that this host has, with the installations of those and of the programs that the user has
+/// `named`. It then puts the handler's `PATH` in the caller's order.
+///
+/// Nobody has asked for the toolchains, so nothing that a handler could have planted has a say in what is shown.
 pub(crate) fn show(
     reader: &HostReader,
     found: &mut Findings,
     programs: &mut Programs,
     presets: &mut Presets,
+    named: Vec<Program>,
     project: &Path,
 ) -> Result<()> {
-    let mut names: Vec<PathBuf> = TOOLCHAINS.iter().map(Into::into).collect();
-    let environments =
-        [project.join(".venv"), project.join("venv")].into_iter().chain(absolute_variable("VIRTUAL_ENV"));
-    names.extend(environments.map(|root| root.join("bin/python")).filter(|python| reader.is_program(python)));
-    let search = programs.search.in_the_callers_order();
-    for name in &names {
-        // A version manager may refuse to choose, which must not stop another program.
-        if let Ok(Some(path)) = search.locate(name) {
+    let search = programs.search.in_the_callers_order().without_plants(&found.tree);
+    let usual_search = std::mem::replace(&mut programs.search, search.clone());
+    let mut chosen = named;
+    for name in TOOLCHAINS {
+        // A version manager may refuse to choose, and a program may be broken. Neither must stop another program.
+        if let Ok(Some(path)) = search.locate(name.as_ref()) {
             presets.apply_companion(found, programs, &path)?;
+            chosen.extend(programs.show(&mut found.tree, &path));
         }
     }
-    for program in programs.all() {
-        for installation in installations_of(reader, &found.tree, program) {
-            show_installation(reader, found, &installation);
+    let active = absolute_variable("VIRTUAL_ENV");
+    for root in [project.join(".venv"), project.join("venv")].iter().chain(&active) {
+        // A script in its place could name any private program on its `#!` line.
+        let python = root.join("bin/python");
+        if reader.follow(&python).is_ok_and(|route| is_an_interpreter(&route.real)) {
+            chosen.extend(programs.show(&mut found.tree, &python));
+        }
+    }
+    programs.search = usual_search;
+
+    let mut installations: Vec<_> =
+        chosen.iter().flat_map(|program| installations_of(reader, &search, program)).collect();
+    // If one that the caller has activated were left out, a name would quietly mean the system's program.
+    for directory in SearchPath::callers_directories().iter().filter(|directory| !search.is_planted(directory)) {
+        installations.extend(installation_above(reader, directory).map(|installation| (installation, PARTS)));
+    }
+    let personal = personal_places();
+    for (installation, parts) in installations {
+        if !personal.iter().any(|place| place.starts_with(&installation)) {
+            show_parts(reader, found, &installation, parts);
         }
     }
     programs.handlers_path = in_the_callers_order(reader, &found.tree, &programs.handlers_path);
-    if let Some(active) = absolute_variable("VIRTUAL_ENV")
+    if let Some(active) = active
         && programs.handlers_path.contains(&active.join("bin"))
     {
         found.set_variable("VIRTUAL_ENV", active);
@@ -67,49 +94,56 @@ pub(crate) fn show(
     Ok(())
 }
 
-/// The real paths of the installations that a program needs.
-fn installations_of(reader: &HostReader, tree: &FileTree, program: &Program) -> Vec<PathBuf> {
-    let mut installations = Vec::new();
-    // Its standard library vouches for this, however the way to it was chosen.
-    if let Runtime::Python(python) = &program.runtime {
-        installations.push(python.prefix.clone());
+/// The real paths where a user keeps scripts and data of their own. What holds one of these is no installation.
+fn personal_places() -> Vec<PathBuf> {
+    let mut places = Vec::from_iter(absolute_variable("XDG_DATA_HOME"));
+    for home in homes() {
+        places.extend(["", "bin", ".local", ".local/bin", ".local/share"].map(|name| home.join(name)));
     }
-    // A link that a handler can write could lead into any installation.
-    let Ok(route) = reader.follow(&program.path) else { return installations };
-    if route.links.iter().any(|link| tree.is_writable(&link.path)) {
-        return installations;
+    places.iter().map(|place| real_so_far(place)).collect()
+}
+
+/// The real paths of the installations that a program needs, each with the parts to show.
+fn installations_of(
+    reader: &HostReader,
+    search: &SearchPath,
+    program: &Program,
+) -> Vec<(PathBuf, &'static [&'static str])> {
+    let python = match &program.runtime {
+        Runtime::Python(python) => Some(python.prefix.clone()),
+        Runtime::Node | Runtime::Other => None,
+    };
+    // A project's own environment may lead to any Python. It has the standard library already, and gets the headers.
+    if search.is_planted(&program.path) {
+        return Vec::from_iter(python.map(|prefix| (prefix, &["include"][..])));
     }
-    if let Some(package) = npm_package_of(&program.real) {
-        installations.push(package);
-    } else if parent(&program.real).ends_with("bin") {
-        installations.push(installation_of(&program.real).into());
-    }
-    // The Python of a virtual environment is a link out of it.
-    if let Ok(named) = reader.follow(installation_of(&program.path))
-        && reader.stat(&named.real.join("pyvenv.cfg")).is_ok()
-    {
-        installations.push(named.real);
+    let mut installations = Vec::from_iter(python.map(|prefix| (prefix, PARTS)));
+    installations.extend(npm_package_of(&program.real).map(|package| (package, &[""][..])));
+    // The second differs from the first for the Python of a virtual environment, which is a link out of it.
+    for path in [&program.real, &program.path] {
+        installations.extend(installation_above(reader, parent(path)).map(|installation| (installation, PARTS)));
     }
     installations
 }
 
-fn show_installation(reader: &HostReader, found: &mut Findings, installation: &Path) {
-    // These hold the user's own scripts and data, or are shown already.
-    let is_shared = !is_part_of(installation, installation) || installation.ends_with(".local");
-    if is_shared || found.is_in_a_whole_tree(&installation.join("bin")) {
-        return;
+/// The real path of the installation whose `bin` this is, if it is one's.
+fn installation_above(reader: &HostReader, directory: &Path) -> Option<PathBuf> {
+    if !directory.ends_with("bin") {
+        return None;
     }
-    let is_a_package =
-        npm_package_of(&installation.join("package.json")).is_some_and(|package| package == installation);
-    let parts = PARTS.iter().chain(&JVMS_PARTS).map(|name| installation.join(name));
-    for path in if is_a_package { vec![installation.to_owned()] } else { parts.collect() } {
-        let Ok(route) = reader.follow(&path) else { continue };
-        let is_inside = route.real.starts_with(installation) && !is_reserved(&route.real);
-        let is_plain = route.metadata.is_dir() || route.metadata.is_file();
-        // A link, such as `lib64`, may lead only to another part.
-        if !route.links.is_empty() && found.is_in_a_whole_tree(&route.real) {
+    let above = reader.follow(parent(directory)).ok()?.real;
+    LANDMARKS.iter().any(|name| reader.stat(&above.join(name)).is_ok()).then_some(above)
+}
+
+fn show_parts(reader: &HostReader, found: &mut Findings, installation: &Path, parts: &[&str]) {
+    for name in parts {
+        let Ok(route) = reader.follow(&installation.join(name)) else { continue };
+        let is_shown = found.is_in_a_whole_tree(&route.real);
+        let is_plain = (route.metadata.is_dir() || route.metadata.is_file()) && !is_reserved(&route.real);
+        // A link, such as `lib64`, may lead only to what is shown anyway.
+        if is_shown {
             found.tree.show_way(&route);
-        } else if route.links.is_empty() && is_inside && is_plain {
+        } else if route.links.is_empty() && is_plain {
             found.tree.show(&route, Rights::RUNNABLE, Origin::Runtime);
             found.whole_trees.push(route.real);
         }

@@ -27,11 +27,34 @@ pub(super) fn repository_of(reader: &HostReader, project: &Path) -> Result<Optio
     let is_linked = parent(&own).ends_with("worktrees")
         && path_in(reader, &own.join("gitdir"), b"").is_some_and(|named| named == pointer)
         && ["HEAD", "objects", "refs"].iter().all(|name| reader.stat(&repository.join(name)).is_ok());
+    let shown = own.display();
     if !is_linked || holds_a_home(repository) {
-        let own = own.display();
-        return Err(format!("The file .git names {own}, which does not name this worktree in turn, and is not shown."));
+        return Err(format!(
+            "The file .git names {shown}, which does not name this worktree in turn, and is not shown. In a submodule, \
+             run Touba at the top of the repository, with --cwd."
+        ));
+    }
+    if worktrees(reader, repository).any(|(_, pointer)| pointer.is_some_and(|pointer| pointer.starts_with(repository)))
+    {
+        return Err(format!("The repository {} holds its worktrees, and so is not shown.", repository.display()));
     }
     Ok(Some(repository.to_owned()))
+}
+
+/// Gives the directories in which a repository keeps track of the worktrees that a handler cannot see. They must stay
+/// read-only, because `git gc` and `git worktree prune` would take those worktrees for deleted, and forget their work.
+pub(super) fn records_of_others(reader: &HostReader, repository: &Path, project: &Path) -> Vec<PathBuf> {
+    let is_elsewhere =
+        |pointer: &Option<PathBuf>| pointer.as_ref().is_some_and(|pointer| !pointer.starts_with(project));
+    worktrees(reader, repository).filter(|(_, pointer)| is_elsewhere(pointer)).map(|(record, _)| record).collect()
+}
+
+/// Each linked worktree's directory in a repository, with the real path of its `.git` file if that still exists.
+fn worktrees(reader: &HostReader, repository: &Path) -> impl Iterator<Item = (PathBuf, Option<PathBuf>)> {
+    let directory = repository.join("worktrees");
+    let is_plain = reader.follow(&directory).is_ok_and(|route| route.links.is_empty());
+    let entries = if is_plain { reader.list(&directory).unwrap_or_default() } else { Vec::new() };
+    entries.into_iter().map(|entry| (entry.path(), path_in(reader, &entry.path().join("gitdir"), b"")))
 }
 
 /// The real path that one of git's files names after a prefix. A relative one starts at the file's directory.

@@ -40,7 +40,8 @@ pub(super) fn is_near(tree: &FileTree, installation: &Path, real: &Path) -> bool
         || is_an_interpreter(real)
 }
 
-fn is_an_interpreter(real: &Path) -> bool {
+/// Whether a real path is a compiled Python or Node.
+pub(crate) fn is_an_interpreter(real: &Path) -> bool {
     let name = real.file_name().and_then(OsStr::to_str).unwrap_or_default();
     (is_interpreter_name(name) || name == "node") && elf::read_path(real).is_some()
 }

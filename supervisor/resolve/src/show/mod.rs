@@ -18,7 +18,7 @@ pub mod code;
 pub mod command;
 pub mod grants;
 pub mod libraries;
-mod links;
+pub mod links;
 mod module_type;
 pub mod observation;
 pub mod packages;

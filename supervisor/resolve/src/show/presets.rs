@@ -12,6 +12,7 @@ use touba_policies::preset::{self, Baseline, Preset};
 use super::Findings;
 use super::preset_files::PresetFiles;
 use super::programs::Programs;
+use super::search_path::SearchPath;
 use crate::host::places::users_preset_files;
 use crate::host::reader::HostReader;
 use crate::host::route::Link;
@@ -72,12 +73,21 @@ impl<'a> Presets<'a> {
     }
 
     pub fn apply_baseline(&mut self, found: &mut Findings, programs: &mut Programs, baseline: Baseline) -> Result<()> {
-        self.apply(found, programs, &Preset::baseline(baseline))
+        // A baseline names no program, so no search is made for it.
+        let preset = Preset::baseline(baseline);
+        let files = PresetFiles::locate(self.reader, &mut found.tree, &programs.search, &preset)?;
+        files.show(found, &mut programs.libraries)?;
+        self.effects.builds |= preset.builds;
+        files.set_variables(found)
     }
 
     fn apply(&mut self, found: &mut Findings, programs: &mut Programs, preset: &Preset) -> Result<()> {
+        // A built-in preset asks for many programs that the user never thought of. One that a handler had planted could
+        // lead, by a link or a `#!` line, to any installation.
+        let search =
+            if preset.is_users { programs.search.clone() } else { programs.search.without_plants(&found.tree) };
         // Trees come before programs, whose libraries may lie in them.
-        let files = PresetFiles::locate(self.reader, &mut found.tree, &programs.search, preset)?;
+        let files = PresetFiles::locate(self.reader, &mut found.tree, &search, preset)?;
         files.show(found, &mut programs.libraries)?;
         self.effects.home_links.extend(files.show_caches(found)?);
 
@@ -85,12 +95,12 @@ impl<'a> Presets<'a> {
             programs.require_for_children(&mut found.tree, name.as_ref())?;
         }
         for name in &preset.programs {
-            if let Some(path) = programs.search.locate(name.as_ref())? {
+            if let Some(path) = search.locate(name.as_ref())? {
                 show_optional(found, programs, &path);
             }
         }
         for name in &preset.utilities {
-            for path in self.locate_utility(programs, name)? {
+            for path in self.locate_utility(&search, name)? {
                 show_optional(found, programs, &path);
             }
         }
@@ -104,11 +114,11 @@ impl<'a> Presets<'a> {
         Ok(())
     }
 
-    fn locate_utility(&self, programs: &Programs, name: &str) -> Result<Vec<PathBuf>> {
+    fn locate_utility(&self, search: &SearchPath, name: &str) -> Result<Vec<PathBuf>> {
         let mut paths: Vec<_> = UTILITY_DIRECTORIES.iter().map(|directory| Path::new(directory).join(name)).collect();
         paths.retain(|path| self.reader.is_program(path));
         if paths.is_empty() {
-            paths.extend(programs.search.locate(name.as_ref())?);
+            paths.extend(search.locate(name.as_ref())?);
         }
         Ok(paths)
     }

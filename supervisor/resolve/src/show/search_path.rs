@@ -4,19 +4,22 @@ use std::path::{Path, PathBuf};
 
 use touba_base::Result;
 use touba_base::paths::{is_bare_name, parent};
+use touba_policies::Rights;
 
 use super::pyenv::{self, Shim};
 use crate::host::reader::HostReader;
 use crate::host::system::SYSTEM_PATH;
+use crate::view::tree::FileTree;
 
 /// The directories in which programs are looked for.
+#[derive(Clone)]
 pub(crate) struct SearchPath<'a> {
     reader: &'a HostReader,
     /// The caller's working directory.
     base: &'a Path,
     directories: Vec<PathBuf>,
-    /// The trees that a model writes, in which no program is found by its name.
-    agents_trees: Vec<PathBuf>,
+    /// The trees that a handler writes, in which no program is found by its name.
+    untrusted_trees: Vec<PathBuf>,
 }
 
 impl<'a> SearchPath<'a> {
@@ -27,8 +30,8 @@ impl<'a> SearchPath<'a> {
         std::env::split_paths(&path).filter(|directory| directory.is_absolute()).collect()
     }
 
-    pub fn new(reader: &'a HostReader, base: &'a Path, directories: Vec<PathBuf>, agents_trees: &[PathBuf]) -> Self {
-        Self { reader, base, directories, agents_trees: agents_trees.into() }
+    pub fn new(reader: &'a HostReader, base: &'a Path, directories: Vec<PathBuf>, untrusted_trees: &[PathBuf]) -> Self {
+        Self { reader, base, directories, untrusted_trees: untrusted_trees.into() }
     }
 
     /// Gives the path of a program that has a path or a bare name. It sees through pyenv's shims.
@@ -43,21 +46,28 @@ impl<'a> SearchPath<'a> {
         }
         for directory in &self.directories {
             let candidate = directory.join(program);
-            if !self.reader.is_program(&candidate) || self.is_agents(&candidate) {
+            if !self.reader.is_program(&candidate) || self.is_planted(&candidate) {
                 continue;
             }
             match pyenv::see_through(self.reader, &candidate, self.base)? {
                 Shim::None => return Ok(Some(candidate)),
-                Shim::To(real) if !self.is_agents(&real) => return Ok(Some(real)),
+                Shim::To(real) if !self.is_planted(&real) => return Ok(Some(real)),
                 Shim::To(_) | Shim::Passes => {}
             }
         }
         Ok(None)
     }
 
-    /// The same search in the caller's own order, whichever directories have been preferred since.
+    /// Gives a search in the caller's own order, whichever directories have been preferred since.
     pub fn in_the_callers_order(&self) -> Self {
-        Self::new(self.reader, self.base, Self::callers_directories(), &self.agents_trees)
+        Self::new(self.reader, self.base, Self::callers_directories(), &self.untrusted_trees)
+    }
+
+    /// Gives a search for programs that nobody named, which passes over any that a handler could have put there.
+    pub fn without_plants(&self, tree: &FileTree) -> Self {
+        let writable = tree.iter().filter(|(_, entry)| entry.rights.contains(Rights::WRITE));
+        let trees: Vec<_> = writable.map(|(path, _)| path.to_owned()).chain(self.untrusted_trees.clone()).collect();
+        Self::new(self.reader, self.base, self.directories.clone(), &trees)
     }
 
     /// Whether a program lies directly in one of the directories.
@@ -70,9 +80,9 @@ impl<'a> SearchPath<'a> {
         self.directories.insert(0, directory.to_owned());
     }
 
-    /// Whether a model could have chosen what a path leads to.
-    fn is_agents(&self, path: &Path) -> bool {
-        let is_inside = |path: &Path| self.agents_trees.iter().any(|tree| path.starts_with(tree));
+    /// Whether a handler could have chosen what a path leads to.
+    pub fn is_planted(&self, path: &Path) -> bool {
+        let is_inside = |path: &Path| self.untrusted_trees.iter().any(|tree| path.starts_with(tree));
         let route = self.reader.follow(path);
         route.is_ok_and(|route| is_inside(&route.real) || route.links.iter().any(|link| is_inside(&link.path)))
     }
@@ -89,9 +99,9 @@ mod tests {
         folder.write("plain/tool", "");
         let (planted, installed) = (folder.program("workspace/tool", ""), folder.program("bin/tool", ""));
         let linked = folder.link("links/tool", &planted);
-        let locate = |agents_trees: &[PathBuf]| {
+        let locate = |untrusted_trees: &[PathBuf]| {
             let directories = folder.paths(&["plain", "links", "workspace", "bin"]);
-            SearchPath::new(&reader, &folder.root, directories, agents_trees).locate("tool".as_ref()).unwrap()
+            SearchPath::new(&reader, &folder.root, directories, untrusted_trees).locate("tool".as_ref()).unwrap()
         };
         assert_eq!(locate(&[]), Some(linked));
         assert_eq!(locate(&[folder.path("workspace")]), Some(installed));

@@ -36,6 +36,8 @@ pub struct View {
     pub runnable_tree: Option<PathBuf>,
     /// Whether the handler may open terminals of its own.
     pub has_terminals: bool,
+    /// Whether it is to have Unix sockets of its own even where that takes a broker.
+    pub wants_unix_sockets: bool,
     /// Directories that must be listable even near a write-only grant, because Python imports by listing them.
     pub listed_directories: Vec<PathBuf>,
     /// Whether it reaches hosts through the proxy. An observed handler always does, so that it names those it wants.

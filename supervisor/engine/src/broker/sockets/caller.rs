@@ -72,11 +72,16 @@ impl<'a> Caller<'a> {
         self.task.open_in_root(&directory.join(path))
     }
 
-    /// Whether a signal waits that would have interrupted this task's system call.
+    /// Whether a signal waits for this very task, and would have interrupted its system call.
     pub fn has_a_signal(&self) -> bool {
         let Some(status) = self.task.status() else { return false };
-        // A signal to the whole process goes to its first thread, unless that blocks it.
-        let shared = if status.process == self.task.0 { status.shared_signals } else { 0 };
-        (status.own_signals | shared) & !status.blocked_signals != 0
+        if status.own_signals & !status.blocked_signals != 0 {
+            return true;
+        }
+        // The kernel does not say which thread it has chosen for a signal to the whole process. But it wakes that one.
+        let shared = status.shared_signals & !status.blocked_signals;
+        shared != 0
+            && self.task.siblings().all(|sibling| sibling.status().is_some_and(|status| status.is_asleep))
+            && self.task.status().is_some_and(|again| again.shared_signals & shared != 0)
     }
 }

@@ -4,30 +4,34 @@
 //! because another thread could swap the descriptor or the address after the check. The broker copies both, checks its
 //! copies, connects by itself and hands back the result.
 //!
-//! The filter also refers `listen`, which tells the broker of the call's own sockets. That call is always continued.
+//! The filter also refers `listen`, which tells the broker of the call's own sockets. That call reaches nothing, and is
+//! continued.
 
 mod blocking;
 mod caller;
 mod own;
 mod socket_file;
+mod ticker;
 
+use std::collections::VecDeque;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockType, SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
 
 use self::caller::Caller;
 use self::own::OwnSockets;
-use self::socket_file::is_listened_on;
+use self::socket_file::{address_of, is_listened_on};
 use super::listener::{self, Answer};
 use crate::sys;
 
-/// A `connect` may block, so each has a thread. Further ones fail with EAGAIN while this many are at work.
-const MAX_THREADS: usize = 256;
+/// A `connect` may block, so each gets a thread. Each of those holds up to three descriptors, and further calls wait.
+const MAX_THREADS: usize = 64;
+/// A killed task leaves its notice in the queue, so the limit on tasks does not bound that.
+const MAX_WAITING: usize = 1 << 14;
 /// A thread only follows a path and makes a few system calls.
 const STACK_BYTES: usize = 128 << 10;
 
@@ -48,23 +52,50 @@ pub(crate) struct SocketBroker {
     /// Whether the sandbox is in the host's network, and so shares the abstract names with the host.
     shares_network: bool,
     own: OwnSockets,
+    queue: Mutex<Queue>,
+}
+
+/// The notices that no thread has taken yet, and the number of threads that will look for one before they end.
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<libc::seccomp_notif>,
+    threads: usize,
 }
 
 impl SocketBroker {
     pub fn new(shares_network: bool) -> Arc<Self> {
-        Arc::new(Self { shares_network, own: OwnSockets::default() })
+        Arc::new(Self { shares_network, own: OwnSockets::default(), queue: Mutex::default() })
     }
 
-    /// Answers a notice, from a thread of its own.
+    /// Has another thread answer a notice.
     pub(super) fn serve(self: &Arc<Self>, listener: &Arc<OwnedFd>, notice: libc::seccomp_notif) {
-        let (broker, threads_listener) = (self.clone(), listener.clone());
-        let work = move || {
-            let answer = broker.decide(threads_listener.as_fd(), &notice);
-            listener::answer(threads_listener.as_fd(), &notice, answer);
-        };
-        let has_room = Arc::strong_count(self) <= MAX_THREADS;
-        if !has_room || std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work).is_err() {
+        let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        if queue.threads < MAX_THREADS {
+            let (broker, listener) = (self.clone(), listener.clone());
+            let work = move || broker.answer_all(listener.as_fd());
+            queue.threads += usize::from(std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work).is_ok());
+        }
+        if queue.threads > 0 && queue.waiting.len() < MAX_WAITING {
+            queue.waiting.push_back(notice);
+        } else {
             listener::answer(listener.as_fd(), &notice, Answer::Fail(libc::EAGAIN));
+        }
+    }
+
+    /// Answers notices until none waits.
+    fn answer_all(&self, listener: BorrowedFd) {
+        // A root supervisor must not lend the handler its right to pass through any directory. It keeps its rights over
+        // the sandbox, which come from owning that.
+        let is_unprivileged = sys::drop_effective_capabilities().is_ok();
+        loop {
+            let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+            let Some(notice) = queue.waiting.pop_front() else {
+                queue.threads -= 1;
+                return;
+            };
+            drop(queue);
+            let answer = if is_unprivileged { self.decide(listener, &notice) } else { Answer::Fail(libc::EPERM) };
+            listener::answer(listener, &notice, answer);
         }
     }
 
@@ -151,12 +182,6 @@ impl<'a> UnixAddress<'a> {
             path => Some(Self::Path(OsStr::from_bytes(path.split(|byte| *byte == 0).next()?))),
         }
     }
-}
-
-/// The address of the socket whose file is open here.
-fn address_of(file: &File) -> Vec<u8> {
-    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    [&(libc::AF_UNIX as u16).to_ne_bytes(), path.as_bytes()].concat()
 }
 
 /// The errno for a socket that is not the call's. If nobody listens there, a program must hear so, or it would not

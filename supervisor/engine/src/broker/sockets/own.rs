@@ -12,8 +12,8 @@ use super::caller::Caller;
 use super::socket_file;
 use crate::sys;
 
-/// Each takes one of the supervisor's descriptors. Past this many that are still in use, the oldest is forgotten.
-const MAX_SOCKETS: usize = 256;
+/// Each takes one of the supervisor's descriptors. Past this many that are still served, the oldest is forgotten.
+const MAX_SOCKETS: usize = 128;
 
 /// It keeps no socket open, so each closes when the handler closes it.
 #[derive(Default)]
@@ -37,8 +37,13 @@ impl OwnSockets {
         } else {
             return Ok(());
         };
+        if matches!(&socket, OwnSocket::File(file) if self.has_file(file)) {
+            return Ok(());
+        }
         let mut sockets = self.lock();
-        sockets.retain(OwnSocket::is_in_use);
+        if sockets.len() == MAX_SOCKETS {
+            sockets.retain(OwnSocket::is_served);
+        }
         if sockets.len() == MAX_SOCKETS {
             sockets.pop_front();
         }
@@ -68,10 +73,11 @@ impl OwnSockets {
 }
 
 impl OwnSocket {
-    fn is_in_use(&self) -> bool {
+    fn is_served(&self) -> bool {
         match self {
-            Self::File(file) => file.metadata().is_ok_and(|stat| stat.nlink() > 0),
-            Self::Abstract(pidfd, number) => sys::copy_descriptor(pidfd.as_fd(), *number).is_ok(),
+            // A socket of the other type counts as listened on too.
+            Self::File(file) => socket_file::is_listened_on(SockType::Stream, &socket_file::address_of(file)),
+            Self::Abstract(..) => self.abstract_listener().is_some(),
         }
     }
 

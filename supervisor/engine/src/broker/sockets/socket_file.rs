@@ -12,7 +12,6 @@ use nix::sys::socket::{
 };
 use nix::sys::stat::{fstat, makedev};
 
-use super::address_of;
 use super::caller::Caller;
 use crate::sys;
 
@@ -32,6 +31,12 @@ pub(super) fn of(caller: &Caller, path: &Path) -> nix::Result<File> {
         return Ok(file);
     }
     Err(Errno::EACCES)
+}
+
+/// The address of the socket whose file is open here.
+pub(super) fn address_of(file: &File) -> Vec<u8> {
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    [&(libc::AF_UNIX as u16).to_ne_bytes(), path.as_bytes()].concat()
 }
 
 /// Whether somebody may be listening at an address. The listener hears nothing of this: the socket that asks is

@@ -105,11 +105,6 @@ impl<'a> Programs<'a> {
         }
     }
 
-    /// Every program that has been shown.
-    pub fn all(&self) -> impl Iterator<Item = &Program> {
-        self.shown.values()
-    }
-
     /// A Python among the programs, if there is one.
     pub fn any_python(&self) -> Option<&Python> {
         self.shown.values().find_map(|program| match &program.runtime {
