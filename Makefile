@@ -1,4 +1,4 @@
-.PHONY: demo test test-slow test-conda test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
+.PHONY: demo test test-slow test-conda test-field test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
@@ -45,6 +45,13 @@ test-slow: test-build
 test-conda: test-build
 	@tests/install-packages.sh conda
 	cargo test --workspace --locked --test suite -- --ignored conda
+
+# Real programs, bare and under `--dev`. Needs Debian 12 and micromamba. FIELD takes entries' names, or --write.
+test-field:
+	@scripts/install-missing.sh bwrap system-python system-node npm unshare
+	@/usr/bin/python3 tests/field/install.py $(filter-out -%,$(FIELD))
+	cargo build --locked -p touba -p touba-sandbox
+	/usr/bin/python3 tests/field/run.py target/debug $(FIELD)
 
 # Slow tests of what the supervisor does with outcomes, on which bubblewrap's version has no bearing.
 ABOVE_THE_SANDBOX = runs::crashes runs::approval runs::journal runs::budgets runs::admission mixed_concurrent sdks:: \
