@@ -149,10 +149,14 @@ fn nothing_that_is_planted_in_the_project_shows_more() {
     p.script("../home/.local/bin/deploy", "#!/bin/sh\n# token\n");
     p.bare("python3", &["-m", "venv", "--without-pip", &p.text("../home/other")]).succeeded();
     p.write("../home/other/lib/key", "token");
+    p.write("../home/target/release/key", "token");
     p.script("../home/node_modules/private/cli.js", "#!/bin/sh\n# token\n");
-    let peek = format!("cd {}; cat .local/bin/deploy other/lib/key node_modules/private/cli.js", p.home.display());
+    let peek = format!(
+        "cd {}; cat .local/bin/deploy other/lib/key target/release/key node_modules/private/cli.js",
+        p.home.display()
+    );
     let path = "PATH=$PWD/.venv/bin:$PATH:$HOME/.local/bin";
-    assert_eq!(p.sh(&peek).stdout.matches("token").count(), 3);
+    assert_eq!(p.sh(&peek).stdout.matches("token").count(), 4);
 
     let scripts = "for name in python uv clang pnpx; do echo \"$line\" > $name; chmod +x $name; done";
     for plant in [
@@ -160,11 +164,19 @@ fn nothing_that_is_planted_in_the_project_shows_more() {
         format!("mkdir -p .venv/bin && cd .venv/bin && line=\"#!$HOME/other/bin/python\" && {scripts}"),
         "mkdir -p .venv/bin && ln -s ~/node_modules/private/cli.js .venv/bin/pnpm".into(),
         "ln -s ~/other .venv".into(),
+        "ln -s ~/target .venv".into(),
     ] {
         p.sh(&format!("rm -rf .venv && {plant}")).succeeded();
         let confined = p.sh(&format!("{path} touba exec --dev -- sh -c 'echo ran; {peek}'"));
         assert_eq!(confined.stdout, "ran\n", "{plant}");
     }
+
+    p.sh("rm .venv").succeeded();
+    p.script(".venv/bin/pytest", "#!/usr/bin/env deploy\n");
+    let named = |flags: &str| p.sh(&format!("{path} touba exec --dev {flags} --output json -- pytest"));
+    named("").refused("PathInvalid", &["deploy on its #! line"]);
+    named("--allow-command deploy").succeeded();
+    p.sh("rm -r .venv && ln -s ~/other .venv").succeeded();
 
     // The workspace of the agent tools is as little trusted when they cannot write it.
     let policy = json!({"grants": ["filesystem_read", "filesystem_write", "process"], "sandbox": {"dev": true}});
@@ -175,6 +187,18 @@ fn nothing_that_is_planted_in_the_project_shows_more() {
     let input = json!({"command": "python3", "args": ["-c", code]}).to_string();
     let run = p.touba(&["tool", "execute_process", "--config", &p.text("../settings.json"), "--input", &input]);
     assert!(run.stdout.contains("False False"), "{} {}", run.stdout, run.stderr);
+}
+
+#[test]
+fn planted_records_of_worktrees_stop_no_call_and_a_projects_own_toolchain_keeps_its_place() {
+    let p = project();
+    for number in 0..600 {
+        p.write(format!(".git/worktrees/{number}/gitdir"), "/usr\n");
+    }
+    p.script("go/bin/go", "#!/bin/sh\necho $GOROOT\n");
+    p.mkdir("go/pkg/tool");
+    let run = p.sh("PATH=$PWD/go/bin:$PATH touba exec --dev -- go").succeeded();
+    assert_eq!(run.stdout.trim(), p.text("go"));
 }
 
 #[test]

@@ -89,7 +89,8 @@ fn capabilities_can_only_be_given_up_and_interfaces_only_asked_about() {
             (interface(libc::SIOCGIFFLAGS), "ok"),
             (interface(libc::SIOCSIFFLAGS), "ENOTTY"),
         ];
-        p.expect(&[], &cases.each_ref().map(|(snippet, result)| (snippet.as_str(), *result)));
+        p.expect(&["--dev"], &cases.each_ref().map(|(snippet, result)| (snippet.as_str(), *result)));
+        p.expect(&[], &[(&capset(0, 0), "ok"), (&interface(libc::SIOCGIFFLAGS), "ENOTTY")]);
     });
 }
 

@@ -71,6 +71,7 @@ impl<'a> Draft<'a> {
         libraries.show_for_launcher(&mut found.tree, host.launcher)?;
         let search = SearchPath::new(reader, &request.base, SearchPath::callers_directories(), &agents_trees);
         let mut programs = Programs::new(reader, search, libraries);
+        programs.hides_private_scripts = sandbox.dev;
         let mut presets = Presets::new(reader);
         presets.apply_baseline(&mut found, &mut programs, Baseline::Base)?;
 

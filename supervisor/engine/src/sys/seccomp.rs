@@ -18,8 +18,13 @@ pub(crate) fn receive_notice(listener: BorrowedFd) -> nix::Result<libc::seccomp_
 /// Whether a notice still waits for its answer. If not, its task has gone, and what was read under that task's id may
 /// be another process's.
 pub(crate) fn is_notice_pending(listener: BorrowedFd, id: u64) -> bool {
-    // SAFETY: this request reads one such number.
-    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) == 0 }
+    loop {
+        // SAFETY: this request reads one such number.
+        match Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &id) }) {
+            Err(Errno::EINTR) => {}
+            result => return result.is_ok(),
+        }
+    }
 }
 
 /// Sends the answer to a notice.

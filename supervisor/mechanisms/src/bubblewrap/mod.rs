@@ -70,6 +70,9 @@ pub fn compile(view: &View, landlock_abi: u32, can_broker: fn() -> bool) -> Resu
         abilities: Abilities {
             children: view.policy.has(Grant::Process),
             may_be_forked: view.role == Role::Template,
+            // A run's entry makes its calls over a socket of the supervisor's.
+            reads_interfaces: view.policy.sandbox.dev && view.role != Role::Entry,
+
             unix_sockets,
         },
         scratch,

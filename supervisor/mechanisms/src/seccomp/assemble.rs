@@ -44,7 +44,7 @@ pub(crate) fn program(abilities: Abilities, referrals: &Referrals) -> Vec<Instru
     program.extend(ranges(syscalls::brokered(abilities), SECCOMP_RET_USER_NOTIF));
     program.extend(ranges(syscalls::allowed(abilities), SECCOMP_RET_ALLOW));
     program.extend(ranges(syscalls::forbidden(abilities), denial(libc::EPERM)));
-    for choice in [syscalls::ioctls(), syscalls::process_options()] {
+    for choice in [syscalls::ioctls(abilities), syscalls::process_options()] {
         program.extend(choose(&choice, denial(choice.otherwise)));
     }
     program.extend(conditions(syscalls::ignored(), syscalls::conditional(abilities), denial(libc::EPERM)));

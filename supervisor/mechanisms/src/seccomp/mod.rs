@@ -18,6 +18,8 @@ pub(crate) struct Abilities {
     pub children: bool,
     /// Whether it may be a fork of a template that other calls share.
     pub may_be_forked: bool,
+    /// Whether it may ask a socket for the addresses of its network. It must then hold none that was made outside.
+    pub reads_interfaces: bool,
     pub unix_sockets: UnixSockets,
 }
 

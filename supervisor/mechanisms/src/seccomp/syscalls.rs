@@ -272,7 +272,7 @@ fn sockets(abilities: Abilities) -> Vec<Case> {
 }
 
 /// Any other request answers ENOTTY. That covers `TIOCSTI`, and the flags and versions of files.
-pub(super) fn ioctls() -> Choice {
+pub(super) fn ioctls(abilities: Abilities) -> Choice {
     #[rustfmt::skip]
     let requests = [
         // Any descriptor.
@@ -283,9 +283,15 @@ pub(super) fn ioctls() -> Choice {
         // Making terminals, and choosing one to control. They need a private `devpts`, and without a capability no
         // terminal can be taken from another session.
         TIOCGPTN, TIOCSPTLCK, TIOCGPTPEER, TIOCPKT, TIOCSCTTY, TIOCNOTTY, TIOCGETD, TCSBRKP,
-        // Questions about the interfaces of the call's own network, which is how Java lists them.
-        SIOCGIFINDEX as _, SIOCGIFNAME as _, SIOCGIFCONF as _, SIOCGIFFLAGS as _, SIOCGIFADDR as _, SIOCGIFNETMASK as _,
-        SIOCGIFBRDADDR as _, SIOCGIFHWADDR as _, SIOCGIFMTU as _,
+        // Names and numbers of network interfaces.
+        SIOCGIFINDEX as _, SIOCGIFNAME as _,
     ];
-    Choice { call: SYS_ioctl, argument: 1, values: requests.map(|request| request as u32).into(), otherwise: ENOTTY }
+    let mut values: Vec<_> = requests.map(|request| request as u32).into();
+    if abilities.reads_interfaces {
+        // This is how Java lists them. The answers are about the network in which the socket was made.
+        let questions =
+            [SIOCGIFCONF, SIOCGIFFLAGS, SIOCGIFADDR, SIOCGIFNETMASK, SIOCGIFBRDADDR, SIOCGIFHWADDR, SIOCGIFMTU];
+        values.extend(questions.map(|request| request as u32));
+    }
+    Choice { call: SYS_ioctl, argument: 1, values, otherwise: ENOTTY }
 }

@@ -12,9 +12,19 @@ use super::*;
 /// Between them, these have each value of each ability.
 fn all_abilities() -> [Abilities; 3] {
     [
-        Abilities { children: false, may_be_forked: false, unix_sockets: UnixSockets::PairsOnly },
-        Abilities { children: false, may_be_forked: true, unix_sockets: UnixSockets::GuardedByLandlock },
-        Abilities { children: true, may_be_forked: true, unix_sockets: UnixSockets::Brokered },
+        Abilities {
+            children: false,
+            may_be_forked: false,
+            reads_interfaces: false,
+            unix_sockets: UnixSockets::PairsOnly,
+        },
+        Abilities {
+            children: false,
+            may_be_forked: true,
+            reads_interfaces: true,
+            unix_sockets: UnixSockets::GuardedByLandlock,
+        },
+        Abilities { children: true, may_be_forked: true, reads_interfaces: true, unix_sockets: UnixSockets::Brokered },
     ]
 }
 
@@ -33,7 +43,7 @@ fn holds(test: Test, arguments: [u64; 6]) -> bool {
 fn listed_action(abilities: Abilities, call: i64, arguments: [u64; 6]) -> u32 {
     let allow_or =
         |is_allowed, errno: i32| if is_allowed { SECCOMP_RET_ALLOW } else { SECCOMP_RET_ERRNO | errno as u32 };
-    for choice in [syscalls::ioctls(), syscalls::process_options()] {
+    for choice in [syscalls::ioctls(abilities), syscalls::process_options()] {
         if choice.call == call {
             let value = arguments[usize::from(choice.argument)] as u32;
             return allow_or(choice.values.contains(&value), choice.otherwise);
@@ -63,7 +73,7 @@ fn samples(abilities: Abilities) -> Vec<(i64, [u64; 6])> {
         samples.extend([(call, [0; 6]), (call, [u64::MAX; 6])]);
     }
     let mut cases = [syscalls::conditional(abilities), syscalls::ignored()].concat();
-    for choice in [syscalls::ioctls(), syscalls::process_options()] {
+    for choice in [syscalls::ioctls(abilities), syscalls::process_options()] {
         cases.extend(choice.values.iter().map(|value| (choice.call, vec![Test::Is(choice.argument, *value)])));
     }
     for (call, tests) in cases {
@@ -118,7 +128,7 @@ fn no_call_is_in_two_sections() {
         let cases = syscalls::conditional(abilities);
         assert!(cases.iter().all(|(_, tests)| !tests.is_empty()));
         let mut seen: BTreeSet<_> = cases.iter().map(|(call, _)| *call).collect();
-        let chosen = vec![syscalls::ioctls().call, syscalls::process_options().call];
+        let chosen = vec![syscalls::ioctls(abilities).call, syscalls::process_options().call];
         for call in
             [chosen, syscalls::brokered(abilities), syscalls::allowed(abilities), syscalls::forbidden(abilities)]
                 .concat()

@@ -34,8 +34,7 @@ pub(super) fn repository_of(reader: &HostReader, project: &Path) -> Result<Optio
              run Touba at the top of the repository, with --cwd."
         ));
     }
-    if worktrees(reader, repository).any(|(_, pointer)| pointer.is_some_and(|pointer| pointer.starts_with(repository)))
-    {
+    if worktrees(reader, repository).iter().any(|(_, pointer)| pointer.starts_with(repository)) {
         return Err(format!("The repository {} holds its worktrees, and so is not shown.", repository.display()));
     }
     Ok(Some(repository.to_owned()))
@@ -44,17 +43,25 @@ pub(super) fn repository_of(reader: &HostReader, project: &Path) -> Result<Optio
 /// Gives the directories in which a repository keeps track of the worktrees that a handler cannot see. They must stay
 /// read-only, because `git gc` and `git worktree prune` would take those worktrees for deleted, and forget their work.
 pub(super) fn records_of_others(reader: &HostReader, repository: &Path, project: &Path) -> Vec<PathBuf> {
-    let is_elsewhere =
-        |pointer: &Option<PathBuf>| pointer.as_ref().is_some_and(|pointer| !pointer.starts_with(project));
-    worktrees(reader, repository).filter(|(_, pointer)| is_elsewhere(pointer)).map(|(record, _)| record).collect()
+    let others = worktrees(reader, repository).into_iter().filter(|(_, pointer)| !pointer.starts_with(project));
+    others.map(|(record, _)| record).collect()
 }
 
-/// Each linked worktree's directory in a repository, with the real path of its `.git` file if that still exists.
-fn worktrees(reader: &HostReader, repository: &Path) -> impl Iterator<Item = (PathBuf, Option<PathBuf>)> {
+/// Gives each linked worktree's directory in a repository, with the real path of the `.git` file that names it in turn.
+fn worktrees(reader: &HostReader, repository: &Path) -> Vec<(PathBuf, PathBuf)> {
     let directory = repository.join("worktrees");
-    let is_plain = reader.follow(&directory).is_ok_and(|route| route.links.is_empty());
-    let entries = if is_plain { reader.list(&directory).unwrap_or_default() } else { Vec::new() };
-    entries.into_iter().map(|entry| (entry.path(), path_in(reader, &entry.path().join("gitdir"), b"")))
+    if !reader.follow(&directory).is_ok_and(|route| route.links.is_empty()) {
+        return Vec::new();
+    }
+    let mut found = Vec::new();
+    for record in reader.list(&directory).unwrap_or_default().iter().map(|entry| entry.path()) {
+        if let Some(pointer) = path_in(reader, &record.join("gitdir"), b"")
+            && path_in(reader, &pointer, b"gitdir: ").is_some_and(|named| named == record)
+        {
+            found.push((record, pointer));
+        }
+    }
+    found
 }
 
 /// The real path that one of git's files names after a prefix. A relative one starts at the file's directory.

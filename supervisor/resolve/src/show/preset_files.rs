@@ -207,7 +207,7 @@ fn is_safe_to_show(tree: &FileTree, route: &Route, place: Option<&Path>) -> bool
 fn find_place(reader: &HostReader, tree: &mut FileTree, search: &SearchPath, place: &Place) -> Result<Option<PathBuf>> {
     for source in &place.from {
         let (first, rest) = source.split_once('/').unwrap_or((source, ""));
-        let Some(start) = start_of(reader, search, first)?.filter(|start| start.is_absolute()) else { continue };
+        let Some(start) = start_of(reader, tree, search, first)?.filter(|start| start.is_absolute()) else { continue };
         let Ok(route) = reader.follow(&start.join(rest)) else { continue };
         if route.real.join(&place.has).exists() && !route.links.iter().any(|link| tree.is_writable(&link.path)) {
             tree.show_way(&route);
@@ -218,7 +218,7 @@ fn find_place(reader: &HostReader, tree: &mut FileTree, search: &SearchPath, pla
 }
 
 /// The directory that the first name of a place's source stands for.
-fn start_of(reader: &HostReader, search: &SearchPath, first: &str) -> Result<Option<PathBuf>> {
+fn start_of(reader: &HostReader, tree: &FileTree, search: &SearchPath, first: &str) -> Result<Option<PathBuf>> {
     let Some((kind, program)) = first.split_once(':') else {
         return Ok(match first {
             "" => Some("/".into()),
@@ -229,6 +229,11 @@ fn start_of(reader: &HostReader, search: &SearchPath, first: &str) -> Result<Opt
     let Some(route) = search.locate(program.as_ref())?.and_then(|path| reader.follow(&path).ok()) else {
         return Ok(None);
     };
+    // A link that a handler can write could lead to any private package.
+    let is_planted = route.links.iter().any(|link| tree.is_writable(&link.path));
+    if is_planted && !tree.is_writable(&route.real) && !is_system(&route.real) {
+        return Ok(None);
+    }
     Ok(if kind == "package" { npm_package_of(&route.real) } else { Some(installation_of(&route.real).into()) })
 }
 

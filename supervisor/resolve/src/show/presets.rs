@@ -87,7 +87,7 @@ impl<'a> Presets<'a> {
         let search =
             if preset.is_users { programs.search.clone() } else { programs.search.without_plants(&found.tree) };
         // Trees come before programs, whose libraries may lie in them.
-        let files = PresetFiles::locate(self.reader, &mut found.tree, &search, preset)?;
+        let files = PresetFiles::locate(self.reader, &mut found.tree, &programs.search, preset)?;
         files.show(found, &mut programs.libraries)?;
         self.effects.home_links.extend(files.show_caches(found)?);
 

@@ -51,7 +51,7 @@ impl<'a> SearchPath<'a> {
             }
             match pyenv::see_through(self.reader, &candidate, self.base)? {
                 Shim::None => return Ok(Some(candidate)),
-                Shim::To(real) if !self.is_planted(&real) => return Ok(Some(real)),
+                Shim::To(real) if !real.exists() || !self.is_planted(&real) => return Ok(Some(real)),
                 Shim::To(_) | Shim::Passes => {}
             }
         }
@@ -83,8 +83,9 @@ impl<'a> SearchPath<'a> {
     /// Whether a handler could have chosen what a path leads to.
     pub fn is_planted(&self, path: &Path) -> bool {
         let is_inside = |path: &Path| self.untrusted_trees.iter().any(|tree| path.starts_with(tree));
-        let route = self.reader.follow(path);
-        route.is_ok_and(|route| is_inside(&route.real) || route.links.iter().any(|link| is_inside(&link.path)))
+        // A path that leads nowhere may have passed a planted link on its way.
+        let Ok(route) = self.reader.follow(path) else { return true };
+        is_inside(&route.real) || route.links.iter().any(|link| is_inside(&link.path))
     }
 }
 

@@ -57,13 +57,15 @@ pub(crate) struct Programs<'a> {
     pub handlers_path: Vec<PathBuf>,
     /// The baselines that the runtimes among the programs need.
     pub baselines: BTreeSet<Baseline>,
+    /// Whether a script that a handler can change is kept from naming one of the user's own scripts on its `#!` line.
+    pub hides_private_scripts: bool,
     shown: BTreeMap<PathBuf, Program>,
 }
 
 impl<'a> Programs<'a> {
     pub fn new(reader: &'a HostReader, search: SearchPath<'a>, libraries: Libraries<'a>) -> Self {
         let (handlers_path, baselines, shown) = Default::default();
-        Self { reader, search, libraries, handlers_path, baselines, shown }
+        Self { reader, search, libraries, handlers_path, baselines, hides_private_scripts: false, shown }
     }
 
     /// Finds and shows a program that must exist.
@@ -170,6 +172,7 @@ impl<'a> Programs<'a> {
         };
         self.put_on_path(&path);
         if is_bare_name(name) {
+            self.refuse_a_private_script(tree, script, &path)?;
             self.show_nested(tree, &path, depth)
         } else {
             self.show_named(tree, script, &path, depth)
@@ -187,7 +190,23 @@ impl<'a> Programs<'a> {
             let hint = format!("If that is right, add --code {}.", route.real.display());
             return Err(invalid_path("script", script, flaw, hint));
         }
+        self.refuse_a_private_script(tree, script, path)?;
         self.show_nested(tree, path, depth)
+    }
+
+    /// Whoever may run a script can read it, and a user's own scripts on `PATH` often hold a token.
+    fn refuse_a_private_script(&self, tree: &FileTree, script: &Path, interpreter: &Path) -> Result<()> {
+        if self.hides_private_scripts
+            && (tree.is_writable(script) || self.search.is_planted(script))
+            && let Ok(route) = self.reader.follow(interpreter)
+            && !links::is_near(tree, installation_of(script), &route.real)
+            && elf::read_path(&route.real).is_none()
+        {
+            let flaw = format!("names the script {} on its #! line, which --dev does not show", interpreter.display());
+            let hint = format!("If that is right, add --allow-command {}.", interpreter.display());
+            return Err(invalid_path("script", script, flaw, hint));
+        }
+        Ok(())
     }
 
     /// Recognises Python and Node by their real names, and shows what they need beside their libraries.
