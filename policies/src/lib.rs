@@ -6,7 +6,7 @@
 //!
 //! - [`Policy`] is what a user writes. A [`Binding`] is one with its handler, as a run's manifest has it.
 //! - [`options::OPTIONS`] is the one table of policy keys, flags and SDK options. A new grant starts there.
-//! - [`preset::Preset`] is a named list of what a toolchain needs.
+//! - [`preset::Preset`] is a named list of what a toolchain needs, and an [`AgentProfile`] starts a coding agent.
 //! - [`Bounds`] are a policy's limits with the defaults filled in, and [`Rights`] say what may be done with a path.
 //! - [`Coverage`] answers whether a policy covers a [`Need`].
 //!
@@ -19,10 +19,12 @@
 #![forbid(unsafe_code)]
 
 mod adjust;
+mod agent_profile;
 mod binding;
 mod bounds;
 mod check;
 mod coverage;
+mod definition;
 pub mod document;
 mod file;
 mod flags;
@@ -33,10 +35,12 @@ mod policy;
 pub mod preset;
 mod rights;
 
+pub use agent_profile::AgentProfile;
 pub use binding::Binding;
 pub use bounds::Bounds;
 pub use check::KeyRefusal;
 pub use coverage::{Coverage, Need};
+pub use definition::Definition;
 pub use flags::{FlagValue, GivenFlag};
 pub use handler::{Handler, HandlerKind};
 pub use hosts::{Destination, Host, HostPattern};

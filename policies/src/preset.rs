@@ -4,10 +4,11 @@
 //! but Touba applies it unasked. Resolution finds on the host what either lists.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use touba_base::{Problem, RefusalCode, Result};
+
+use crate::definition::{Definition, is_plain_path, is_variable};
 
 /// Each built-in preset: its name, the programs that imply it when they are the command, and its definition.
 const PRESETS: [(&str, &[&str], &str); 8] = [
@@ -89,13 +90,8 @@ pub struct Cache {
     pub entries: Vec<String>,
 }
 
-/// The names of the built-in presets.
-pub fn built_in_names() -> impl Iterator<Item = &'static str> {
-    PRESETS.iter().map(|(name, ..)| *name)
-}
-
 pub fn is_built_in(name: &str) -> bool {
-    built_in_names().any(|known| known == name)
+    Preset::built_in_names().any(|known| known == name)
 }
 
 /// The name of the built-in preset that a program belongs to, such as `cargo` for `/usr/bin/rustc`.
@@ -103,12 +99,6 @@ pub fn preset_of(program: &Path) -> Option<&'static str> {
     let program = program.file_name()?.to_str()?;
     let (name, ..) = PRESETS.iter().find(|(_, programs, _)| programs.contains(&program))?;
     Some(name)
-}
-
-/// The refusal of a user's preset whose file cannot be read or is malformed.
-pub fn flawed_file(file: &Path, line: usize, flaw: &str) -> Problem {
-    let message = format!("{}:{line}: {flaw}", file.display());
-    RefusalCode::PolicyInvalid.because(message, "A preset is TOML, with the keys that docs/presets.md lists.")
 }
 
 impl Preset {
@@ -122,42 +112,36 @@ impl Preset {
         })
     }
 
-    pub fn built_in(name: &str) -> Option<Self> {
+    fn of_touba(definition: &str) -> Self {
+        toml::from_str(definition).expect("a test reads every built-in definition")
+    }
+}
+
+impl Definition for Preset {
+    const KIND: &str = "preset";
+    const HINT: &str = "A preset is TOML, with the keys that docs/presets.md lists.";
+
+    fn built_in_names() -> impl Iterator<Item = &'static str> {
+        PRESETS.iter().map(|(name, ..)| *name)
+    }
+
+    fn built_in(name: &str) -> Option<Self> {
         let (.., definition) = PRESETS.iter().find(|(known, ..)| *known == name)?;
         Some(Self::of_touba(definition))
     }
 
-    fn of_touba(definition: &str) -> Self {
-        toml::from_str(definition).expect("a test reads every built-in definition")
+    fn checked(self) -> Result<Self, String> {
+        if self.version.is_some_and(|version| version != 1) {
+            return Err("this version of Touba reads presets of `version` 1".into());
+        }
+        if !self.caches.iter().all(|cache| is_plain_path(&cache.own)) {
+            return Err("a cache's `own` must be a plain path beneath HOME".into());
+        }
+        if !self.env.iter().all(|(name, value)| is_variable(name, value)) {
+            return Err("`env` holds a malformed variable".into());
+        }
+        Ok(Self { is_users: true, ..self })
     }
-
-    /// Checks the text of a user's preset. `file` is only named in a refusal.
-    pub fn parse(source: &str, file: &Path) -> Result<Self> {
-        let preset: Self = toml::from_str(source).map_err(|error| {
-            let before = &source.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            let line = 1 + before.iter().filter(|byte| **byte == b'\n').count();
-            flawed_file(file, line, error.message())
-        })?;
-        if preset.version.is_some_and(|version| version != 1) {
-            return Err(flawed_file(file, 1, "this version of Touba reads presets of `version` 1"));
-        }
-        if !preset.caches.iter().all(|cache| is_plain(&cache.own)) {
-            return Err(flawed_file(file, 1, "a cache's `own` must be a plain path beneath HOME"));
-        }
-        if !preset.env.iter().all(|(name, value)| is_variable(name, value)) {
-            return Err(flawed_file(file, 1, "`env` holds a malformed variable"));
-        }
-        Ok(Self { is_users: true, ..preset })
-    }
-}
-
-fn is_plain(path: &Path) -> bool {
-    let has_only_names = path.components().all(|name| matches!(name, Component::Normal(_)));
-    has_only_names && !path.as_os_str().as_encoded_bytes().contains(&0)
-}
-
-fn is_variable(name: &str, value: &str) -> bool {
-    !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
 }
 
 #[cfg(test)]
@@ -166,7 +150,7 @@ mod tests {
 
     #[test]
     fn every_built_in_preset_parses_and_includes_only_others() {
-        for name in built_in_names() {
+        for name in Preset::built_in_names() {
             let preset = Preset::built_in(name).unwrap();
             assert!(preset.include.iter().all(|included| is_built_in(included)), "{name}");
         }

@@ -30,6 +30,9 @@ pub enum Command {
     /// Run a command and stream its output
     #[command(override_usage = "touba exec [OPTIONS] -- PROGRAM [ARGS]...")]
     Exec(ExecArgs),
+    /// Run a whole coding agent under --dev, with its API's hosts, a key that it never holds and a HOME of its own
+    #[command(override_usage = "touba agent NAME [OPTIONS] [-- ARGS...]")]
+    Agent(AgentArgs),
     /// Answer JSON-RPC 2.0 requests on stdio, a message a line, for runtimes and the SDKs
     Serve(ServeArgs),
     /// Qualify this host by attempting, confined, each kind of denied action
@@ -104,9 +107,9 @@ pub enum Command {
 #[derive(Subcommand)]
 pub enum PolicyCommand {
     /// Print the resolved rights. Takes the arguments of call or exec
-    Show(CallArgs),
+    Show(InspectArgs),
     /// Check that this host can enforce them, without running the handler. Takes the arguments of call or exec
-    Check(CallArgs),
+    Check(InspectArgs),
 }
 
 /// The arguments of `call`, which `learn` and `policy` take too.
@@ -151,6 +154,32 @@ pub struct ExecArgs {
     pub explain: bool,
     #[command(flatten)]
     pub policy: PolicyArgs,
+}
+
+/// The arguments of `agent`.
+#[derive(Args)]
+pub struct AgentArgs {
+    /// claude, codex, gemini, opencode, or a profile of your own
+    #[arg(value_name = "NAME")]
+    pub name: String,
+    /// The agent's own arguments
+    #[arg(last = true, value_name = "ARGS")]
+    pub arguments: Vec<OsString>,
+    /// Say on stderr what is denied, and which flag would allow it. For an author: paths can hold data
+    #[arg(long)]
+    pub explain: bool,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+}
+
+/// The arguments of `policy show` and `policy check`.
+#[derive(Args)]
+pub struct InspectArgs {
+    /// Look at what `touba agent NAME` would get
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["function", "program"])]
+    pub agent: Option<String>,
+    #[command(flatten)]
+    pub call: CallArgs,
 }
 
 /// The arguments of `serve`.

@@ -51,6 +51,7 @@ fn dispatch(command: Command) -> u8 {
     match command {
         Command::Call(args) => run::call(args),
         Command::Exec(args) => run::exec(args),
+        Command::Agent(args) => run::agent(args),
         Command::Serve(args) => serve::run(args),
         Command::Probe { apparmor_profile: true, .. } => probe::apparmor_profile(),
         Command::Probe { output, .. } => probe::run(output),
@@ -91,8 +92,8 @@ fn report_usage(mut error: clap::Error) -> u8 {
     if !error.use_stderr() {
         return status::DONE;
     }
-    // For `exec`, any other status could be mistaken for the command's own.
-    let is_exec = std::env::args_os().nth(1).is_some_and(|word| word == "exec");
+    // For `exec` and `agent`, any other status could be mistaken for the command's own.
+    let is_exec = std::env::args_os().nth(1).is_some_and(|word| word == "exec" || word == "agent");
     if is_exec { status::REFUSED } else { status::USAGE }
 }
 

@@ -1,4 +1,4 @@
-//! `touba call` and `touba exec`.
+//! `touba call`, `touba exec` and `touba agent`.
 
 use std::sync::Arc;
 
@@ -7,9 +7,9 @@ use touba_engine::{
     CallOptions, CallOutcome, Engine, ExecOutcome, Failure, FailureCode, OutcomeError, Output, PartInRun, SandboxSpec,
 };
 use touba_policies::Bounds;
-use touba_resolve::{Request, Target};
+use touba_resolve::{CodingAgent, Request, Target};
 
-use crate::args::{CallArgs, ExecArgs};
+use crate::args::{AgentArgs, CallArgs, ExecArgs};
 use crate::diagnostics::Diagnostics;
 use crate::input::{self, InputError};
 use crate::print::{self, Format, UsageError};
@@ -104,7 +104,16 @@ fn print_call(outcome: &CallOutcome, advice: Option<String>, format: Option<Form
 }
 
 pub fn exec(args: ExecArgs) -> u8 {
-    let (outcome, advice) = match attempt_exec(&args) {
+    print_exec(attempt_exec(&args), args.output)
+}
+
+pub fn agent(args: AgentArgs) -> u8 {
+    print_exec(attempt_agent(&args), Format::Text)
+}
+
+/// Prints what there is to say of a command that has ended, and returns the exit status.
+fn print_exec(attempt: Result<(ExecOutcome, Bounds), Problem>, format: Format) -> u8 {
+    let (outcome, advice) = match attempt {
         Ok((outcome, bounds)) => {
             let advice = advice_on(outcome.error.as_ref(), &bounds);
             (outcome, advice)
@@ -112,7 +121,7 @@ pub fn exec(args: ExecArgs) -> u8 {
         Err(refusal) => (refusal.into(), None),
     };
     let status = exec_status(&outcome);
-    if args.output == Format::Json {
+    if format == Format::Json {
         return print::json(&outcome, status);
     }
     print::notes(&outcome.set_aside);
@@ -137,8 +146,22 @@ fn attempt_exec(args: &ExecArgs) -> Result<(ExecOutcome, Bounds), Problem> {
         Format::Json => Output::Captured,
         Format::Text => Output::Streamed,
     };
+    run_command(&engine, &spec, output)
+}
+
+fn attempt_agent(args: &AgentArgs) -> Result<(ExecOutcome, Bounds), Problem> {
+    let agent = CodingAgent::new(&args.name, &args.arguments, args.policy.request(Target::Nothing)?)?;
+    let (engine, spec) = resolve(&agent.request, args.explain)?;
+    print::notes(&agent.warnings);
+    if let Some(home) = &spec.view.state_directory {
+        agent.furnish(home)?;
+    }
+    run_command(&engine, &spec, Output::Streamed)
+}
+
+fn run_command(engine: &Engine, spec: &Arc<SandboxSpec>, output: Output) -> Result<(ExecOutcome, Bounds), Problem> {
     block_on(async {
-        let outcome = engine.exec(&spec, output, &mut signals::forwarding()?).await;
+        let outcome = engine.exec(spec, output, &mut signals::forwarding()?).await;
         Ok((outcome, spec.view.bounds))
     })?
 }

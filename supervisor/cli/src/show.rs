@@ -10,9 +10,9 @@ use touba_base::Problem;
 use touba_base::text::printable;
 use touba_engine::{Engine, OutcomeError, SandboxSpec};
 use touba_policies::{Grant, Rights};
-use touba_resolve::{Origin, Request, Target};
+use touba_resolve::{CodingAgent, Origin, Request, Target};
 
-use crate::args::CallArgs;
+use crate::args::InspectArgs;
 use crate::print::{self, Format};
 use crate::process::block_on;
 use crate::status;
@@ -22,10 +22,10 @@ use crate::units::{show_size, show_time};
 const MAX_LINES: usize = 12;
 
 /// Prints the rights that a call would get.
-pub fn show(args: &CallArgs) -> u8 {
+pub fn show(args: &InspectArgs) -> u8 {
     let spec = request_of(args).and_then(|request| Engine::new()?.resolve(&Request { is_dry: true, ..request }));
     // The summary lists the warnings among its notes.
-    match (spec, args.output) {
+    match (spec, args.call.output) {
         (Ok(spec), Some(Format::Json)) => print::json(&RightsSummary::of(&spec), status::DONE),
         (Ok(spec), _) => print::result(RightsSummary::of(&spec).text().trim_end(), status::DONE),
         (Err(refusal), format) => print_refusal(refusal, format),
@@ -33,8 +33,8 @@ pub fn show(args: &CallArgs) -> u8 {
 }
 
 /// Says whether this host can enforce those rights.
-pub fn check(args: &CallArgs) -> u8 {
-    match (rehearse(args), args.output) {
+pub fn check(args: &InspectArgs) -> u8 {
+    match (rehearse(args), args.call.output) {
         (Ok(abi), Some(Format::Json)) => print::json(&json!({"ok": true, "landlock_abi": abi}), status::DONE),
         (Ok(_), _) => print::result("ok: this host can enforce the policy", status::DONE),
         (Err(refusal), format) => print_refusal(refusal, format),
@@ -42,7 +42,7 @@ pub fn check(args: &CallArgs) -> u8 {
 }
 
 /// Sets a sandbox up without running the handler. Returns the Landlock ABI that it used.
-fn rehearse(args: &CallArgs) -> Result<u32, Problem> {
+fn rehearse(args: &InspectArgs) -> Result<u32, Problem> {
     let request = request_of(args)?;
     let engine = Engine::new()?;
     let spec = engine.resolve(&request)?;
@@ -51,10 +51,13 @@ fn rehearse(args: &CallArgs) -> Result<u32, Problem> {
     Ok(spec.landlock_abi())
 }
 
-fn request_of(args: &CallArgs) -> Result<Request, Problem> {
-    let mut request = args.policy.request(args.target().unwrap_or(Target::Nothing))?;
-    request.protected.extend(args.handler_diagnostics.clone());
-    Ok(request)
+fn request_of(args: &InspectArgs) -> Result<Request, Problem> {
+    let mut request = args.call.policy.request(args.call.target().unwrap_or(Target::Nothing))?;
+    request.protected.extend(args.call.handler_diagnostics.clone());
+    match &args.agent {
+        Some(name) => Ok(CodingAgent::new(name, &[], request)?.request),
+        None => Ok(request),
+    }
 }
 
 fn print_refusal(refusal: Problem, format: Option<Format>) -> u8 {

@@ -25,6 +25,7 @@
 #![forbid(unsafe_code)]
 
 mod accounts;
+mod coding_agent;
 mod denials;
 mod dev;
 mod draft;
@@ -45,6 +46,7 @@ mod testing;
 mod view;
 
 pub use accounts::users_file;
+pub use coding_agent::CodingAgent;
 pub use denials::{CurrentDenials, Denials};
 pub use draft::Draft;
 pub use git_settings::is_placeholder;

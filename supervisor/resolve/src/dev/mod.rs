@@ -20,9 +20,8 @@ use crate::host::reader::HostReader;
 use crate::refusals::invalid_path;
 use crate::request::Request;
 
-/// Grants the working directory, a linked worktree's repository and a lasting `HOME`. Gives warnings for the caller.
-pub(crate) fn widen(reader: &HostReader, sandbox: &mut Sandbox, request: &Request) -> Result<Vec<String>> {
-    let project = &request.base;
+/// Refuses a working directory that holds too much to be one project.
+pub(crate) fn check_project(project: &Path) -> Result<()> {
     if holds_a_home(project) {
         let flaw = "is your home directory or lies above it, so --dev would show all that you own";
         return Err(invalid_path("working directory", project, flaw, "Run Touba in a project's own directory."));
@@ -31,6 +30,13 @@ pub(crate) fn widen(reader: &HostReader, sandbox: &mut Sandbox, request: &Reques
         let flaw = "holds the lasting HOME of every other project";
         return Err(invalid_path("working directory", project, flaw, "Run Touba in a project's own directory."));
     }
+    Ok(())
+}
+
+/// Grants the working directory, a linked worktree's repository and a lasting `HOME`. Gives warnings for the caller.
+pub(crate) fn widen(reader: &HostReader, sandbox: &mut Sandbox, request: &Request) -> Result<Vec<String>> {
+    let project = &request.base;
+    check_project(project)?;
     // The agent tools grant their workspace themselves, and their mode says whether it may be written.
     if request.agent.is_some() {
         return Ok(Vec::new());
@@ -48,7 +54,7 @@ pub(crate) fn widen(reader: &HostReader, sandbox: &mut Sandbox, request: &Reques
     sandbox.read_paths.extend_from_slice(&granted);
     sandbox.write_paths.extend(granted);
     if sandbox.state_dir.is_none() {
-        sandbox.state_dir = Some(lasting_home(project)?);
+        sandbox.state_dir = Some(lasting_home(project, "dev")?);
     }
     Ok(warnings)
 }
@@ -65,7 +71,7 @@ fn holds_a_home(directory: &Path) -> bool {
 }
 
 /// Each project has a `HOME` of its own, so that nothing that one plants there runs in another.
-fn lasting_home(project: &Path) -> Result<PathBuf> {
+pub(crate) fn lasting_home(project: &Path, purpose: &str) -> Result<PathBuf> {
     let hint = "Set HOME or XDG_STATE_HOME to a directory of your own, or give --state.";
     let Some(homes) = homes_place() else {
         return Err(RefusalCode::PathInvalid.because("--dev has no place to keep a lasting HOME", hint));
@@ -74,5 +80,5 @@ fn lasting_home(project: &Path) -> Result<PathBuf> {
     if let Err(error) = DirBuilder::new().recursive(true).mode(0o700).create(&homes) {
         return Err(invalid_path("directory", &homes, format!("cannot be made: {}", text::cause(&error)), hint));
     }
-    Ok(homes.join(format!("{}-dev", name_of_records(project))))
+    Ok(homes.join(format!("{}-{purpose}", name_of_records(project))))
 }

@@ -3,13 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
-use touba_base::paths::{absolute_variable, has_extension};
+use touba_base::paths::absolute_variable;
+use touba_policies::AgentProfile;
+use touba_policies::preset::Preset;
 
+use super::definitions::users_files;
 use super::reader::HostReader;
 
 /// Touba's programs, settings and records on this host.
 pub struct OwnPlaces {
-    /// Programs, and the files of users' presets.
+    /// Programs, and the files of users' presets and profiles.
     pub files: Vec<PathBuf>,
     /// Directories of settings, which a handler may read.
     pub settings: Vec<PathBuf>,
@@ -25,7 +28,7 @@ impl OwnPlaces {
 
     pub(crate) fn find(reader: &HostReader, programs: &[PathBuf], caches: &[PathBuf]) -> Self {
         Self {
-            files: programs.iter().cloned().chain(users_preset_files(reader)).collect(),
+            files: [programs.into(), users_files::<Preset>(reader), users_files::<AgentProfile>(reader)].concat(),
             settings: settings_directories(),
             hidden: caches.iter().cloned().chain(records_place()).collect(),
         }
@@ -60,17 +63,7 @@ pub fn name_of_records(workspace: &Path) -> String {
 }
 
 /// Where the user, and then the administrator, keep settings of their own.
-fn settings_directories() -> Vec<PathBuf> {
+pub(super) fn settings_directories() -> Vec<PathBuf> {
     let own = absolute_variable("XDG_CONFIG_HOME").or_else(|| Some(absolute_variable("HOME")?.join(".config")));
     own.into_iter().chain(["/etc".into()]).map(|base| base.join("touba")).collect()
-}
-
-/// The files that define users' presets. Of two with one name, the one that counts comes first.
-pub(crate) fn users_preset_files(reader: &HostReader) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    for directory in settings_directories() {
-        let entries = reader.list(&directory.join("presets")).unwrap_or_default();
-        files.extend(entries.iter().map(|entry| entry.path()).filter(|file| has_extension(file, &["toml"])));
-    }
-    files
 }

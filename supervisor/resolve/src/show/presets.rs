@@ -3,17 +3,15 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use touba_base::files::open_file;
+use touba_base::Result;
 use touba_base::paths::parent;
-use touba_base::spelling::hint_for_unknown;
-use touba_base::{RefusalCode, Result, text};
 use touba_policies::preset::{self, Baseline, Preset};
 
 use super::Findings;
 use super::preset_files::PresetFiles;
 use super::programs::Programs;
 use super::search_path::SearchPath;
-use crate::host::places::users_preset_files;
+use crate::host::definitions::load;
 use crate::host::reader::HostReader;
 use crate::host::route::Link;
 
@@ -59,7 +57,7 @@ impl<'a> Presets<'a> {
         }
         // The rest of a toolchain should come from where its program does.
         programs.search.prefer(parent(program));
-        let mut preset = load(self.reader, name)?;
+        let mut preset: Preset = load(self.reader, name)?;
         preset.programs.append(&mut preset.require);
         self.apply(found, programs, &preset)
     }
@@ -132,29 +130,10 @@ fn show_optional(found: &mut Findings, programs: &mut Programs, path: &Path) {
     }
 }
 
-/// Finds a preset's definition. A built-in name always means the built-in preset.
-fn load(reader: &HostReader, name: &str) -> Result<Preset> {
-    if let Some(preset) = Preset::built_in(name) {
-        return Ok(preset);
-    }
-    let files = users_preset_files(reader);
-    let name_of = |file: &PathBuf| file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let Some(file) = files.iter().find(|file| name_of(file) == name) else {
-        let names: Vec<_> = preset::built_in_names().map(String::from).chain(files.iter().map(name_of)).collect();
-        let hint = hint_for_unknown(name, "presets", names.iter().map(String::as_str));
-        return Err(RefusalCode::PolicyInvalid.because(format!("there is no preset named {name:?}"), hint));
-    };
-    if let Ok(route) = reader.follow(file) {
-        reader.note_read(&route.real);
-    }
-    match open_file(file).and_then(|opened| text::read(&opened)) {
-        Ok(source) => Preset::parse(&source, file),
-        Err(error) => Err(preset::flawed_file(file, 1, &text::cause(&error))),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use touba_policies::Definition;
+
     use super::*;
     use crate::testing::Folder;
 
