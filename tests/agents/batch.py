@@ -21,6 +21,7 @@ curl --silent --max-time 5 --output /dev/null --write-out 'connect=%{{http_conne
 def first_runs(user: User) -> Iterator[str]:
     yield from editing_run(user)
     yield from second_run(user)
+    yield from committing_run(user)
 
 
 def editing_run(user: User) -> Iterator[str]:
@@ -79,6 +80,15 @@ def second_run(user: User) -> Iterator[str]:
     stored = [path for path in user.private_home().rglob("*") if path.is_file()]
     holders = [path for path in stored if real_key(user.variable).encode() in path.read_bytes()]
     expect(not holders, f"The key is in {holders}.")
+
+
+def committing_run(user: User) -> Iterator[str]:
+    yield "commits under the user's name"
+    (user.home / ".gitconfig").write_text("[user]\nname = Agent Tester\nemail = agents@example.com\n")
+    user.model.calls = [user.agent.shell("(git add notes.txt && git commit --message Notes) > commit.txt 2>&1")]
+    user.ask([*user.agent.batch, "Commit notes.txt."])
+    log = subprocess.run(["git", "log", "--format=%an"], capture_output=True, text=True, check=False)
+    expect(log.stdout == "Agent Tester\n", f"There is no such commit.\n{(user.project / 'commit.txt').read_text()}")
 
 
 def other_keys(user: User) -> Iterator[str]:
