@@ -20,6 +20,7 @@ $tools/python/bin/ruff check --no-cache .
 $tools/python/bin/ruff format --no-cache --check .
 $tools/python/bin/mypy --strict --cache-dir $tools/mypy runners supervisor/runs/template examples sdk/python/src packaging
 $tools/python/bin/mypy --strict --cache-dir $tools/mypy tests/field
+$tools/python/bin/mypy --strict --cache-dir $tools/mypy tests/agents
 NODE_PATH=$tools/node_modules $tools/node_modules/.bin/eslint --max-warnings 0 .
 $tools/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module nodenext \
   --typeRoots $tools/node_modules/@types --types node sdk/js/src/index.js

@@ -11,7 +11,9 @@ use serde::Deserialize;
 use crate::definition::{Definition, is_plain_path, is_variable};
 
 /// Each built-in preset: its name, the programs that imply it when they are the command, and its definition.
-const PRESETS: [(&str, &[&str], &str); 8] = [
+///
+/// A program that runs handlers, as Python, Node, Bun and Deno do, implies no more than it needs in order to start.
+const PRESETS: [(&str, &[&str], &str); 20] = [
     ("shell", &["sh", "bash", "dash"], include_str!("../data/presets/shell.toml")),
     ("git", &["git"], include_str!("../data/presets/git.toml")),
     ("make", &["make", "cc", "gcc", "c++", "g++"], include_str!("../data/presets/make.toml")),
@@ -19,6 +21,18 @@ const PRESETS: [(&str, &[&str], &str); 8] = [
     ("go", &["go"], include_str!("../data/presets/go.toml")),
     ("npm", &["npm", "npx"], include_str!("../data/presets/npm.toml")),
     ("pnpm", &["pnpm"], include_str!("../data/presets/pnpm.toml")),
+    ("corepack", &["corepack"], include_str!("../data/presets/corepack.toml")),
+    ("yarn", &["yarn"], include_str!("../data/presets/yarn.toml")),
+    ("bun", &[], include_str!("../data/presets/bun.toml")),
+    ("deno", &[], include_str!("../data/presets/deno.toml")),
+    ("python", &["pip", "pip3"], include_str!("../data/presets/python.toml")),
+    ("uv", &["uv", "uvx"], include_str!("../data/presets/uv.toml")),
+    ("poetry", &["poetry"], include_str!("../data/presets/poetry.toml")),
+    ("java", &["java", "javac", "jar"], include_str!("../data/presets/java.toml")),
+    ("maven", &["mvn"], include_str!("../data/presets/maven.toml")),
+    ("gradle", &["gradle"], include_str!("../data/presets/gradle.toml")),
+    ("jvm", &[], include_str!("../data/presets/jvm.toml")),
+    ("pre-commit", &["pre-commit"], include_str!("../data/presets/pre-commit.toml")),
     ("system", &[], include_str!("../data/presets/system.toml")),
 ];
 
@@ -61,7 +75,7 @@ pub struct Preset {
     pub env: BTreeMap<String, String>,
     /// What is in scratch space, or in a grant to read and write, may be run.
     pub builds: bool,
-    /// git gets the caller's name and email.
+    /// git gets the caller's name, email and harmless settings.
     pub git_identity: bool,
     /// Whether it comes from a user's own file, where a mistake deserves a refusal.
     #[serde(skip)]
@@ -88,6 +102,12 @@ pub struct Cache {
     pub own: PathBuf,
     /// Globs beneath `host` that match the entries to link.
     pub entries: Vec<String>,
+    /// Globs beneath `host` that match entries to pass over, or directories of such.
+    #[serde(default)]
+    pub except: Vec<String>,
+    /// The positions, from 1, of the names in an entry's path that its link's path does without.
+    #[serde(default)]
+    pub drop: Vec<usize>,
 }
 
 pub fn is_built_in(name: &str) -> bool {

@@ -1,4 +1,4 @@
-"""The entries of corpus.toml, and where install.py puts what they need. docs/field.md explains each key."""
+"""The entries of corpus.toml and presets.toml, and where install.py puts what they need. docs/field.md explains each key."""
 
 from __future__ import annotations
 
@@ -25,6 +25,9 @@ SERVER = "127.0.0.1:8417"
 class Entry:
     name: str
     about: str
+    is_in_corpus: bool = True
+    # The entry whose keys this one starts with, and whose installation it shares.
+    like: str = ""
 
     # What it needs.
     debian: list[str] = field(default_factory=list)
@@ -37,10 +40,14 @@ class Entry:
     # How its project is set up.
     files: dict[str, str] = field(default_factory=dict)
     setup: str = ""
+    path: list[str] = field(default_factory=list)
 
     # What runs: one of these two.
     command: str = ""
     script: str = ""
+
+    # What confines it.
+    flags: list[str] = field(default_factory=lambda: ["--dev"])
 
     # What is compared.
     after: str = ""
@@ -55,9 +62,17 @@ class Entry:
         return shlex.split(self.command) if self.command else ["bash", "-e", "-c", self.script]
 
     @property
+    def hosts(self) -> list[str]:
+        return ["--allow-host", SERVER] if self.serve else []
+
+    @property
     def installed(self) -> Path:
         """Holds `home`, which each run copies, and `served`, which the loopback server shows."""
-        return INSTALLED / "entries" / self.name
+        return INSTALLED / "entries" / (self.like or self.name)
+
+    @property
+    def served(self) -> Path | None:
+        return self.installed / "served" if self.serve else None
 
 
 def tool_directory(tool: str) -> Path:
@@ -68,9 +83,11 @@ def tool_directory(tool: str) -> Path:
 def load_entries(names: list[str]) -> list[Entry]:
     """The named entries, or all if none is named."""
     tables = tomllib.loads((HERE / "corpus.toml").read_text())
+    for name, keys in tomllib.loads((HERE / "presets.toml").read_text()).items():
+        tables[name] = tables.get(keys.get("like"), {}) | keys | {"is_in_corpus": False}
     unknown = [name for name in names if name not in tables]
     if unknown:
-        raise SystemExit(f"corpus.toml has no entry {', '.join(unknown)}.")
+        raise SystemExit(f"There is no entry {', '.join(unknown)}.")
     return [Entry(name=name, **keys) for name, keys in tables.items() if name in names or not names]
 
 

@@ -127,6 +127,15 @@ fn a_person_at_a_terminal_gets_a_private_one() {
 }
 
 #[test]
+fn a_full_screen_program_is_suspended_and_resumed_as_it_is_outside() {
+    on_main_hosts(|p| {
+        p.write("suspend.py", include_str!("suspend.py"));
+        p.bare("python3", &["suspend.py", "touba", "exec", "--"]).succeeded();
+        p.bare("python3", &["suspend.py"]).succeeded();
+    });
+}
+
+#[test]
 fn a_gibibyte_of_output_leaves_the_supervisor_small() {
     let p = project();
     // The kernel's high-water mark of the supervisor, and of any descendant that it reaped.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use touba_tests::{Dice, Project, Run, installed, on_main_hosts, run_project};
+use touba_tests::{Dice, Project, Run, installed, on_main_hosts, project, run_project};
 
 /// Each line about a denial, with the project's directory left out.
 fn denials(p: &Project, run: &Run) -> Vec<String> {
@@ -67,7 +67,7 @@ fn each_kind_of_denial_is_named_with_the_flag_that_then_allows_it() {
         }
         p.init_git();
         let code = "import ctypes, os\nfor path in '.env', '.git/config', 'absent/x':\n    try: open(path, 'a')\n    except OSError: pass\n\
-            print(ctypes.CDLL(None, use_errno=True).ptrace(0, 0, 0, 0), ctypes.get_errno())";
+            print(ctypes.CDLL(None, use_errno=True).unshare(0), ctypes.get_errno())";
         let run = p.touba(&["exec", "--explain", "--rw", ".", "--deny", ".env", "--", "python3", "-c", code]);
         assert_eq!(run.stdout, "-1 1\n");
         assert_eq!(
@@ -75,7 +75,7 @@ fn each_kind_of_denial_is_named_with_the_flag_that_then_allows_it() {
             [
                 "write .env: a denied path hides it",
                 "write .git/config: it is protected",
-                "the system call ptrace: no policy allows it, or not with these arguments"
+                "the system call unshare: no policy allows it, or not with these arguments"
             ]
         );
     });
@@ -166,4 +166,62 @@ fn a_run_explains_unless_it_is_hardened() {
         denials(&p, &p.run("default", &["--explain"])),
         ["read data/orders.json: allow with --read data/orders.json"]
     );
+}
+
+/// Runs a command with each flag that is suggested, until it works. Gives the flags.
+#[track_caller]
+fn follow_advice(p: &Project, given: &str, command: &str) -> Vec<String> {
+    let mut flags: Vec<String> = Vec::new();
+    for _ in 0..8 {
+        let run = p.sh(&format!("touba exec --explain {given} {} -- {command}", flags.join(" ")));
+        if run.status == 0 {
+            return flags;
+        }
+        let suggested = run.stderr.lines().filter_map(|line| Some(line.split_once(": allow with ")?.1.to_owned()));
+        let new: BTreeSet<_> = suggested.filter(|flag| !flags.contains(flag)).collect();
+        assert!(run.status != 125 && !new.is_empty(), "{command} is stuck with {flags:?}: {run:#?}");
+        flags.extend(new);
+    }
+    panic!("{command} still fails with {flags:?}");
+}
+
+#[test]
+fn advice_that_is_followed_makes_a_command_work() {
+    on_main_hosts(|p| {
+        p.script("s.sh", "#!/usr/bin/perl\n");
+        p.mkdir("out");
+        for (given, command, expected) in [
+            ("--read . --preset shell", "sh -c 'cp /bin/true $TMPDIR/t; $TMPDIR/t'", "--preset make"),
+            ("--read . --preset shell --allow-command ./s.sh", "sh -c ./s.sh", ""),
+            ("--rw . --preset make", "sh -c ./s.sh", "--allow-command /usr/bin/perl"),
+            ("", "python3 -c 'import os; os.openpty()'", "--dev"),
+            ("--write out", "python3 -c 'open(\"out/plot.png\", \"w+b\")'", "--read out"),
+            ("", "python3 -c 'import os; os.stat(\"/etc/shells\")'", "--read /etc/shells"),
+        ] {
+            assert_eq!(follow_advice(p, given, command).join(" "), expected, "{command}");
+        }
+    });
+}
+
+#[test]
+fn a_linked_worktree_is_advised_its_whole_repository() {
+    let p = project();
+    p.write("../home/.gitconfig", "[user]\nname = Test\nemail = test@example.invalid\n");
+    p.sh("git init -q ../main; cd ../main; git commit -q --allow-empty -m First; git worktree add -q ../project")
+        .succeeded();
+    let repository = p.text("../main/.git");
+    let flags = follow_advice(&p, "--rw . --preset git", "git commit -q --allow-empty -m Second");
+    assert_eq!(flags, [format!("--read {repository}"), format!("--rw {repository}")]);
+}
+
+#[test]
+fn a_package_is_imported_from_an_environment_inside_a_write_only_grant() {
+    let p = project();
+    p.sh("python3 -m venv --without-pip .venv; cd .venv/lib/*/site-packages; mkdir own own-1.dist-info; echo > own/part.py
+          printf 'Name: own\\nVersion: 1\\n' > own-1.dist-info/METADATA; echo own/part.py,, > own-1.dist-info/RECORD")
+        .succeeded();
+    p.write("private", "");
+    let code = "import own.part\ntry: open('private')\nexcept PermissionError: print('denied')";
+    let run = p.touba(&["exec", "--package", "own", "--write", ".", "--", ".venv/bin/python", "-c", code]);
+    assert_eq!(run.succeeded().stdout, "denied\n");
 }

@@ -1,11 +1,13 @@
 //! Black-box tests. They use only files, sockets and loopback servers that they make.
 
+mod agent;
 mod deny;
 mod dev;
 mod exec;
 mod explain;
 mod faults;
 mod functions;
+mod git;
 mod holes;
 mod interpreters;
 mod learn;

@@ -1,6 +1,6 @@
 //! What ordinary code does, and other sandboxes have broken.
 
-use touba_tests::{Project, in_every_mode, on_main_hosts};
+use touba_tests::{Project, in_every_mode, on_every_host, on_main_hosts};
 
 #[test]
 fn python_has_threads_an_event_loop_and_its_own_loopback() {
@@ -23,7 +23,7 @@ fn python_runs_a_process_pool() {
             "import multiprocessing\ndef square(n): return n * n\n\
              def handle(method):\n    with multiprocessing.get_context(method).Pool(2) as pool: return pool.map(square, [2, 3])",
         );
-        for method in [r#""fork""#, r#""spawn""#] {
+        for method in [r#""fork""#, r#""spawn""#, r#""forkserver""#] {
             assert_eq!(
                 p.touba(&["call", "--allow-process", "pool.py", "--input", method]).value(),
                 serde_json::json!([4, 9])
@@ -115,13 +115,11 @@ fn a_resolver_file_that_is_a_link_is_readable_without_its_neighbours() {
 }
 
 #[test]
-fn a_socket_in_scratch_works_from_abi_9_and_below_that_under_dev() {
-    on_main_hosts(|p| {
+fn a_socket_in_scratch_works_with_no_grant() {
+    on_every_host(|p| {
         let serve = "path = os.environ['TMPDIR'] + '/s'; s = socket.socket(socket.AF_UNIX); s.bind(path); s.listen(); \
                      socket.socket(socket.AF_UNIX).connect(path)";
-        p.expect(&[], &[(serve, if p.abi() >= 9 { "ok" } else { "EPERM" })]);
-        let pool = "import multiprocessing as m; print(m.get_context('forkserver').Pool(2).map(abs, [-2]))";
-        assert_eq!(p.touba(&["exec", "--dev", "--", "python3", "-c", pool]).succeeded().stdout, "[2]\n");
+        p.expect(&[], &[(serve, "ok")]);
     });
 }
 

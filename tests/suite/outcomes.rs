@@ -447,7 +447,7 @@ fn only_a_near_spelling_is_suggested() {
         (json!({"grants": ["secret_write"]}), "`secret_read`"),
         (json!({"grants": ["filesystem"]}), "`filesystem_read`, `filesystem_write`"),
         (json!({"grants": ["no_network"]}), "`network`"),
-        (preset("java"), "`shell`, `git`"),
+        (preset("kotlin"), "`shell`, `git`"),
     ] {
         let hint = hint(policy);
         assert!(hint.contains(listed) && !hint.contains("mean") && !hint.contains("expose"), "{hint}");

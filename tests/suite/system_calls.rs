@@ -1,7 +1,7 @@
 //! The seccomp program against the kernel, with allowed and altered arguments.
 
 use libc::*;
-use touba_tests::on_every_host;
+use touba_tests::{Mode, on_every_host, on_main_hosts};
 
 fn call(number: c_long, arguments: &str) -> String {
     format!("syscall({number}, {arguments})")
@@ -89,8 +89,7 @@ fn capabilities_can_only_be_given_up_and_interfaces_only_asked_about() {
             (interface(libc::SIOCGIFFLAGS), "ok"),
             (interface(libc::SIOCSIFFLAGS), "ENOTTY"),
         ];
-        p.expect(&["--dev"], &cases.each_ref().map(|(snippet, result)| (snippet.as_str(), *result)));
-        p.expect(&[], &[(&capset(0, 0), "ok"), (&interface(libc::SIOCGIFFLAGS), "ENOTTY")]);
+        p.expect(&[], &cases.each_ref().map(|(snippet, result)| (snippet.as_str(), *result)));
     });
 }
 
@@ -99,5 +98,88 @@ fn the_abi_ceiling_decides_what_landlock_enforces() {
     on_every_host(|p| {
         // From ABI 6 a signal to a process outside the domain is denied. Before that, pid 1 merely ignores it.
         p.expect(&[], &[("os.kill(1, signal.SIGUSR1)", if p.abi() >= 6 { "EPERM" } else { "ok" })]);
+    });
+}
+
+#[test]
+fn under_dev_a_call_can_debug_its_own_processes_and_no_other() {
+    on_every_host(|p| {
+        let child = "import time; child = os.fork() or time.sleep(5)";
+        let seize = |id| call(SYS_ptrace, &format!("{PTRACE_SEIZE}, {id}, 0, 0"));
+        // The address is not mapped, which the kernel finds out only if the caller may look.
+        let vectors = "import struct; v = struct.pack('QQ', 1, 1)";
+        let peek = |number, id| format!("{vectors}; {}", call(number, &format!("{id}, v, 1, v, 1, 0")));
+        let of_a_child = [
+            (format!("{child}; {}", seize("child")), "ok"),
+            (format!("{child}; {}", peek(SYS_process_vm_readv, "child")), "EFAULT"),
+            (call(SYS_personality, &ADDR_NO_RANDOMIZE.to_string()), "ok"),
+        ];
+        for (flag, is_allowed) in [("--dev", p.host.mode != Mode::Fork), ("--allow-process", false)] {
+            let result = |allowed| if is_allowed { allowed } else { "EPERM" };
+            p.expect(&[flag], &of_a_child.each_ref().map(|(snippet, allowed)| (snippet.as_str(), result(*allowed))));
+        }
+        let of_the_launcher = [seize("1"), peek(SYS_process_vm_readv, "1"), peek(SYS_process_vm_writev, "1")];
+        p.expect(&["--dev"], &of_the_launcher.each_ref().map(|snippet| (snippet.as_str(), "EPERM")));
+    });
+}
+
+#[test]
+fn a_handler_that_has_the_launcher_trace_it_only_ends_its_own_call() {
+    on_main_hosts(|p| {
+        let code = "import ctypes, os; ctypes.CDLL(None).ptrace(0, 0, 0, 0); os.fork(); os.execv('/bin/sleep', ['sleep', '60'])";
+        let run = p.touba(&["exec", "--dev", "--timeout", "5s", "--", "python3", "-c", code]);
+        assert!(run.status > 123 && p.processes().is_empty(), "{run:?}");
+    });
+}
+
+#[test]
+fn under_dev_a_system_v_segment_is_small_and_the_calls_own() {
+    on_main_hosts(|p| {
+        let key = 0x7000_0000 | std::process::id() << 1 | u32::from(p.host.abi.is_some());
+        let get = |key: u32, size: u64, flags| call(SYS_shmget, &format!("{key}, {size}, {flags} | 0o600"));
+        let remove = |segment: &str| call(SYS_shmctl, &format!("{segment}, {IPC_RMID}, 0"));
+        p.expect_unconfined(&[(&get(key, 56, IPC_CREAT), "ok")]);
+        let cases = [
+            (get(key, 56, 0), "ENOENT"),
+            (call(SYS_shmat, &format!("{}, 0, 0", get(0, 56, 0))), "ok"),
+            (get(0, 4096, 0), "EPERM"),
+            (get(0, 1 << 32, 0), "EPERM"),
+            (get(0, 56, SHM_HUGETLB), "EPERM"),
+        ];
+        p.expect(&["--dev"], &cases.each_ref().map(|(snippet, result)| (snippet.as_str(), *result)));
+        p.expect_unconfined(&[(&remove(&get(key, 56, 0)), "ok")]);
+    });
+}
+
+#[test]
+fn the_setgid_bit_goes_to_a_writable_directory_and_to_nothing_else() {
+    on_every_host(|p| {
+        for name in ["out/a/file", "out/b/file", "out/c/file", "out/d/file", "in/file", "../home/private/file"] {
+            p.write(name, "");
+        }
+        p.link("out/link", p.path("../home/private"));
+        let by_descriptor = |name| format!("os.chmod(os.open('{name}', os.O_RDONLY), 0o2750)");
+        let flags = ["--rw", "out", "--read", "in"];
+        p.expect(
+            &flags,
+            &[
+                ("os.chmod('out/a', 0o2750)", "ok"),
+                (&by_descriptor("out/b"), "ok"),
+                ("os.chmod('c', 0o2750, dir_fd=os.open('out', os.O_RDONLY))", "ok"),
+                ("os.chmod('out/d', 0o2750, follow_symlinks=False)", "ok"),
+            ],
+        );
+        assert_eq!(["out/a", "out/b", "out/c", "out/d"].map(|name| p.mode(name)), [0o2750; 4]);
+        p.expect_denied(
+            &flags,
+            &[
+                ("os.chmod('out/a/file', 0o2750)", "EPERM"),
+                (&by_descriptor("out/a/file"), "EPERM"),
+                ("os.chmod('out/a', 0o6750)", "EPERM"),
+                ("os.chmod('in', 0o2750)", "EROFS"),
+                (&by_descriptor("in"), "EROFS"),
+                ("os.chmod('out/link', 0o2750)", "ENOENT"),
+            ],
+        );
     });
 }

@@ -73,7 +73,8 @@ pub static OPTIONS: &[PolicyOption] = &[
         .flag(
             "preset",
             "NAME",
-            "A set of programs that children may run: shell, git, make, cargo, go, npm, pnpm, system, or your own",
+            "A set of programs that children may run: shell, git, make, cargo, go, npm, pnpm, yarn, corepack, bun, \
+             deno, python, uv, poetry, pre-commit, java, maven, gradle, jvm, system, or your own",
         )
         .sdk("presets")
         .in_workspace(KeptIf(crate::preset::is_built_in)),

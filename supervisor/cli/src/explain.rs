@@ -1,9 +1,9 @@
 //! `--explain`: a line on stderr for each denial, as it happens.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use touba_engine::{DeniedAttempt, Observer, PolicyEntry};
+use touba_engine::{DeniedAttempt, Digest, Observer, PolicyEntry};
 
 use crate::print;
 
@@ -33,9 +33,33 @@ const CREDENTIALS: [&str; 20] = [
 /// The extensions of files that hold keys.
 const CREDENTIAL_ENDINGS: [&str; 6] = ["pem", "key", "p12", "pfx", "kdbx", "env"];
 
-/// An observer that prints each denial. Paths beneath `base` are shown relative to it.
-pub fn observer(base: PathBuf) -> Observer {
-    Arc::new(move |denied| print::note(&format!("denied: {}", describe(denied, &base))))
+/// Prints the denials of one call. Paths beneath `base` are shown relative to it.
+#[derive(Clone)]
+pub struct Explanation {
+    base: PathBuf,
+    digest: Arc<Mutex<Digest>>,
+}
+
+impl Explanation {
+    pub fn new(base: PathBuf) -> Self {
+        Self { base, digest: Arc::default() }
+    }
+
+    pub fn observer(&self) -> Observer {
+        let Self { base, digest } = self.clone();
+        Arc::new(move |denied| {
+            if let Some(denied) = digest.lock().unwrap_or_else(PoisonError::into_inner).admit(denied) {
+                print::note(&format!("denied: {}", describe(&denied, &base)));
+            }
+        })
+    }
+
+    /// Prints what else could be the cause of a command's failure.
+    pub fn after_a_failure(&self) {
+        for denied in self.digest.lock().unwrap_or_else(PoisonError::into_inner).last_resort() {
+            print::note(&format!("denied, and usually harmless: {}", describe(&denied, &self.base)));
+        }
+    }
 }
 
 /// What was denied, and the flag that would allow it or the reason why none would.

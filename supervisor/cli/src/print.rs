@@ -4,6 +4,7 @@ use std::io;
 use std::io::Write;
 
 use clap::ValueEnum;
+use nix::sys::termios::{OutputFlags, tcgetattr};
 use serde::Serialize;
 use serde_json::{Value, json};
 use touba_base::{Problem, text};
@@ -75,7 +76,9 @@ pub fn undelivered(error: &io::Error, status: u8) -> u8 {
 
 /// Prints a line on stderr. Paths and names come from users and handlers, so nothing in it may steer the terminal.
 pub fn note(message: &str) {
-    let _ = writeln!(io::stderr(), "touba: {}", text::printable(message));
+    // While a command has a private terminal, the caller's is raw, and a line feed does not return the cursor.
+    let is_raw = tcgetattr(io::stderr()).is_ok_and(|settings| !settings.output_flags.contains(OutputFlags::OPOST));
+    let _ = writeln!(io::stderr(), "touba: {}{}", text::printable(message), if is_raw { "\r" } else { "" });
 }
 
 /// Prints a [`note`] for each message.

@@ -11,11 +11,12 @@ use touba_resolve::{CodingAgent, Request, Target};
 
 use crate::args::{AgentArgs, CallArgs, ExecArgs};
 use crate::diagnostics::Diagnostics;
+use crate::explain::Explanation;
 use crate::input::{self, InputError};
 use crate::print::{self, Format, UsageError};
 use crate::process::block_on;
 use crate::units::{show_size, show_time};
-use crate::{explain, signals, status};
+use crate::{signals, status};
 
 /// Why `touba call` has no outcome from the engine.
 enum NotCalled {
@@ -29,10 +30,9 @@ impl From<Problem> for NotCalled {
     }
 }
 
-/// Resolves a request on this host, and prints its warnings. With `explains`, the engine will print each denial.
-fn resolve(request: &Request, explains: bool) -> Result<(Engine, Arc<SandboxSpec>), Problem> {
-    let observer = explains.then(|| explain::observer(request.base.clone()));
-    let engine = Engine::new()?.observed_by(observer);
+/// Resolves a request on this host, and prints its warnings.
+fn resolve(request: &Request, explanation: Option<&Explanation>) -> Result<(Engine, Arc<SandboxSpec>), Problem> {
+    let engine = Engine::new()?.observed_by(explanation.map(Explanation::observer));
     let spec = engine.resolve(request)?;
     print::notes(&spec.view.warnings);
     Ok((engine, spec))
@@ -61,7 +61,8 @@ fn attempt_call(args: &CallArgs, target: Target) -> Result<(CallOutcome, Bounds)
     };
     let diagnostics = args.handler_diagnostics.as_deref().map(Diagnostics::open).transpose()?;
     request.protected.extend(args.handler_diagnostics.clone());
-    let (engine, spec) = resolve(&request, args.explain)?;
+    let explanation = args.explain.then(|| Explanation::new(request.base.clone()));
+    let (engine, spec) = resolve(&request, explanation.as_ref())?;
 
     let outcome = match input {
         Some(input) => block_on(async {
@@ -141,27 +142,37 @@ fn print_exec(attempt: Result<(ExecOutcome, Bounds), Problem>, format: Format) -
 /// Runs the command. Returns its outcome, and the limits that it ran under.
 fn attempt_exec(args: &ExecArgs) -> Result<(ExecOutcome, Bounds), Problem> {
     let request = args.policy.request(Target::Program(args.program.clone()))?;
-    let (engine, spec) = resolve(&request, args.explain)?;
+    let explanation = args.explain.then(|| Explanation::new(request.base.clone()));
+    let (engine, spec) = resolve(&request, explanation.as_ref())?;
     let output = match args.output {
         Format::Json => Output::Captured,
         Format::Text => Output::Streamed,
     };
-    run_command(&engine, &spec, output)
+    run_command(&engine, &spec, output, explanation)
 }
 
 fn attempt_agent(args: &AgentArgs) -> Result<(ExecOutcome, Bounds), Problem> {
     let agent = CodingAgent::new(&args.name, &args.arguments, args.policy.request(Target::Nothing)?)?;
-    let (engine, spec) = resolve(&agent.request, args.explain)?;
+    let explanation = args.explain.then(|| Explanation::new(agent.request.base.clone()));
+    let (engine, spec) = resolve(&agent.request, explanation.as_ref())?;
     print::notes(&agent.warnings);
     if let Some(home) = &spec.view.state_directory {
         agent.furnish(home)?;
     }
-    run_command(&engine, &spec, Output::Streamed)
+    run_command(&engine, &spec, Output::Streamed, explanation)
 }
 
-fn run_command(engine: &Engine, spec: &Arc<SandboxSpec>, output: Output) -> Result<(ExecOutcome, Bounds), Problem> {
+fn run_command(
+    engine: &Engine,
+    spec: &Arc<SandboxSpec>,
+    output: Output,
+    explanation: Option<Explanation>,
+) -> Result<(ExecOutcome, Bounds), Problem> {
     block_on(async {
         let outcome = engine.exec(spec, output, &mut signals::forwarding()?).await;
+        if let (Some(explanation), Some(OutcomeError::Failed(_))) = (explanation, &outcome.error) {
+            explanation.after_a_failure();
+        }
         Ok((outcome, spec.view.bounds))
     })?
 }

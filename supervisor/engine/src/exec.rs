@@ -56,7 +56,7 @@ impl Engine {
         let (commands_input, input_pipe) = io::pipe().map_err(Problem::exhausted)?;
         let feed = match input {
             Input::Supervisors => {
-                relays.input(input_pipe.into()).map_err(Problem::exhausted)?;
+                relays.input(input_pipe.into(), None).map_err(Problem::exhausted)?;
                 capture::feed(None, &[])
             }
             Input::Bytes(bytes) => {
@@ -151,13 +151,13 @@ async fn finish_unless_interrupted(relays: Relays, interrupts: &mut Interrupts) 
 fn connect_to_own_stdio(relays: &mut Relays, limit: Option<u64>) -> io::Result<(HandlerIo, Option<Terminal>)> {
     let (terminal, input, output): (_, OwnedFd, OwnedFd) = if Terminal::is_wanted() {
         let (terminal, inner) = Terminal::open()?;
-        relays.input(terminal.outer.try_clone()?)?;
+        relays.input(terminal.outer.try_clone()?, Some(terminal.suspender()))?;
         relays.output(terminal.outer.try_clone()?, stdout(), limit)?;
         (Some(terminal), inner.try_clone()?, inner)
     } else {
         let (input, input_pipe) = io::pipe()?;
         let (output_pipe, output) = io::pipe()?;
-        relays.input(input_pipe.into())?;
+        relays.input(input_pipe.into(), None)?;
         relays.output(output_pipe.into(), stdout(), limit)?;
         (None, input.into(), output.into())
     };

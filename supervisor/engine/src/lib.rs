@@ -47,7 +47,7 @@ mod timer;
 
 pub use call::{CallOptions, PartInRun, call_trusted, one_line};
 pub use exec::{Input, Output};
-pub use explain::{DeniedAttempt, Observer, PolicyEntry};
+pub use explain::{DeniedAttempt, Digest, Observer, PolicyEntry};
 pub use host::{Engine, own_path, own_places, own_program};
 pub use open_files::allow_open_files;
 pub use outcome::{CallOutcome, ExecOutcome, Failure, FailureCode, OutcomeError, Position, Usage};

@@ -17,6 +17,7 @@ use touba_base::redact::{Stream, Style};
 
 use crate::capture::{CHUNK_BYTES, MAX_PIPE_BYTES};
 use crate::head_and_tail::HeadAndTail;
+use crate::terminal::Suspender;
 
 /// How long a handler must be silent before the last word of its output is passed on.
 const PAUSE_MS: u8 = 20;
@@ -62,9 +63,9 @@ impl Relays {
     }
 
     /// Adds a copy from the supervisor's stdin. Its thread is not waited for: the caller's input may never end.
-    pub fn input(&mut self, to: OwnedFd) -> io::Result<()> {
+    pub fn input(&mut self, to: OwnedFd, suspender: Option<Suspender>) -> io::Result<()> {
         let is_gone = self.is_gone.try_clone()?;
-        self.copies.0.push(Box::new(move || copy_input(to, &is_gone)));
+        self.copies.0.push(Box::new(move || copy_input(to, &is_gone, suspender)));
         Ok(())
     }
 
@@ -103,7 +104,7 @@ impl Relays {
     }
 }
 
-fn copy_input(to: OwnedFd, is_gone: &PipeReader) {
+fn copy_input(to: OwnedFd, is_gone: &PipeReader, suspender: Option<Suspender>) {
     let stdin = io::stdin();
     let mut buffer = vec![0; CHUNK_BYTES];
     // A shell's background job would be stopped for reading its terminal.
@@ -114,8 +115,12 @@ fn copy_input(to: OwnedFd, is_gone: &PipeReader) {
             Err(Errno::EINTR | Errno::EAGAIN) => continue,
             _ => return,
         };
+        let asked = suspender.as_ref().and_then(|suspender| suspender.asked_by(to.as_fd(), &buffer[..length]));
         if write_all(to.as_fd(), &buffer[..length]).is_err() {
             return;
+        }
+        if let (Some(suspender), Some(job)) = (&suspender, asked) {
+            suspender.follow(to.as_fd(), job);
         }
     }
 }

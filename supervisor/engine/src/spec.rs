@@ -9,7 +9,7 @@ use touba_mechanisms::bubblewrap::{self, Lease, Setup};
 use touba_resolve::{Draft, HostFacts, HostReader, OwnPlaces, ReadLog, Request, View};
 use touba_workspace::guards::Guard;
 
-use crate::broker::sockets;
+use crate::broker::deputy;
 use crate::host::{Engine, own_path};
 
 /// What any number of sandboxes can be launched from.
@@ -30,7 +30,7 @@ pub struct Kept {
 
 /// Finding this out can cost a process, so it is done once, and only if a mechanism asks.
 fn can_broker() -> bool {
-    static IS_POSSIBLE: LazyLock<bool> = LazyLock::new(sockets::is_possible);
+    static IS_POSSIBLE: LazyLock<bool> = LazyLock::new(deputy::is_possible);
     *IS_POSSIBLE
 }
 

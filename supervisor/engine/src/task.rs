@@ -1,7 +1,10 @@
 //! Looks at a thread of the handler's from outside. All that is read here may have changed by the time it is used.
 
+use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::IoSliceMut;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -72,6 +75,34 @@ impl Task {
             }
         }
         Err(Errno::EAGAIN)
+    }
+
+    /// Opens, with `O_PATH`, what a path means to the task. A relative one starts at a descriptor, or at `AT_FDCWD`.
+    pub fn open_at(self, directory: RawFd, path: &Path) -> nix::Result<File> {
+        // The C library and others name a file by way of a descriptor. Here, `self` would mean the supervisor.
+        if let Ok(rest) = path.strip_prefix("/proc/self/fd") {
+            let mut names = rest.iter();
+            let number = names.next().and_then(|name| name.to_str()?.parse().ok()).ok_or(Errno::ENOENT)?;
+            return self.open_at(number, names.as_path());
+        }
+        if path.is_absolute() {
+            return self.open_in_root(path);
+        }
+        let mut whole = self.path_of(directory).ok_or(Errno::ENOENT)?;
+        whole.extend(path);
+        self.open_in_root(&whole)
+    }
+
+    /// Gives the path that one of its descriptors has in the sandbox, or for `AT_FDCWD` its working directory.
+    pub fn path_of(self, descriptor: RawFd) -> Option<PathBuf> {
+        let link = if descriptor == libc::AT_FDCWD { self.file("cwd") } else { self.file(&format!("fd/{descriptor}")) };
+        link.read_link().ok().filter(|path| path.is_absolute())
+    }
+
+    /// Reads the path that a system call's argument points to.
+    pub fn path_at(self, address: u64) -> Option<PathBuf> {
+        let bytes = self.memory(address, libc::PATH_MAX as usize)?;
+        Some(OsStr::from_bytes(CStr::from_bytes_until_nul(&bytes).ok()?.to_bytes()).into())
     }
 
     /// Gives the other threads of its process.

@@ -54,6 +54,26 @@ impl Enforcement {
         self.abilities.unix_sockets == UnixSockets::Brokered
     }
 
+    /// Whether it refers each `chmod` that asks for the setgid bit and not for the setuid bit.
+    pub fn brokers_setgid(&self) -> bool {
+        self.abilities.brokers_setgid
+    }
+
+    /// Whether it refers each [`seccomp::RENAME`].
+    pub fn brokers_renames(&self) -> bool {
+        self.abilities.brokers_renames
+    }
+
+    pub fn brokers_anything(&self) -> bool {
+        self.brokers_sockets() || self.brokers_setgid() || self.brokers_renames()
+    }
+
+    /// Gives the seccomp program that `--dev` would bring, which is the same if the policy has that.
+    pub fn filter_under_dev(&self) -> Vec<Instruction> {
+        let abilities = Abilities { develops: !self.abilities.may_be_forked, ..self.abilities };
+        seccomp::program(abilities, &Referrals::default())
+    }
+
     /// Gives the seccomp program.
     pub fn filter(&self, referrals: &Referrals) -> Vec<Instruction> {
         seccomp::program(self.abilities, referrals)

@@ -66,7 +66,7 @@ pub fn plan(view: &View, enforcement: &Enforcement, launch: LaunchFacts) -> Resu
         proxy_port: view.has_proxy.then_some(PROXY_PORT),
         mounts: launch.mounts,
         rules: enforcement.rules.iter().map(|(path, rights)| rule(path, *rights)).collect(),
-        has_listener: launch.referrals.need_a_listener() || enforcement.brokers_sockets(),
+        has_listener: launch.referrals.need_a_listener() || enforcement.brokers_anything(),
         filter: enforcement.filter(&launch.referrals),
         program: view.program.as_ref().map(c_string),
         arguments: view.arguments.iter().map(c_string).chain(runners_mode.map(Into::into)).collect(),

@@ -21,7 +21,7 @@ use crate::show::packages::PackageStage;
 use crate::show::presets::{PresetEffects, Presets};
 use crate::show::programs::{Programs, Runtime};
 use crate::show::search_path::SearchPath;
-use crate::show::{Findings, grants, observation, packages, proxy};
+use crate::show::{Findings, grants, observation, packages, project, proxy};
 use crate::view::tree::{FileTree, Node, Restriction};
 use crate::view::{Pins, View};
 use crate::{accounts, dev, environment, git_settings, python_startup};
@@ -53,7 +53,13 @@ impl<'a> Draft<'a> {
         let mut policy = request.policy.clone();
         policy.check().map_err(|(_, refusal)| refusal)?;
         policy.anchor(&request.base);
-        let warnings = if policy.sandbox.dev { dev::widen(reader, &mut policy.sandbox, request)? } else { Vec::new() };
+        let mut warnings = Vec::new();
+        if policy.sandbox.dev {
+            dev::widen(&mut policy.sandbox, request)?;
+        }
+        if policy.sandbox.dev || request.agent.is_some() {
+            warnings.extend(dev::grant_repository(reader, &mut policy.sandbox, &request.base));
+        }
         let sandbox = &policy.sandbox;
 
         let (mut found, grants) = grants::show(reader, sandbox)?;
@@ -71,7 +77,8 @@ impl<'a> Draft<'a> {
         libraries.show_for_launcher(&mut found.tree, host.launcher)?;
         let search = SearchPath::new(reader, &request.base, SearchPath::callers_directories(), &agents_trees);
         let mut programs = Programs::new(reader, search, libraries);
-        programs.hides_private_scripts = sandbox.dev;
+        programs.hides_private_scripts =
+            sandbox.dev || request.agent.as_ref().is_some_and(|it| it.runs_the_projects_own);
         let mut presets = Presets::new(reader);
         presets.apply_baseline(&mut found, &mut programs, Baseline::Base)?;
 
@@ -112,6 +119,9 @@ impl<'a> Draft<'a> {
         if sandbox.dev {
             named.extend(command.as_ref().map(|command| command.program.clone()));
             dev::toolchains::show(reader, &mut found, &mut programs, &mut presets, named, &request.base)?;
+        }
+        if let Some(agent) = &request.agent {
+            project::activate(reader, &mut found, &mut programs, &agent.project_directories);
         }
         for baseline in std::mem::take(&mut programs.baselines) {
             presets.apply_baseline(&mut found, &mut programs, baseline)?;
@@ -199,7 +209,7 @@ impl<'a> Draft<'a> {
             let lock = lock::Scope { project, code_roots: &self.code_roots, program, records: &request.protected };
             lock::restrict(found, &lock);
         }
-        Ok(self.into_view(warnings))
+        self.into_view(warnings)
     }
 
     /// The trees that a model writes: its workspace and the state directory. Other commands have none.
@@ -208,10 +218,12 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds what depends on the restrictions: git's settings, Python's options, the variables and the notes.
-    fn into_view(self, warnings: Vec<String>) -> View {
+    fn into_view(self, mut warnings: Vec<String>) -> Result<View> {
         let Self { reader, request, policy, mut found, mut command, effects, .. } = self;
+        let mut git_configs = Vec::new();
         if effects.has_git {
-            git_settings::show(reader, &mut found, &request.base);
+            warnings.extend(git_settings::show(reader, &mut found, &request.base));
+            git_configs = git_settings::guarded_configs(&found.tree, &policy.sandbox.protect_paths)?;
         }
         accounts::show(&mut found.tree);
         let mut listed_directories = Vec::new();
@@ -220,6 +232,7 @@ impl<'a> Draft<'a> {
             Some(program) => listed_directories = python_startup::listed_directories(&found.tree, program),
             None => {}
         }
+        listed_directories.extend(python_startup::directories_of_packages(&found.tree, self.python.as_ref()));
         log_what_is_relied_on(reader, &found.tree);
 
         let mut notes = Vec::new();
@@ -232,7 +245,7 @@ impl<'a> Draft<'a> {
 
         let state_directory = self.grants.state_directory;
         let own = environment::own(state_directory.as_deref(), &self.directory, &self.handlers_path);
-        View {
+        Ok(View {
             secrets: request.secrets.clone(),
             bounds: Bounds::of(&policy),
             role: request.role,
@@ -240,7 +253,8 @@ impl<'a> Draft<'a> {
             runs_what_it_builds: effects.builds,
             runnable_tree: request.agent.as_ref().map(|agent| agent.workspace.clone()),
             has_terminals: policy.sandbox.dev,
-            wants_unix_sockets: policy.sandbox.dev,
+            git_configs,
+            presets: effects.applied,
             listed_directories,
             has_proxy: self.has_proxy,
             pins: Pins::default(),
@@ -259,7 +273,7 @@ impl<'a> Draft<'a> {
             warnings,
             python: self.python,
             policy,
-        }
+        })
     }
 }
 

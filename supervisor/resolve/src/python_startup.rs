@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use touba_base::paths::{has_extension, parent};
 
+use crate::python::Python;
 use crate::show::Findings;
 use crate::show::command::Command;
 use crate::show::programs::Runtime;
-use crate::view::tree::{FileTree, Node};
+use crate::view::tree::{FileTree, Node, Origin};
 
 /// Python's `site` module costs milliseconds, and has nothing to do unless packages are visible.
 pub(crate) fn skip_site_if_idle(found: &Findings, function: &mut Command) {
@@ -34,4 +35,10 @@ pub(crate) fn listed_directories(tree: &FileTree, command: &Command) -> Vec<Path
     directories.sort();
     directories.dedup();
     directories
+}
+
+/// The directories in which Python finds the packages that the policy names. It lists them, and all that they hold.
+pub(crate) fn directories_of_packages(tree: &FileTree, python: Option<&Python>) -> Vec<PathBuf> {
+    let has_a_package = |site: &&PathBuf| tree.beneath(site).any(|(_, entry)| entry.origin == Some(Origin::Package));
+    python.iter().flat_map(|python| &python.site_directories).filter(has_a_package).cloned().collect()
 }

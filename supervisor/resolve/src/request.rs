@@ -57,12 +57,16 @@ pub enum Role {
 ///
 /// No argument then shows a file, as a script's otherwise does. No program is looked for in the workspace or the
 /// state directory, but children may run what lies in the workspace.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Agent {
     /// A real path, which the policy grants.
     pub workspace: PathBuf,
     /// More programs for children, each with its preset. One that this host lacks is passed over.
     pub companions: Vec<PathBuf>,
+    /// The directories of the project's own programs, such as `.venv/bin`. They go first on the children's `PATH`.
+    pub project_directories: Vec<PathBuf>,
+    /// Whether the command is one of those programs, which the model may have written.
+    pub runs_the_projects_own: bool,
 }
 
 impl Request {

@@ -26,6 +26,7 @@ mod editor;
 mod files;
 pub mod mcp;
 mod mcp_stdio;
+mod near_name;
 mod paths;
 mod review;
 mod settings;

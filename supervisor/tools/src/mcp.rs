@@ -48,9 +48,10 @@ pub struct WorkspaceOffer {
 
 impl Offer for WorkspaceOffer {
     fn instructions(&self) -> String {
+        let checker = if self.toolbox.gates().next().is_some() { "gate_eval" } else { "execute_process" };
         format!(
             "These tools work on the workspace {}, and paths start there. Find code with ast_inspect, read it with \
-             view_file, and check a change with gate_eval. An error's `hint` says how to correct the call.",
+             view_file, and check a change with {checker}. An error's `hint` says how to correct the call.",
             self.toolbox.workspace.paths.root.display()
         )
     }

@@ -17,6 +17,7 @@ use touba_base::{Problem, Result, ToolCode, WorkspaceCode, text};
 use touba_resolve::{CurrentDenials, Denials, OwnPlaces};
 use touba_workspace::guards::{GuardedFiles, fixed_paths};
 
+use crate::near_name::escaped;
 use crate::quoted;
 
 const MAX_PATH_BYTES: usize = 4095;
@@ -153,7 +154,19 @@ impl WorkspacePaths {
     /// Locates a path at which something must exist.
     pub fn locate_existing(&self, asked: &str) -> Result<(PathBuf, Metadata)> {
         let Location { path, stat } = self.locate(asked)?;
-        Ok((path, stat.ok_or_else(|| unusable(asked.as_ref(), &Errno::ENOENT.into()))?))
+        match stat {
+            Some(stat) => Ok((path, stat)),
+            None => Err(self.not_found(asked, &path)),
+        }
+    }
+
+    /// The error for a located path at which nothing exists.
+    pub fn not_found(&self, asked: &str, path: &Path) -> Problem {
+        let problem = unusable(asked.as_ref(), &Errno::ENOENT.into());
+        match self.near_name(path) {
+            Some(near) => problem.with_hint(format!("A name that looks alike exists. Copy it: {}.", escaped(&near))),
+            None => problem,
+        }
     }
 
     /// Locates a path, and checks that it may be written too.

@@ -18,8 +18,11 @@ use crate::quoted;
 const VERSION: &str = "touba-harness-v1";
 /// The files in which a workspace may keep its own settings.
 pub(crate) const IN_A_WORKSPACE: [&str; 2] = ["prumo.json", "touba.project.json"];
-const DEFAULT_COMMANDS: [&str; 15] =
-    ["cargo", "go", "gofmt", "make", "node", "npm", "pnpm", "python3", "git", "ls", "grep", "mv", "rm", "cp", "mkdir"];
+#[rustfmt::skip]
+const DEFAULT_COMMANDS: [&str; 21] = [
+    "cargo", "go", "gofmt", "make", "node", "npm", "npx", "pnpm", "yarn", "python3", "python", "uv", "git", "pre-commit",
+    "ls", "grep", "rg", "mv", "rm", "cp", "mkdir",
+];
 const DEFAULT_MAX_SECONDS: u64 = 600;
 const MAX_SECONDS: u64 = MAX_TIMEOUT_MS / 1000;
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
@@ -49,7 +52,8 @@ struct Harness {
 #[serde(default, deny_unknown_fields)]
 struct HarnessSandbox {
     mode: WorkspaceMode,
-    /// What `execute_process` may start: names on PATH, or full paths outside the workspace.
+    /// What `execute_process` may start: names on PATH, or full paths outside the workspace. Without this key, the usual
+    /// toolchains and the programs in the project's `.venv/bin` and `node_modules/.bin`.
     allowed_commands: Option<Vec<String>>,
     /// No call takes longer. The default is 600.
     #[schemars(range(min = 1, max = MAX_SECONDS))]
@@ -88,8 +92,12 @@ pub(crate) struct Gate {
 
 /// The settings as they apply, checked and with their defaults filled in.
 pub(crate) struct ToolSettings {
+    /// The real path of the workspace.
+    pub root: PathBuf,
     pub mode: WorkspaceMode,
     pub commands: Vec<String>,
+    /// Whether the user has left the list of commands to Touba.
+    pub has_default_commands: bool,
     pub max_timeout: Duration,
     pub output_bytes: u64,
     pub tests_are_offline: bool,
@@ -130,7 +138,7 @@ impl ToolSettings {
         }
         match (&sources[..], config) {
             ([source], _) => source.settings(root),
-            ([], None) => Ok(Self::of(Harness::default(), Vec::new())),
+            ([], None) => Ok(Self::of(root, Harness::default(), Vec::new())),
             ([], Some(file)) => Err(invalid(
                 format!("{} has no `harness` key", file.display()),
                 r#"Write the settings as {"harness": {"sandbox": {…}, "gates": {…}}}."#,
@@ -172,12 +180,14 @@ impl ToolSettings {
         self.commands_have_network() && !self.tests_are_offline
     }
 
-    fn of(Harness { sandbox, gates, policy, .. }: Harness, notes: Vec<String>) -> Self {
+    fn of(root: &Path, Harness { sandbox, gates, policy, .. }: Harness, notes: Vec<String>) -> Self {
         let timeouts = [sandbox.max_timeout_seconds.map(|seconds| seconds * 1000), policy.timeout_ms];
         let outputs = [sandbox.max_output_bytes, policy.sandbox.limits.max_output_bytes];
         let lowest = |limits: [Option<u64>; 2]| limits.into_iter().flatten().min();
         Self {
+            root: root.into(),
             mode: sandbox.mode,
+            has_default_commands: sandbox.allowed_commands.is_none(),
             commands: sandbox.allowed_commands.unwrap_or_else(|| DEFAULT_COMMANDS.map(String::from).into()),
             max_timeout: Duration::from_millis(lowest(timeouts).unwrap_or(DEFAULT_MAX_SECONDS * 1000)),
             output_bytes: lowest(outputs).unwrap_or(Bounds::of(&policy).output_bytes).min(MAX_OUTPUT_BYTES),
@@ -261,7 +271,7 @@ impl SettingsSource {
         let note = |what: String| {
             format!("{}: {what} is ignored. Rights beyond the workspace count only from --config.", self.path.display())
         };
-        Ok(ToolSettings::of(harness, ignored.into_iter().map(note).chain(without_effect).collect()))
+        Ok(ToolSettings::of(root, harness, ignored.into_iter().map(note).chain(without_effect).collect()))
     }
 
     fn flaw(&self, key: &str, message: String, hint: &str) -> Problem {

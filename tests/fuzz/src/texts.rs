@@ -56,7 +56,9 @@ pub fn settings(input: &[u8]) -> bool {
     for setting in &settings {
         assert!(
             setting.key == setting.key.to_ascii_lowercase()
-                && setting.section.chars().count() + setting.value.len() <= input.len()
+                && !setting.name().is_empty()
+                && setting.section.chars().count() <= input.len()
+                && setting.value.len() <= input.len().max("true".len())
         );
     }
     let holds = |marker: &str| marker::holds(marker, &marker::Environment { python: (3, 11), extra: "a" });

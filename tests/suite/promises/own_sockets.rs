@@ -1,26 +1,16 @@
-//! Under `--dev`, a call's own Unix sockets work at every Landlock ABI, and the host's receive nothing.
+//! A call's own Unix sockets work at every Landlock ABI, and the host's receive nothing.
 
 use std::os::unix::net::UnixListener;
 
 use serde_json::{Value, json};
-use touba_tests::{Host, Mode, Project, eventually, on_every_host, on_main_hosts};
+use touba_tests::{Host, Project, eventually, on_every_host, on_main_hosts};
 
 const NETWORKS: [&[&str]; 2] = [&[], &["--allow-network"]];
 
 fn call(p: &Project, function: &str, input: Value, flags: &[&str]) -> Value {
     p.write("sockets.py", include_str!("own_sockets.py"));
     let (handler, input) = (format!("sockets.py:{function}"), input.to_string());
-    p.call(&[&[&handler, "--dev", "--input", &input], flags].concat()).value()
-}
-
-/// Below ABI 9, fork mode has no Unix sockets.
-fn on_hosts_with_sockets(test: impl Fn(&Project) + Sync) {
-    on_every_host(|p| {
-        if p.host.mode != Mode::Fork {
-            return test(p);
-        }
-        p.expect_denied(&["--dev"], &[("socket.socket(socket.AF_UNIX)", "EPERM")]);
-    });
+    p.call(&[&[&handler, "--rw", ".", "--allow-process", "--input", &input], flags].concat()).value()
 }
 
 fn unconfined(p: &Project, function: &str, input: Value) -> Value {
@@ -40,7 +30,7 @@ fn hosts_socket(p: &Project) -> UnixListener {
 
 #[test]
 fn they_work_in_scratch_in_a_grant_and_under_an_abstract_name() {
-    on_hosts_with_sockets(|p| {
+    on_every_host(|p| {
         drop(hosts_socket(p));
         std::fs::rename(p.path("run/host"), p.path("run/stale")).unwrap();
         let results: Vec<_> = NETWORKS.iter().map(|flags| call(p, "talk", flags.len().into(), flags)).collect();
@@ -52,7 +42,7 @@ fn they_work_in_scratch_in_a_grant_and_under_an_abstract_name() {
 
 #[test]
 fn a_host_socket_in_the_place_of_the_calls_own_receives_nothing() {
-    on_hosts_with_sockets(|p| {
+    on_every_host(|p| {
         for flags in NETWORKS {
             let host = hosts_socket(p);
             assert_eq!(call(p, "swap", 0.into(), flags), json!(["EACCES", "EACCES", "EACCES"]));
@@ -93,7 +83,11 @@ fn a_call_that_is_killed_while_it_connects_leaves_no_socket() {
     p.write("sockets.py", include_str!("own_sockets.py"));
     let grants = ["filesystem_read", "filesystem_write", "process", "network"];
     let mut server = p.serve(&[]);
-    let id = server.open("sockets.py:block_for_good", json!({"grants": grants, "sandbox": {"dev": true}}), 0);
+    let id = server.open(
+        "sockets.py:block_for_good",
+        json!({"grants": grants, "sandbox": {"read_paths": ["."], "write_paths": ["."]}}),
+        0,
+    );
     let call = server.send("call", json!({"id": id}));
     // These are the listener, and the one connection that its queue has room for. The next is made by the broker, which
     // holds the listener meanwhile.
@@ -120,7 +114,7 @@ fn the_broker_lends_a_handler_none_of_the_supervisors_rights() {
              signal.pidfd_send_signal(s.accept()[0].getsockopt(socket.SOL_SOCKET, 77), 0)"
         );
         let netlink = "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW).connect((2**31 - 2, 0))";
-        p.expect(&["--dev"], &[(&shut, "EACCES"), (&signal, "EINVAL|ENOPROTOOPT"), (netlink, "EPERM")]);
+        p.expect(&["--rw", "."], &[(&shut, "EACCES"), (&signal, "EINVAL|ENOPROTOOPT"), (netlink, "EPERM")]);
     }
 }
 
@@ -138,7 +132,7 @@ fn where_no_broker_can_work_tcp_does_and_unix_sockets_are_denied() {
         (SECCOMP_RET_USER_NOTIF, "EPERM"),
     ] {
         let code = format!("import sockets, sys; sockets.beneath_a_filter({action}, sys.argv[1:])");
-        let run = p.bare("python3", &["-Bc", &code, "touba", "call", "--dev", "attempts.py", "--input", &input]);
+        let run = p.bare("python3", &["-Bc", &code, "touba", "call", "attempts.py", "--input", &input]);
         assert_eq!(run.value(), json!(["=True", unix]), "{action:x}");
     }
 }

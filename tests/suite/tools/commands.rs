@@ -15,7 +15,8 @@ fn only_a_listed_program_from_outside_the_workspace_starts_and_no_shell_reads_it
         p.script("bin/ls", "#!/bin/sh\necho planted");
         p.link("../bin/ls", p.path("bin/ls"));
         for command in ["sh", "curl", "/usr/bin/ls", "bin/ls", "ls -l", "ls ", "LS", ""] {
-            p.tool("execute_process", json!({"command": command})).ruled_out("CommandNotAllowed", &["cargo", "`args`"]);
+            p.tool("execute_process", json!({"command": command}))
+                .ruled_out("CommandNotAllowed", &["python3", "`args`"]);
         }
         let path = format!("{}:{}:/usr/bin", p.text("bin"), p.text("../bin"));
         let listed = Run::of(p.tool_command("execute_process", json!({"command": "ls"})).env("PATH", &path)).value();

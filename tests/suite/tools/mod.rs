@@ -8,6 +8,7 @@ mod hook_managers;
 mod mcp;
 mod paths;
 mod planned;
+mod real_project;
 mod review;
 mod settings;
 mod steering;

@@ -63,6 +63,7 @@ impl Ceiling {
             PolicyEntry::Command(_, real) => has(real, Rights::EXECUTE),
             PolicyEntry::Preset(name) => return self.preset_like(name),
             PolicyEntry::Process => self.coverage.covers(Need::Process),
+            PolicyEntry::Dev => self.spec.view.policy.sandbox.dev,
             PolicyEntry::Socket(path) => has(path, Rights::CONNECT),
             PolicyEntry::Host(destination) => return self.host_like(destination).map(PolicyEntry::Host),
             PolicyEntry::Secret(_) => true,
@@ -87,6 +88,11 @@ impl Ceiling {
         Some(PolicyEntry::Preset(smallest?.name.clone()))
     }
 
+    /// Whether `--dev` is the bound, and has all that a built-in preset would show.
+    fn holds_preset(&self, name: &str) -> bool {
+        self.spec.view.policy.sandbox.dev && self.spec.view.presets.contains(name)
+    }
+
     /// Gives a package as the policy spells it, with its extras.
     fn package_named(&self, name: &str) -> Option<&String> {
         let is_it = |listed: &&String| {
@@ -108,7 +114,7 @@ impl Ceiling {
     /// Gives the preset if it was named, or else the program that it is named for, if that may be run.
     fn preset_like(&self, name: &str) -> Option<PolicyEntry> {
         let is_named = |name: &str| self.presets.iter().any(|preset| preset.name == name);
-        if is_named(name) {
+        if is_named(name) || self.holds_preset(name) {
             return Some(PolicyEntry::Preset(name.into()));
         }
         let view = &self.spec.view;

@@ -24,11 +24,29 @@ pub struct PolicyDraft {
 impl PolicyDraft {
     /// Adds an entry. Reading and writing become two, so that each can be dropped by itself.
     pub fn add(&mut self, need: PolicyEntry) {
+        if self.already_has(&need) {
+            return;
+        }
+        if need == PolicyEntry::Dev {
+            self.entries.retain(|entry| matches!(entry, PolicyEntry::Host(_) | PolicyEntry::Secret(_)));
+        }
         if let PolicyEntry::ReadWrite(path) = need {
             self.entries.insert(PolicyEntry::Read(path.clone()));
             self.entries.insert(PolicyEntry::Write(path));
         } else {
             self.entries.insert(need);
+        }
+    }
+
+    /// Whether the same right to a directory above has taken the place of this entry.
+    fn already_has(&self, need: &PolicyEntry) -> bool {
+        let has = |path: &Path, entry: fn(PathBuf) -> PolicyEntry| {
+            path.ancestors().any(|above| self.entries.contains(&entry(above.into())))
+        };
+        match need {
+            PolicyEntry::Read(path) => has(path, PolicyEntry::Read),
+            PolicyEntry::Write(path) => has(path, PolicyEntry::Write),
+            _ => false,
         }
     }
 
@@ -113,8 +131,10 @@ impl PolicyDocument {
         let option = options::by_flag(flag.trim_start_matches('-')).expect("each need has a flag of the table");
         for option in option.expanded() {
             self.grants.extend(option.grants);
-            if let Some(key) = option.key() {
-                append(self.value_at(key), json!(value));
+            match (option.key(), value) {
+                (Some(key), Some(value)) => append(self.value_at(key), json!(value)),
+                (Some(key), None) => *self.value_at(key) = json!(true),
+                (None, _) => {}
             }
         }
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 use touba_base::Problem;
-use touba_engine::{DeniedAttempt, PolicyEntry};
+use touba_engine::{DeniedAttempt, Digest, PolicyEntry};
 
 use super::ceiling::Ceiling;
 use super::draft::PolicyDraft;
@@ -14,6 +14,11 @@ use crate::explain::looks_like_a_credential;
 
 /// How many runs widening may take, and narrowing again.
 const MAX_RUNS: usize = 200;
+
+/// If `--dev` is the bound, it is taken once the example has failed this often without.
+const MAX_RUNS_WITHOUT_DEV: usize = 40;
+/// How many routine denials are granted before the example is tried again.
+const ROUTINE_AT_ONCE: usize = 6;
 
 /// What has been learned of an example.
 pub struct Findings {
@@ -65,7 +70,13 @@ pub async fn least_policy(mut example: Example) -> Result<Findings, Problem> {
         let entry = denied.remedy.as_ref().ok().and_then(|need| ceiling.meet(need));
         entry.is_some_and(|entry| !unfit.contains(&entry))
     };
-    let requests = trial.denials.into_iter().filter(|denied| failure.is_some() || !could_be_granted(denied)).collect();
+    let mut digest = Digest::default();
+    let unmet =
+        trial.denials.iter().filter(|denied| !could_be_granted(denied) || failure.is_some() && !denied.is_routine);
+    let mut requests: Vec<_> = unmet.filter_map(|denied| digest.admit(denied)).collect();
+    if failure.is_some() {
+        requests.extend(digest.last_resort());
+    }
     let base = example.request.base;
     let credentials =
         added.into_iter().filter(|need| looks_like_a_credential(need, &base) && draft.covers(need)).collect();
@@ -78,31 +89,83 @@ async fn widen(example: &mut Example, ceiling: &Ceiling) -> Result<Widened, Prob
     // Reading a variable is no system call, so secrets start out granted.
     let secrets = example.request.policy.secrets.iter().cloned().map(PolicyEntry::Secret);
     let mut draft = PolicyDraft { entries: secrets.collect() };
-    let mut added = BTreeSet::new();
-    let mut unfit = BTreeSet::new();
+    let mut growth = Growth { ceiling, added: BTreeSet::new(), unfit: BTreeSet::new() };
+    let mut last_success = None;
+    // The draft and its failure, from before any routine denial was granted.
+    let mut before_guessing: Option<(PolicyDraft, Result<String, String>)> = None;
     loop {
         let trial = match example.attempt(&draft).await? {
             Attempt::Ran(trial) => trial,
             Attempt::Refused(refusal) => return Err(refusal),
         };
-        let mut next = draft.clone();
-        for denied in &trial.denials {
-            let Ok(need) = &denied.remedy else { continue };
-            let Some(entry) = ceiling.meet(need) else { continue };
-            let mut wider = next.clone();
-            wider.add(entry.clone());
-            if example.resolve(&wider).is_ok_and(|spec| ceiling.holds(&spec.view)) {
-                next = wider;
-                added.insert(entry);
-            } else {
-                unfit.insert(entry);
+        let (routine, others): (Vec<_>, Vec<_>) = trial.denials.iter().partition(|denied| denied.is_routine);
+        let mut next = growth.widened(example, &draft, needs_of(&others));
+        if next == draft && trial.result.is_err() {
+            // Some work can be done only once, as a commit can. More rights did not break it.
+            if let Some(trial) = last_success {
+                return Ok(Widened { draft, trial, added: growth.added, unfit: growth.unfit });
             }
-            next.shorten(ceiling, &example.request.base);
+            before_guessing.get_or_insert_with(|| (draft.clone(), trial.result.clone()));
+            // The last routine denials are the likeliest cause. After those, only the bound itself can help.
+            for last in routine.rchunks(ROUTINE_AT_ONCE) {
+                next = growth.widened(example, &draft, needs_of(last));
+                if next != draft {
+                    break;
+                }
+            }
+        }
+        let is_lost = next == draft || example.runs >= MAX_RUNS_WITHOUT_DEV;
+        if is_lost && trial.result.is_err() {
+            next = growth.widened(example, &next, [&PolicyEntry::Dev]);
         }
         if next == draft || example.runs == MAX_RUNS {
-            return Ok(Widened { draft, trial, added, unfit });
+            // Guesses that have changed nothing are taken back.
+            let draft =
+                before_guessing.filter(|(_, result)| *result == trial.result).map_or(draft, |(before, _)| before);
+            return Ok(Widened { draft, trial, added: growth.added, unfit: growth.unfit });
+        }
+        if trial.result.is_ok() {
+            last_success = Some(trial);
         }
         draft = next;
+    }
+}
+
+fn needs_of<'a>(denials: &[&'a DeniedAttempt]) -> impl Iterator<Item = &'a PolicyEntry> {
+    denials.iter().filter_map(|denied| denied.remedy.as_ref().ok())
+}
+
+/// Adds entries to drafts, and remembers what became of each.
+struct Growth<'a> {
+    ceiling: &'a Ceiling,
+    added: BTreeSet<PolicyEntry>,
+    unfit: BTreeSet<PolicyEntry>,
+}
+
+impl Growth<'_> {
+    /// Gives the draft with each of these needs that lies within the bounds.
+    fn widened<'a>(
+        &mut self,
+        example: &Example,
+        draft: &PolicyDraft,
+        needs: impl IntoIterator<Item = &'a PolicyEntry>,
+    ) -> PolicyDraft {
+        let mut next = draft.clone();
+        for entry in needs.into_iter().filter_map(|need| self.ceiling.meet(need)) {
+            let mut wider = next.clone();
+            wider.add(entry.clone());
+            if wider == next {
+                continue;
+            }
+            if example.resolve(&wider).is_ok_and(|spec| self.ceiling.holds(&spec.view)) {
+                next = wider;
+                self.added.insert(entry);
+            } else {
+                self.unfit.insert(entry);
+            }
+            next.shorten(self.ceiling, &example.request.base);
+        }
+        next
     }
 }
 
@@ -122,6 +185,7 @@ async fn narrow(example: &mut Example, draft: &mut PolicyDraft, expected: &Trial
     let given = &example.request.policy.sandbox;
     let has_effects = given.state_dir.is_some()
         || !given.secret_hosts.is_empty()
+        || draft.entries.contains(&PolicyEntry::Dev)
         || draft
             .entries
             .iter()
@@ -151,7 +215,9 @@ async fn runs_the_same(
     let Attempt::Ran(trial) = example.attempt(draft).await? else { return Ok(false) };
     let denials_agree = match sameness {
         Sameness::Result => true,
-        Sameness::ResultAndDenials => trial.denials.iter().all(|denied| expected.denials.contains(denied)),
+        Sameness::ResultAndDenials => {
+            trial.denials.iter().all(|denied| denied.is_routine || expected.denials.contains(denied))
+        }
     };
     Ok(trial.result == expected.result && denials_agree)
 }

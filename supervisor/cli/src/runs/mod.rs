@@ -86,7 +86,7 @@ async fn carry_out(args: &RunArgs, input: Option<Box<RawValue>>) -> Result<RunRe
     let diagnostics = args.handler_diagnostics.as_deref();
     let mut options = args.run.options(&args.run_plan, input, call, diagnostics, Caller::Entry)?;
     if args.explain {
-        options.explainer = Some(crate::explain::observer(working_directory()?));
+        options.explainer = Some(crate::explain::Explanation::new(working_directory()?).observer());
     }
     match touba_runs::start(options).await {
         Ok(run) => Ok(run.carry_out(&mut signals::cancelling()?).await),

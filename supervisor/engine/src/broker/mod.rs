@@ -4,19 +4,22 @@
 //! the broker answers. The broker serves:
 //!
 //! - the [`ForkGate`] of a template whose policy allows no child process;
-//! - the [`SocketBroker`], which connects a call's sockets where Landlock cannot guard them;
+//! - the [`Deputy`], which does for a call what the kernel cannot allow by itself without allowing too much;
 //! - the [`Explainer`], when somebody wants to hear what is denied.
 //!
-//! **No call is ever continued because of what was seen in the caller's memory or descriptors,** since another thread
+//! **No call that the filter would deny is ever continued because of what was seen in the caller's memory or descriptors,** since another thread
 //! can change both after they have been read. Where those matter, the broker acts by itself, on its own copies.
 //!
 //! Without an answer a call does not happen. While the supervisor is stopped the call waits, until the launcher ends it
 //! at its deadline. Once the listener has closed, as when the supervisor dies, it fails with ENOSYS. The filter lets no
 //! handler install a listener of its own.
 
+pub(crate) mod deputy;
 mod gate;
+mod git_config;
 mod listener;
-pub(crate) mod sockets;
+mod setgid;
+mod sockets;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -27,9 +30,9 @@ use tokio::io::Interest;
 use touba_mechanisms::seccomp::Referrals;
 use touba_protocol::channel;
 
+use self::deputy::Deputy;
 pub(crate) use self::gate::ForkGate;
 use self::listener::{Answer, ListenerState};
-use self::sockets::SocketBroker;
 use crate::async_channel::AsyncChannel;
 use crate::explain::{Explainer, observed_calls};
 use crate::sys;
@@ -37,7 +40,7 @@ use crate::sys;
 /// What is served for one sandbox.
 pub(crate) struct Broker {
     pub gate: Option<ForkGate>,
-    pub sockets: Option<Arc<SocketBroker>>,
+    pub deputy: Option<Arc<Deputy>>,
     pub explainer: Option<Explainer>,
 }
 
@@ -55,7 +58,7 @@ impl Broker {
             let (own, inner) = channel::pair()?;
             std::thread::Builder::new().spawn(move || self.serve_on_this_thread(own))?;
             Ok(Some(inner))
-        } else if self.gate.is_some() || self.sockets.is_some() {
+        } else if self.gate.is_some() || self.deputy.is_some() {
             let (own, inner) = AsyncChannel::pair()?;
             tokio::spawn(self.serve_in_this_task(own));
             Ok(Some(inner))
@@ -97,11 +100,11 @@ impl Broker {
     fn answer_notice(&mut self, listener: &Arc<OwnedFd>) {
         // The task may have been killed meanwhile.
         let Ok(notice) = sys::receive_notice(listener.as_fd()) else { return };
-        if let Some(sockets) = self.sockets.clone()
-            && sockets::is_brokered(&notice.data)
+        if let Some(deputy) = self.deputy.clone()
+            && deputy.takes(&notice.data)
         {
             self.explain(listener.as_fd(), &notice, None);
-            sockets.serve(listener, notice);
+            deputy.serve(listener, notice);
         } else {
             let answer = self.decide(listener.as_fd(), &notice);
             listener::answer(listener.as_fd(), &notice, answer);

@@ -134,17 +134,8 @@ impl Task {
         }
         let name = Path::new(OsStr::from_bytes(name));
         let was_absolute = name.is_absolute();
-        let path = if was_absolute { name.to_owned() } else { self.directory(directory)?.join(name) };
-        // The descriptor may be that of a pipe or a socket, which has no path.
-        if !path.is_absolute() {
-            return None;
-        }
+        let path = if was_absolute { name.to_owned() } else { self.path_of(directory)?.join(name) };
         Some(Attempt::Path(PathAttempt { path: path.components().collect(), was_absolute, access }))
-    }
-
-    fn directory(self, descriptor: i32) -> Option<PathBuf> {
-        let link = if descriptor == AT_FDCWD { self.file("cwd") } else { self.file(&format!("fd/{descriptor}")) };
-        link.read_link().ok()
     }
 
     /// Reads the `sockaddr` of a `connect`.

@@ -6,8 +6,9 @@ use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
-use touba_base::paths::real_so_far;
+use touba_base::paths::{parent, real_so_far};
 use touba_mechanisms::Enforcement;
 use touba_mechanisms::bubblewrap::SOCKETS_ABI;
 use touba_policies::Rights;
@@ -18,14 +19,23 @@ use super::attempt::{Access, PathAttempt, opens_to_read, opens_to_write};
 use super::inside::Inside;
 use super::policy_entry::PolicyEntry;
 use super::reporter::DeniedAttempt;
-use super::{harmless, others};
+use super::{discreet, harmless, others, whole};
 use crate::task::Task;
 
 /// How many tasks are remembered to be looking names up.
 const MAX_TASKS: usize = 1 << 16;
 
-/// The verb for what was attempted, and the least that would allow it.
-type Finding = (&'static str, PolicyEntry);
+/// What was attempted, and the least that would allow it.
+struct Finding {
+    verb: &'static str,
+    need: PolicyEntry,
+    /// Whether it is part of a search, which goes on elsewhere.
+    is_routine: bool,
+}
+
+fn found(verb: &'static str, need: PolicyEntry) -> Option<Finding> {
+    Some(Finding { verb, need, is_routine: false })
+}
 
 /// Judges one sandbox's attempts on paths.
 pub(super) struct FileJudge {
@@ -35,11 +45,14 @@ pub(super) struct FileJudge {
     modules: OnceCell<HashMap<String, (String, PathBuf)>>,
     /// The tasks in which the C library has begun to look names up.
     looking_up: HashSet<Task>,
+    /// When the call began, in seconds since 1970.
+    began: i64,
 }
 
 impl FileJudge {
     pub fn new(view: View, enforcement: Enforcement) -> Self {
-        Self { view, enforcement, modules: OnceCell::new(), looking_up: HashSet::new() }
+        let began = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
+        Self { view, enforcement, modules: OnceCell::new(), looking_up: HashSet::new(), began }
     }
 
     /// Gives the denial that an attempt will meet, unless it is allowed or not worth reporting.
@@ -51,10 +64,27 @@ impl FileJudge {
         if path == Path::new("/etc/nsswitch.conf") && self.looking_up.len() < MAX_TASKS {
             self.looking_up.insert(task);
         }
-        if self.is_routine(task, attempt) {
+        if let Some(denied) = self.terminal(attempt) {
+            return Some(denied);
+        }
+        if self.is_never_a_cause(task, attempt) {
             return None;
         }
-        let (verb, need) = self.find_need(task, attempt)?;
+        let inside = self.inside(task, path);
+        // Only the agent tools have such a tree, and a model reads what is said of their commands.
+        if self.view.runnable_tree.is_some()
+            && inside.is_none()
+            && !discreet::is_public(path)
+            && !self.is_a_search(path)
+        {
+            return discreet::judge(attempt, |path| self.inside(task, path));
+        }
+        if let (Access::Run, Some(inside)) = (attempt.access, &inside)
+            && let Some(denied) = self.interpreter_of(task, inside)
+        {
+            return Some(denied);
+        }
+        let Finding { verb, need, is_routine } = self.find_need(task, attempt, inside)?;
         let real = real_so_far(path);
         let remedy = if self.view.hidden().any(|hidden| real.starts_with(hidden)) {
             Err("a denied path hides it".into())
@@ -63,46 +93,79 @@ impl FileJudge {
         } else if matches!(need, PolicyEntry::Socket(_)) && self.enforcement.landlock_abi < SOCKETS_ABI {
             Err(others::needs_a_newer_kernel(self.enforcement.landlock_abi))
         } else {
-            Ok(need)
+            Ok(whole::enough(&self.view, task, need))
         };
+        let is_routine = is_routine || !attempt.access.writes() && harmless::is_mostly(path);
         let attempt = match &remedy {
             Ok(PolicyEntry::Package(name, _)) => format!("import {name}"),
             Ok(PolicyEntry::Command(name, _)) => format!("run {}", name.display()),
-            Ok(PolicyEntry::Preset(_)) => format!("run {}", path.file_name().unwrap_or_default().display()),
+            Ok(PolicyEntry::Preset(_)) if verb == "run" => {
+                format!("run {}", path.file_name().unwrap_or_default().display())
+            }
             _ => format!("{verb} {}", real.display()),
         };
-        Some(DeniedAttempt { attempt, remedy })
+        Some(DeniedAttempt { attempt, remedy, is_routine })
     }
 
-    /// Whether programs attempt this as a matter of course, and do well without.
-    fn is_routine(&self, task: Task, PathAttempt { path, access, .. }: &PathAttempt) -> bool {
+    /// Whether every program does well without this.
+    fn is_never_a_cause(&self, task: Task, PathAttempt { path, access, .. }: &PathAttempt) -> bool {
         if path.starts_with("/proc") || path.starts_with("/dev") || harmless::is_bytecode_cache(path) {
             return true;
         }
         let is_name_lookup = harmless::is_a_database(path) && self.looking_up.contains(&task);
-        !access.writes() && (harmless::is_always(path) || is_name_lookup)
+        !access.writes() && *access != Access::Run && (harmless::is_always(path) || is_name_lookup)
     }
 
-    fn find_need(&self, task: Task, attempt: &PathAttempt) -> Option<Finding> {
+    /// Judges an attempt to make a terminal, or to open the one that controls the task.
+    fn terminal(&self, PathAttempt { path, access, .. }: &PathAttempt) -> Option<DeniedAttempt> {
+        if self.view.has_terminals || !matches!(access, Access::Open(_)) {
+            return None;
+        }
+        match path.to_str()? {
+            "/dev/ptmx" => Some(DeniedAttempt::new("make a terminal", Ok(PolicyEntry::Dev))),
+            // Every shell tries this.
+            "/dev/tty" => Some(DeniedAttempt::new("open /dev/tty", Ok(PolicyEntry::Dev)).routine()),
+            _ => None,
+        }
+    }
+
+    /// Judges the program on the `#!` line of a script that may be run. The kernel starts that with no system call.
+    fn interpreter_of(&mut self, task: Task, script: &Inside) -> Option<DeniedAttempt> {
+        if !script.rights.contains(Rights::EXECUTE | Rights::READ) {
+            return None;
+        }
+        let path = script.interpreter()?;
+        let inside = self.inside(task, &path);
+        if self.view.runnable_tree.is_some() && inside.is_none() && !discreet::is_public(&path) {
+            return None;
+        }
+        let is_allowed = inside.is_some_and(|inside| inside.rights.contains(Rights::EXECUTE));
+        if is_allowed || !is_program(&path) {
+            return None;
+        }
+        let attempt = format!("run {}, for {}", path.display(), script.real.display());
+        Some(DeniedAttempt::new(attempt, Ok(PolicyEntry::Command(path.clone(), real_so_far(&path)))))
+    }
+
+    fn find_need(&self, task: Task, attempt: &PathAttempt, inside: Option<Inside>) -> Option<Finding> {
         let path = attempt.path.as_path();
-        let inside = self.inside(task, path);
         match attempt.access {
             Access::Open(flags) if flags & libc::O_PATH == 0 => self.to_open(task, attempt, flags, inside),
             Access::Look | Access::Open(_) if inside.is_some() => None,
             Access::Look | Access::Open(_) => self.to_see(task, path),
-            Access::Run => Some(("run", self.to_run(path, inside)?)),
+            Access::Run => found("run", self.to_run(path, inside)?),
             Access::Make if inside.is_some() => None,
             // Once it is visible, the call fails as it would outside.
-            Access::Make if path.exists() => Some(("see", PolicyEntry::Write(grantable(path)))),
-            Access::Make | Access::Replace => Some(("create", self.lacking_in_parent(task, path, Rights::WRITE)?)),
+            Access::Make if path.exists() => found("see", PolicyEntry::Write(grantable(path))),
+            Access::Make | Access::Replace => found("create", self.lacking_in_parent(task, path, Rights::WRITE)?),
             Access::Remove if inside.is_none() && path.symlink_metadata().is_err() => None,
-            Access::Remove => Some(("remove", self.lacking_in_parent(task, path, Rights::WRITE)?)),
-            Access::Change => Some(("change", lacking(path, inside.as_ref(), Rights::WRITE)?)),
+            Access::Remove => found("remove", self.lacking_in_parent(task, path, Rights::WRITE)?),
+            Access::Change => found("change", lacking(path, inside.as_ref(), Rights::WRITE)?),
             Access::Connect => {
                 let is_allowed = inside.is_some_and(|inside| inside.rights.contains(Rights::CONNECT))
                     || others::serves_socket(&self.view, task, path);
                 let is_socket = path.metadata().is_ok_and(|stat| stat.file_type().is_socket());
-                if is_socket && !is_allowed { Some(("connect to", PolicyEntry::Socket(grantable(path)))) } else { None }
+                if is_socket && !is_allowed { found("connect to", PolicyEntry::Socket(grantable(path))) } else { None }
             }
         }
     }
@@ -110,17 +173,14 @@ impl FileJudge {
     /// Judges a look at a path that is not there in the sandbox.
     fn to_see(&self, task: Task, path: &Path) -> Option<Finding> {
         if self.is_on_path(path) {
-            return Some(("run", self.to_run(path, None)?));
+            return found("run", self.to_run(path, None)?);
         }
         if !path.exists() {
             return None;
         }
         let need = to_read(task, path);
         let is_search = harmless::is_systems(path) || harmless::is_an_interpreters(path);
-        if is_search && !matches!(need, PolicyEntry::Package(..)) {
-            return None;
-        }
-        Some(("see", need))
+        Some(Finding { verb: "see", is_routine: is_search && !matches!(need, PolicyEntry::Package(..)), need })
     }
 
     fn to_open(&self, task: Task, attempt: &PathAttempt, flags: i32, inside: Option<Inside>) -> Option<Finding> {
@@ -133,14 +193,14 @@ impl FileJudge {
             ("write", Rights::WRITE)
         };
         if flags & libc::O_TMPFILE == libc::O_TMPFILE {
-            return Some(("create a file in", lacking(path, inside.as_ref(), wanted)?));
+            return found("create a file in", lacking(path, inside.as_ref(), wanted)?);
         }
         let outside = path.metadata().ok();
         let Some(stat) = inside.as_ref().map(|inside| &inside.stat).or(outside.as_ref()) else {
             if flags & libc::O_CREAT == 0 {
                 return None;
             }
-            return Some(("create", self.lacking_in_parent(task, path, wanted | Rights::WRITE)?));
+            return found("create", self.lacking_in_parent(task, path, wanted | Rights::WRITE)?);
         };
         if stat.is_dir() {
             if opens_to_write(flags) {
@@ -150,14 +210,11 @@ impl FileJudge {
         }
         let need = lacking(path, inside.as_ref(), wanted)?;
         if !matches!(need, PolicyEntry::Read(_)) {
-            return Some((verb, need));
+            return found(verb, need);
         }
         let need = to_read(task, path);
         let is_search = attempt.was_absolute && harmless::is_an_interpreters(path) && task.is_interpreter();
-        if is_search && !matches!(need, PolicyEntry::Package(..)) {
-            return None;
-        }
-        Some((verb, need))
+        Some(Finding { verb, is_routine: is_search && !matches!(need, PolicyEntry::Package(..)), need })
     }
 
     fn to_list(
@@ -167,20 +224,21 @@ impl FileJudge {
         inside: Option<&Inside>,
         outside: Option<&Metadata>,
     ) -> Option<Finding> {
-        if harmless::is_an_interpreters(path) {
-            return None;
-        }
+        let mut is_routine = harmless::is_an_interpreters(path);
         if let Some(inside) = inside {
             // A directory that only leads to grants can be listed, but shows nothing else.
             let is_the_hosts = outside.is_none_or(|host| is_same_file(host, &inside.stat));
             let is_scratch =
                 inside.real.starts_with(self.enforcement.scratch()) && inside.rights.contains(Rights::WRITE);
             let is_listed = inside.rights.contains(Rights::LIST) && (is_the_hosts || is_scratch);
-            if is_listed || harmless::is_systems(path) || (*was_absolute && self.is_importing(task, path)) {
+            // Programs walk up from a project, and a grant of all that lies above it is never good advice.
+            let is_above = self.view.directory.starts_with(&inside.real) && self.view.directory != inside.real;
+            if is_listed || is_above && self.view.tree.is_in_a_readable_tree(&self.view.directory) {
                 return None;
             }
+            is_routine |= harmless::is_systems(path) || (*was_absolute && self.is_importing(task, path));
         }
-        Some(("list", PolicyEntry::Read(grantable(path))))
+        Some(Finding { verb: "list", need: PolicyEntry::Read(grantable(path)), is_routine })
     }
 
     /// A search along the handler's `PATH` is also one along the caller's, where `--allow-command` looks.
@@ -189,6 +247,14 @@ impl FileJudge {
             && (inside.rights.contains(Rights::EXECUTE) || !is_executable(&inside.stat))
         {
             return None;
+        }
+        // The command has made this program itself, so no flag could name it beforehand.
+        if inside.as_ref().is_some_and(|inside| inside.rights.contains(Rights::READ | Rights::WRITE)) {
+            let is_new =
+                inside.as_ref().is_some_and(|inside| !inside.is_the_hosts || inside.stat.ctime() >= self.began);
+            if is_new {
+                return Some(PolicyEntry::Preset("make".into()));
+            }
         }
         let name = Path::new(path.file_name()?);
         let is_search = inside.is_none() && self.is_on_path(path);
@@ -226,7 +292,7 @@ impl FileJudge {
             return None;
         }
         let remedy = Ok(PolicyEntry::Package(distribution.clone(), path.clone()));
-        Some(DeniedAttempt { attempt: format!("import {name}"), remedy })
+        Some(DeniedAttempt::new(format!("import {name}"), remedy))
     }
 
     /// Gives the directories of the handler's `PATH`.
@@ -236,6 +302,11 @@ impl FileJudge {
 
     fn is_on_path(&self, path: &Path) -> bool {
         self.search_path().any(|directory| Some(directory.as_path()) == path.parent())
+    }
+
+    /// Whether a path is where a program is looked for by its name, in a directory that no handler can change.
+    fn is_a_search(&self, path: &Path) -> bool {
+        self.is_on_path(path) && !self.view.may_write(parent(path))
     }
 
     fn may_run_by_name(&self, name: &Path) -> bool {

@@ -1,6 +1,7 @@
-//! What programs look for as a matter of course, and do well without. A denial of these is not reported.
+//! What programs look for as a matter of course, and do well without. A denial of these is not reported, or
+//! only as routine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Reading in these is never reported.
 #[rustfmt::skip]
@@ -10,14 +11,24 @@ const TREES: &[&str] = &[
     // The loader and the C library.
     "/etc/ld.so.cache", "/etc/ld.so.preload", "/etc/nsswitch.conf", "/etc/host.conf", "/etc/gai.conf",
     "/etc/resolv.conf", "/run/nscd", "/var/run/nscd", "/run/systemd/userdb",
-    // Languages and terminals.
-    "/usr/share/locale", "/usr/lib/locale", "/etc/locale.alias", "/etc/inputrc", "/etc/terminfo", "/usr/share/terminfo",
-    "/lib/terminfo", "/usr/lib/terminfo",
+    // Languages.
+    "/usr/share/locale", "/usr/lib/locale", "/etc/locale.alias", "/etc/inputrc",
     // The system's settings for libraries and toolchains, all of which have defaults.
-    "/etc/ssl/openssl.cnf", "/usr/lib/ssl", "/etc/ssl/certs", "/etc/gnutls", "/etc/gcrypt", "/etc/crypto-policies",
-    "/etc/selinux", "/etc/mime.types", "/etc/gitconfig", "/etc/gitattributes", "/etc/pip.conf", "/etc/npmrc",
-    "/etc/bash.bashrc", "/etc/timezone",
+    "/etc/gnutls", "/etc/gcrypt", "/etc/crypto-policies", "/etc/selinux", "/etc/gitconfig", "/etc/gitattributes",
+    "/etc/pip.conf", "/etc/npmrc", "/etc/bash.bashrc", "/etc/timezone",
 ];
+
+/// Many programs read in these, and a few cannot do without.
+#[rustfmt::skip]
+const SELDOM_NEEDED: &[&str] = &[
+    "/etc/terminfo", "/usr/share/terminfo", "/lib/terminfo", "/usr/lib/terminfo",
+    "/etc/ssl/openssl.cnf", "/usr/lib/ssl", "/etc/ssl/certs", "/etc/mime.types",
+];
+
+/// Each directory in one of these holds the public files of one program or kind.
+const SHARED: [&str; 6] = ["/usr/share", "/usr/lib", "/usr/libexec", "/usr/local/share", "/usr/local/lib", "/lib"];
+/// These are public as a whole.
+const PUBLIC: [&str; 4] = ["/usr/include", "/etc/fonts", "/var/cache/fontconfig", "/etc/alternatives"];
 
 /// The C library reads these for a look-up, after `/etc/nsswitch.conf`.
 const DATABASES: [&str; 5] = ["/etc/passwd", "/etc/group", "/etc/hosts", "/etc/services", "/etc/protocols"];
@@ -39,6 +50,19 @@ const SYSTEM: [&str; 9] = ["/usr", "/etc", "/lib", "/lib64", "/bin", "/sbin", "/
 /// Whether any program does well without reading this path.
 pub(super) fn is_always(path: &Path) -> bool {
     TREES.iter().any(|tree| path.starts_with(tree))
+}
+
+/// Whether most programs do well without reading this path.
+pub(super) fn is_mostly(path: &Path) -> bool {
+    SELDOM_NEEDED.iter().any(|tree| path.starts_with(tree))
+}
+
+/// Gives the directory of public files that holds a path, if there is one.
+pub(super) fn public_directory(path: &Path) -> Option<PathBuf> {
+    let is_one = |above: &&Path| {
+        PUBLIC.map(Path::new).contains(above) || above.parent().is_some_and(|it| SHARED.map(Path::new).contains(&it))
+    };
+    if path.iter().any(|name| name == "..") { None } else { path.ancestors().find(is_one).map(Path::to_owned) }
 }
 
 /// Whether a path lies in one of the directories where Python keeps compiled modules.

@@ -1,7 +1,10 @@
 //! Looks at a path as a task in the sandbox sees it.
 
-use std::fs::Metadata;
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io::Read;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
@@ -14,11 +17,15 @@ use crate::task::Task;
 
 /// What a path leads to in the sandbox.
 pub(super) struct Inside {
+    /// It is open with `O_PATH`.
+    file: File,
     /// The path without its links.
     pub real: PathBuf,
     pub stat: Metadata,
     /// What the rules and the mounts together allow there.
     pub rights: Rights,
+    /// Whether it lies in a directory of the host's that is shown whole.
+    pub is_the_hosts: bool,
 }
 
 impl Inside {
@@ -34,6 +41,17 @@ impl Inside {
         } else if is_mounted_read_only && !stat.file_type().is_char_device() {
             rights.remove(Rights::WRITE);
         }
-        Some(Self { real, stat, rights })
+        Some(Self { file, is_the_hosts: view.tree.is_in_a_readable_tree(&real), real, stat, rights })
+    }
+
+    /// Gives the program on its `#!` line, if it is a script.
+    pub fn interpreter(&self) -> Option<PathBuf> {
+        if !self.stat.is_file() {
+            return None;
+        }
+        let mut head = Vec::new();
+        File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd())).ok()?.take(256).read_to_end(&mut head).ok()?;
+        let word = head.strip_prefix(b"#!")?.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
+        Some(PathBuf::from(OsStr::from_bytes(word))).filter(|path| path.is_absolute())
     }
 }

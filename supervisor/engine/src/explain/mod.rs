@@ -4,21 +4,26 @@
 //! always do, so nothing here can open a file to a handler, however the path changes meanwhile. A call that the filter
 //! denies is given the filter's own answer, which depends on registers alone.
 //!
-//! [`attempt`] reads what a call attempts, [`files`] and [`others`] judge that, and the [`Reporter`] passes it on.
+//! [`attempt`] reads what a call attempts, [`files`] and [`others`] judge that, and the [`Reporter`] passes it on. A
+//! [`Digest`] then chooses what a reader hears.
 
 mod attempt;
+mod digest;
+mod discreet;
 mod files;
 mod harmless;
 mod inside;
 mod others;
 mod policy_entry;
 mod reporter;
+mod whole;
 
 use touba_mechanisms::seccomp::{self, Referrals};
 use touba_protocol::Instruction;
 
 use self::attempt::Attempt;
 pub(crate) use self::attempt::observed_calls;
+pub use self::digest::Digest;
 use self::files::FileJudge;
 pub use self::policy_entry::PolicyEntry;
 pub(crate) use self::reporter::Reporter;
@@ -31,6 +36,7 @@ pub(crate) struct Explainer {
     reporter: Reporter,
     /// The filter that the sandbox would have if nobody were listening.
     plain_filter: Vec<Instruction>,
+    filter_under_dev: Vec<Instruction>,
     judge: FileJudge,
 }
 
@@ -38,7 +44,12 @@ impl Explainer {
     /// It keeps no part of the spec's guard, since it may outlast the call and must not keep placeholders in place.
     pub fn new(reporter: Reporter, spec: &SandboxSpec) -> Self {
         let plain_filter = spec.enforcement.filter(&Referrals::default());
-        Self { reporter, plain_filter, judge: FileJudge::new(spec.view.clone(), spec.enforcement.clone()) }
+        Self {
+            reporter,
+            plain_filter,
+            filter_under_dev: spec.enforcement.filter_under_dev(),
+            judge: FileJudge::new(spec.view.clone(), spec.enforcement.clone()),
+        }
     }
 
     /// Gives the errno with which the plain filter would fail a call, or `None` if it would allow it.
@@ -52,9 +63,16 @@ impl Explainer {
         let task = Task(notice.pid as i32);
         let (call, arguments) = (i64::from(notice.data.nr), notice.data.args);
         if let Some(errno) = errno {
-            return others::refused_call(self.judge.enforcement.landlock_abi, task, call, arguments, errno)
-                .into_iter()
-                .collect();
+            if seccomp::errno_of(&self.filter_under_dev, notice.data.arch, call as u32, arguments).is_none() {
+                return vec![others::call_of_dev(call)];
+            }
+            return Vec::from_iter(others::refused_call(
+                self.judge.enforcement.landlock_abi,
+                task,
+                call,
+                arguments,
+                errno,
+            ));
         }
         let mut denials = Vec::new();
         for attempt in attempt::of_call(task, call, arguments) {

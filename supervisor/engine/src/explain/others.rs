@@ -40,22 +40,28 @@ pub(super) fn refused_call(
     arguments: [u64; 6],
     errno: i32,
 ) -> Option<DeniedAttempt> {
-    let name = Sysno::new(call as usize).map_or_else(|| format!("number {call}"), |call| call.name().into());
-    let denied = |attempt: &str, remedy| Some(DeniedAttempt { attempt: attempt.into(), remedy });
+    let name = name_of(call);
+    let denied = |attempt: &str, remedy| Some(DeniedAttempt::new(attempt, remedy));
     let [first, second, ..] = arguments.map(|argument| argument as i32);
     match name.as_str() {
         name if OPTIONAL.contains(&name) => None,
         "clone" if first & NAMESPACE_FLAGS != 0 => denied("make a namespace", Err("no policy allows that".into())),
         "clone" | "fork" | "vfork" => denied("start a child process", Ok(PolicyEntry::Process)),
-        // Programs ask for devices and for the audit log, and go on without.
-        "socket" if first == libc::AF_NETLINK => None,
+        // Programs ask for devices and for the audit log, and most go on without.
+        "socket" if first == libc::AF_NETLINK => {
+            let reason = Err("no policy allows any but the one that lists interfaces".into());
+            Some(
+                DeniedAttempt::new(format!("make a netlink socket of the protocol {}", arguments[2] as i32), reason)
+                    .routine(),
+            )
+        }
         // The C library asks a daemon for names.
         "socket" if first == libc::AF_UNIX && is_for_name_lookup(task, second) => None,
         "socket" | "socketpair" if first == libc::AF_UNIX => {
             let mut reason = needs_a_newer_kernel(landlock_abi);
             let is_connected = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET].contains(&(second & 0xf));
             if is_connected {
-                reason += ". Below that, only --dev has Unix sockets";
+                reason += ". It also keeps Touba from making the connections itself";
             }
             denied(if is_connected { "make a Unix socket" } else { "make a Unix datagram socket" }, Err(reason))
         }
@@ -64,6 +70,16 @@ pub(super) fn refused_call(
             denied(&format!("the system call {name}"), Err(format!("no policy allows {how}")))
         }
     }
+}
+
+/// Explains a call that only `--dev` allows.
+pub(super) fn call_of_dev(call: i64) -> DeniedAttempt {
+    let denied = DeniedAttempt::new(format!("the system call {}", name_of(call)), Ok(PolicyEntry::Dev));
+    if [libc::SYS_ptrace, libc::SYS_shmget].contains(&call) { denied } else { denied.routine() }
+}
+
+fn name_of(call: i64) -> String {
+    Sysno::new(call as usize).map_or_else(|| format!("number {call}"), |call| call.name().into())
 }
 
 /// Why only a newer kernel could allow something about a Unix socket.
@@ -107,7 +123,7 @@ pub(super) fn connection(view: &View, task: Task, address: SocketAddr) -> Option
     } else {
         (format!("reach {destination}"), Ok(PolicyEntry::Host(destination)))
     };
-    Some(DeniedAttempt { attempt, remedy })
+    Some(DeniedAttempt::new(attempt, remedy))
 }
 
 /// Whether the call itself has a socket on that port of its own loopback.

@@ -16,6 +16,8 @@ pub enum PolicyEntry {
     Command(PathBuf, PathBuf),
     Preset(String),
     Process,
+    /// `--dev`, for what nothing smaller gives.
+    Dev,
     Socket(PathBuf),
     Host(Destination),
     /// A secret's name, and perhaps `@HOST`.
@@ -36,10 +38,13 @@ impl PolicyEntry {
             Self::ReadWrite(path) => ("--rw", short(path)),
             Self::Code(path) => ("--code", short(path)),
             Self::Package(name, _) => ("--package", name.clone()),
-            Self::Command(name, _) if name.starts_with(base) => ("--allow-command", format!("./{}", short(name))),
+            Self::Command(name, _) if base.is_absolute() && name.starts_with(base) => {
+                ("--allow-command", format!("./{}", short(name)))
+            }
             Self::Command(name, _) => ("--allow-command", name.to_string_lossy().into()),
             Self::Preset(name) => ("--preset", name.clone()),
             Self::Process => return ("--allow-process", None),
+            Self::Dev => return ("--dev", None),
             Self::Socket(path) => ("--socket", short(path)),
             Self::Host(destination) => ("--allow-host", destination.to_string()),
             Self::Secret(name) => ("--secret", name.clone()),

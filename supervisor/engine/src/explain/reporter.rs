@@ -12,7 +12,7 @@ use touba_resolve::View;
 
 use super::policy_entry::PolicyEntry;
 
-/// How many denials of one call are reported. Any further ones are dropped.
+/// How many denials of one call are reported, and how many routine ones. Any further ones are dropped.
 const MAX_DENIALS: usize = 1000;
 
 /// Something that a handler attempted and was denied. It holds paths and names that the handler chose.
@@ -22,6 +22,18 @@ pub struct DeniedAttempt {
     pub attempt: String,
     /// The least that would allow it, or why nothing would.
     pub remedy: Result<PolicyEntry, String>,
+    /// Whether programs attempt this as a matter of course, and nearly always do well without.
+    pub is_routine: bool,
+}
+
+impl DeniedAttempt {
+    pub(super) fn new(attempt: impl Into<String>, remedy: Result<PolicyEntry, String>) -> Self {
+        Self { attempt: attempt.into(), remedy, is_routine: false }
+    }
+
+    pub(super) fn routine(self) -> Self {
+        Self { is_routine: true, ..self }
+    }
 }
 
 /// Hears of each denial of a call once. It is called on another thread, before the attempt fails.
@@ -32,7 +44,8 @@ pub type Observer = Arc<dyn Fn(&DeniedAttempt) + Send + Sync>;
 pub(crate) struct Reporter {
     observer: Observer,
     redactor: Redactor,
-    seen: Arc<Mutex<HashSet<DeniedAttempt>>>,
+    /// The denials that have been reported, with the routine ones second.
+    seen: Arc<[Mutex<HashSet<DeniedAttempt>>; 2]>,
 }
 
 impl Reporter {
@@ -53,14 +66,14 @@ impl Reporter {
                 _ => Err(denial.to_string()),
             };
             let attempt = destination.map_or("use the proxy".into(), |destination| format!("reach {destination}"));
-            reporter.report(DeniedAttempt { attempt, remedy });
+            reporter.report(DeniedAttempt::new(attempt, remedy));
         })
     }
 
     /// Tells the observer of a denial, unless it has heard of the same.
     pub(super) fn report(&self, denied: DeniedAttempt) {
         let denied = self.redacted(denied);
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = self.seen[usize::from(denied.is_routine)].lock().unwrap_or_else(PoisonError::into_inner);
         let is_new = seen.len() < MAX_DENIALS && seen.insert(denied.clone());
         drop(seen);
         if is_new {
@@ -85,7 +98,7 @@ impl Reporter {
             // What is left is in a host's name, which has been put in lower case.
             attempt = format!("reach {MARK}");
         }
-        DeniedAttempt { attempt, remedy: Err("the name holds a secret's value".into()) }
+        DeniedAttempt { attempt, remedy: Err("the name holds a secret's value".into()), ..denied }
     }
 
     fn holds_a_secret(&self, text: &str) -> bool {

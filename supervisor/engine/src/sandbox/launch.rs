@@ -23,7 +23,7 @@ use super::processes::{ProcessTree, Teardown};
 use super::state::State;
 use super::{bubblewrap, complaint};
 use crate::async_channel::AsyncChannel;
-use crate::broker::sockets::SocketBroker;
+use crate::broker::deputy::Deputy;
 use crate::broker::{Broker, ForkGate};
 use crate::cgroup::Cgroup;
 use crate::explain::{Explainer, Reporter};
@@ -128,9 +128,7 @@ impl StartingSandbox<'_> {
     fn send_plan(&self, io: HandlerIo, mounts: Vec<MountCheck>, reporter: Option<Reporter>) -> Result<Plan> {
         io.copies.start().map_err(Problem::exhausted)?;
         let explainer = reporter.map(|reporter| Explainer::new(reporter, self.spec));
-        let shares_network = self.spec.view.policy.has_whole_network();
-        let sockets = self.spec.enforcement.brokers_sockets().then(|| SocketBroker::new(shares_network));
-        let broker = Broker { gate: self.gate.clone(), sockets, explainer };
+        let broker = Broker { gate: self.gate.clone(), deputy: Deputy::for_spec(self.spec), explainer };
         let facts = LaunchFacts {
             mode: self.mode,
             mounts,

@@ -45,7 +45,7 @@ pub fn check(policy: &Policy, landlock_abi: u32) -> Result<()> {
 }
 
 /// Decides how a view is enforced under this Landlock ABI, or refuses it. `can_broker` says whether the supervisor could
-/// connect a handler's sockets for it.
+/// act on a handler's behalf.
 pub fn compile(view: &View, landlock_abi: u32, can_broker: fn() -> bool) -> Result<Enforcement> {
     check(&view.policy, landlock_abi)?;
     if view.role == Role::Template && landlock_abi < SCOPES_ABI {
@@ -54,15 +54,14 @@ pub fn compile(view: &View, landlock_abi: u32, can_broker: fn() -> bool) -> Resu
             "Leave `reuse` out. Each call then gets a sandbox of its own.",
         ));
     }
-    // Brokering slows every `connect`, and lets a signal interrupt one that has not begun, so it is only for those who
-    // ask. A template is left out, since the broker cannot tell one of its calls from the next.
     let unix_sockets = if landlock_abi >= SOCKETS_ABI {
         UnixSockets::GuardedByLandlock
-    } else if view.wants_unix_sockets && view.role != Role::Template && can_broker() {
+    } else if can_broker() {
         UnixSockets::Brokered
     } else {
         UnixSockets::PairsOnly
     };
+    let sandbox = &view.policy.sandbox;
     let scratch = scratch::place(&view.tree);
     Ok(Enforcement {
         landlock_abi,
@@ -71,9 +70,12 @@ pub fn compile(view: &View, landlock_abi: u32, can_broker: fn() -> bool) -> Resu
             children: view.policy.has(Grant::Process),
             may_be_forked: view.role == Role::Template,
             // A run's entry makes its calls over a socket of the supervisor's.
-            reads_interfaces: view.policy.sandbox.dev && view.role != Role::Entry,
-
+            reads_interfaces: view.role != Role::Entry,
+            // A fork could trace its template, or leave a segment for the next call.
+            develops: sandbox.dev && view.role != Role::Template,
             unix_sockets,
+            brokers_setgid: !sandbox.write_paths.is_empty() && can_broker(),
+            brokers_renames: !view.git_configs.is_empty() && can_broker(),
         },
         scratch,
     })

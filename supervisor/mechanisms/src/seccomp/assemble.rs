@@ -44,10 +44,16 @@ pub(crate) fn program(abilities: Abilities, referrals: &Referrals) -> Vec<Instru
     program.extend(ranges(syscalls::brokered(abilities), SECCOMP_RET_USER_NOTIF));
     program.extend(ranges(syscalls::allowed(abilities), SECCOMP_RET_ALLOW));
     program.extend(ranges(syscalls::forbidden(abilities), denial(libc::EPERM)));
-    for choice in [syscalls::ioctls(abilities), syscalls::process_options()] {
+    for choice in [syscalls::ioctls(abilities), syscalls::process_options(abilities)] {
         program.extend(choose(&choice, denial(choice.otherwise)));
     }
-    program.extend(conditions(syscalls::ignored(), syscalls::conditional(abilities), denial(libc::EPERM)));
+    // An errno of 0 reports success without making the call.
+    let cases = [
+        (syscalls::ignored(), SECCOMP_RET_ERRNO),
+        (syscalls::conditional(abilities), SECCOMP_RET_ALLOW),
+        (syscalls::brokered_cases(abilities), SECCOMP_RET_USER_NOTIF),
+    ];
+    program.extend(conditions(cases, denial(libc::EPERM)));
     // This also answers the x32 calls, whose numbers are on no list.
     program.push(answer(denial(libc::ENOSYS)));
     program
@@ -85,10 +91,10 @@ fn choose(choice: &Choice, denial: u32) -> Vec<Instruction> {
     only_for(choice.call, block)
 }
 
-/// Tries a call's cases in turn, and denies it if none holds. An errno of 0 reports success without making the call.
-fn conditions(ignored: Vec<Case>, allowed: Vec<Case>, denial: u32) -> Vec<Instruction> {
+/// Tries a call's cases in turn, and denies it if none holds.
+fn conditions(by_action: [(Vec<Case>, u32); 3], denial: u32) -> Vec<Instruction> {
     let mut blocks = BTreeMap::<i64, Vec<Instruction>>::new();
-    for (cases, action) in [(ignored, SECCOMP_RET_ERRNO), (allowed, SECCOMP_RET_ALLOW)] {
+    for (cases, action) in by_action {
         for (call, tests) in cases {
             blocks.entry(call).or_default().extend(answer_if_all(&tests, action));
         }
@@ -118,6 +124,12 @@ fn answer_if_all(tests: &[Test], action: u32) -> Vec<Instruction> {
                 jump(BPF_JEQ, 0, 0, rest + 2),
                 load(low_half(index)),
                 jump(BPF_JEQ, 0, 0, rest),
+            ],
+            Test::IsBelow(index, bound) => vec![
+                load(high_half(index)),
+                jump(BPF_JEQ, 0, 0, rest + 2),
+                load(low_half(index)),
+                jump(BPF_JGE, bound, rest, 0),
             ],
             Test::IsNotNull(index) => {
                 vec![load(high_half(index)), jump(BPF_JEQ, 0, 0, 2), load(low_half(index)), jump(BPF_JEQ, 0, rest, 0)]

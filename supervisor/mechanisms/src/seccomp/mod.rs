@@ -11,6 +11,7 @@ mod syscalls;
 
 pub(crate) use self::assemble::program;
 pub use self::evaluate::errno_of;
+pub use self::syscalls::{CHMODS, RENAME, SYS_FCHMODAT2};
 
 /// What a handler may do beyond the calls that every handler has.
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +21,13 @@ pub(crate) struct Abilities {
     pub may_be_forked: bool,
     /// Whether it may ask a socket for the addresses of its network. It must then hold none that was made outside.
     pub reads_interfaces: bool,
+    /// Whether it may debug its own processes, and have the few bytes of System V memory that a database needs.
+    pub develops: bool,
     pub unix_sockets: UnixSockets,
+    /// Whether a `chmod` that asks for the setgid bit goes to the broker, which gives that to a directory.
+    pub brokers_setgid: bool,
+    /// Whether each `rename` goes to the broker, which lets git keep the settings of its branches.
+    pub brokers_renames: bool,
 }
 
 /// Which Unix sockets a handler may make. Any that is visible could be reached, unless something decides otherwise.

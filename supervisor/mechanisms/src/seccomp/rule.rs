@@ -10,6 +10,8 @@ pub(super) enum Test {
     /// The argument is a null pointer, in all of its 64 bits.
     IsNull(u8),
     IsNotNull(u8),
+    /// The argument, in all of its 64 bits, is less than this.
+    IsBelow(u8, u32),
 }
 
 /// A call, with tests that must all hold. A call that is listed twice is allowed if either entry holds.

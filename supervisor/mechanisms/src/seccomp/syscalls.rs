@@ -1,16 +1,11 @@
 //! The system calls that a handler may make, as data, for x86-64 and aarch64.
 //!
 //! Any call that is on no list answers ENOSYS, as on an older kernel, which programs know how to work around.
-//! These are left off on purpose:
-//!
-//! - `clone3`, `openat2`: their flags and mode lie behind a pointer, where seccomp cannot test them.
-//! - `io_uring_*`, `io_setup`: io_uring does its work where seccomp cannot see it.
-//! - `memfd_create`, `memfd_secret`, System V and POSIX IPC: they make memory that belongs to no process.
-//! - `userfaultfd`, `vmsplice`, `fanotify_*`, `modify_ldt`: few programs need them, and many exploits have.
+//! `docs/system-calls.md` says of each such call why it is left off.
 
 use libc::*;
 
-use super::rule::Test::{Is, IsNot, IsNotNull, IsNull, Masked};
+use super::rule::Test::{Is, IsBelow, IsNot, IsNotNull, IsNull, Masked};
 use super::rule::{Case, Choice, Test};
 use super::{Abilities, UnixSockets};
 
@@ -19,8 +14,11 @@ const LAUNCHERS_ID: u32 = 1;
 const TEMPLATES_ID: u32 = 2;
 
 /// Calls that libc does not name on every architecture. From 424 on, all architectures share their numbers.
-const SYS_FCHMODAT2: i64 = 452;
+pub const SYS_FCHMODAT2: i64 = 452;
 const SYS_MAP_SHADOW_STACK: i64 = 453;
+const SYS_FUTEX_WAKE: i64 = 454;
+const SYS_FUTEX_WAIT: i64 = 455;
+const SYS_FUTEX_REQUEUE: i64 = 456;
 #[cfg(target_arch = "aarch64")]
 #[allow(non_upper_case_globals)]
 mod unnamed {
@@ -58,6 +56,8 @@ const ALWAYS: &[i64] = &[
     SYS_futex, SYS_futex_waitv, SYS_set_robust_list, SYS_set_tid_address, SYS_rseq, SYS_sched_yield, SYS_ppoll,
     SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_eventfd2, SYS_signalfd4,
     SYS_restart_syscall,
+    // Newer spellings of what `futex` does.
+    SYS_FUTEX_WAKE, SYS_FUTEX_WAIT, SYS_FUTEX_REQUEUE,
     // Signals. The pid namespace holds no target but the call's own processes and pid 1, which ignores them.
     SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigsuspend,
     SYS_rt_sigtimedwait, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_sigaltstack, SYS_kill, SYS_tkill,
@@ -79,7 +79,7 @@ const ALWAYS: &[i64] = &[
     // A task can only give capabilities up, and only its own. It has none, but Chromium stops unless it may try.
     SYS_capset,
     // Sockets that exist. Which ones can be made is decided below.
-    SYS_bind, SYS_accept, SYS_accept4, SYS_shutdown, SYS_getsockname, SYS_getpeername,
+    SYS_connect, SYS_listen, SYS_bind, SYS_accept, SYS_accept4, SYS_shutdown, SYS_getsockname, SYS_getpeername,
     SYS_getsockopt, SYS_sendto, SYS_recvfrom, SYS_sendmsg, SYS_recvmsg, SYS_sendmmsg, SYS_recvmmsg,
     // A program may confine itself further.
     SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self,
@@ -109,7 +109,7 @@ pub(super) const NAMESPACES: c_int =
 #[rustfmt::skip]
 const FORBIDDEN: &[i64] = &[
     // Other processes' memory and descriptors.
-    SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_process_madvise, SYS_pidfd_getfd, SYS_kcmp,
+    SYS_process_madvise, SYS_pidfd_getfd, SYS_kcmp,
     // Namespaces and mounts.
     SYS_unshare, SYS_setns, SYS_mount, SYS_umount2, SYS_pivot_root, SYS_chroot, SYS_open_tree, SYS_move_mount,
     SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick, SYS_mount_setattr, SYS_open_by_handle_at,
@@ -121,23 +121,66 @@ const FORBIDDEN: &[i64] = &[
     SYS_setdomainname, SYS_setgroups,
 ];
 
-/// These are allowed, unless the broker has to see them.
-const CONNECTING: &[i64] = &[SYS_connect, SYS_listen];
+/// What gdb, strace and LeakSanitizer need. Landlock lets a task trace only those of its own domain, which the launcher
+/// is not in, and the kernel checks a call against this filter again after a tracer has changed it.
+const DEBUGGING: &[i64] = &[SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev];
+
+/// These use a System V segment. The IPC namespace holds only those that the call has made, under the rule below.
+const USING_SEGMENTS: &[i64] = &[SYS_shmat, SYS_shmdt, SYS_shmctl];
+
+/// The call that the C library's `rename` makes.
+#[cfg(target_arch = "x86_64")]
+pub const RENAME: i64 = SYS_rename;
+#[cfg(not(target_arch = "x86_64"))]
+pub const RENAME: i64 = SYS_renameat;
+
+/// The calls that set a mode, each with the index of that argument.
+pub const CHMODS: &[(i64, u8)] = &[
+    #[cfg(target_arch = "x86_64")]
+    (SYS_chmod, 1),
+    (SYS_fchmod, 1),
+    (SYS_fchmodat, 2),
+    (SYS_FCHMODAT2, 2),
+];
 
 /// Calls that go to the broker with any arguments.
 pub(super) fn brokered(abilities: Abilities) -> Vec<i64> {
-    if abilities.unix_sockets == UnixSockets::Brokered { CONNECTING.into() } else { Vec::new() }
+    let mut calls = Vec::new();
+    if abilities.unix_sockets == UnixSockets::Brokered {
+        calls.extend([SYS_connect, SYS_listen]);
+    }
+    if abilities.brokers_renames {
+        calls.push(RENAME);
+    }
+    calls
+}
+
+/// Calls that go to the broker with some arguments.
+pub(super) fn brokered_cases(abilities: Abilities) -> Vec<Case> {
+    if !abilities.brokers_setgid {
+        return Vec::new();
+    }
+    // The bit is harmless on a directory, which this filter cannot tell from a file.
+    CHMODS.iter().map(|(call, mode)| (*call, vec![Masked(*mode, S_ISUID | S_ISGID, S_ISGID)])).collect()
 }
 
 /// Calls that are allowed with any arguments.
 pub(super) fn allowed(abilities: Abilities) -> Vec<i64> {
-    let connecting = if abilities.unix_sockets == UnixSockets::Brokered { &[] } else { CONNECTING };
-    [ALWAYS, ALWAYS_LEGACY, connecting, if abilities.children { FORKS } else { &[] }].concat()
+    let mut calls = [ALWAYS, ALWAYS_LEGACY].concat();
+    if abilities.children {
+        calls.extend(FORKS);
+    }
+    if abilities.develops {
+        calls.extend([DEBUGGING, USING_SEGMENTS].concat());
+    }
+    let brokered = brokered(abilities);
+    calls.retain(|call| !brokered.contains(call));
+    calls
 }
 
 /// Calls that answer EPERM with any arguments.
 pub(super) fn forbidden(abilities: Abilities) -> Vec<i64> {
-    [FORBIDDEN, if abilities.children { &[] } else { FORKS }].concat()
+    [FORBIDDEN, if abilities.children { &[] } else { FORKS }, if abilities.develops { &[] } else { DEBUGGING }].concat()
 }
 
 /// Calls that are allowed with some arguments, and answer EPERM with others.
@@ -155,19 +198,17 @@ fn files() -> Vec<Case> {
     let mut cases = vec![
         (SYS_openat, vec![creates_nothing(2)]),
         (SYS_openat, vec![plain_mode(3)]),
-        (SYS_fchmod, vec![plain_mode(1)]),
-        (SYS_fchmodat, vec![plain_mode(2)]),
-        (SYS_FCHMODAT2, vec![plain_mode(2)]),
         // A whiteout is a device node, and anyone may make one.
         (SYS_renameat2, vec![Masked(4, RENAME_WHITEOUT, 0)]),
         // A lease on a readable file would stall every writer on the host.
         (SYS_fcntl, vec![IsNot(1, F_SETLEASE as u32)]),
     ];
+    cases.extend(CHMODS.iter().map(|(call, mode)| (*call, vec![plain_mode(*mode)])));
     cases.extend(no_device(2).map(|test| (SYS_mknodat, vec![test])));
     #[cfg(target_arch = "x86_64")]
     {
         cases.extend([creates_nothing(1), plain_mode(2)].map(|test| (SYS_open, vec![test])));
-        cases.extend([SYS_creat, SYS_chmod].map(|call| (call, vec![plain_mode(1)])));
+        cases.push((SYS_creat, vec![plain_mode(1)]));
         cases.extend(no_device(1).map(|test| (SYS_mknod, vec![test])));
     }
     cases
@@ -204,6 +245,12 @@ fn processes(abilities: Abilities) -> Vec<Case> {
     for call in [SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr] {
         cases.push((call, of_the_call(0, Vec::new())));
     }
+    if abilities.develops {
+        // Debuggers and ThreadSanitizer turn off the random layout of the program that they start.
+        cases.push((SYS_personality, vec![Is(0, ADDR_NO_RANDOMIZE as u32)]));
+        // PostgreSQL keeps 56 bytes in a segment, as a lock. No limit counts a segment, but a namespace has at most 4,096.
+        cases.push((SYS_shmget, vec![IsBelow(1, 4096), Masked(2, SHM_HUGETLB as u32, 0)]));
+    }
     cases
 }
 
@@ -219,7 +266,7 @@ pub(super) fn ignored() -> Vec<Case> {
     ]
 }
 
-pub(super) fn process_options() -> Choice {
+pub(super) fn process_options(abilities: Abilities) -> Choice {
     const PR_GET_AUXV: c_int = 0x4155_5856;
     /// Vector lengths and pointer tags on aarch64.
     const PR_PROCESSOR: [c_int; 6] = [50, 51, 55, 56, 63, 64];
@@ -230,7 +277,11 @@ pub(super) fn process_options() -> Choice {
         PR_GET_CHILD_SUBREAPER, PR_SET_TIMERSLACK, PR_GET_TIMERSLACK, PR_SET_THP_DISABLE, PR_GET_THP_DISABLE,
         PR_GET_AUXV,
     ];
-    let values = options.iter().chain(&PR_PROCESSOR).map(|option| *option as u32).collect();
+    let mut values: Vec<_> = options.iter().chain(&PR_PROCESSOR).map(|option| *option as u32).collect();
+    if abilities.develops {
+        // Under Yama, this is how LeakSanitizer lets its helper trace it. Landlock still decides who may.
+        values.push(PR_SET_PTRACER as u32);
+    }
     Choice { call: SYS_prctl, argument: 0, values, otherwise: EPERM }
 }
 

@@ -11,20 +11,19 @@ use super::*;
 
 /// Between them, these have each value of each ability.
 fn all_abilities() -> [Abilities; 3] {
+    let with = |is_able, unix_sockets| Abilities {
+        children: is_able,
+        may_be_forked: is_able,
+        reads_interfaces: is_able,
+        develops: is_able,
+        unix_sockets,
+        brokers_setgid: is_able,
+        brokers_renames: is_able,
+    };
     [
-        Abilities {
-            children: false,
-            may_be_forked: false,
-            reads_interfaces: false,
-            unix_sockets: UnixSockets::PairsOnly,
-        },
-        Abilities {
-            children: false,
-            may_be_forked: true,
-            reads_interfaces: true,
-            unix_sockets: UnixSockets::GuardedByLandlock,
-        },
-        Abilities { children: true, may_be_forked: true, reads_interfaces: true, unix_sockets: UnixSockets::Brokered },
+        with(false, UnixSockets::PairsOnly),
+        Abilities { children: false, ..with(true, UnixSockets::GuardedByLandlock) },
+        with(true, UnixSockets::Brokered),
     ]
 }
 
@@ -36,6 +35,7 @@ fn holds(test: Test, arguments: [u64; 6]) -> bool {
         Test::Masked(index, mask, value) => int(index) & mask == value,
         Test::IsNull(index) => arguments[usize::from(index)] == 0,
         Test::IsNotNull(index) => arguments[usize::from(index)] != 0,
+        Test::IsBelow(index, bound) => arguments[usize::from(index)] < bound.into(),
     }
 }
 
@@ -43,7 +43,7 @@ fn holds(test: Test, arguments: [u64; 6]) -> bool {
 fn listed_action(abilities: Abilities, call: i64, arguments: [u64; 6]) -> u32 {
     let allow_or =
         |is_allowed, errno: i32| if is_allowed { SECCOMP_RET_ALLOW } else { SECCOMP_RET_ERRNO | errno as u32 };
-    for choice in [syscalls::ioctls(abilities), syscalls::process_options()] {
+    for choice in [syscalls::ioctls(abilities), syscalls::process_options(abilities)] {
         if choice.call == call {
             let value = arguments[usize::from(choice.argument)] as u32;
             return allow_or(choice.values.contains(&value), choice.otherwise);
@@ -52,9 +52,11 @@ fn listed_action(abilities: Abilities, call: i64, arguments: [u64; 6]) -> u32 {
     if syscalls::brokered(abilities).contains(&call) {
         return SECCOMP_RET_USER_NOTIF;
     }
-    for (listed, tests) in syscalls::ignored() {
-        if listed == call && tests.iter().all(|test| holds(*test, arguments)) {
-            return SECCOMP_RET_ERRNO;
+    let answered =
+        [(syscalls::ignored(), SECCOMP_RET_ERRNO), (syscalls::brokered_cases(abilities), SECCOMP_RET_USER_NOTIF)];
+    for (cases, action) in answered {
+        if cases.iter().any(|(listed, tests)| *listed == call && tests.iter().all(|test| holds(*test, arguments))) {
+            return action;
         }
     }
     let mut cases = syscalls::conditional(abilities);
@@ -72,8 +74,9 @@ fn samples(abilities: Abilities) -> Vec<(i64, [u64; 6])> {
     for call in (0..1024).chain(0x4000_0000..0x4000_0400) {
         samples.extend([(call, [0; 6]), (call, [u64::MAX; 6])]);
     }
-    let mut cases = [syscalls::conditional(abilities), syscalls::ignored()].concat();
-    for choice in [syscalls::ioctls(abilities), syscalls::process_options()] {
+    let mut cases =
+        [syscalls::conditional(abilities), syscalls::ignored(), syscalls::brokered_cases(abilities)].concat();
+    for choice in [syscalls::ioctls(abilities), syscalls::process_options(abilities)] {
         cases.extend(choice.values.iter().map(|value| (choice.call, vec![Test::Is(choice.argument, *value)])));
     }
     for (call, tests) in cases {
@@ -84,6 +87,7 @@ fn samples(abilities: Abilities) -> Vec<(i64, [u64; 6])> {
             let (index, value) = match test {
                 Test::Is(index, value) | Test::IsNot(index, value) | Test::Masked(index, _, value) => (index, value),
                 Test::IsNull(index) | Test::IsNotNull(index) => (index, 0),
+                Test::IsBelow(index, bound) => (index, bound - 1),
             };
             arguments[usize::from(index)] = value.into();
             tested.push(usize::from(index));
@@ -128,7 +132,7 @@ fn no_call_is_in_two_sections() {
         let cases = syscalls::conditional(abilities);
         assert!(cases.iter().all(|(_, tests)| !tests.is_empty()));
         let mut seen: BTreeSet<_> = cases.iter().map(|(call, _)| *call).collect();
-        let chosen = vec![syscalls::ioctls(abilities).call, syscalls::process_options().call];
+        let chosen = vec![syscalls::ioctls(abilities).call, syscalls::process_options(abilities).call];
         for call in
             [chosen, syscalls::brokered(abilities), syscalls::allowed(abilities), syscalls::forbidden(abilities)]
                 .concat()
@@ -136,4 +140,20 @@ fn no_call_is_in_two_sections() {
             assert!(seen.insert(call), "call {call} is listed twice for {abilities:?}");
         }
     }
+}
+
+/// So a call that a newer kernel adds cannot go without a decision.
+#[test]
+fn the_manual_names_each_call_that_is_on_no_list() {
+    let manual = include_str!("../../../../docs/system-calls.md");
+    let [plain, ..] = all_abilities();
+    let filter = program(plain, &Referrals::default());
+    let mut unexplained = Vec::new();
+    for call in ::syscalls::Sysno::iter() {
+        let is_unlisted = errno_of(&filter, ARCHITECTURE, call.id() as u32, [0; 6]) == Some(libc::ENOSYS);
+        if is_unlisted && !manual.contains(&format!("`{}`", call.name())) {
+            unexplained.push(call.name());
+        }
+    }
+    assert_eq!(unexplained, [""; 0]);
 }

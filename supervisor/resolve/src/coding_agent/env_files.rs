@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use touba_base::Result;
 
+use crate::git_index::Index;
 use crate::host::reader::HostReader;
 
 /// A file with one of these in its name shows which variables to set, and is committed without their values.
@@ -48,13 +49,10 @@ fn is_env_name(name: &OsStr) -> bool {
 ///
 /// Such a file is hidden all the same: an agent can put any name into the index.
 pub(super) fn warn_of_tracked(reader: &HostReader, project: &Path, hidden: &[PathBuf]) -> Vec<String> {
-    let index = reader.read_bytes(&project.join(".git/index")).unwrap_or_default();
+    let index = Index::read(reader, &project.join(".git"));
     let mut warnings = Vec::new();
     for name in hidden.iter().filter_map(|file| file.strip_prefix(project).ok()) {
-        // An entry has its name's length just before the name, which ends with a zero byte.
-        let bytes = name.as_os_str().as_encoded_bytes();
-        let entry = [&(bytes.len() as u16).to_be_bytes(), bytes, b"\0"].concat();
-        if index.windows(entry.len()).any(|window| window == entry) {
+        if index.lists(name) == Some(true) {
             let name = name.display();
             warnings.push(format!(
                 "{name} is hidden although git tracks it, so `git diff` and `git add -A` will fail. If it holds no \
@@ -74,7 +72,8 @@ mod tests {
     fn files_with_keys_are_found_and_templates_and_environments_are_not() {
         let folder = Folder::new();
         let secret = ["p/.env", "p/.env.local", "p/app/.ENV.production.local"];
-        let others = ["p/.env.example", "p/.env.local.sample", "p/.envoy", "p/a/.env/pyvenv.cfg", "p/node_modules/.env"];
+        let others =
+            ["p/.env.example", "p/.env.local.sample", "p/.envoy", "p/a/.env/pyvenv.cfg", "p/node_modules/.env"];
         for name in secret.iter().chain(&others) {
             folder.write(name, "");
         }

@@ -33,30 +33,36 @@ pub(crate) fn check_project(project: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Grants the working directory, a linked worktree's repository and a lasting `HOME`. Gives warnings for the caller.
-pub(crate) fn widen(reader: &HostReader, sandbox: &mut Sandbox, request: &Request) -> Result<Vec<String>> {
+/// Grants the working directory and a lasting `HOME`.
+pub(crate) fn widen(sandbox: &mut Sandbox, request: &Request) -> Result<()> {
     let project = &request.base;
     check_project(project)?;
     // The agent tools grant their workspace themselves, and their mode says whether it may be written.
     if request.agent.is_some() {
-        return Ok(Vec::new());
+        return Ok(());
     }
 
-    let mut warnings = Vec::new();
-    let mut granted = vec![project.clone()];
-    let repository = worktree::repository_of(reader, project).unwrap_or_else(|warning| {
-        warnings.push(warning);
-        None
-    });
-    let git_directory = repository.clone().unwrap_or_else(|| project.join(".git"));
-    sandbox.protect_paths.extend(worktree::records_of_others(reader, &git_directory, project));
-    granted.extend(repository);
-    sandbox.read_paths.extend_from_slice(&granted);
-    sandbox.write_paths.extend(granted);
+    sandbox.read_paths.push(project.clone());
+    sandbox.write_paths.push(project.clone());
     if sandbox.state_dir.is_none() {
         sandbox.state_dir = Some(lasting_home(project, "dev")?);
     }
-    Ok(warnings)
+    Ok(())
+}
+
+/// Gives a linked worktree's repository the rights that the project has. Gives a warning if git will have to do without.
+pub(crate) fn grant_repository(reader: &HostReader, sandbox: &mut Sandbox, project: &Path) -> Option<String> {
+    let repository = match worktree::repository_of(reader, project) {
+        Ok(repository) => repository,
+        Err(warning) => return Some(warning),
+    };
+    let git_directory = repository.clone().unwrap_or_else(|| project.join(".git"));
+    sandbox.read_paths.extend(repository.clone());
+    if sandbox.write_paths.iter().any(|path| path == project) {
+        sandbox.protect_paths.extend(worktree::records_of_others(reader, &git_directory, project));
+        sandbox.write_paths.extend(repository);
+    }
+    None
 }
 
 /// The caller's home directories. `HOME` may name another than the account has.

@@ -13,11 +13,12 @@ use super::homes;
 use crate::host::reader::HostReader;
 use crate::host::system::is_reserved;
 use crate::show::Findings;
-use crate::show::links::is_an_interpreter;
 use crate::show::preset_files::npm_package_of;
 use crate::show::presets::Presets;
 use crate::show::programs::{Program, Programs, Runtime};
+use crate::show::project::show_python_of;
 use crate::show::search_path::SearchPath;
+use crate::show::shims::tool_versions;
 use crate::view::tree::{FileTree, Origin};
 
 /// The programs that are looked for on the caller's `PATH`.
@@ -27,6 +28,18 @@ const TOOLCHAINS: &[&str] = &[
     "python3", "python", "uv", "uvx", "poetry", "pdm", "hatch", "tox", "pre-commit", "ruff",
     "node", "npm", "pnpm", "yarn", "corepack", "bun", "bunx", "deno",
     "java", "mvn", "gradle",
+];
+
+/// These also get their presets, for the sake of what the caller has downloaded.
+const WITH_THEIR_PRESETS: [&str; 9] = ["git", "cargo", "go", "uv", "npm", "pnpm", "yarn", "corepack", "java"];
+
+/// A project may start these through a wrapper of its own. Their caches are large, so only such a project gets them.
+const PRESETS_BY_FILE: [(&str, &str); 5] = [
+    ("pom.xml", "maven"),
+    ("build.gradle", "gradle"),
+    ("build.gradle.kts", "gradle"),
+    ("settings.gradle", "gradle"),
+    ("settings.gradle.kts", "gradle"),
 ];
 
 /// Any directory can have a `bin`. It is taken for an installation only if it has one of these too: the marks of a
@@ -59,25 +72,35 @@ pub(crate) fn show(
     for name in TOOLCHAINS {
         // A version manager may refuse to choose, and a program may be broken. Neither must stop another program.
         if let Ok(Some(path)) = search.locate(name.as_ref()) {
-            presets.apply_companion(found, programs, &path)?;
             chosen.extend(programs.show(&mut found.tree, &path));
+            programs.put_on_path(&path);
+            if WITH_THEIR_PRESETS.contains(name) {
+                presets.apply_implied(found, programs, &path)?;
+            }
+        }
+    }
+    for (file, preset) in PRESETS_BY_FILE {
+        if reader.stat(&project.join(file)).is_ok() {
+            presets.apply_named(found, programs, preset)?;
         }
     }
     let active = absolute_variable("VIRTUAL_ENV");
     for root in [project.join(".venv"), project.join("venv")].iter().chain(&active) {
-        // A script in its place could name any private program on its `#!` line.
-        let python = root.join("bin/python");
-        if reader.follow(&python).is_ok_and(|route| is_an_interpreter(&route.real)) {
-            chosen.extend(programs.show(&mut found.tree, &python));
-        }
+        chosen.extend(show_python_of(reader, found, programs, root));
     }
     programs.search = usual_search;
 
     let mut installations: Vec<_> =
         chosen.iter().flat_map(|program| installations_of(reader, &search, program)).collect();
     // If one that the caller has activated were left out, a name would quietly mean the system's program.
-    for directory in SearchPath::callers_directories().iter().filter(|directory| !search.is_planted(directory)) {
-        installations.extend(installation_above(reader, directory).map(|installation| (installation, PARTS)));
+    let callers = callers_directories(reader, project);
+    for directory in callers.iter().filter(|directory| !search.is_planted(directory)) {
+        if let Some(installation) = installation_above(reader, directory) {
+            installations.push((installation, PARTS));
+        } else if tool_versions::is_installed(reader, directory) {
+            // Many tools are one program, without a `bin`.
+            installations.extend(reader.follow(directory).map(|route| (route.real, &[""][..])));
+        }
     }
     let personal = personal_places();
     for (installation, parts) in installations {
@@ -85,13 +108,22 @@ pub(crate) fn show(
             show_parts(reader, found, &installation, parts);
         }
     }
-    programs.handlers_path = in_the_callers_order(reader, &found.tree, &programs.handlers_path);
+    programs.handlers_path = in_the_callers_order(reader, &found.tree, &callers, &programs.handlers_path);
     if let Some(active) = active
         && programs.handlers_path.contains(&active.join("bin"))
     {
         found.set_variable("VIRTUAL_ENV", active);
     }
     Ok(())
+}
+
+/// The directories of the caller's `PATH`, with those that the shims of mise and asdf stand for in their place.
+fn callers_directories(reader: &HostReader, project: &Path) -> Vec<PathBuf> {
+    let mut directories = Vec::new();
+    for directory in SearchPath::callers_directories() {
+        directories.extend(tool_versions::behind(reader, &directory, project).unwrap_or_else(|| vec![directory]));
+    }
+    directories
 }
 
 /// The real paths where a user keeps scripts and data of their own. What holds one of these is no installation.
@@ -132,7 +164,8 @@ fn installation_above(reader: &HostReader, directory: &Path) -> Option<PathBuf> 
         return None;
     }
     let above = reader.follow(parent(directory)).ok()?.real;
-    LANDMARKS.iter().any(|name| reader.stat(&above.join(name)).is_ok()).then_some(above)
+    let has_a_landmark = LANDMARKS.iter().any(|name| reader.stat(&above.join(name)).is_ok());
+    if has_a_landmark || tool_versions::is_installed(reader, &above) { Some(above) } else { None }
 }
 
 fn show_parts(reader: &HostReader, found: &mut Findings, installation: &Path, parts: &[&str]) {
@@ -151,12 +184,11 @@ fn show_parts(reader: &HostReader, found: &mut Findings, installation: &Path, pa
 }
 
 /// Gives the directories of the caller's `PATH` that hold something inside, so that a name means the same program in
-/// both places. Those in `needed` that the caller lacks stand where a version manager's shims did.
-fn in_the_callers_order(reader: &HostReader, tree: &FileTree, needed: &[PathBuf]) -> Vec<PathBuf> {
-    let callers = SearchPath::callers_directories();
+/// both places. Those in `needed` that the caller lacks stand where pyenv's shims did.
+fn in_the_callers_order(reader: &HostReader, tree: &FileTree, callers: &[PathBuf], needed: &[PathBuf]) -> Vec<PathBuf> {
     let mut behind_shims: Vec<_> = needed.iter().filter(|directory| !callers.contains(directory)).cloned().collect();
     let mut path = Vec::new();
-    for directory in &callers {
+    for directory in callers {
         let is_shown = || reader.follow(directory).is_ok_and(|route| tree.is_in_a_readable_tree(&route.real));
         if directory.ends_with("shims") {
             // A project's virtual environment is on PATH only if the caller has it there.

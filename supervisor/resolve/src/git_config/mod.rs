@@ -1,4 +1,4 @@
-//! As much of git's settings files as Touba needs: who the caller is, and which other files git would obey.
+//! As much of git's settings files as Touba needs: what the caller has chosen, and which other files git would obey.
 
 mod syntax;
 
@@ -26,6 +26,10 @@ pub fn global_files() -> Vec<PathBuf> {
 }
 
 impl Setting {
+    pub fn is_true(&self) -> bool {
+        !["", "false", "no", "off", "0"].iter().any(|word| self.value.eq_ignore_ascii_case(word))
+    }
+
     /// The value as a path, expanded as git does. It starts at `base` if it is relative.
     pub fn path(&self, base: &Path) -> PathBuf {
         let value = self.value.as_bytes();

@@ -8,11 +8,23 @@ use std::os::unix::ffi::OsStringExt;
 
 /// One `key = value` line.
 pub struct Setting {
-    /// The whole heading above it, in lower case.
+    /// The first word of the heading above it, in lower case.
     pub section: String,
+    /// The name that follows that word, as `origin` does in `[remote "origin"]`.
+    pub subsection: Option<String>,
     /// Its key, in lower case.
     pub key: String,
     pub value: OsString,
+}
+
+impl Setting {
+    /// Its full name, as `git config --list` prints it.
+    pub fn name(&self) -> String {
+        match &self.subsection {
+            Some(subsection) => format!("{}.{subsection}.{}", self.section, self.key),
+            None => format!("{}.{}", self.section, self.key),
+        }
+    }
 }
 
 /// The settings of a file, in their order.
@@ -21,19 +33,31 @@ pub fn settings(bytes: &[u8]) -> Vec<Setting> {
     // git takes any encoding, so each byte is read as one character, and is a byte again in the value.
     let text = bytes.iter().copied().map(char::from).collect::<String>().replace("\r\n", "\n");
     let mut rest = text.trim_start();
-    let mut section = String::new();
+    let (mut section, mut subsection) = (String::new(), None);
     let mut settings = Vec::new();
     while !rest.is_empty() {
         let name_length = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '-').unwrap_or(rest.len());
         let (key, after_key) = rest.split_at(name_length);
+        let setting = |value| Setting {
+            section: section.clone(),
+            subsection: subsection.clone(),
+            key: key.to_ascii_lowercase(),
+            value,
+        };
         if let Some(inside) = rest.strip_prefix('[') {
-            (section, rest) = heading(inside);
+            let whole;
+            (whole, rest) = heading(inside);
+            (section, subsection) = split_heading(whole);
         } else if let Some(assigned) = after_key.trim_start_matches([' ', '\t']).strip_prefix('=') {
             let (characters, after_value) = value(assigned);
             let value = OsString::from_vec(characters.chars().map(|character| character as u8).collect());
-            settings.push(Setting { section: section.clone(), key: key.to_ascii_lowercase(), value });
+            settings.push(setting(value));
             rest = after_value;
         } else {
+            // A key that stands alone is true.
+            if !key.is_empty() {
+                settings.push(setting("true".into()));
+            }
             rest = after_line(rest);
         }
         rest = rest.trim_start();
@@ -46,7 +70,7 @@ fn after_line(text: &str) -> &str {
 }
 
 /// Reads a heading from after its `[`. Also gives the text that follows it.
-fn heading(text: &str) -> (String, &str) {
+fn heading(text: &str) -> (&str, &str) {
     let (mut is_quoted, mut is_escaped) = (false, false);
     for (index, character) in text.char_indices() {
         if character == '"' && !is_escaped {
@@ -54,10 +78,22 @@ fn heading(text: &str) -> (String, &str) {
         }
         is_escaped = character == '\\' && !is_escaped;
         if character == '\n' || character == ']' && !is_quoted {
-            return (text[..index].trim().to_ascii_lowercase(), &text[index + 1..]);
+            return (text[..index].trim(), &text[index + 1..]);
         }
     }
-    (String::new(), "")
+    ("", "")
+}
+
+/// Splits `remote "origin"`, or the older `remote.origin`.
+fn split_heading(heading: &str) -> (String, Option<String>) {
+    let Some((section, name)) = heading.split_once([' ', '\t', '.']) else {
+        return (heading.to_ascii_lowercase(), None);
+    };
+    let name = name.trim_start();
+    let name = name.strip_prefix('"').and_then(|name| name.strip_suffix('"')).unwrap_or(name);
+    let bytes: Vec<_> =
+        name.replace("\\\"", "\"").replace(r"\\", r"\").chars().map(|character| character as u8).collect();
+    (section.to_ascii_lowercase(), Some(String::from_utf8_lossy(&bytes).into()))
 }
 
 /// Reads a value from after its `=`. Also gives the lines that follow it.
@@ -109,10 +145,10 @@ mod tests {
         let git =
             std::process::Command::new("git").args(["config", "--list", "-z", "--file"]).arg(file.path()).output();
         let listed = String::from_utf8(git.unwrap().stdout).unwrap();
-        let expected = listed.split('\0').filter_map(|entry| entry.split_once('\n'));
-        let expected: Vec<_> = expected.map(|(name, value)| (name.rsplit('.').next().unwrap(), value)).collect();
+        let expected = listed.split_terminator('\0').map(|entry| entry.split_once('\n').unwrap_or((entry, "true")));
+        let expected: Vec<_> = expected.map(|(name, value)| (name.to_owned(), value)).collect();
         let found = super::settings(text.as_bytes());
-        assert_eq!(found.iter().map(|it| (it.key.as_str(), it.value.to_str().unwrap())).collect::<Vec<_>>(), expected);
-        assert!(expected.len() == 4 && found[0].section == "core");
+        assert_eq!(found.iter().map(|it| (it.name(), it.value.to_str().unwrap())).collect::<Vec<_>>(), expected);
+        assert!(expected.len() == 5 && found[0].section == "core");
     }
 }

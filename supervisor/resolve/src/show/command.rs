@@ -135,17 +135,19 @@ impl CommandStage<'_, '_> {
             return Err(missing_program("\"\"".as_ref(), "has no name"));
         };
         let program = self.programs.require(&mut self.found.tree, name.as_ref())?;
-        self.presets.apply_implied(self.found, self.programs, &program.path)?;
+        // A model must not get a preset by giving a file its name.
+        if !self.request.agent.as_ref().is_some_and(|agent| agent.runs_the_projects_own) {
+            for path in [&program.path].into_iter().chain(&program.interpreter) {
+                self.presets.apply_implied(self.found, self.programs, path)?;
+            }
+        }
         let mut arguments = arguments.to_vec();
         // Python finds its installation by this name, which inside could lead elsewhere or nowhere.
         if matches!(program.runtime, Runtime::Python(_)) {
             arguments[0] = program.path.clone().into();
         }
         let entry = match &program.interpreter {
-            Some(interpreter) => {
-                self.presets.apply_implied(self.found, self.programs, interpreter)?;
-                Some(program.real.clone())
-            }
+            Some(_) => Some(program.real.clone()),
             // A model must not get a file by naming it as a script.
             None if self.request.agent.is_some() => None,
             None => self.show_script_argument(&program, &mut arguments)?,
@@ -279,7 +281,7 @@ mod tests {
         let target = Target::Program(vec!["/bin/sh".into(), "a.sh".into()]);
         let mut request = Request::new(Policy::default(), target, folder.root.clone());
         assert_eq!(show(&folder, &request).unwrap().entry, Some(script));
-        request.agent = Some(Agent { workspace: folder.root.clone(), companions: Vec::new() });
+        request.agent = Some(Agent { workspace: folder.root.clone(), ..Agent::default() });
         assert_eq!(show(&folder, &request).unwrap().entry, None);
     }
 

@@ -25,10 +25,11 @@ pub mod packages;
 pub mod preset_files;
 pub mod presets;
 pub mod programs;
+pub(crate) mod project;
 pub mod proxy;
-mod pyenv;
 mod script_argument;
 pub mod search_path;
+pub(crate) mod shims;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

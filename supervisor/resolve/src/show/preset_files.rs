@@ -1,6 +1,6 @@
 //! Finds the places of one preset on this host, and shows the files, trees and caches that it lists.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -78,13 +78,20 @@ impl<'a> PresetFiles<'a> {
 
     /// Shows the host's caches for reading. Gives the links that offer their entries beneath the handler's `HOME`.
     pub fn show_caches(&self, found: &mut Findings) -> Result<Vec<Link>> {
-        let mut links = Vec::new();
+        let (mut links, mut paths) = (Vec::new(), HashSet::new());
         for cache in &self.preset.caches {
             let Some(expanded) = self.expand(&cache.host)? else { continue };
             for host in self.show_matches(found, &expanded, Rights::READABLE)? {
                 let mut entries = Vec::new();
                 for glob in &cache.entries {
                     entries.extend(self.matches(&host.join(glob))?);
+                }
+                for pattern in &cache.except {
+                    let (path, glob) = (host.join(pattern), Glob::beneath(&host, &host.join(pattern))?);
+                    entries.retain(|entry| match &glob {
+                        Some(glob) => !glob.covers(entry.strip_prefix(&host).unwrap_or(entry)),
+                        None => !entry.starts_with(&path),
+                    });
                 }
                 if entries.len() > MAX_CACHE_LINKS {
                     let name = host.display();
@@ -93,7 +100,11 @@ impl<'a> PresetFiles<'a> {
                 }
                 for target in entries {
                     let Ok(name) = target.strip_prefix(&host) else { continue };
-                    links.push(Link { path: cache.own.join(name), target });
+                    let kept = name.iter().zip(1..).filter(|(_, position)| !cache.drop.contains(position));
+                    let path = cache.own.join(kept.map(|(name, _)| name).collect::<PathBuf>());
+                    if paths.insert(path.clone()) {
+                        links.push(Link { path, target });
+                    }
                 }
             }
         }
@@ -208,7 +219,9 @@ fn find_place(reader: &HostReader, tree: &mut FileTree, search: &SearchPath, pla
     for source in &place.from {
         let (first, rest) = source.split_once('/').unwrap_or((source, ""));
         let Some(start) = start_of(reader, tree, search, first)?.filter(|start| start.is_absolute()) else { continue };
-        let Ok(route) = reader.follow(&start.join(rest)) else { continue };
+        // Following an absent path would log its first absent name, such as `.cache`, which any program may make.
+        let path = start.join(rest);
+        let Ok(route) = reader.stat(&path).and_then(|_| reader.follow(&path)) else { continue };
         if route.real.join(&place.has).exists() && !route.links.iter().any(|link| tree.is_writable(&link.path)) {
             tree.show_way(&route);
             return Ok(Some(route.real));

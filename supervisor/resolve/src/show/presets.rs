@@ -21,6 +21,8 @@ const UTILITY_DIRECTORIES: [&str; 2] = ["/usr/bin", "/bin"];
 /// What presets ask for that is no path and no variable.
 #[derive(Default)]
 pub(crate) struct PresetEffects {
+    /// The names of those that have been applied.
+    pub applied: HashSet<String>,
     /// Whether the handler may run what it builds.
     pub builds: bool,
     /// Whether git is among the programs, and so needs settings.
@@ -32,18 +34,17 @@ pub(crate) struct PresetEffects {
 /// Applies each preset once.
 pub(crate) struct Presets<'a> {
     reader: &'a HostReader,
-    applied: HashSet<String>,
     pub effects: PresetEffects,
 }
 
 impl<'a> Presets<'a> {
     pub fn new(reader: &'a HostReader) -> Self {
-        Self { reader, applied: HashSet::new(), effects: PresetEffects::default() }
+        Self { reader, effects: PresetEffects::default() }
     }
 
     /// Applies a preset that the policy, or another preset, names.
     pub fn apply_named(&mut self, found: &mut Findings, programs: &mut Programs, name: &str) -> Result<()> {
-        if !self.applied.insert(name.into()) {
+        if !self.effects.applied.insert(name.into()) {
             return Ok(());
         }
         self.apply(found, programs, &load(self.reader, name)?)
@@ -52,7 +53,7 @@ impl<'a> Presets<'a> {
     /// Applies the preset that a program belongs to, if there is one. What the host lacks of it is passed over.
     pub fn apply_implied(&mut self, found: &mut Findings, programs: &mut Programs, program: &Path) -> Result<()> {
         let Some(name) = preset::preset_of(program) else { return Ok(()) };
-        if !self.applied.insert(name.into()) {
+        if !self.effects.applied.insert(name.into()) {
             return Ok(());
         }
         // The rest of a toolchain should come from where its program does.

@@ -11,7 +11,7 @@ struct Interpreter {
     valued: &'static [&'static str],
 }
 
-const INTERPRETERS: [Interpreter; 7] = [
+const INTERPRETERS: [Interpreter; 8] = [
     Interpreter { name: "python", inline: &["-c", "-m", "-"], valued: &["-W", "-X", "--check-hash-based-pycs"] },
     Interpreter {
         name: "node",
@@ -23,6 +23,11 @@ const INTERPRETERS: [Interpreter; 7] = [
     Interpreter { name: "sh", inline: &["-c", "-s"], valued: &["-o", "+o"] },
     Interpreter { name: "perl", inline: &["-e", "-E", "-"], valued: &["-I"] },
     Interpreter { name: "ruby", inline: &["-e", "-"], valued: &["-I", "-r", "-C"] },
+    Interpreter {
+        name: "java",
+        inline: &["--module"],
+        valued: &["-cp", "-classpath", "--class-path", "--module-path", "--source"],
+    },
 ];
 
 /// The index of the argument that names the script. The first argument is the interpreter itself.

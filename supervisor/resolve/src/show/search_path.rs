@@ -6,7 +6,7 @@ use touba_base::Result;
 use touba_base::paths::{is_bare_name, parent};
 use touba_policies::Rights;
 
-use super::pyenv::{self, Shim};
+use super::shims::{self, Shim};
 use crate::host::reader::HostReader;
 use crate::host::system::SYSTEM_PATH;
 use crate::view::tree::FileTree;
@@ -34,11 +34,11 @@ impl<'a> SearchPath<'a> {
         Self { reader, base, directories, untrusted_trees: untrusted_trees.into() }
     }
 
-    /// Gives the path of a program that has a path or a bare name. It sees through pyenv's shims.
+    /// Gives the path of a program that has a path or a bare name. It sees through the shims of version managers.
     pub fn locate(&self, program: &Path) -> Result<Option<PathBuf>> {
         if !is_bare_name(program) {
             let path = self.base.join(program);
-            return match pyenv::see_through(self.reader, &path, self.base)? {
+            return match shims::see_through(self.reader, &path, self.base)? {
                 Shim::None => Ok(Some(path)),
                 Shim::To(real) => Ok(Some(real)),
                 Shim::Passes => self.locate(Path::new(path.file_name().unwrap_or_default())),
@@ -49,7 +49,7 @@ impl<'a> SearchPath<'a> {
             if !self.reader.is_program(&candidate) || self.is_planted(&candidate) {
                 continue;
             }
-            match pyenv::see_through(self.reader, &candidate, self.base)? {
+            match shims::see_through(self.reader, &candidate, self.base)? {
                 Shim::None => return Ok(Some(candidate)),
                 Shim::To(real) if !real.exists() || !self.is_planted(&real) => return Ok(Some(real)),
                 Shim::To(_) | Shim::Passes => {}
@@ -87,6 +87,13 @@ impl<'a> SearchPath<'a> {
         let Ok(route) = self.reader.follow(path) else { return true };
         is_inside(&route.real) || route.links.iter().any(|link| is_inside(&link.path))
     }
+}
+
+/// Whether a command of the agent tools would find a program outside their workspace, which is a real path.
+pub fn is_installed_outside(program: &Path, workspace: &Path) -> bool {
+    let reader = HostReader::default();
+    let search = SearchPath::new(&reader, workspace, SearchPath::callers_directories(), &[workspace.into()]);
+    search.locate(program).is_ok_and(|path| path.is_some_and(|path| reader.is_program(&path)))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 mod locked;
 pub mod tree;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,10 +34,12 @@ pub struct View {
     pub runs_what_it_builds: bool,
     /// A tree whose programs may be run, although the handler need not have built them.
     pub runnable_tree: Option<PathBuf>,
+    /// The names of the presets that have been applied, whether they were asked for or implied.
+    pub presets: HashSet<String>,
     /// Whether the handler may open terminals of its own.
     pub has_terminals: bool,
-    /// Whether it is to have Unix sockets of its own even where that takes a broker.
-    pub wants_unix_sockets: bool,
+    /// The guarded `config` of each repository in which git may still change the settings of branches.
+    pub git_configs: Vec<PathBuf>,
     /// Directories that must be listable even near a write-only grant, because Python imports by listing them.
     pub listed_directories: Vec<PathBuf>,
     /// Whether it reaches hosts through the proxy. An observed handler always does, so that it names those it wants.

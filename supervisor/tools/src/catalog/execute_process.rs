@@ -9,11 +9,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use touba_base::{Result, ToolCode};
-use touba_engine::{ExecOutcome, OutcomeError};
+use touba_engine::OutcomeError;
 use touba_policies::Bounds;
 use touba_workspace::ToolEnd;
 
-use crate::commands::{Launch, variables};
+use crate::commands::programs::WorkspacePrograms;
+use crate::commands::{CommandResult, Launch, variables};
 use crate::paths::unusable;
 use crate::quoted;
 use crate::settings::{ToolSettings, WorkspaceMode};
@@ -27,7 +28,7 @@ pub(super) const TOOL: Tool = Tool {
     subject: "command",
     effect: Effect::RunsCommands { has_network: ToolSettings::commands_have_network },
     describe,
-    schemas: schemas::<ExecuteProcess, ExecOutcome>,
+    schemas: schemas::<ExecuteProcess, CommandResult>,
     run: Runner::Async(|toolbox, input, deadline, end| {
         Box::pin(async move { run(toolbox, parse(input)?, &deadline.cancel, end).await.map(to_json) })
     }),
@@ -49,6 +50,8 @@ pub(crate) struct ExecuteProcess {
     /// The default is 30. More than the workspace's maximum means that maximum.
     #[schemars(extend("exclusiveMinimum" = 0))]
     timeout_seconds: Option<f64>,
+    /// List in `denied` what the sandbox denies. The command is slower.
+    explain: Option<bool>,
 }
 
 fn describe(settings: &ToolSettings) -> String {
@@ -68,7 +71,7 @@ fn describe(settings: &ToolSettings) -> String {
          of hook managers, agents and editors, and Touba's own are read-only. A new one is refused, or renamed and \
          listed in `set_aside`. If git then shows such a file as changed or deleted, do not commit that: tell the \
          user.{gates}",
-        allowed = settings.commands.join(", "),
+        allowed = WorkspacePrograms::find(settings).describe(),
         usual = DEFAULT_TIMEOUT.min(settings.max_timeout).as_secs(),
         most = settings.max_timeout.as_secs(),
         bytes = settings.output_bytes,
@@ -80,25 +83,26 @@ async fn run(
     input: ExecuteProcess,
     cancel: &CancellationToken,
     end: &mut ToolEnd,
-) -> Result<ExecOutcome> {
+) -> Result<CommandResult> {
     let launch = checked(toolbox, input)?;
-    let outcome = toolbox.run_command(launch, cancel, end).await?;
-    match outcome.error {
+    let result = toolbox.run_command(launch, cancel, end).await?;
+    match result.outcome.error {
         Some(OutcomeError::Refused(refusal)) if refusal.program_missing => {
             Err(refusal.with_hint("It is allowed, but not installed. Tell the user."))
         }
         Some(OutcomeError::Refused(refusal)) => Err(refusal),
-        _ => Ok(outcome),
+        _ => Ok(result),
     }
 }
 
 /// Checks a model's input against the settings.
 fn checked(toolbox: &Toolbox, input: ExecuteProcess) -> Result<Launch> {
     let settings = &toolbox.settings;
-    if !settings.commands.contains(&input.command) {
+    let programs = WorkspacePrograms::find(settings);
+    if !programs.allows(&input.command) {
         let hint = match &settings.commands[..] {
             [] => "This workspace allows no command.".into(),
-            all => format!("Give one of these as `command`, and its arguments in `args`: {}.", all.join(", ")),
+            _ => format!("Give one of these as `command`, and its arguments in `args`: {}.", programs.describe()),
         };
         return Err(ToolCode::CommandNotAllowed.because(format!("{} is not allowed", quoted(&input.command)), hint));
     }
@@ -125,5 +129,14 @@ fn checked(toolbox: &Toolbox, input: ExecuteProcess) -> Result<Launch> {
     if !stat.is_dir() {
         return Err(unusable(&directory, &Errno::ENOTDIR.into()));
     }
-    Ok(Launch { command: input.command, args, directory: Some(paths.root.join(directory)), variables, stdin, timeout })
+    Ok(Launch {
+        command: input.command,
+        args,
+        directory: Some(paths.root.join(directory)),
+        variables,
+        stdin,
+        timeout,
+        is_a_gate: false,
+        explains: input.explain.unwrap_or_default(),
+    })
 }

@@ -10,7 +10,7 @@ use touba_base::{Result, ToolCode};
 use touba_engine::ExecOutcome;
 use touba_workspace::ToolEnd;
 
-use crate::commands::Launch;
+use crate::commands::{CommandResult, Launch};
 use crate::quoted;
 use crate::settings::{ToolSettings, private_gate};
 use crate::tool::{Effect, Runner, Tool, parse, schemas, to_json};
@@ -32,6 +32,8 @@ pub(super) const TOOL: Tool = Tool {
 pub(crate) struct GateEval {
     /// The name of one gate. Without it, all are run.
     gate: Option<String>,
+    /// List in `denied` what the sandbox denies. The gates are slower.
+    explain: Option<bool>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -47,7 +49,7 @@ struct Verdict {
     /// Its command exited with status 0.
     passed: bool,
     #[serde(flatten)]
-    outcome: ExecOutcome,
+    result: CommandResult,
 }
 
 fn describe(settings: &ToolSettings) -> String {
@@ -84,15 +86,21 @@ async fn run(
         if input.gate.as_ref().is_some_and(|asked| asked != name) {
             continue;
         }
-        let outcome = if gate.command.is_empty() {
-            private_gate().into()
+        let result = if gate.command.is_empty() {
+            ExecOutcome::from(private_gate()).into()
         } else {
             let timeout = gate.timeout_seconds.map_or(Duration::MAX, Duration::from_secs);
-            let launch =
-                Launch { command: gate.command.clone(), args: gate.args.clone(), timeout, ..Launch::default() };
+            let launch = Launch {
+                command: gate.command.clone(),
+                args: gate.args.clone(),
+                timeout,
+                is_a_gate: true,
+                explains: input.explain.unwrap_or_default(),
+                ..Launch::default()
+            };
             toolbox.run_command(launch, cancel, end).await?
         };
-        gates.push(Verdict { name: name.clone(), passed: outcome.ok, outcome });
+        gates.push(Verdict { name: name.clone(), passed: result.outcome.ok, result });
     }
     Ok(Verdicts { passed: gates.iter().all(|gate| gate.passed), gates })
 }

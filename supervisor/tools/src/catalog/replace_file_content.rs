@@ -1,6 +1,5 @@
 //! `replace_file_content`: replaces one exact piece of a text file.
 
-use nix::errno::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::{Result, ToolCode};
@@ -11,7 +10,6 @@ use crate::files::edit::replace_once;
 use crate::files::encoding::Text;
 use crate::files::propose::{Proposed, remark_on_proposals};
 use crate::files::view::binary;
-use crate::paths::unusable;
 use crate::settings::ToolSettings;
 use crate::tool::{Effect, Runner, Tool, parse, schemas, to_json};
 use crate::toolbox::Toolbox;
@@ -61,7 +59,7 @@ fn run(toolbox: &Toolbox, input: ReplaceFileContent, end: &mut ToolEnd) -> Resul
     let change = FileWrite { path: &input.path, cause: TOOL.name, makes_parents: false, mode: None };
     let mut line = 0;
     let proposed = workspace.write_or_propose(toolbox.settings.mode, &change, end, &mut |path, old| {
-        let old = old.ok_or_else(|| unusable(path, &Errno::ENOENT.into()))?;
+        let old = old.ok_or_else(|| workspace.paths.not_found(&input.path, path))?;
         let text = Text::of(&old.bytes).ok_or_else(|| binary(path, old.stat.len()))?;
         let (new, found_at) = replace_once(path, text, &input.old_text, &input.new_text, &workspace.redactor)?;
         line = found_at;

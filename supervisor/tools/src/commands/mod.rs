@@ -1,5 +1,7 @@
 //! Runs a command in a sandbox on the workspace, under the settings' policy and the guard.
 
+mod denials;
+pub(crate) mod programs;
 pub(crate) mod variables;
 
 use std::collections::BTreeMap;
@@ -8,6 +10,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use touba_base::{Code, FailureCode, RefusalCode, Result};
 use touba_engine::{ExecOutcome, Input, OutcomeError};
@@ -15,6 +19,8 @@ use touba_policies::{Bounds, Grant};
 use touba_resolve::{Agent, Request, Target};
 use touba_workspace::ToolEnd;
 
+use self::denials::DenialLog;
+use self::programs::WorkspacePrograms;
 use crate::paths::RUN_RECORDS;
 use crate::settings::{Gate, WorkspaceMode};
 use crate::tasks::{blocking, interrupts_of};
@@ -23,8 +29,10 @@ use crate::toolbox::Toolbox;
 /// About so many guarded paths, with the directories above them, use up the mounts of a sandbox.
 const MANY_GUARDED: usize = 100;
 /// These start no other program, so they get no children, and no toolchain is prepared for them.
-const UTILITIES: [&str; 14] =
-    ["ls", "grep", "mv", "rm", "cp", "mkdir", "rmdir", "touch", "cat", "head", "tail", "wc", "echo", "gofmt"];
+const UTILITIES: [&str; 15] =
+    ["ls", "grep", "rg", "mv", "rm", "cp", "mkdir", "rmdir", "touch", "cat", "head", "tail", "wc", "echo", "gofmt"];
+
+const ASK_FOR_DENIALS: &str = "If the sandbox may be the cause, call again with `explain`: true to see what it denies.";
 
 /// A command that has been checked, and is ready to run.
 #[derive(Default)]
@@ -37,6 +45,31 @@ pub(crate) struct Launch {
     pub stdin: String,
     /// The settings' maximum still applies.
     pub timeout: Duration,
+    /// Whether the user has defined it.
+    pub is_a_gate: bool,
+    /// Whether the result is to list what the sandbox denied.
+    pub explains: bool,
+}
+
+/// How a command ended.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct CommandResult {
+    #[serde(flatten)]
+    pub outcome: ExecOutcome,
+    /// With `explain`, what the sandbox denied. If it is empty, a failure has another cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Vec<String>", default)]
+    denied: Option<Vec<String>>,
+    /// What to try after a failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String", default)]
+    hint: Option<&'static str>,
+}
+
+impl From<ExecOutcome> for CommandResult {
+    fn from(outcome: ExecOutcome) -> Self {
+        Self { outcome, denied: None, hint: None }
+    }
 }
 
 impl Toolbox {
@@ -46,14 +79,17 @@ impl Toolbox {
         launch: Launch,
         cancel: &CancellationToken,
         end: &mut ToolEnd,
-    ) -> Result<ExecOutcome> {
+    ) -> Result<CommandResult> {
         let turn = cancel.run_until_cancelled(self.turns.acquire()).await;
         if turn.is_none() || cancel.is_cancelled() {
             end.error = Some(FailureCode::Cancelled.into());
-            return Ok(ExecOutcome::unstarted(FailureCode::Cancelled));
+            return Ok(ExecOutcome::unstarted(FailureCode::Cancelled).into());
         }
         let this = self.clone();
         let mut request = self.request(&launch);
+        let log = launch.explains.then(DenialLog::default);
+        let engine = self.engine.clone().observed_by(log.as_ref().map(DenialLog::observer));
+        let resolver = engine.clone();
         let (running, spec) = blocking(move || {
             this.workspace.paths.check_unmoved()?;
             let mut running = None;
@@ -62,7 +98,7 @@ impl Toolbox {
                 request.protected.extend(guarded.to_protect());
                 running = Some(guarded);
             }
-            Ok((running, this.engine.resolve(&request)))
+            Ok((running, resolver.resolve(&request)))
         })
         .await?;
         if let Ok(spec) = &spec {
@@ -72,7 +108,7 @@ impl Toolbox {
         }
         let stdin = Input::Bytes(launch.stdin.as_bytes());
         let mut interrupts = interrupts_of(cancel);
-        let outcome = async { self.engine.exec_captured(&spec?, stdin, &mut interrupts).await };
+        let outcome = async { engine.exec_captured(&spec?, stdin, &mut interrupts).await };
         let mut outcome = outcome.await.unwrap_or_else(ExecOutcome::from);
 
         if let Some(running) = running {
@@ -91,7 +127,14 @@ impl Toolbox {
         if end.error.is_none() {
             end.error = outcome.error.as_ref().map(code_of);
         }
-        Ok(outcome)
+        let has_failed = matches!(outcome.error, Some(OutcomeError::Failed(_)));
+        let mut result = CommandResult::from(outcome);
+        match log {
+            Some(log) => result.denied = Some(log.lines(has_failed)),
+            None if has_failed => result.hint = Some(ASK_FOR_DENIALS),
+            None => {}
+        }
+        Ok(result)
     }
 
     /// Makes what the engine is asked for: the settings' policy, with the workspace added as the mode allows.
@@ -123,13 +166,21 @@ impl Toolbox {
         }
         sandbox.env = variables.into_iter().chain(std::mem::take(&mut sandbox.env)).collect();
 
-        let companions = if is_utility { Vec::new() } else { settings.commands.iter().map(Into::into).collect() };
-        let words = [&launch.command].into_iter().chain(&launch.args).map(OsString::from).collect();
+        let programs = WorkspacePrograms::find(settings);
+        let projects_own = programs.of_the_project(&launch.command, launch.is_a_gate);
+        let mut agent =
+            Agent { workspace: root.clone(), runs_the_projects_own: projects_own.is_some(), ..Agent::default() };
+        if !is_utility {
+            agent.companions = settings.commands.iter().map(Into::into).collect();
+            agent.project_directories = programs.directories;
+        }
+        let program = projects_own.map_or_else(|| launch.command.clone().into(), OsString::from);
+        let words = [program].into_iter().chain(launch.args.iter().map(OsString::from)).collect();
         Request {
             directory: launch.directory.clone(),
             protected: self.config.iter().cloned().collect(),
             hidden: vec![root.join(RUN_RECORDS)],
-            agent: Some(Agent { workspace: root.clone(), companions }),
+            agent: Some(agent),
             ..Request::new(policy, Target::Program(words), root.clone())
         }
     }

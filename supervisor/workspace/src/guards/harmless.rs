@@ -10,18 +10,19 @@ use touba_resolve::HostReader;
 use super::scan::{Found, Kind, pointed_to, read_text};
 
 /// The keys that can make git run nothing, by section.
-const KEYS: [(&str, &str); 13] = [
+const KEYS: [(&str, &str); 14] = [
     ("core", "repositoryformatversion filemode bare logallrefupdates ignorecase symlinks worktree autocrlf eol"),
-    ("core", "precomposeunicode sparsecheckout sparsecheckoutcone"),
-    ("extensions", "objectformat refstorage worktreeconfig"),
+    ("core", "precomposeunicode sparsecheckout sparsecheckoutcone sharedrepository"),
+    ("extensions", "objectformat refstorage worktreeconfig partialclone relativeworktrees"),
     ("user", "name email"),
-    ("remote", "url fetch tagopt mirror"),
+    ("remote", "url fetch tagopt mirror promisor partialclonefilter"),
     ("branch", "remote merge rebase"),
     ("submodule", "url active"),
     ("pull", "rebase ff"),
     ("commit", "gpgsign"),
     ("tag", "gpgsign"),
     ("gc", "auto"),
+    ("receive", "denynonfastforwards"),
     ("index", "sparse"),
     ("init", "defaultbranch"),
 ];

@@ -13,6 +13,7 @@
 //! workspace, and add a [`GuardRecord`]. It takes them for every nested repository too, and keeps the note on disk so
 //! that a killed Touba's sweep is made up for. A single call can afford neither the walk nor the record.
 
+mod branches;
 mod catalog;
 mod closed;
 mod guard;
@@ -29,6 +30,7 @@ mod set_aside;
 mod shell_words;
 mod sweep;
 
+pub use self::branches::changes_only_branches;
 pub use self::catalog::fixed_paths;
 pub use self::guard::Guard;
 pub use self::guarded_files::GuardedFiles;

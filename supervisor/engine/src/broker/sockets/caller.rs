@@ -65,11 +65,7 @@ impl<'a> Caller<'a> {
 
     /// Opens, with `O_PATH`, what a path means to the task.
     pub fn open(&self, path: &Path) -> nix::Result<File> {
-        if path.is_absolute() {
-            return self.task.open_in_root(path);
-        }
-        let directory = self.task.file("cwd").read_link().map_err(|_| Errno::ENOENT)?;
-        self.task.open_in_root(&directory.join(path))
+        self.task.open_at(libc::AT_FDCWD, path)
     }
 
     /// Whether a signal waits for this very task, and would have interrupted its system call.

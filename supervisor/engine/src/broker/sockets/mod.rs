@@ -13,11 +13,9 @@ mod own;
 mod socket_file;
 mod ticker;
 
-use std::collections::VecDeque;
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockType, SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
@@ -25,81 +23,27 @@ use nix::sys::socket::{AddressFamily, SockType, SockaddrLike, SockaddrStorage, g
 use self::caller::Caller;
 use self::own::OwnSockets;
 use self::socket_file::{address_of, is_listened_on};
-use super::listener::{self, Answer};
-use crate::sys;
-
-/// A `connect` may block, so each gets a thread. Each of those holds up to three descriptors, and further calls wait.
-const MAX_THREADS: usize = 64;
-/// A killed task leaves its notice in the queue, so the limit on tasks does not bound that.
-const MAX_WAITING: usize = 1 << 14;
-/// A thread only follows a path and makes a few system calls.
-const STACK_BYTES: usize = 128 << 10;
-
-/// Whether a broker can work on this host. If not, the filter denies Unix sockets and refers nothing for them.
-pub(crate) fn is_possible() -> bool {
-    // At this level, Yama lets no process take a descriptor from another.
-    let is_forbidden = std::fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope == b"3\n");
-    !is_forbidden && sys::filters_allow_a_broker()
-}
-
-/// Whether a system call is one that [`SocketBroker::serve`] must answer.
-pub(super) fn is_brokered(call: &libc::seccomp_data) -> bool {
-    [libc::SYS_connect, libc::SYS_listen].contains(&i64::from(call.nr))
-}
+use super::listener::Answer;
 
 /// Makes the connections of one sandbox.
-pub(crate) struct SocketBroker {
+pub(super) struct SocketBroker {
     /// Whether the sandbox is in the host's network, and so shares the abstract names with the host.
     shares_network: bool,
     own: OwnSockets,
-    queue: Mutex<Queue>,
-}
-
-/// The notices that no thread has taken yet, and the number of threads that will look for one before they end.
-#[derive(Default)]
-struct Queue {
-    waiting: VecDeque<libc::seccomp_notif>,
-    threads: usize,
 }
 
 impl SocketBroker {
-    pub fn new(shares_network: bool) -> Arc<Self> {
-        Arc::new(Self { shares_network, own: OwnSockets::default(), queue: Mutex::default() })
+    pub fn new(shares_network: bool) -> Self {
+        Self { shares_network, own: OwnSockets::default() }
     }
 
-    /// Has another thread answer a notice.
-    pub(super) fn serve(self: &Arc<Self>, listener: &Arc<OwnedFd>, notice: libc::seccomp_notif) {
-        let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
-        if queue.threads < MAX_THREADS {
-            let (broker, listener) = (self.clone(), listener.clone());
-            let work = move || broker.answer_all(listener.as_fd());
-            queue.threads += usize::from(std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work).is_ok());
-        }
-        if queue.threads > 0 && queue.waiting.len() < MAX_WAITING {
-            queue.waiting.push_back(notice);
-        } else {
-            listener::answer(listener.as_fd(), &notice, Answer::Fail(libc::EAGAIN));
-        }
+    /// Whether a system call is one that [`Self::answer`] must answer.
+    pub fn takes(call: &libc::seccomp_data) -> bool {
+        [libc::SYS_connect, libc::SYS_listen].contains(&i64::from(call.nr))
     }
 
-    /// Answers notices until none waits.
-    fn answer_all(&self, listener: BorrowedFd) {
-        // A root supervisor must not lend the handler its right to pass through any directory. It keeps its rights over
-        // the sandbox, which come from owning that.
-        let is_unprivileged = sys::drop_effective_capabilities().is_ok();
-        loop {
-            let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
-            let Some(notice) = queue.waiting.pop_front() else {
-                queue.threads -= 1;
-                return;
-            };
-            drop(queue);
-            let answer = if is_unprivileged { self.decide(listener, &notice) } else { Answer::Fail(libc::EPERM) };
-            listener::answer(listener, &notice, answer);
-        }
-    }
-
-    fn decide(&self, listener: BorrowedFd, notice: &libc::seccomp_notif) -> Answer {
+    /// This blocks for as long as the handler's own call would have.
+    pub fn answer(&self, listener: BorrowedFd, notice: &libc::seccomp_notif) -> Answer {
         let caller = Caller::of(listener, notice);
         if i64::from(notice.data.nr) == libc::SYS_listen {
             // A socket that could not be noted still listens. The call only cannot connect to it.

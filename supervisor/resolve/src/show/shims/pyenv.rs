@@ -1,21 +1,12 @@
-//! pyenv's shims are scripts that would need half the host, so Touba makes their choice of version itself.
+//! Makes pyenv's choice of a Python.
 
 use std::path::{Component, Path, PathBuf};
 
 use touba_base::paths::parent;
 use touba_base::{RefusalCode, Result};
 
+use super::Shim;
 use crate::host::reader::HostReader;
-
-/// What a program on `PATH` turns out to be.
-pub(super) enum Shim {
-    /// It is no shim.
-    None,
-    /// It is a shim that would run this program.
-    To(PathBuf),
-    /// It is a shim that would run the next program of its name on `PATH`.
-    Passes,
-}
 
 pub(super) fn see_through(reader: &HostReader, program: &Path, working_directory: &Path) -> Result<Shim> {
     let shims = parent(program);
