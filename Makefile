@@ -1,4 +1,4 @@
-.PHONY: demo test test-slow test-conda test-field test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
+.PHONY: demo test test-slow test-conda test-release test-field test-advice test-agents test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
@@ -46,12 +46,26 @@ test-conda: test-build
 	@tests/install-packages.sh conda
 	cargo test --workspace --locked --test suite -- --ignored conda
 
-# Real programs, bare and under `--dev`. Needs Debian 12 and micromamba. FIELD takes entries' names, or --write.
-test-field:
+test-release: test-field test-advice test-agents
+
+# Real programs, bare and confined. Needs Debian 12 and micromamba. FIELD takes entries' names, or --write.
+.PHONY: field-build
+field-build:
 	@scripts/install-missing.sh bwrap system-python system-node npm unshare
 	@/usr/bin/python3 tests/field/install.py $(filter-out -%,$(FIELD))
 	cargo build --locked -p touba -p touba-sandbox
+
+test-field: field-build
 	/usr/bin/python3 tests/field/run.py target/debug $(FIELD)
+
+test-advice: field-build
+	/usr/bin/python3 tests/field/advice.py target/debug $(filter-out -%,$(FIELD))
+
+test-agents:
+	@scripts/install-missing.sh bwrap system-python system-node npm unshare
+	@/usr/bin/python3 tests/agents/install.py
+	cargo build --locked -p touba -p touba-sandbox
+	/usr/bin/python3 tests/agents/run.py target/debug
 
 # Slow tests of what the supervisor does with outcomes, on which bubblewrap's version has no bearing.
 ABOVE_THE_SANDBOX = runs::crashes runs::approval runs::journal runs::budgets runs::admission mixed_concurrent sdks:: \

@@ -55,6 +55,8 @@ fn a_hidden_file_that_git_tracks_is_pointed_out() {
     p.write(".env", "");
     let said = agent(&p, &["own"], "true").succeeded().stderr;
     assert!(said.lines().count() == 1 && said.contains("--read .env.test"), "{said}");
+    p.sh("git update-index --assume-unchanged .env.test").succeeded();
+    assert_eq!(agent(&p, &["own"], "git diff; git add -A").succeeded().stderr, "");
 }
 
 #[test]

@@ -112,6 +112,10 @@ impl FileJudge {
         if path.starts_with("/proc") || path.starts_with("/dev") || harmless::is_bytecode_cache(path) {
             return true;
         }
+        // The hook in Python names the very package that is missing there.
+        if harmless::is_a_store_of_the_system(path) {
+            return !access.writes();
+        }
         let is_name_lookup = harmless::is_a_database(path) && self.looking_up.contains(&task);
         !access.writes() && *access != Access::Run && (harmless::is_always(path) || is_name_lookup)
     }

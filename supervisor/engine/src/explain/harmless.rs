@@ -84,6 +84,11 @@ fn is_installed_for_python(path: &Path) -> bool {
     path.iter().any(|name| name == "site-packages" || name == "dist-packages")
 }
 
+/// Whether a path is one of the directories that hold all the Python packages of the system's.
+pub(super) fn is_a_store_of_the_system(path: &Path) -> bool {
+    is_systems(path) && (path.ends_with("site-packages") || path.ends_with("dist-packages"))
+}
+
 /// Whether a path lies in the system's own directories.
 pub(super) fn is_systems(path: &Path) -> bool {
     SYSTEM.iter().any(|tree| path.starts_with(tree)) && !path.starts_with("/usr/src")

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use touba_base::Result;
 
-use crate::git_index::Index;
+use crate::git_index::{Index, Tracking};
 use crate::host::reader::HostReader;
 
 /// A file with one of these in its name shows which variables to set, and is committed without their values.
@@ -52,11 +52,11 @@ pub(super) fn warn_of_tracked(reader: &HostReader, project: &Path, hidden: &[Pat
     let index = Index::read(reader, &project.join(".git"));
     let mut warnings = Vec::new();
     for name in hidden.iter().filter_map(|file| file.strip_prefix(project).ok()) {
-        if index.lists(name) == Some(true) {
+        if index.tracking(name) == Some(Tracking::Compared) {
             let name = name.display();
             warnings.push(format!(
-                "{name} is hidden although git tracks it, so `git diff` and `git add -A` will fail. If it holds no \
-                 secret, add --read {name}."
+                "{name} is hidden although git tracks it, so `git diff` and `git add -A` will fail. Run `git \
+                 update-index --assume-unchanged` on it or, if it holds no secret, add --read {name}."
             ));
         }
     }

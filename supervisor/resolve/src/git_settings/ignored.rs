@@ -8,7 +8,7 @@ use ignore::gitignore::GitignoreBuilder;
 use touba_base::paths::parent;
 
 use super::Repository;
-use crate::git_index::Index;
+use crate::git_index::{Index, Tracking};
 use crate::host::reader::HostReader;
 use crate::view::tree::{FileTree, Restriction};
 
@@ -64,7 +64,7 @@ pub(super) fn guarded_and_untracked(tree: &FileTree, repository: &Repository, pa
     // The index changes all the time, and a pool is not to be thrown away for that.
     let reader = HostReader::default();
     let index = Index::read(&reader, &repository.directory);
-    names.retain(|name| index.lists(name.as_ref()) == Some(false));
+    names.retain(|name| index.tracking(name.as_ref()) == Some(Tracking::Untracked));
     if names.is_empty() {
         return names;
     }
