@@ -3,8 +3,10 @@
 "use strict";
 const net = require("node:net");
 
-const proxy = process.env.all_proxy && new URL(process.env.all_proxy);
-const direct = (process.env.no_proxy ?? "").split(",");
+// Deno loads this too. It obeys the variables by itself, and may forbid reading them.
+const variables = "Deno" in globalThis ? {} : process.env;
+const proxy = variables.all_proxy && new URL(variables.all_proxy);
+const direct = (variables.no_proxy ?? "").split(",");
 const connect = net.Socket.prototype.connect;
 
 /** Gives a port that leads to the destination, once. TLS has its socket's handle, so the tunnel cannot be on that. */

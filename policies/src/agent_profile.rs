@@ -55,6 +55,10 @@ impl Definition for AgentProfile {
         Some(toml::from_str(definition).expect("a test reads every built-in profile"))
     }
 
+    fn is_reserved(_name: &str) -> bool {
+        false
+    }
+
     fn checked(self) -> std::result::Result<Self, String> {
         if self.version.is_some_and(|version| version != 1) {
             return Err("this version of Touba reads profiles of `version` 1".into());

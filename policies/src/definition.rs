@@ -15,6 +15,10 @@ pub trait Definition: DeserializeOwned {
 
     fn built_in(name: &str) -> Option<Self>;
 
+    /// Whether a name always means the built-in definition. Any other name means the user's own, if there is one, so
+    /// that a new built-in definition takes the place of none.
+    fn is_reserved(name: &str) -> bool;
+
     /// Checks a user's definition for what its types cannot rule out. An error says what is wrong.
     fn checked(self) -> std::result::Result<Self, String>;
 

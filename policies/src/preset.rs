@@ -105,18 +105,27 @@ pub struct Cache {
     /// Globs beneath `host` that match entries to pass over, or directories of such.
     #[serde(default)]
     pub except: Vec<String>,
+    /// Globs beneath `host` that match files which record addresses. If one has a password, the cache is not shown.
+    #[serde(default)]
+    pub addresses: Vec<String>,
     /// The positions, from 1, of the names in an entry's path that its link's path does without.
     #[serde(default)]
     pub drop: Vec<usize>,
 }
 
-pub fn is_built_in(name: &str) -> bool {
-    Preset::built_in_names().any(|known| known == name)
+/// Whether a name can mean nothing but a built-in preset. Only such a name may come from a project's own files.
+pub fn is_reserved(name: &str) -> bool {
+    ["shell", "git", "make", "cargo", "go", "npm", "pnpm", "system"].contains(&name)
 }
 
 /// The name of the built-in preset that a program belongs to, such as `cargo` for `/usr/bin/rustc`.
 pub fn preset_of(program: &Path) -> Option<&'static str> {
     let program = program.file_name()?.to_str()?;
+    // Compilers also have names such as `x86_64-linux-gnu-gcc-12`.
+    let program = match program.split_once("-linux-gnu-") {
+        Some((_, rest)) => rest.split('-').next()?,
+        None => program,
+    };
     let (name, ..) = PRESETS.iter().find(|(_, programs, _)| programs.contains(&program))?;
     Some(name)
 }
@@ -150,6 +159,10 @@ impl Definition for Preset {
         Some(Self::of_touba(definition))
     }
 
+    fn is_reserved(name: &str) -> bool {
+        is_reserved(name)
+    }
+
     fn checked(self) -> Result<Self, String> {
         if self.version.is_some_and(|version| version != 1) {
             return Err("this version of Touba reads presets of `version` 1".into());
@@ -172,7 +185,7 @@ mod tests {
     fn every_built_in_preset_parses_and_includes_only_others() {
         for name in Preset::built_in_names() {
             let preset = Preset::built_in(name).unwrap();
-            assert!(preset.include.iter().all(|included| is_built_in(included)), "{name}");
+            assert!(preset.include.iter().all(|included| Preset::built_in(included).is_some()), "{name}");
         }
     }
 

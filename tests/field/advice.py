@@ -19,7 +19,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from account import CorpusError, Result, copy_binaries, run_bare, run_entry
-from corpus import Entry, load_entries
+from corpus import Entry, load_entries, load_misses
 
 NARROW = ["--rw", "."]
 # Watching slows a program down, and a limit is no matter of advice.
@@ -28,7 +28,7 @@ MAX_ROUNDS = 25
 LEARNING_SECONDS = 900
 REFUSED = 125
 
-ADVICE = re.compile(r"^touba: denied[^:]*: .*: allow with (--.*?)(?: \(careful.*)?\r?$", re.MULTILINE)
+ADVICE = re.compile(r"touba: denied[^:]*: .*: allow with (--.*?)(?: \(careful.*)?\r?$", re.MULTILINE)
 
 
 class BadAdviceError(Exception):
@@ -80,7 +80,9 @@ def main() -> int:
     parser.add_argument("entries", nargs="*", help="the entries to run; the default is all")
     parser.add_argument("--only", choices=["explain", "learn"], help="follow only this kind of advice")
     arguments = parser.parse_intermixed_args()
-    entries = [entry for entry in load_entries(arguments.entries) if entry.is_in_corpus]
+    # No policy gives the bare result of a known miss.
+    misses = load_misses()
+    entries = [entry for entry in load_entries(arguments.entries) if entry.is_in_corpus and entry.name not in misses]
     kinds = {"explain": follow_explain, "learn": follow_learn}
     os.umask(0o022)
 

@@ -60,6 +60,19 @@ fn a_hidden_file_that_git_tracks_is_pointed_out() {
 }
 
 #[test]
+fn an_agent_cannot_uncover_a_file_by_shutting_its_directory_for_the_next_run() {
+    let p = project();
+    add_profile(&p, "own");
+    p.write("app/.env", "private");
+    for mode in ["000", "100", "400"] {
+        p.sh(&format!("chmod {mode} app")).succeeded();
+        let run = agent(&p, &["own"], "echo started; chmod 700 app; cat app/.env");
+        assert_eq!(run.stdout, "started\n", "{mode}: {run:?}");
+    }
+    p.sh("chmod 700 app").succeeded();
+}
+
+#[test]
 fn a_mistake_is_refused_with_its_cure() {
     let p = project();
     add_profile(&p, "own");

@@ -229,3 +229,26 @@ fn policy_show_spells_it_out_and_a_policy_file_needs_its_grants() {
     let run = p.touba(&["exec", "--policy", "policy.json", "--output", "json", "--", "true"]);
     run.refused("GrantMissing", &["`sandbox.dev` needs the grant `filesystem_write`"]);
 }
+
+#[test]
+fn a_planted_build_file_shows_no_cache_that_records_a_password() {
+    let p = project();
+    p.write("pom.xml", "");
+    p.write("build.gradle", "");
+    for name in [".m2/repository/a/a.pom.lastUpdated", ".gradle/caches/modules-2/metadata-2/resource-at-url.bin"] {
+        let file = p.text(&format!("../home/{name}"));
+        for (address, is_shown) in [("@default-https\\://a.test/b@c", true), ("https\\://me\\:hunter2@a.test/", false)]
+        {
+            p.write(&file, address);
+            assert_eq!(p.touba(&["exec", "--dev", "--", "cat", &file]).status == 0, is_shown, "{name}: {address}");
+        }
+    }
+}
+
+#[test]
+fn a_users_preset_keeps_a_name_that_touba_has_come_to_use() {
+    let p = project();
+    p.write("../home/.config/touba/presets/java.toml", "env = { OWN = 'yes' }");
+    let own = |flags: &[&str]| p.touba(&[&["exec"], flags, &["--", "printenv", "OWN"]].concat()).stdout;
+    assert_eq!([own(&["--preset", "java"]), own(&["--preset", "maven"])], ["yes\n", ""]);
+}

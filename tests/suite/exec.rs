@@ -131,6 +131,7 @@ fn a_full_screen_program_is_suspended_and_resumed_as_it_is_outside() {
     on_main_hosts(|p| {
         p.write("suspend.py", include_str!("suspend.py"));
         p.bare("python3", &["suspend.py", "touba", "exec", "--"]).succeeded();
+        p.bare("python3", &["suspend.py", "sh", "-c", "touba exec -- \"$@\" && true", "-"]).succeeded();
         p.bare("python3", &["suspend.py"]).succeeded();
     });
 }

@@ -125,3 +125,18 @@ fn a_partial_clone_and_a_shared_repository_keep_their_settings() {
     }
     assert!(p.read("a/.git/config").contains("blob:none") && p.mode("b/.git/objects") == 0o2775);
 }
+
+#[test]
+fn requests_that_race_leave_a_whole_config() {
+    let p = project();
+    p.init_git();
+    let before = p.read(".git/config");
+    let code = "import os\nold = open('.git/config').read(); os.fork(); os.fork(); own = f'.git/{os.getpid()}'\n\
+                for turn in range(300):\n    \
+                open(own, 'w').write('[branch \"a\"]\\n\\trebase = true\\n' * (turn % 40) + old)\n    \
+                try: os.rename(own, '.git/config.lock'); os.rename('.git/config.lock', '.git/config')\n    \
+                except OSError: pass\n\
+                try:\n    while os.wait(): pass\nexcept ChildProcessError: pass";
+    p.touba(&["exec", "--dev", "--", "python3", "-c", code]).succeeded();
+    assert_eq!(p.read(".git/config").replace("[branch \"a\"]\n\trebase = true\n", ""), before);
+}

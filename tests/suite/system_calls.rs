@@ -124,11 +124,25 @@ fn under_dev_a_call_can_debug_its_own_processes_and_no_other() {
 }
 
 #[test]
-fn a_handler_that_has_the_launcher_trace_it_only_ends_its_own_call() {
+fn a_handler_that_has_the_launcher_trace_it_is_let_go() {
     on_main_hosts(|p| {
-        let code = "import ctypes, os; ctypes.CDLL(None).ptrace(0, 0, 0, 0); os.fork(); os.execv('/bin/sleep', ['sleep', '60'])";
-        let run = p.touba(&["exec", "--dev", "--timeout", "5s", "--", "python3", "-c", code]);
-        assert!(run.status > 123 && p.processes().is_empty(), "{run:?}");
+        let code =
+            "import ctypes, signal; ctypes.CDLL(None).ptrace(0, 0, 0, 0); signal.raise_signal(28); print('alive')";
+        assert_eq!(p.touba(&["exec", "--dev", "--", "python3", "-c", code]).succeeded().stdout, "alive\n");
+    });
+}
+
+#[test]
+fn no_tracer_can_hold_a_task_at_its_exit() {
+    on_main_hosts(|p| {
+        let child = "import time; child = os.fork() or time.sleep(1) or os._exit(0)";
+        let trace = |request, options| call(SYS_ptrace, &format!("{request}, child, 0, {options}"));
+        let stop = format!("{child}; {}; os.waitpid(child, 0)", trace(PTRACE_ATTACH, 0));
+        let set_later = |options| format!("{stop}; {}", trace(PTRACE_SETOPTIONS, options));
+        let set_at_once = |options| format!("{child}; {}", trace(PTRACE_SEIZE, options));
+        p.expect(&["--dev"], &[(&set_later(PTRACE_O_TRACEEXEC), "ok"), (&set_at_once(PTRACE_O_TRACEEXEC), "ok")]);
+        let cases = [set_later(PTRACE_O_TRACEEXIT), set_at_once(PTRACE_O_TRACEEXIT)];
+        p.expect_denied(&["--dev"], &cases.each_ref().map(|snippet| (snippet.as_str(), "EPERM")));
     });
 }
 

@@ -79,6 +79,13 @@ pub fn wait_for_any(flags: WaitPidFlag) -> nix::Result<Option<(Pid, ProcessStatu
     let mut usage = unsafe { zeroed() };
     // SAFETY: both outlive the call.
     let id = Errno::result(unsafe { libc::wait4(-1, &mut raw_status, libc::__WALL | flags.bits(), &mut usage) })?;
+    if libc::WIFSTOPPED(raw_status) {
+        // Only a child that has made the launcher its tracer is reported so. It is let go, with the signal that it got.
+        let signal = libc::c_long::from(libc::WSTOPSIG(raw_status));
+        // SAFETY: this request takes no pointer.
+        unsafe { libc::ptrace(libc::PTRACE_DETACH, id, 0, signal) };
+        return Err(Errno::EINTR);
+    }
     let status = if libc::WIFEXITED(raw_status) {
         ProcessStatus::Exited(libc::WEXITSTATUS(raw_status))
     } else {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::pty::openpty;
-use nix::sys::signal::{Signal, killpg, raise};
+use nix::sys::signal::{SigSet, Signal, killpg, raise};
 use nix::sys::termios::{LocalFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 
@@ -104,7 +104,12 @@ impl Suspender {
     fn suspend(&self, outer: BorrowedFd, job: Pid) {
         let Ok(raw) = tcgetattr(stdin()) else { return };
         let _ = tcsetattr(stdin(), SetArg::TCSAFLUSH, &self.settings.into());
+        // The whole job must stop, and this thread must not go on before it has. To be continued takes back its signal.
+        let stop = SigSet::from(Signal::SIGTSTP);
+        let _ = stop.thread_block();
         let _ = raise(Signal::SIGTSTP);
+        let _ = killpg(getpgrp(), Signal::SIGTSTP);
+        let _ = stop.thread_unblock();
         // The command may have ended meanwhile, and the caller's terminal must then stay as it is.
         if tcgetpgrp(outer) == Ok(job) {
             let _ = tcsetattr(stdin(), SetArg::TCSADRAIN, &raw);

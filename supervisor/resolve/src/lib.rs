@@ -62,6 +62,7 @@ pub use request::{Agent, HostFacts, Request, Role, Target};
 pub use restrict::GuardedPaths;
 pub use secrets::SecretSource;
 pub use show::observation::MISSING_MODULES;
+pub use show::project::has_an_interpreter;
 pub use show::proxy::PROXY_PORT;
 pub use show::search_path::is_installed_outside;
 pub use view::tree::{Entry, FileTree, Node, Origin, Restriction, Shown};

@@ -52,8 +52,11 @@ fn a_program_of_the_projects_never_stands_in_for_a_chosen_one_or_fetches_a_priva
     p.script("../bin/deploy", "#!/bin/sh\n# token");
     p.script(".venv/bin/by-line", "#!/usr/bin/env deploy\n");
     p.link(".venv/bin/by-link", p.path("../bin/deploy"));
-    for command in ["by-line", "by-link"] {
-        p.tool("execute_process", json!({"command": command})).refused("PathInvalid", &[]);
+    p.link(".venv/bin/to-nothing", p.path("../bin/absent"));
+    p.script("../bin/compiled", std::fs::read("/bin/true").unwrap());
+    p.script(".venv/bin/by-compiled", "#!/usr/bin/env compiled\n");
+    for command in ["by-line", "by-link", "to-nothing", "by-compiled"] {
+        p.tool("execute_process", json!({"command": command})).refused("PathInvalid", &["cannot be run"]);
     }
 
     p.configure(json!({"sandbox": {"allowed_commands": ["git", "tool", "absent-program"]}}));
@@ -62,6 +65,19 @@ fn a_program_of_the_projects_never_stands_in_for_a_chosen_one_or_fetches_a_priva
         p.tool("execute_process", json!({"command": command})).ruled_out("CommandNotAllowed", &[]);
     }
     assert!(description(&p).contains("Allowed: git, tool. "));
+
+    p.configure(json!({"sandbox": {"allowed_commands": ["python3"]}}));
+    let code = "import shutil, sys; print(sys.prefix, shutil.which('own'))";
+    assert_eq!(p.execute(&["python3", "-c", code])["stdout"], "/usr None\n");
+}
+
+#[test]
+fn a_virtual_environment_whose_python_is_gone_is_passed_over() {
+    let p = project();
+    for name in ["python", "python3"] {
+        p.link(&format!(".venv/bin/{name}"), "/opt/gone/python3");
+    }
+    assert_eq!(p.execute(&["python3", "-c", "print(1)"])["stdout"], "1\n");
 }
 
 #[test]
@@ -91,6 +107,7 @@ fn a_failed_command_says_that_it_can_be_explained() {
     assert!(p.execute(&["ls", "absent"])["hint"].as_str().unwrap().contains("`explain`"));
     assert_eq!(p.execute(&["ls"]).get("hint"), None);
 
+    p.mkdir("node_modules/.bin");
     assert_eq!(explained(&p, "print(1)"), json!([]));
     let told = explained(&p, "import urllib.request as u; u.urlopen('http://a.test')").to_string();
     assert!(told.contains("reach a.test:80: only the user can allow it") && told.contains("network_hosts"), "{told}");
@@ -116,6 +133,15 @@ fn an_explanation_does_not_tell_a_model_which_files_the_user_has() {
     p.script("../home/keys/id", "#!/bin/sh\n");
     assert_eq!(explained(&p, &code), without);
     assert!(without.to_string().contains("if it exists"), "{without}");
+
+    // Inside, this path leads to the workspace by way of the scratch space. On the host it leads to the key.
+    let detour = format!(
+        "import os, subprocess; key = {key:?}; os.makedirs(os.path.dirname('/tmp' + key)); os.symlink(os.getcwd(), '/tmp' + key)\n\
+         os.symlink('/dev/shm', '/tmp/l'); os.listdir('/tmp/l/../..' + key); subprocess.run(['private'])"
+    );
+    p.script("../bin/private", "#!/bin/sh\n");
+    let told = explained(&p, &detour).to_string();
+    assert!(!told.contains("keys") && !told.contains("private"), "{told}");
 }
 
 #[test]

@@ -42,7 +42,7 @@ pub(super) fn answer(listener: BorrowedFd, notice: &libc::seccomp_notif, configs
 struct Change {
     /// The repository's directory, in the sandbox.
     directory: File,
-    /// The file on the host, where it is not read-only.
+    /// The file on the host, where it is not read-only. It is locked.
     config: File,
     old: Vec<u8>,
     new: Vec<u8>,
@@ -70,6 +70,9 @@ impl Change {
         if (outside.dev(), outside.ino()) != (inside.dev(), inside.ino()) {
             return None;
         }
+        // `config.lock` keeps out the host's git, but not a second request of the handler's. This lock is never waited
+        // for, since the handler can take it too.
+        config.try_lock().ok()?;
         let lock = task.open_in_root(&path.with_file_name(LOCK)).ok()?;
         Some(Self { old: read(&config)?, new: read(&lock)?, directory, config })
     }

@@ -1,6 +1,6 @@
 //! The kernel's side of the broker: a seccomp listener, on which each referred system call appears as a *notice*.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -37,6 +37,7 @@ pub(super) fn receive(socket: &OwnedFd) -> Result<OwnedFd, ReceiveError> {
     let ((), mut descriptors) = channel::receive(socket)?;
     let listener = descriptors.take(DescriptorName::SeccompListener)?;
     descriptors.finish()?;
+    sys::wake_promptly(listener.as_fd());
     Ok(listener)
 }
 

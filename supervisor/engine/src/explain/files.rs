@@ -71,25 +71,21 @@ impl FileJudge {
             return None;
         }
         let inside = self.inside(task, path);
-        // Only the agent tools have such a tree, and a model reads what is said of their commands.
-        if self.view.runnable_tree.is_some()
-            && inside.is_none()
-            && !discreet::is_public(path)
-            && !self.is_a_search(path)
-        {
-            return discreet::judge(attempt, |path| self.inside(task, path));
-        }
         if let (Access::Run, Some(inside)) = (attempt.access, &inside)
             && let Some(denied) = self.interpreter_of(task, inside)
         {
             return Some(denied);
         }
+        if discreet::is_needed(&self.view) && !discreet::is_public(path) {
+            return match &inside {
+                Some(inside) => discreet::judge_present(&self.view, attempt, inside),
+                None => discreet::judge_absent(&self.view, attempt, |path| self.inside(task, path)),
+            };
+        }
         let Finding { verb, need, is_routine } = self.find_need(task, attempt, inside)?;
         let real = real_so_far(path);
-        let remedy = if self.view.hidden().any(|hidden| real.starts_with(hidden)) {
-            Err("a denied path hides it".into())
-        } else if attempt.access.writes() && self.view.protected().any(|protected| real.starts_with(protected)) {
-            Err("it is protected".into())
+        let remedy = if let Some(reason) = whole::restriction(&self.view, attempt, &real) {
+            Err(reason)
         } else if matches!(need, PolicyEntry::Socket(_)) && self.enforcement.landlock_abi < SOCKETS_ABI {
             Err(others::needs_a_newer_kernel(self.enforcement.landlock_abi))
         } else {
@@ -140,7 +136,7 @@ impl FileJudge {
         }
         let path = script.interpreter()?;
         let inside = self.inside(task, &path);
-        if self.view.runnable_tree.is_some() && inside.is_none() && !discreet::is_public(&path) {
+        if discreet::is_needed(&self.view) && !discreet::is_public(&path) {
             return None;
         }
         let is_allowed = inside.is_some_and(|inside| inside.rights.contains(Rights::EXECUTE));
@@ -157,7 +153,7 @@ impl FileJudge {
             Access::Open(flags) if flags & libc::O_PATH == 0 => self.to_open(task, attempt, flags, inside),
             Access::Look | Access::Open(_) if inside.is_some() => None,
             Access::Look | Access::Open(_) => self.to_see(task, path),
-            Access::Run => found("run", self.to_run(path, inside)?),
+            Access::Run => found("run", self.to_run(task, path, inside)?),
             Access::Make if inside.is_some() => None,
             // Once it is visible, the call fails as it would outside.
             Access::Make if path.exists() => found("see", PolicyEntry::Write(grantable(path))),
@@ -176,13 +172,14 @@ impl FileJudge {
 
     /// Judges a look at a path that is not there in the sandbox.
     fn to_see(&self, task: Task, path: &Path) -> Option<Finding> {
-        if self.is_on_path(path) {
-            return found("run", self.to_run(path, None)?);
+        // A script tests for a program before it runs it.
+        if self.is_on_path(path) || parent(path).ends_with("bin") && !harmless::is_systems(path) && is_program(path) {
+            return found("run", self.to_run(task, path, None)?);
         }
         if !path.exists() {
             return None;
         }
-        let need = to_read(task, path);
+        let need = to_read(&self.view, task, path);
         let is_search = harmless::is_systems(path) || harmless::is_an_interpreters(path);
         Some(Finding { verb: "see", is_routine: is_search && !matches!(need, PolicyEntry::Package(..)), need })
     }
@@ -216,7 +213,7 @@ impl FileJudge {
         if !matches!(need, PolicyEntry::Read(_)) {
             return found(verb, need);
         }
-        let need = to_read(task, path);
+        let need = to_read(&self.view, task, path);
         let is_search = attempt.was_absolute && harmless::is_an_interpreters(path) && task.is_interpreter();
         Some(Finding { verb, is_routine: is_search && !matches!(need, PolicyEntry::Package(..)), need })
     }
@@ -246,7 +243,7 @@ impl FileJudge {
     }
 
     /// A search along the handler's `PATH` is also one along the caller's, where `--allow-command` looks.
-    fn to_run(&self, path: &Path, inside: Option<Inside>) -> Option<PolicyEntry> {
+    fn to_run(&self, task: Task, path: &Path, inside: Option<Inside>) -> Option<PolicyEntry> {
         if let Some(inside) = &inside
             && (inside.rights.contains(Rights::EXECUTE) || !is_executable(&inside.stat))
         {
@@ -262,11 +259,11 @@ impl FileJudge {
         }
         let name = Path::new(path.file_name()?);
         let is_search = inside.is_none() && self.is_on_path(path);
-        if let Some(found) = on_callers_path(name)
+        if let Some(found) = self.on_callers_path(name)
             && (is_search || real_so_far(&found) == real_so_far(path))
         {
             // It may be allowed, and lie further along.
-            if is_search && self.may_run_by_name(name) {
+            if is_search && self.may_run_by_name(task, name) {
                 return None;
             }
             return Some(match preset_of(name) {
@@ -308,14 +305,17 @@ impl FileJudge {
         self.search_path().any(|directory| Some(directory.as_path()) == path.parent())
     }
 
-    /// Whether a path is where a program is looked for by its name, in a directory that no handler can change.
-    fn is_a_search(&self, path: &Path) -> bool {
-        self.is_on_path(path) && !self.view.may_write(parent(path))
+    fn may_run_by_name(&self, task: Task, name: &Path) -> bool {
+        let mut candidates = self.search_path().filter_map(|directory| self.inside(task, &directory.join(name)));
+        candidates.any(|candidate| candidate.rights.contains(Rights::EXECUTE))
     }
 
-    fn may_run_by_name(&self, name: &Path) -> bool {
-        let mut candidates = self.search_path().map(|directory| real_so_far(&directory.join(name)));
-        candidates.any(|candidate| self.enforcement.rights_at(&candidate).contains(Rights::EXECUTE))
+    /// Finds a program in the directories of the supervisor's own `PATH`.
+    fn on_callers_path(&self, name: &Path) -> Option<PathBuf> {
+        let directories = std::env::var_os("PATH").unwrap_or_default();
+        let mut candidates = std::env::split_paths(&directories).map(|directory| directory.join(name));
+        let may_be_told = |path: &Path| !discreet::is_needed(&self.view) || discreet::is_public(path);
+        candidates.find(|candidate| candidate.is_absolute() && may_be_told(candidate) && is_program(candidate))
     }
 
     /// Python lists each directory of its search path, by its full name.
@@ -349,25 +349,21 @@ fn lacking(path: &Path, inside: Option<&Inside>, wanted: Rights) -> Option<Polic
 }
 
 /// Gives the grant that suits a file which a task reads: for an interpreter it may be a package or code.
-fn to_read(task: Task, path: &Path) -> PolicyEntry {
+fn to_read(view: &View, task: Task, path: &Path) -> PolicyEntry {
     if !task.is_interpreter() {
         return PolicyEntry::Read(grantable(path));
     }
     if let Some((name, root)) = npm_package(path)
         && root.join("package.json").exists()
     {
-        return PolicyEntry::Package(name, root);
+        // `--package` looks only in the stores above the handler, and so finds no package that is installed globally.
+        let start = view.entry.as_deref().unwrap_or(&view.base);
+        let is_found = start.ancestors().any(|above| above.join("node_modules").join(&name) == root);
+        return if is_found { PolicyEntry::Package(name, root) } else { PolicyEntry::Read(grantable(&root)) };
     }
     let extension = path.extension().unwrap_or_default();
     let is_source = ["py", "js", "mjs", "cjs"].iter().any(|known| extension == *known);
     if is_source && path.is_file() { PolicyEntry::Code(grantable(path)) } else { PolicyEntry::Read(grantable(path)) }
-}
-
-/// Finds a program in the directories of the supervisor's own `PATH`.
-fn on_callers_path(name: &Path) -> Option<PathBuf> {
-    let directories = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates = std::env::split_paths(&directories).map(|directory| directory.join(name));
-    candidates.find(|candidate| candidate.is_absolute() && is_program(candidate))
 }
 
 fn is_program(path: &Path) -> bool {

@@ -8,6 +8,7 @@ use touba_mechanisms::bubblewrap::SOCKETS_ABI;
 use touba_policies::{Destination, Host};
 use touba_resolve::{PROXY_PORT, View};
 
+use super::discreet;
 use super::policy_entry::PolicyEntry;
 use super::reporter::DeniedAttempt;
 use crate::sys::NAMESPACE_FLAGS;
@@ -113,6 +114,10 @@ pub(super) fn connection(view: &View, task: Task, address: SocketAddr) -> Option
     if is_local && (port == PROXY_PORT || is_served(task, port)) {
         return None;
     }
+    // Where the host has no such server either, the program is waiting for one of its own. A model is not told which.
+    if is_local && (discreet::is_needed(view) || !is_served(Task(std::process::id() as i32), port)) {
+        return None;
+    }
     let host = if is_local { Host::Name("localhost".into()) } else { Host::Address(ip) };
     let destination = Destination { host, port };
     let around = "the program does not use the proxy in `https_proxy`. Make it do so, or grant the whole network";
@@ -126,7 +131,7 @@ pub(super) fn connection(view: &View, task: Task, address: SocketAddr) -> Option
     Some(DeniedAttempt::new(attempt, remedy))
 }
 
-/// Whether the call itself has a socket on that port of its own loopback.
+/// Whether a task's network has a socket on that port.
 fn is_served(task: Task, port: u16) -> bool {
     let tables = ["tcp", "tcp6", "udp", "udp6"].map(|name| std::fs::read_to_string(task.file(&format!("net/{name}"))));
     let mut locals =

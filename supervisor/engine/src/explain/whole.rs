@@ -1,10 +1,11 @@
-//! Widens advice where the least that allows one attempt would only lead to the next denial, or would be refused.
+//! Corrects advice where the least that allows one attempt would only lead to the next denial, or would not help.
 
 use std::path::{Path, PathBuf};
 
 use touba_policies::preset::preset_of;
 use touba_resolve::{View, is_system};
 
+use super::attempt::PathAttempt;
 use super::policy_entry::PolicyEntry;
 use crate::task::Task;
 
@@ -28,6 +29,17 @@ pub(super) fn enough(view: &View, task: Task, need: PolicyEntry) -> PolicyEntry 
         return PolicyEntry::Preset(preset.into());
     }
     need
+}
+
+/// Gives the reason why no flag would allow an attempt on a real path, if there is one.
+pub(super) fn restriction(view: &View, attempt: &PathAttempt, real: &Path) -> Option<String> {
+    if view.hidden().any(|hidden| real.starts_with(hidden)) {
+        Some("a denied path hides it".into())
+    } else if attempt.access.writes() && view.protected().any(|protected| real.starts_with(protected)) {
+        Some("it is protected".into())
+    } else {
+        None
+    }
 }
 
 /// git needs all of its directory, and a grant of a part would lift the guard on that part.

@@ -17,7 +17,7 @@ use nix::errno::Errno;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-pub(crate) use self::seccomp::{answer_notice, is_notice_pending, receive_notice};
+pub(crate) use self::seccomp::{answer_notice, is_notice_pending, receive_notice, wake_promptly};
 pub(crate) use self::sockets::{
     connect, copy_descriptor, drop_effective_capabilities, filters_allow_a_broker, interrupting_signal, open_pidfd,
     open_socket_file,

@@ -32,3 +32,11 @@ pub(crate) fn answer_notice(listener: BorrowedFd, mut answer: libc::seccomp_noti
     // SAFETY: this request takes that record.
     Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) }).map(drop)
 }
+
+/// Has a notice wake the broker on the core of the task that now waits. Until a notice has been received, a signal can
+/// interrupt its system call, so that time should be short. Kernels before 6.6 do not know this request.
+pub(crate) fn wake_promptly(listener: BorrowedFd) {
+    const SYNC_WAKE_UP: libc::c_ulong = 1;
+    // SAFETY: this request takes its flags by value.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+}

@@ -121,9 +121,9 @@ const FORBIDDEN: &[i64] = &[
     SYS_setdomainname, SYS_setgroups,
 ];
 
-/// What gdb, strace and LeakSanitizer need. Landlock lets a task trace only those of its own domain, which the launcher
+/// What gdb and LeakSanitizer need. Landlock lets a task trace only those of its own domain, which the launcher
 /// is not in, and the kernel checks a call against this filter again after a tracer has changed it.
-const DEBUGGING: &[i64] = &[SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev];
+const READING_TASKS: &[i64] = &[SYS_process_vm_readv, SYS_process_vm_writev];
 
 /// These use a System V segment. The IPC namespace holds only those that the call has made, under the rule below.
 const USING_SEGMENTS: &[i64] = &[SYS_shmat, SYS_shmdt, SYS_shmctl];
@@ -171,7 +171,7 @@ pub(super) fn allowed(abilities: Abilities) -> Vec<i64> {
         calls.extend(FORKS);
     }
     if abilities.develops {
-        calls.extend([DEBUGGING, USING_SEGMENTS].concat());
+        calls.extend([READING_TASKS, USING_SEGMENTS].concat());
     }
     let brokered = brokered(abilities);
     calls.retain(|call| !brokered.contains(call));
@@ -180,7 +180,14 @@ pub(super) fn allowed(abilities: Abilities) -> Vec<i64> {
 
 /// Calls that answer EPERM with any arguments.
 pub(super) fn forbidden(abilities: Abilities) -> Vec<i64> {
-    [FORBIDDEN, if abilities.children { &[] } else { FORKS }, if abilities.develops { &[] } else { DEBUGGING }].concat()
+    let mut calls = FORBIDDEN.to_vec();
+    if !abilities.children {
+        calls.extend(FORKS);
+    }
+    if !abilities.develops {
+        calls.extend([&[SYS_ptrace], READING_TASKS].concat());
+    }
+    calls
 }
 
 /// Calls that are allowed with some arguments, and answer EPERM with others.
@@ -246,6 +253,11 @@ fn processes(abilities: Abilities) -> Vec<Case> {
         cases.push((call, of_the_call(0, Vec::new())));
     }
     if abilities.develops {
+        // No signal ends a task that its tracer holds at its exit, so two could hold each other for good.
+        const PTRACE_OLDSETOPTIONS: u32 = 21;
+        let without_options = [PTRACE_SEIZE, PTRACE_SETOPTIONS, PTRACE_OLDSETOPTIONS].map(|request| IsNot(0, request));
+        cases.push((SYS_ptrace, without_options.into()));
+        cases.push((SYS_ptrace, vec![Masked(3, PTRACE_O_TRACEEXIT as u32, 0)]));
         // Debuggers and ThreadSanitizer turn off the random layout of the program that they start.
         cases.push((SYS_personality, vec![Is(0, ADDR_NO_RANDOMIZE as u32)]));
         // PostgreSQL keeps 56 bytes in a segment, as a lock. No limit counts a segment, but a namespace has at most 4,096.

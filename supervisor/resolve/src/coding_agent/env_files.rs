@@ -3,7 +3,8 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use touba_base::Result;
+use nix::unistd::{AccessFlags, access};
+use touba_base::paths::is_own;
 
 use crate::git_index::{Index, Tracking};
 use crate::host::reader::HostReader;
@@ -13,42 +14,78 @@ const TEMPLATES: [&str; 6] = ["example", "sample", "template", "dist", "defaults
 /// These directories hold nothing that the user wrote, and much else.
 const PASSED_OVER: [&str; 3] = [".git", "node_modules", "site-packages"];
 
-/// Gives each file named `.env` or `.env.*`, at any depth. A directory of that name is a virtual environment.
-pub(super) fn find(reader: &HostReader, project: &Path) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
+/// What is to be hidden in a project.
+#[derive(Default)]
+pub(super) struct EnvFiles {
+    pub paths: Vec<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+/// Finds each file named `.env` or `.env.*`, at any depth. A directory of that name is a virtual environment.
+///
+/// `granted` are the paths that the user has named for reading, which says that they hold no secret.
+pub(super) fn find(reader: &HostReader, project: &Path, granted: &[PathBuf]) -> EnvFiles {
+    let mut found = EnvFiles::default();
     let mut unvisited = vec![project.to_owned()];
     while let Some(directory) = unvisited.pop() {
-        for entry in reader.list(&directory)? {
+        // An agent can shut a directory in one run, and open it again in the next.
+        let is_own_and_shut = is_own(&directory) && access(&directory, AccessFlags::X_OK).is_err();
+        let (Ok(entries), false) = (reader.list(&directory), is_own_and_shut) else {
+            found
+                .warnings
+                .push(format!("{} cannot be searched for .env files, and so is hidden.", directory.display()));
+            found.paths.push(directory);
+            continue;
+        };
+        for entry in entries {
             let (name, path) = (entry.file_name(), entry.path());
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 if !PASSED_OVER.iter().any(|passed| name == *passed) {
                     unvisited.push(path);
                 }
-            } else if is_env_name(&name) && !path.is_dir() {
-                // A link that leads out of the project leads nowhere inside the sandbox.
-                let leads_outside = path.canonicalize().is_ok_and(|real| !real.starts_with(project));
-                if !leads_outside {
-                    found.push(path);
-                }
+            } else if is_env_name(&name) && !granted.contains(&path) {
+                found.add(project, path);
             }
         }
     }
-    found.sort();
-    Ok(found)
+    found.paths.sort();
+    found.paths.dedup();
+    found.warnings.extend(warn_of_tracked(reader, project, &found.paths));
+    found
+}
+
+impl EnvFiles {
+    fn add(&mut self, project: &Path, path: PathBuf) {
+        if !path.is_symlink() {
+            return self.paths.push(path);
+        }
+        // A link that leads out of the project leads nowhere inside the sandbox.
+        let Ok(real) = path.canonicalize() else { return };
+        let name = real.file_name().unwrap_or_default();
+        if !real.starts_with(project) || real.is_dir() || is_a_template(name) {
+            return;
+        }
+        if !is_env_name(name) {
+            let (link, real) = (path.display(), real.display());
+            self.warnings.push(format!("{real} is hidden only while the link {link} is there. Add --deny for it."));
+        }
+        self.paths.push(real);
+    }
 }
 
 fn is_env_name(name: &OsStr) -> bool {
-    let name = name.to_string_lossy().to_lowercase();
-    match name.strip_prefix(".env.") {
-        Some(rest) => !rest.split('.').any(|word| TEMPLATES.contains(&word)),
-        None => name == ".env",
-    }
+    let lower = name.to_string_lossy().to_lowercase();
+    (lower == ".env" || lower.starts_with(".env.")) && !is_a_template(name)
+}
+
+fn is_a_template(name: &OsStr) -> bool {
+    name.to_string_lossy().to_lowercase().split('.').any(|word| TEMPLATES.contains(&word))
 }
 
 /// Gives a warning for each hidden file that git's index seems to list, since git will stumble over it.
 ///
 /// Such a file is hidden all the same: an agent can put any name into the index.
-pub(super) fn warn_of_tracked(reader: &HostReader, project: &Path, hidden: &[PathBuf]) -> Vec<String> {
+fn warn_of_tracked(reader: &HostReader, project: &Path, hidden: &[PathBuf]) -> Vec<String> {
     let index = Index::read(reader, &project.join(".git"));
     let mut warnings = Vec::new();
     for name in hidden.iter().filter_map(|file| file.strip_prefix(project).ok()) {
@@ -78,6 +115,9 @@ mod tests {
             folder.write(name, "");
         }
         folder.link("p/b/.env", folder.write("elsewhere", ""));
-        assert_eq!(find(&HostReader::default(), &folder.path("p")).unwrap(), folder.paths(&secret));
+        folder.link("p/c/.env", "../.env.example");
+        folder.link("p/d/.env", folder.write("p/vars", ""));
+        let found = find(&HostReader::default(), &folder.path("p"), &[]);
+        assert_eq!((found.paths, found.warnings.len()), (folder.paths(&[&secret[..], &["p/vars"]].concat()), 1));
     }
 }

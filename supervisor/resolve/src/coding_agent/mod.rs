@@ -11,6 +11,7 @@ use std::path::Path;
 use touba_base::Result;
 use touba_policies::AgentProfile;
 
+use self::env_files::EnvFiles;
 use crate::dev;
 use crate::host::definitions;
 use crate::host::reader::HostReader;
@@ -37,11 +38,8 @@ impl CodingAgent {
         if sandbox.state_dir.is_none() {
             sandbox.state_dir = Some(dev::lasting_home(&request.base, &format!("agent-{name}"))?);
         }
-        let mut hidden = env_files::find(&reader, &request.base)?;
-        // To name such a file in a grant is the way to say that it holds no secret.
-        hidden.retain(|file| !sandbox.read_paths.contains(file));
-        let warnings = env_files::warn_of_tracked(&reader, &request.base, &hidden);
-        sandbox.deny_paths.extend(hidden);
+        let EnvFiles { paths, warnings } = env_files::find(&reader, &request.base, &sandbox.read_paths);
+        sandbox.deny_paths.extend(paths);
 
         let own_words = [&profile.command].into_iter().chain(&profile.args).map(OsString::from);
         request.target = Target::Program(own_words.chain(arguments.iter().cloned()).collect());

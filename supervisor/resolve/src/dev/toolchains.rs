@@ -11,7 +11,7 @@ use touba_policies::Rights;
 
 use super::homes;
 use crate::host::reader::HostReader;
-use crate::host::system::is_reserved;
+use crate::host::system::{TOOLCHAINS, is_reserved};
 use crate::show::Findings;
 use crate::show::preset_files::npm_package_of;
 use crate::show::presets::Presets;
@@ -20,15 +20,6 @@ use crate::show::project::show_python_of;
 use crate::show::search_path::SearchPath;
 use crate::show::shims::tool_versions;
 use crate::view::tree::{FileTree, Origin};
-
-/// The programs that are looked for on the caller's `PATH`.
-#[rustfmt::skip]
-const TOOLCHAINS: &[&str] = &[
-    "git", "cargo", "go", "ruby", "ninja", "just", "rg", "fd",
-    "python3", "python", "uv", "uvx", "poetry", "pdm", "hatch", "tox", "pre-commit", "ruff",
-    "node", "npm", "pnpm", "yarn", "corepack", "bun", "bunx", "deno",
-    "java", "mvn", "gradle",
-];
 
 /// These also get their presets, for the sake of what the caller has downloaded.
 const WITH_THEIR_PRESETS: [&str; 9] = ["git", "cargo", "go", "uv", "npm", "pnpm", "yarn", "corepack", "java"];
@@ -81,7 +72,7 @@ pub(crate) fn show(
     }
     for (file, preset) in PRESETS_BY_FILE {
         if reader.stat(&project.join(file)).is_ok() {
-            presets.apply_named(found, programs, preset)?;
+            presets.apply_built_in(found, programs, preset)?;
         }
     }
     let active = absolute_variable("VIRTUAL_ENV");

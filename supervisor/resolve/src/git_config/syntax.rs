@@ -5,13 +5,14 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::rc::Rc;
 
-/// One `key = value` line.
+/// One `key = value` line. It shares its heading, of which a hostile file could otherwise cause gigabytes of copies.
 pub struct Setting {
     /// The first word of the heading above it, in lower case.
-    pub section: String,
+    pub section: Rc<str>,
     /// The name that follows that word, as `origin` does in `[remote "origin"]`.
-    pub subsection: Option<String>,
+    pub subsection: Option<Rc<str>>,
     /// Its key, in lower case.
     pub key: String,
     pub value: OsString,
@@ -33,7 +34,7 @@ pub fn settings(bytes: &[u8]) -> Vec<Setting> {
     // git takes any encoding, so each byte is read as one character, and is a byte again in the value.
     let text = bytes.iter().copied().map(char::from).collect::<String>().replace("\r\n", "\n");
     let mut rest = text.trim_start();
-    let (mut section, mut subsection) = (String::new(), None);
+    let (mut section, mut subsection) = (Rc::<str>::from(""), None);
     let mut settings = Vec::new();
     while !rest.is_empty() {
         let name_length = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '-').unwrap_or(rest.len());
@@ -85,15 +86,15 @@ fn heading(text: &str) -> (&str, &str) {
 }
 
 /// Splits `remote "origin"`, or the older `remote.origin`.
-fn split_heading(heading: &str) -> (String, Option<String>) {
+fn split_heading(heading: &str) -> (Rc<str>, Option<Rc<str>>) {
     let Some((section, name)) = heading.split_once([' ', '\t', '.']) else {
-        return (heading.to_ascii_lowercase(), None);
+        return (heading.to_ascii_lowercase().into(), None);
     };
     let name = name.trim_start();
     let name = name.strip_prefix('"').and_then(|name| name.strip_suffix('"')).unwrap_or(name);
     let bytes: Vec<_> =
         name.replace("\\\"", "\"").replace(r"\\", r"\").chars().map(|character| character as u8).collect();
-    (section.to_ascii_lowercase(), Some(String::from_utf8_lossy(&bytes).into()))
+    (section.to_ascii_lowercase().into(), Some(String::from_utf8_lossy(&bytes).into()))
 }
 
 /// Reads a value from after its `=`. Also gives the lines that follow it.
@@ -149,6 +150,6 @@ mod tests {
         let expected: Vec<_> = expected.map(|(name, value)| (name.to_owned(), value)).collect();
         let found = super::settings(text.as_bytes());
         assert_eq!(found.iter().map(|it| (it.name(), it.value.to_str().unwrap())).collect::<Vec<_>>(), expected);
-        assert!(expected.len() == 5 && found[0].section == "core");
+        assert!(expected.len() == 5 && &*found[0].section == "core");
     }
 }

@@ -150,9 +150,9 @@ fn unseen_files(reader: &HostReader, tree: &FileTree, repository: &Repository) -
     }
     let mut unseen = Vec::new();
     for setting in git_config::settings(&reader.read_bytes(&config).unwrap_or_default()) {
-        let path: PathBuf = match setting.name().as_str() {
-            "core.excludesfile" | "core.attributesfile" | "core.hookspath" => setting.path(&repository.top),
-            "include.path" => setting.path(parent(&config)),
+        let path: PathBuf = match (&*setting.section, &setting.subsection, setting.key.as_str()) {
+            ("core", None, "excludesfile" | "attributesfile" | "hookspath") => setting.path(&repository.top),
+            ("include", None, "path") => setting.path(parent(&config)),
             _ => continue,
         };
         // Inside, `~` is another directory.

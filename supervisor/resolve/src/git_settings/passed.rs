@@ -51,8 +51,8 @@ const LFS: [(&str, &str); 4] = [
 pub(super) fn is_passed(setting: &Setting) -> bool {
     let Setting { section, subsection, key, value } = setting;
     match subsection.as_deref() {
-        None => KEYS.iter().any(|(known, keys)| known == section && keys.split(' ').any(|known| known == key)),
-        Some(name) => section == "filter" && name == "lfs" && LFS.iter().any(|lfs| lfs.0 == key && lfs.1 == value),
+        None => KEYS.iter().any(|(known, keys)| **known == **section && keys.split(' ').any(|known| known == key)),
+        Some(name) => &**section == "filter" && name == "lfs" && LFS.iter().any(|lfs| lfs.0 == key && lfs.1 == value),
     }
 }
 

@@ -11,14 +11,18 @@ use touba_policies::Definition;
 use super::places::settings_directories;
 use super::reader::HostReader;
 
-/// A built-in name always means the built-in definition.
 pub(crate) fn load<D: Definition>(reader: &HostReader, name: &str) -> Result<D> {
-    if let Some(definition) = D::built_in(name) {
+    if D::is_reserved(name)
+        && let Some(definition) = D::built_in(name)
+    {
         return Ok(definition);
     }
     let files = users_files::<D>(reader);
     let name_of = |file: &PathBuf| file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let Some(file) = files.iter().find(|file| name_of(file) == name) else {
+        if let Some(definition) = D::built_in(name) {
+            return Ok(definition);
+        }
         let names: Vec<_> = D::built_in_names().map(String::from).chain(files.iter().map(name_of)).collect();
         let hint = hint_for_unknown(name, &format!("{}s", D::KIND), names.iter().map(String::as_str));
         return Err(RefusalCode::PolicyInvalid.because(format!("there is no {} named {name:?}", D::KIND), hint));

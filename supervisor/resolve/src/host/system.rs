@@ -16,6 +16,15 @@ pub const OWN_DIRECTORY: &str = "/.touba";
 /// The directories that end every handler's `PATH`.
 pub(crate) const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 
+/// The programs that many developers have, wherever they install them.
+#[rustfmt::skip]
+pub(crate) const TOOLCHAINS: &[&str] = &[
+    "git", "cargo", "go", "ruby", "ninja", "just", "rg", "fd",
+    "python3", "python", "uv", "uvx", "poetry", "pdm", "hatch", "tox", "pre-commit", "ruff",
+    "node", "npm", "pnpm", "yarn", "corepack", "bun", "bunx", "deno",
+    "java", "mvn", "gradle",
+];
+
 /// Whether a real path lies where the distribution installs its packages.
 pub(crate) fn is_distributed(path: &Path) -> bool {
     DISTRIBUTED.iter().any(|prefix| path.starts_with(prefix)) && !path.starts_with("/usr/src")

@@ -134,9 +134,18 @@ impl CommandStage<'_, '_> {
         let Some(name) = arguments.first().filter(|name| !name.is_empty()) else {
             return Err(missing_program("\"\"".as_ref(), "has no name"));
         };
-        let program = self.programs.require(&mut self.found.tree, name.as_ref())?;
+        let is_the_projects = self.request.agent.as_ref().is_some_and(|agent| agent.runs_the_projects_own);
+        let program = match self.programs.require(&mut self.found.tree, name.as_ref()) {
+            // A model can point a link or a `#!` line anywhere, and must not learn from the refusal what is there.
+            Err(_) if is_the_projects => {
+                let hint = "It must be executable, and its link or #! line may lead only to the project's files, the \
+                            system's programs, Python or Node. Install it again.";
+                return Err(invalid_path("project's program", name.as_ref(), "cannot be run", hint));
+            }
+            required => required?,
+        };
         // A model must not get a preset by giving a file its name.
-        if !self.request.agent.as_ref().is_some_and(|agent| agent.runs_the_projects_own) {
+        if !is_the_projects {
             for path in [&program.path].into_iter().chain(&program.interpreter) {
                 self.presets.apply_implied(self.found, self.programs, path)?;
             }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use touba_base::paths::parent;
+use touba_base::paths::{parent, real_so_far};
 use touba_base::{RefusalCode, Result};
 use touba_policies::Rights;
 use touba_policies::preset::{Place, Preset};
@@ -81,6 +81,13 @@ impl<'a> PresetFiles<'a> {
         let (mut links, mut paths) = (Vec::new(), HashSet::new());
         for cache in &self.preset.caches {
             let Some(expanded) = self.expand(&cache.host)? else { continue };
+            if let Some(file) = self.find_a_password(expanded.text.as_ref(), &cache.addresses)? {
+                let (host, file) = (expanded.text.display(), file.display());
+                found
+                    .notes
+                    .push(format!("The cache {host} is not shown, since an address in {file} may have a password."));
+                continue;
+            }
             for host in self.show_matches(found, &expanded, Rights::READABLE)? {
                 let mut entries = Vec::new();
                 for glob in &cache.entries {
@@ -109,6 +116,24 @@ impl<'a> PresetFiles<'a> {
             }
         }
         Ok(links)
+    }
+
+    /// Gives the first of a cache's files that cannot be read, or that has an address such as `https://name:password@host`.
+    fn find_a_password(&self, host: &Path, globs: &[String]) -> Result<Option<PathBuf>> {
+        let has_an_account = |bytes: Vec<u8>| {
+            memchr::memmem::find_iter(&bytes, "://").any(|start| {
+                let mut authority =
+                    bytes[start + 3..].iter().take_while(|byte| byte.is_ascii_graphic() && **byte != b'/');
+                authority.any(|byte| *byte == b'@')
+            })
+        };
+        for glob in globs {
+            let mut files = self.matches(&real_so_far(host).join(glob))?.into_iter();
+            if let Some(file) = files.find(|file| self.reader.read_bytes(file).is_none_or(has_an_account)) {
+                return Ok(Some(file));
+            }
+        }
+        Ok(None)
     }
 
     pub fn set_variables(&self, found: &mut Findings) -> Result<()> {

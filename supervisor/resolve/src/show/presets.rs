@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use touba_base::Result;
 use touba_base::paths::parent;
+use touba_policies::Definition;
 use touba_policies::preset::{self, Baseline, Preset};
 
 use super::Findings;
@@ -21,7 +22,7 @@ const UTILITY_DIRECTORIES: [&str; 2] = ["/usr/bin", "/bin"];
 /// What presets ask for that is no path and no variable.
 #[derive(Default)]
 pub(crate) struct PresetEffects {
-    /// The names of those that have been applied.
+    /// The names of the built-in ones that have been applied.
     pub applied: HashSet<String>,
     /// Whether the handler may run what it builds.
     pub builds: bool,
@@ -34,20 +35,34 @@ pub(crate) struct PresetEffects {
 /// Applies each preset once.
 pub(crate) struct Presets<'a> {
     reader: &'a HostReader,
+    users_applied: HashSet<String>,
     pub effects: PresetEffects,
 }
 
 impl<'a> Presets<'a> {
     pub fn new(reader: &'a HostReader) -> Self {
-        Self { reader, effects: PresetEffects::default() }
+        Self { reader, users_applied: HashSet::new(), effects: PresetEffects::default() }
     }
 
-    /// Applies a preset that the policy, or another preset, names.
+    /// Applies a preset that the policy, or a preset of the user's, names.
     pub fn apply_named(&mut self, found: &mut Findings, programs: &mut Programs, name: &str) -> Result<()> {
+        if self.users_applied.contains(name) {
+            return Ok(());
+        }
+        let preset: Preset = load(self.reader, name)?;
+        if !preset.is_users {
+            return self.apply_built_in(found, programs, name);
+        }
+        self.users_applied.insert(name.into());
+        self.apply(found, programs, &preset)
+    }
+
+    /// Applies one of Touba's presets, even if the user has one of that name. Nobody has asked for theirs.
+    pub fn apply_built_in(&mut self, found: &mut Findings, programs: &mut Programs, name: &str) -> Result<()> {
         if !self.effects.applied.insert(name.into()) {
             return Ok(());
         }
-        self.apply(found, programs, &load(self.reader, name)?)
+        self.apply(found, programs, &built_in(name))
     }
 
     /// Applies the preset that a program belongs to, if there is one. What the host lacks of it is passed over.
@@ -58,7 +73,7 @@ impl<'a> Presets<'a> {
         }
         // The rest of a toolchain should come from where its program does.
         programs.search.prefer(parent(program));
-        let mut preset: Preset = load(self.reader, name)?;
+        let mut preset = built_in(name);
         preset.programs.append(&mut preset.require);
         self.apply(found, programs, &preset)
     }
@@ -108,7 +123,11 @@ impl<'a> Presets<'a> {
         self.effects.has_git |= preset.git_identity;
         self.effects.builds |= preset.builds;
         for name in &preset.include {
-            self.apply_named(found, programs, name)?;
+            if preset.is_users {
+                self.apply_named(found, programs, name)?;
+            } else {
+                self.apply_built_in(found, programs, name)?;
+            }
         }
         Ok(())
     }
@@ -123,6 +142,10 @@ impl<'a> Presets<'a> {
     }
 }
 
+fn built_in(name: &str) -> Preset {
+    Preset::built_in(name).expect("Touba names only its own presets")
+}
+
 /// Shows a program if it can. One broken program among a hundred must not stop every call.
 fn show_optional(found: &mut Findings, programs: &mut Programs, path: &Path) {
     match programs.show(&mut found.tree, path) {
@@ -133,8 +156,6 @@ fn show_optional(found: &mut Findings, programs: &mut Programs, path: &Path) {
 
 #[cfg(test)]
 mod tests {
-    use touba_policies::Definition;
-
     use super::*;
     use crate::testing::Folder;
 

@@ -27,10 +27,14 @@ pub(crate) fn show_python_of(
     programs: &mut Programs,
     environment: &Path,
 ) -> Option<Program> {
-    let python = environment.join("bin/python");
-    // A script in its place could name any private program on its `#!` line.
-    if !is_an_interpreter(&reader.follow(&python).ok()?.real) {
+    if !has_an_interpreter(reader, environment) {
         return None;
     }
-    programs.show(&mut found.tree, &python).ok()
+    programs.show(&mut found.tree, &environment.join("bin/python")).ok()
+}
+
+/// Whether a directory is a virtual environment whose Python still exists. A script in the place of that could name any
+/// private program on its `#!` line.
+pub fn has_an_interpreter(reader: &HostReader, environment: &Path) -> bool {
+    reader.follow(&environment.join("bin/python")).is_ok_and(|route| is_an_interpreter(&route.real))
 }

@@ -172,7 +172,7 @@ impl Toolbox {
             Agent { workspace: root.clone(), runs_the_projects_own: projects_own.is_some(), ..Agent::default() };
         if !is_utility {
             agent.companions = settings.commands.iter().map(Into::into).collect();
-            agent.project_directories = programs.directories;
+            agent.project_directories = programs.for_the_path(projects_own.is_some());
         }
         let program = projects_own.map_or_else(|| launch.command.clone().into(), OsString::from);
         let words = [program].into_iter().chain(launch.args.iter().map(OsString::from)).collect();

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use touba_resolve::is_installed_outside;
+use touba_base::paths::parent;
+use touba_resolve::{HostReader, has_an_interpreter, is_installed_outside};
 
 use crate::settings::ToolSettings;
 
 const VIRTUAL_ENVIRONMENTS: [&str; 2] = [".venv/bin", "venv/bin"];
 const NODE_PROGRAMS: &str = "node_modules/.bin";
-/// These mean the project's own, even where the host has them too.
+/// Among the default commands, these mean the project's own, although the host has them too.
 const PYTHONS: [&str; 2] = ["python3", "python"];
 /// How many of the project's programs are named to a model.
 const MAX_NAMED: usize = 30;
@@ -17,7 +18,7 @@ const MAX_NAMED: usize = 30;
 pub(crate) struct WorkspacePrograms<'a> {
     settings: &'a ToolSettings,
     /// The full paths of the directories in which the project has programs.
-    pub directories: Vec<PathBuf>,
+    directories: Vec<PathBuf>,
 }
 
 impl<'a> WorkspacePrograms<'a> {
@@ -26,7 +27,8 @@ impl<'a> WorkspacePrograms<'a> {
         let mut directories = Vec::new();
         // The packages that the user has named are those of the host's Python.
         if settings.policy.sandbox.packages.is_empty() {
-            directories.extend(VIRTUAL_ENVIRONMENTS.iter().find_map(present));
+            let mut environments = VIRTUAL_ENVIRONMENTS.iter().filter_map(present);
+            directories.extend(environments.find(|bin| has_an_interpreter(&HostReader::default(), parent(bin))));
         }
         directories.extend(present(&NODE_PROGRAMS));
         Self { settings, directories }
@@ -45,8 +47,15 @@ impl<'a> WorkspacePrograms<'a> {
         }
         let program = self.named(command)?;
         // What the user or Touba has chosen by name must not become something that the model has written.
-        let is_chosen = (is_a_gate || self.is_listed(command)) && !PYTHONS.contains(&command);
+        let is_the_projects_python = self.settings.has_default_commands && PYTHONS.contains(&command);
+        let is_chosen = (is_a_gate || self.is_listed(command)) && !is_the_projects_python;
         if is_chosen && self.is_on_the_host(command) { None } else { Some(program) }
+    }
+
+    /// Gives the directories that go first on a command's `PATH`. If the user has listed the commands, nothing that the
+    /// model has written may come before those, unless the command is such a program itself.
+    pub fn for_the_path(self, runs_the_projects_own: bool) -> Vec<PathBuf> {
+        if self.settings.has_default_commands || runs_the_projects_own { self.directories } else { Vec::new() }
     }
 
     /// Names the commands that are allowed and installed, for a model.

@@ -5,18 +5,25 @@
 
 use std::collections::HashSet;
 
+const MAX_NAME_BYTES: usize = 255;
+
 /// Whether `new` has all of `old` outside the sections of branches, and adds only harmless lines inside those.
 pub fn changes_only_branches(old: &[u8], new: &[u8]) -> bool {
     let (Some(old), Some(new)) = (Lines::of(old), Lines::of(new)) else { return false };
-    let known: HashSet<_> = old.of_branches.iter().collect();
     let remotes: HashSet<_> = old.others.iter().filter_map(|line| name_in_heading(line, "remote")).collect();
-    old.others == new.others && new.of_branches.iter().all(|line| known.contains(line) || is_harmless(line, &remotes))
+    let in_place: HashSet<_> = old.of_branches.iter().collect();
+    let movable: HashSet<_> = old.of_branches.iter().map(|(_, line)| *line).filter(|line| is_a_remark(line)).collect();
+    let is_allowed = |entry @ (_, line): &(&str, &[u8])| {
+        in_place.contains(entry) || movable.contains(line) || is_harmless(line, &remotes)
+    };
+    old.others == new.others && new.of_branches.iter().all(is_allowed)
 }
 
 /// The lines of a file of settings, without the headings of branches.
 #[derive(Default)]
 struct Lines<'a> {
-    of_branches: Vec<&'a [u8]>,
+    /// Each with the name of its branch.
+    of_branches: Vec<(&'a str, &'a [u8])>,
     others: Vec<&'a [u8]>,
 }
 
@@ -24,20 +31,20 @@ impl<'a> Lines<'a> {
     /// Gives `None` if a backslash may join a line to one that could be moved, or that looks like a heading.
     fn of(text: &'a [u8]) -> Option<Self> {
         let mut lines = Self::default();
-        let (mut is_in_a_branch, mut is_continued) = (false, false);
+        let (mut branch, mut is_continued) = (None, false);
         for line in text.strip_suffix(b"\n").unwrap_or(text).split(|byte| *byte == b'\n') {
             let is_heading = line.trim_ascii_start().starts_with(b"[");
-            if is_continued && (is_heading || is_in_a_branch) {
+            if is_continued && (is_heading || branch.is_some()) {
                 return None;
             }
             is_continued = line.trim_ascii_end().ends_with(b"\\");
             if is_heading {
-                is_in_a_branch = name_in_heading(line, "branch").is_some();
+                branch = name_in_heading(line, "branch");
             }
-            if !is_in_a_branch {
-                lines.others.push(line);
-            } else if !is_heading {
-                lines.of_branches.push(line);
+            match branch {
+                None => lines.others.push(line),
+                Some(_) if is_heading => {}
+                Some(branch) => lines.of_branches.push((branch, line)),
             }
         }
         if is_continued { None } else { Some(lines) }
@@ -54,15 +61,22 @@ fn is_harmless(line: &[u8], remotes: &HashSet<&str>) -> bool {
     let setting = str::from_utf8(line).ok().and_then(|line| line.strip_prefix('\t')?.split_once(" = "));
     match setting {
         // Any other value would be an address, to which the user's next push would go.
-        Some(("remote", name)) => name == "." || remotes.contains(name),
+        Some(("remote" | "pushRemote", name)) => name == "." || remotes.contains(name),
         Some(("merge", name)) => name.starts_with("refs/") && is_simple(name),
         Some(("rebase", choice)) => ["true", "false"].contains(&choice),
         _ => false,
     }
 }
 
+/// Whether a line of the user's steers nothing, so that it may follow its branch to a new name.
+fn is_a_remark(line: &[u8]) -> bool {
+    const STARTS: [&str; 6] =
+        ["#", ";", "description = ", "vscode-merge-base = ", "gh-merge-base = ", "github-pr-owner-number = "];
+    line.trim_ascii().is_empty() || STARTS.iter().any(|start| line.trim_ascii().starts_with(start.as_bytes()))
+}
+
 fn is_simple(name: &str) -> bool {
-    !name.is_empty() && !name.contains(|c: char| c.is_control() || " \\\"[]=".contains(c))
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(|c: char| c.is_control() || " \\\"[]=".contains(c))
 }
 
 #[cfg(test)]
@@ -103,6 +117,12 @@ mod tests {
         assert!(!is_allowed(&old, &old.replace("\thooksPath", "[branch \"a\"]\n\thooksPath")));
         assert!(!is_allowed(&old, &old.replace("../a", "../b")));
         assert!(!is_allowed(&old, MAIN));
+        let with_a_fork = format!("{CORE}[branch \"pr\"]\n\tremote = https://fork.test/a\n");
+        assert!(is_allowed(
+            &with_a_fork,
+            &format!("{with_a_fork}{MAIN}").replace("\tdescription = \"the first\"\n", "")
+        ));
+        assert!(!is_allowed(&with_a_fork, &with_a_fork.replace("\"pr\"", "\"main\"")));
         let continued = "[alias]\n\ta = !x \\\n[core]\n";
         assert!(!is_allowed(continued, &continued.replace("[core]", "[branch \"a\"]\n[core]")));
     }

@@ -133,7 +133,7 @@ pub(super) fn scan_repository(reader: &HostReader, directory: &Path, visitor: &m
 }
 
 fn is_hooks_path(setting: &Setting) -> bool {
-    setting.section == "core" && setting.key == "hookspath" && !setting.value.is_empty()
+    &*setting.section == "core" && setting.key == "hookspath" && !setting.value.is_empty()
 }
 
 fn is_command(setting: &Setting) -> bool {
@@ -239,7 +239,7 @@ impl<'a> Scan<'a> {
         for command in commands {
             self.command(tree, tree, command.to_string_lossy().trim_start_matches('!'), 0);
         }
-        for setting in settings.iter().flatten().filter(|it| it.section == "core" && it.key == "worktree") {
+        for setting in settings.iter().flatten().filter(|it| &*it.section == "core" && it.key == "worktree") {
             if let Some((tree, _)) = self.follow(directory, setting.value.as_ref(), Kind::Way) {
                 self.work_tree(&tree, depth + 1);
             }

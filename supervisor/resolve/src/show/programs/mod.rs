@@ -21,7 +21,7 @@ use super::libraries::elf::{self, Binary};
 use super::links;
 use super::search_path::SearchPath;
 use crate::host::reader::HostReader;
-use crate::host::system::{SYSTEM_PATH, installation_of, is_reserved};
+use crate::host::system::{SYSTEM_PATH, TOOLCHAINS, installation_of, is_reserved};
 use crate::python::{Python, is_interpreter_name};
 use crate::refusals::{invalid_path, missing_program, unrunnable_program};
 use crate::view::tree::{FileTree, Origin};
@@ -194,15 +194,15 @@ impl<'a> Programs<'a> {
         self.show_nested(tree, path, depth)
     }
 
-    /// Whoever may run a script can read it, and a user's own scripts on `PATH` often hold a token.
+    /// Whoever may run a program can read it, and a user's own on `PATH` may hold a token.
     fn refuse_a_private_script(&self, tree: &FileTree, script: &Path, interpreter: &Path) -> Result<()> {
         if self.hides_private_scripts
             && (tree.is_writable(script) || self.search.is_planted(script))
             && let Ok(route) = self.reader.follow(interpreter)
             && !links::is_near(tree, installation_of(script), &route.real)
-            && elf::read_path(&route.real).is_none()
+            && !is_a_toolchain(interpreter, &route.real)
         {
-            let flaw = format!("names the script {} on its #! line, which --dev does not show", interpreter.display());
+            let flaw = format!("names {} on its #! line, which --dev does not show", interpreter.display());
             let hint = format!("If that is right, add --allow-command {}.", interpreter.display());
             return Err(invalid_path("script", script, flaw, hint));
         }
@@ -226,6 +226,11 @@ impl<'a> Programs<'a> {
         }
         Ok(Runtime::Node)
     }
+}
+
+/// Whether a program is a compiled one with the name of a toolchain, such as uv or Deno.
+fn is_a_toolchain(path: &Path, real: &Path) -> bool {
+    TOOLCHAINS.iter().any(|name| path.ends_with(name)) && elf::read_path(real).is_some()
 }
 
 fn open_with_head(real: &Path) -> io::Result<(File, Vec<u8>)> {
