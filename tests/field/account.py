@@ -84,7 +84,9 @@ class Account:
         subprocess.run(["chown", "--recursive", f"{UID}:{GID}", self.home], check=True)
 
         if self.entry.setup:
-            output = self.run(["bash", "-e", "-c", (HERE / "setup.sh").read_text() + self.entry.setup], self.entry.served)
+            output = self.run(
+                ["bash", "-e", "-c", (HERE / "setup.sh").read_text() + self.entry.setup], self.entry.served
+            )
             if output.status != 0:
                 raise CorpusError(f"Its setup failed: {output.describe()}")
 

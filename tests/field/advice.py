@@ -24,6 +24,19 @@ from corpus import Entry, load_entries, load_misses
 NARROW = ["--rw", "."]
 # Watching slows a program down, and a limit is no matter of advice.
 LIMITS = ["--timeout", "80s", "--max-memory", "8G", "--max-tasks", "4096"]
+# For a command that writes, the bound `--dev` is also the draft. These entries can be run again and again, so they
+# have a bound within which there is something to learn.
+NARROW_BOUNDS = {
+    "toolz-tests": [*NARROW, "--preset", "system"],
+    "matplotlib": NARROW,
+    "mypy": NARROW,
+    "process-pool": [*NARROW, "--allow-process"],
+    "minimist-tests": [*NARROW, "--preset", "npm"],
+    "typescript-eslint": [*NARROW, "--preset", "npm"],
+    "java": [*NARROW, "--preset", "jvm"],
+    "openmp": [*NARROW, "--preset", "make"],
+    "git-hooks": [*NARROW, "--preset", "system", "--preset", "git", "--preset", "make"],
+}
 MAX_ROUNDS = 25
 LEARNING_SECONDS = 900
 REFUSED = 125
@@ -50,7 +63,8 @@ def follow_explain(entry: Entry, place: Path, touba: str, bare: Result) -> str:
 
 
 def follow_learn(entry: Entry, place: Path, touba: str, bare: Result) -> str:
-    prefix = [touba, "learn", "--output", "json", "--dev", *entry.hosts, *LIMITS, "--"]
+    bound = NARROW_BOUNDS.get(entry.name)
+    prefix = [touba, "learn", "--output", "json", *(bound or ["--dev"]), *entry.hosts, *LIMITS, "--"]
     learned = run_entry(replace(entry, after=""), place, prefix, LEARNING_SECONDS).command
     if learned.status != 0:
         raise BadAdviceError(f"learn found no policy.\n{learned.describe()}")

@@ -1,4 +1,4 @@
-"""The entries of corpus.toml and presets.toml, and where install.py puts what they need. docs/field.md explains each key."""
+"""The entries of corpus.toml and presets.toml, and where install.py puts what they need."""
 
 from __future__ import annotations
 

@@ -120,3 +120,34 @@ fn a_draft_keeps_to_its_bounds_its_warnings_and_the_secrets_of_its_effects() {
         json!([["data/.env"], ["data"], ["KEY"]])
     );
 }
+
+#[test]
+fn a_commands_draft_works_in_a_project_that_it_has_not_run_in() {
+    let p = project();
+    p.write("input", "x");
+    let example = ["--", "sh", "-ec", "mkdir -p cache; test -f cache/copy || cp input cache/copy; cat cache/copy"];
+    for bound in [&["--rw", ".", "--preset", "shell"][..], &["--dev"]] {
+        let report = learn(&p, &[bound, &example].concat());
+        assert_eq!(report["policy"]["sandbox"]["dev"] == true, bound == ["--dev"], "{report}");
+        p.write("learned.json", report["policy"].to_string());
+        p.sh("rm -r cache").succeeded();
+        assert_eq!(p.touba(&[&["exec", "--policy", "learned.json"], &example[..]].concat()).stdout, "x", "{report}");
+        p.sh("rm -r cache").succeeded();
+    }
+    let reads = json!({"grants": ["filesystem_read"], "sandbox": {"read_paths": ["input"]}});
+    assert_eq!(learn(&p, &["--dev", "--", "cat", "input"])["policy"], reads);
+}
+
+#[test]
+fn the_bound_is_the_draft_where_a_need_shows_as_no_denial() {
+    let p = project();
+    let report = learn(&p, &["--allow-process", "--timeout", "9s", "--", "cat", "/proc/version"]);
+    assert_eq!([&report["ok"], &report["least"]], [true, false], "{report}");
+    assert!(report["policy"]["grants"].as_array().unwrap().contains(&json!("process")));
+}
+
+#[test]
+fn a_command_that_fails_by_itself_shows_its_last_words() {
+    let run = project().touba(&["learn", "--", "ls", "absent"]);
+    assert!(run.status == 1 && run.stderr.contains("it printed: ls: cannot access"), "{run:?}");
+}

@@ -63,12 +63,16 @@ impl Ceiling {
             PolicyEntry::Command(_, real) => has(real, Rights::EXECUTE),
             PolicyEntry::Preset(name) => return self.preset_like(name),
             PolicyEntry::Process => self.coverage.covers(Need::Process),
-            PolicyEntry::Dev => self.spec.view.policy.sandbox.dev,
+            PolicyEntry::Dev => self.is_dev(),
             PolicyEntry::Socket(path) => has(path, Rights::CONNECT),
             PolicyEntry::Host(destination) => return self.host_like(destination).map(PolicyEntry::Host),
             PolicyEntry::Secret(_) => true,
         };
         is_within.then(|| wanted.clone())
+    }
+
+    pub fn is_dev(&self) -> bool {
+        self.spec.view.policy.sandbox.dev
     }
 
     /// Whether a draft's packages lie within the ceiling. A package brings its dependencies, which may lie further out
@@ -90,7 +94,7 @@ impl Ceiling {
 
     /// Whether `--dev` is the bound, and has all that a built-in preset would show.
     fn holds_preset(&self, name: &str) -> bool {
-        self.spec.view.policy.sandbox.dev && self.spec.view.presets.contains(name)
+        self.is_dev() && self.spec.view.presets.contains(name)
     }
 
     /// Gives a package as the policy spells it, with its extras.

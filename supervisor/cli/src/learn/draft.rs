@@ -19,6 +19,8 @@ const MANY: usize = 8;
 #[derive(Clone, Default, PartialEq)]
 pub struct PolicyDraft {
     pub entries: BTreeSet<PolicyEntry>,
+    /// Whether it is the user's own policy, whole. Its entries then say nothing.
+    pub is_the_bound: bool,
 }
 
 impl PolicyDraft {
@@ -27,14 +29,27 @@ impl PolicyDraft {
         if self.already_has(&need) {
             return;
         }
-        if need == PolicyEntry::Dev {
-            self.entries.retain(|entry| matches!(entry, PolicyEntry::Host(_) | PolicyEntry::Secret(_)));
-        }
         if let PolicyEntry::ReadWrite(path) = need {
-            self.entries.insert(PolicyEntry::Read(path.clone()));
-            self.entries.insert(PolicyEntry::Write(path));
+            self.add(PolicyEntry::Read(path.clone()));
+            self.add(PolicyEntry::Write(path));
         } else {
             self.entries.insert(need);
+        }
+    }
+
+    pub fn the_bound() -> Self {
+        Self { is_the_bound: true, ..Self::default() }
+    }
+
+    pub fn writes(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(entry, PolicyEntry::Write(_)))
+    }
+
+    /// Drops each path that the same right to a directory above has made needless.
+    pub fn drop_covered(&mut self) {
+        // In this order a directory comes before what is in it.
+        for entry in std::mem::take(&mut self.entries) {
+            self.add(entry);
         }
     }
 
@@ -84,9 +99,12 @@ impl PolicyDraft {
             document.add_need(need, given, base);
         }
         for option in OPTIONS {
-            if option.is_copied_to_drafts {
+            if option.is_copied_to_drafts || self.is_the_bound {
                 document.copy(option, given, base);
             }
+        }
+        if self.is_the_bound {
+            document.grants.extend(&given.grants);
         }
         document.finish()
     }
@@ -131,10 +149,8 @@ impl PolicyDocument {
         let option = options::by_flag(flag.trim_start_matches('-')).expect("each need has a flag of the table");
         for option in option.expanded() {
             self.grants.extend(option.grants);
-            match (option.key(), value) {
-                (Some(key), Some(value)) => append(self.value_at(key), json!(value)),
-                (Some(key), None) => *self.value_at(key) = json!(true),
-                (None, _) => {}
+            if let Some(key) = option.key() {
+                append(self.value_at(key), json!(value));
             }
         }
     }
@@ -146,7 +162,12 @@ impl PolicyDocument {
         let value = match &option.kind {
             OptionKind::Paths(field) => list(field.get(given).iter().map(short)),
             OptionKind::Programs(field) => list(field.get(given).iter().map(program)),
-            OptionKind::Names(field) => list(field.get(given).iter().map(|name| json!(name))),
+            OptionKind::Boolean(field) if *field.get(given) => json!(true),
+            OptionKind::Hosts(field) => json!(field.get(given)),
+            OptionKind::SecretHosts(field) if !field.get(given).is_empty() => json!(field.get(given)),
+            OptionKind::Names(field) | OptionKind::Secrets(field) => {
+                list(field.get(given).iter().map(|name| json!(name)))
+            }
             OptionKind::OnePath(field) => json!(field.get(given).as_ref().map(short)),
             OptionKind::Program(field) => json!(field.get(given).as_ref().map(program)),
             OptionKind::Variables(field) if !field.get(given).is_empty() => json!(field.get(given)),

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::value::RawValue;
+use touba_base::text::shorten;
 use touba_base::{Problem, RefusalCode};
 use touba_engine::{
     CallOptions, DeniedAttempt, Engine, FailureCode, Input, Interrupts, OutcomeError, PartInRun, SandboxSpec,
@@ -12,6 +13,11 @@ use touba_resolve::Request;
 
 use super::draft::PolicyDraft;
 use crate::signals;
+
+/// How many runs widening may take, and narrowing again.
+pub const MAX_RUNS: usize = 200;
+/// How much of a command's output is kept, to show why it failed.
+const LAST_LINES: usize = 5;
 
 /// The call or command whose needs are to be learned.
 pub struct Example {
@@ -37,6 +43,8 @@ pub struct Trial {
     /// What it returned or printed, or else the code of its failure.
     pub result: Result<String, String>,
     pub denials: Vec<DeniedAttempt>,
+    /// The last lines that a command printed.
+    pub last_words: Vec<String>,
 }
 
 impl Example {
@@ -62,7 +70,8 @@ impl Example {
             Ok(spec) => spec,
             Err(refusal) => return Ok(Attempt::Refused(refusal)),
         };
-        let result = match self.launch(&engine, &spec).await {
+        let mut last_words = Vec::new();
+        let result = match self.launch(&engine, &spec, &mut last_words).await {
             Ok(output) => Ok(output),
             Err(OutcomeError::Refused(refusal)) => return Ok(Attempt::Refused(refusal)),
             Err(OutcomeError::Failed(failure)) if failure.code == FailureCode::Cancelled => {
@@ -71,7 +80,19 @@ impl Example {
             Err(OutcomeError::Failed(failure)) => Err(crate::run::describe(&failure, None)),
         };
         let denials = std::mem::take(&mut *denials.lock().unwrap_or_else(PoisonError::into_inner));
-        Ok(Attempt::Ran(Trial { result, denials }))
+        Ok(Attempt::Ran(Trial { result, denials, last_words }))
+    }
+
+    /// Runs the example under a draft that must not be refused.
+    pub async fn run(&mut self, draft: &PolicyDraft) -> Result<Trial, Problem> {
+        match self.attempt(draft).await? {
+            Attempt::Ran(trial) => Ok(trial),
+            Attempt::Refused(refusal) => Err(refusal),
+        }
+    }
+
+    pub fn is_a_command(&self) -> bool {
+        self.input.is_none()
     }
 
     /// The draft goes through its text, so that what is tried is exactly what would be printed.
@@ -81,7 +102,12 @@ impl Example {
     }
 
     /// Returns a handler's value, or what a command printed.
-    async fn launch(&mut self, engine: &Engine, spec: &Arc<SandboxSpec>) -> Result<String, OutcomeError> {
+    async fn launch(
+        &mut self,
+        engine: &Engine,
+        spec: &Arc<SandboxSpec>,
+        last_words: &mut Vec<String>,
+    ) -> Result<String, OutcomeError> {
         let (output, error) = if let Some(input) = &self.input {
             let outcome =
                 engine.call(spec, input, CallOptions::default(), PartInRun::Alone, &mut self.interrupts).await;
@@ -89,6 +115,9 @@ impl Example {
         } else {
             let outcome = engine.exec_captured(spec, Input::Bytes(&[]), &mut self.interrupts).await;
             let outcome = outcome.map_err(OutcomeError::Refused)?;
+            let printed = if outcome.stderr.trim().is_empty() { &outcome.stdout } else { &outcome.stderr };
+            let lines: Vec<_> = printed.trim().lines().collect();
+            last_words.extend(lines[lines.len().saturating_sub(LAST_LINES)..].iter().map(|line| shorten(line)));
             (outcome.stdout, outcome.error)
         };
         error.map_or(Ok(output), Err)

@@ -1,13 +1,14 @@
 //! `touba learn`: runs an example under ever wider drafts until nothing more is denied, and then narrows the last.
 //!
 //! Every run is confined by its draft, and an entry joins the draft only if the user's own policy covers it. `example`
-//! makes one run, `search` decides which runs to make, and `report` prints what was found.
+//! makes one run, `widen` and `search` decide which runs to make, and `report` prints what was found.
 
 mod ceiling;
 mod draft;
 mod example;
 mod report;
 mod search;
+mod widen;
 
 use serde_json::json;
 use serde_json::value::RawValue;

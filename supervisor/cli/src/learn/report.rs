@@ -35,12 +35,19 @@ pub fn print_text(findings: &Findings) -> u8 {
         print::note(&format!("requested: {request}"));
     }
     if let Some(failure) = &findings.failure {
-        print::note(&format!(
-            "the example fails under this draft, with {failure}. To grant a request, learn again with its flag."
-        ));
+        print::notes(findings.last_words.iter().map(|line| format!("it printed: {line}")));
+        let advice = if findings.requests.is_empty() {
+            "It may fail outside too, or an earlier run may have left its work half done."
+        } else {
+            "To grant a request, learn again with its flag."
+        };
+        print::note(&format!("the example fails under this draft, with {failure}. {advice}"));
+    } else if findings.is_the_bound {
+        print::note("the draft is the bound itself: the example works under it, and no narrower policy was found.");
     } else if !findings.is_least {
         print::note(
-            "the draft may have needless entries: they are too many to try, or the result differs from run to run.",
+            "the draft may have needless entries: they are too many to try, the command writes, or the result \
+             differs from run to run.",
         );
     }
     let lines: Vec<_> = format!("{:#}", findings.policy).lines().map(print::visible_json).collect();

@@ -15,6 +15,7 @@ mod harmless;
 mod inside;
 mod others;
 mod policy_entry;
+mod programs;
 mod reporter;
 mod whole;
 
