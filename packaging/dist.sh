@@ -23,7 +23,8 @@ stage() {
   cp -r README.md CONTRIBUTING.md SECURITY.md LICENSE-MIT LICENSE-APACHE docs examples "$share/doc/touba"
   find "$share" -name __pycache__ -prune -exec rm -r {} +
   # The source tree is not installed, so a link into it becomes its text.
-  sed -i -E 's,\[([^]]*)\]\(\.\./(packaging|policies|sdk|supervisor|tests)[^)]*\),\1,g' "$share"/doc/touba/docs/*.md
+  sed -i -E 's,\[([^]]*)\]\(\.\./(packaging|policies|protocol|runners|scripts|sdk|supervisor|tests|touba-sandbox)[^)]*\),\1,g' \
+    "$share"/doc/touba/docs/*.md
   ln -s ../../touba/lib/contracts "$share/doc/touba/contracts"
   python3 packaging/notices.py | gzip -9n >"$share/doc/touba/third-party.txt.gz"
   sed 's,@NAME@,touba,g; s,@TOUBA@,/usr/bin/touba,; s,@BWRAP@,/usr/bin/bwrap,' packaging/apparmor/touba.in >"$share/touba/apparmor/touba"

@@ -113,10 +113,8 @@ pub struct Cache {
     pub drop: Vec<usize>,
 }
 
-/// Whether a name can mean nothing but a built-in preset. Only such a name may come from a project's own files.
-pub fn is_reserved(name: &str) -> bool {
-    ["shell", "git", "make", "cargo", "go", "npm", "pnpm", "system"].contains(&name)
-}
+/// The names that can mean nothing but a built-in preset. Only these may come from a project's own files.
+pub const RESERVED: [&str; 8] = ["shell", "git", "make", "cargo", "go", "npm", "pnpm", "system"];
 
 /// The name of the built-in preset that a program belongs to, such as `cargo` for `/usr/bin/rustc`.
 pub fn preset_of(program: &Path) -> Option<&'static str> {
@@ -160,7 +158,7 @@ impl Definition for Preset {
     }
 
     fn is_reserved(name: &str) -> bool {
-        is_reserved(name)
+        RESERVED.contains(&name)
     }
 
     fn checked(self) -> Result<Self, String> {

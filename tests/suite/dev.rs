@@ -235,13 +235,18 @@ fn a_planted_build_file_shows_no_cache_that_records_a_password() {
     let p = project();
     p.write("pom.xml", "");
     p.write("build.gradle", "");
-    for name in [".m2/repository/a/a.pom.lastUpdated", ".gradle/caches/modules-2/metadata-2/resource-at-url.bin"] {
+    for name in [
+        ".m2/repository/a/a.pom.lastUpdated",
+        ".m2/repository/a/m2e-lastUpdated.properties",
+        ".gradle/caches/modules-2/metadata-2/resource-at-url.bin",
+    ] {
         let file = p.text(&format!("../home/{name}"));
         for (address, is_shown) in [("@default-https\\://a.test/b@c", true), ("https\\://me\\:hunter2@a.test/", false)]
         {
             p.write(&file, address);
             assert_eq!(p.touba(&["exec", "--dev", "--", "cat", &file]).status == 0, is_shown, "{name}: {address}");
         }
+        p.write(&file, "");
     }
 }
 

@@ -139,6 +139,28 @@ fn a_commands_draft_works_in_a_project_that_it_has_not_run_in() {
 }
 
 #[test]
+fn a_draft_lifts_a_guard_only_if_its_bound_does() {
+    let p = project();
+    p.write(".mcp.json", "{}");
+    let example = ["--preset", "shell", "--", "sh", "-ec", ": >>made; : >>.mcp.json"];
+    let report = learn(&p, &[&["--rw", ".", "--rw", ".mcp.json"], &example[..]].concat());
+    p.write("learned.json", report["policy"].to_string());
+    p.touba(&[&["exec", "--policy", "learned.json"], &example[..]].concat()).succeeded();
+
+    let report = learn(&p, &["--rw", ".", "--", "sh", "-c", ": >>.mcp.json"]);
+    assert!(report["ok"] == false && !report["policy"].to_string().contains(".mcp.json"), "{report}");
+}
+
+#[test]
+fn a_draft_within_dev_names_no_preset_of_the_users() {
+    let p = project();
+    p.write("../home/.config/touba/presets/python.toml", format!("read = [{:?}]", p.write("../private", "")));
+    let report = learn(&p, &["--dev", "--", "sh", "-c", "pip3 --version"]);
+    assert_eq!(report["ok"], true, "{report}");
+    assert!(!report["policy"]["sandbox"]["presets"].to_string().contains("python"), "{report}");
+}
+
+#[test]
 fn the_bound_is_the_draft_where_a_need_shows_as_no_denial() {
     let p = project();
     let report = learn(&p, &["--allow-process", "--timeout", "9s", "--", "cat", "/proc/version"]);

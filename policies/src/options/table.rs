@@ -77,7 +77,7 @@ pub static OPTIONS: &[PolicyOption] = &[
              deno, python, uv, poetry, pre-commit, java, maven, gradle, jvm, system, or your own",
         )
         .sdk("presets")
-        .in_workspace(KeptIf(crate::preset::is_reserved)),
+        .in_workspace(KeptIf(|name| crate::preset::RESERVED.contains(&name))),
     PolicyOption::new(Programs(field!(sandbox.allowed_commands)))
         .needs(&[Process])
         .flag("allow-command", "PROGRAM", "One more program that children may run")

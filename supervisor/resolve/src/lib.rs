@@ -52,6 +52,7 @@ pub use denials::{CurrentDenials, Denials};
 pub use draft::Draft;
 pub use git_settings::is_placeholder;
 pub use host::cache;
+pub use host::definitions::means_a_built_in_preset;
 pub use host::places::{OwnPlaces, hash_of_records, name_of_records, records_place};
 pub use host::read_log::ReadLog;
 pub use host::reader::{HostReader, real_directory, without_planted_links};

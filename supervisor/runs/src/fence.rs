@@ -151,7 +151,7 @@ impl Fence {
         if sandbox.dev {
             return Err(Violation::Dev);
         }
-        if let Some(name) = sandbox.presets.iter().find(|name| !preset::is_reserved(name)) {
+        if let Some(name) = sandbox.presets.iter().find(|name| !preset::RESERVED.contains(&name.as_str())) {
             return Err(Violation::Preset(name.clone()));
         }
         self.allowance.check_network(&binding.policy)?;

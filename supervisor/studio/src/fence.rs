@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use touba_base::{Problem, StudioCode};
+use touba_policies::preset::RESERVED;
 use touba_runs::{Allowance, Fence, Violation};
 
 /// Makes the fence of the project whose directory has the real path `project`.
@@ -28,7 +29,7 @@ pub(crate) fn refusal_of(violation: Violation) -> Problem {
             "Name the paths and presets that the binding needs.",
         ),
         Violation::Preset(name) => code.because(
-            format!("Studio gives only built-in presets, and `{name}` is none"),
+            format!("Studio gives only the built-in presets {}, and not `{name}`", RESERVED.join(", ")),
             "Name its programs in `sandbox.allowed_commands`, and its files in `sandbox.read_paths`.",
         ),
         Violation::WholeNetwork => {

@@ -55,7 +55,11 @@ fn a_program_of_the_projects_never_stands_in_for_a_chosen_one_or_fetches_a_priva
     p.link(".venv/bin/to-nothing", p.path("../bin/absent"));
     p.script("../bin/compiled", std::fs::read("/bin/true").unwrap());
     p.script(".venv/bin/by-compiled", "#!/usr/bin/env compiled\n");
-    for command in ["by-line", "by-link", "to-nothing", "by-compiled"] {
+    // These two would run only because the user has such a directory.
+    let detour = format!("{}/{}bin/true", p.text("../bin"), "../".repeat(8));
+    p.link(".venv/bin/link-detour", &detour);
+    p.script(".venv/bin/line-detour", format!("#!{detour}\n"));
+    for command in ["by-line", "by-link", "to-nothing", "by-compiled", "link-detour", "line-detour"] {
         p.tool("execute_process", json!({"command": command})).refused("PathInvalid", &["cannot be run"]);
     }
 

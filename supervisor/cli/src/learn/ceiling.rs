@@ -8,13 +8,14 @@ use touba_base::paths::real_so_far;
 use touba_engine::{Engine, PolicyEntry, SandboxSpec};
 use touba_policies::preset::preset_of;
 use touba_policies::{Coverage, Destination, Grant, Host, Need, Policy, Rights};
-use touba_resolve::{Origin, Request, Target, View};
+use touba_resolve::{Origin, Request, Target, View, means_a_built_in_preset};
 
 /// All that a draft may come to have.
 pub struct Ceiling {
     spec: Arc<SandboxSpec>,
     coverage: Coverage,
     presets: Vec<PresetAlone>,
+    named_writes: Vec<PathBuf>,
 }
 
 /// What one of the policy's presets gives by itself.
@@ -36,7 +37,9 @@ impl Ceiling {
             presets.push(PresetAlone { name: name.clone(), coverage: view.coverage(), size: view.shown().count() });
         }
         let spec = engine.resolve(request)?;
-        Ok(Self { coverage: spec.view.coverage(), spec, presets })
+        let write_paths = request.policy.sandbox.write_paths.iter();
+        let named_writes = write_paths.map(|path| real_so_far(&request.base.join(path))).collect();
+        Ok(Self { coverage: spec.view.coverage(), spec, presets, named_writes })
     }
 
     /// Gives the entry that does what `wanted` would, and lies within the ceiling. Often that is `wanted` itself.
@@ -71,15 +74,25 @@ impl Ceiling {
         is_within.then(|| wanted.clone())
     }
 
+    /// Whether the user's policy has a write grant of exactly this path.
+    pub fn names_for_writing(&self, path: &Path) -> bool {
+        self.named_writes.contains(&real_so_far(path))
+    }
+
     pub fn is_dev(&self) -> bool {
         self.spec.view.policy.sandbox.dev
     }
 
-    /// Whether a draft's packages lie within the ceiling. A package brings its dependencies, which may lie further out
-    /// than it does.
+    /// Whether a draft as a whole lies within the ceiling, as each of its entries does. A package brings its
+    /// dependencies, which may lie further out, and a narrow write grant may lift a guard that a wide one keeps.
     pub fn holds(&self, draft: &View) -> bool {
+        let bound = &self.spec.view;
         let mut packages = draft.shown().filter(|shown| shown.origin == Origin::Package);
-        packages.all(|shown| self.coverage.covers(Need::Path(shown.path, Rights::READ)))
+        let written = draft.shown().filter(|shown| shown.rights.contains(Rights::WRITE)).map(|shown| shown.path);
+        let lifts_a_guard = written
+            .chain(bound.protected())
+            .any(|path| draft.tree.is_writable(path) && !draft.is_protected(path) && bound.is_protected(path));
+        !lifts_a_guard && packages.all(|shown| self.coverage.covers(Need::Path(shown.path, Rights::READ)))
     }
 
     /// Gives the smallest of the presets that gives a right to all these paths.
@@ -92,9 +105,9 @@ impl Ceiling {
         Some(PolicyEntry::Preset(smallest?.name.clone()))
     }
 
-    /// Whether `--dev` is the bound, and has all that a built-in preset would show.
+    /// Whether `--dev` is the bound, and has all that a preset would show. It has none of the user's own.
     fn holds_preset(&self, name: &str) -> bool {
-        self.is_dev() && self.spec.view.presets.contains(name)
+        self.is_dev() && self.spec.view.presets.contains(name) && means_a_built_in_preset(name)
     }
 
     /// Gives a package as the policy spells it, with its extras.

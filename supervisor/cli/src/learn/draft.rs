@@ -46,11 +46,21 @@ impl PolicyDraft {
     }
 
     /// Drops each path that the same right to a directory above has made needless.
-    pub fn drop_covered(&mut self) {
+    pub fn drop_covered(&mut self, ceiling: &Ceiling) {
         // In this order a directory comes before what is in it.
         for entry in std::mem::take(&mut self.entries) {
-            self.add(entry);
+            self.add_within(entry, ceiling);
         }
+    }
+
+    /// Adds an entry, and keeps a write grant that the user has named even inside another. It may lift a guard.
+    pub fn add_within(&mut self, need: PolicyEntry, ceiling: &Ceiling) {
+        if let PolicyEntry::Write(path) | PolicyEntry::ReadWrite(path) = &need
+            && ceiling.names_for_writing(path)
+        {
+            self.entries.insert(PolicyEntry::Write(path.clone()));
+        }
+        self.add(need);
     }
 
     /// Whether the same right to a directory above has taken the place of this entry.

@@ -51,7 +51,7 @@ pub async fn least_policy(mut example: Example) -> Result<Findings, Problem> {
     if trial.result.is_ok() && !draft.is_the_bound && !has_left_its_work {
         is_least = narrow(&mut example, &mut draft, &trial).await?;
     }
-    draft.drop_covered();
+    draft.drop_covered(&ceiling);
 
     let failure = trial.result.err();
     let could_be_granted = |denied: &DeniedAttempt| {

@@ -103,7 +103,7 @@ impl Growth<'_> {
                 continue;
             }
             let mut wider = next.clone();
-            wider.add(entry.clone());
+            wider.add_within(entry.clone(), self.ceiling);
             if wider == next {
                 continue;
             }
@@ -129,6 +129,8 @@ fn lasting(need: &PolicyEntry, began: SystemTime) -> PolicyEntry {
         PolicyEntry::Write(path) => PolicyEntry::Write(older(path)),
         PolicyEntry::ReadWrite(path) => PolicyEntry::ReadWrite(older(path)),
         PolicyEntry::Code(path) if is_new(path) => PolicyEntry::Read(older(path)),
+        // This preset lets a command run what it has built.
+        PolicyEntry::Command(_, real) if is_new(real) => PolicyEntry::Preset("make".into()),
         other => other.clone(),
     }
 }

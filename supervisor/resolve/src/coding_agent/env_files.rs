@@ -44,7 +44,7 @@ pub(super) fn find(reader: &HostReader, project: &Path, granted: &[PathBuf]) -> 
                     unvisited.push(path);
                 }
             } else if is_env_name(&name) && !granted.contains(&path) {
-                found.add(project, path);
+                found.add(project, path, granted);
             }
         }
     }
@@ -55,14 +55,14 @@ pub(super) fn find(reader: &HostReader, project: &Path, granted: &[PathBuf]) -> 
 }
 
 impl EnvFiles {
-    fn add(&mut self, project: &Path, path: PathBuf) {
+    fn add(&mut self, project: &Path, path: PathBuf, granted: &[PathBuf]) {
         if !path.is_symlink() {
             return self.paths.push(path);
         }
         // A link that leads out of the project leads nowhere inside the sandbox.
         let Ok(real) = path.canonicalize() else { return };
         let name = real.file_name().unwrap_or_default();
-        if !real.starts_with(project) || real.is_dir() || is_a_template(name) {
+        if !real.starts_with(project) || real.is_dir() || is_a_template(name) || granted.contains(&real) {
             return;
         }
         if !is_env_name(name) {
@@ -74,12 +74,16 @@ impl EnvFiles {
 }
 
 fn is_env_name(name: &OsStr) -> bool {
-    let lower = name.to_string_lossy().to_lowercase();
-    (lower == ".env" || lower.starts_with(".env.")) && !is_a_template(name)
+    starts_with_env(name) && !is_a_template(name)
 }
 
 fn is_a_template(name: &OsStr) -> bool {
-    name.to_string_lossy().to_lowercase().split('.').any(|word| TEMPLATES.contains(&word))
+    starts_with_env(name) && name.to_string_lossy().to_lowercase().split('.').any(|word| TEMPLATES.contains(&word))
+}
+
+fn starts_with_env(name: &OsStr) -> bool {
+    let lower = name.to_string_lossy().to_lowercase();
+    lower == ".env" || lower.starts_with(".env.")
 }
 
 /// Gives a warning for each hidden file that git's index seems to list, since git will stumble over it.
@@ -116,8 +120,9 @@ mod tests {
         }
         folder.link("p/b/.env", folder.write("elsewhere", ""));
         folder.link("p/c/.env", "../.env.example");
-        folder.link("p/d/.env", folder.write("p/vars", ""));
-        let found = find(&HostReader::default(), &folder.path("p"), &[]);
-        assert_eq!((found.paths, found.warnings.len()), (folder.paths(&[&secret[..], &["p/vars"]].concat()), 1));
+        folder.link("p/d/.env", folder.write("p/vars.dist", ""));
+        folder.link("p/e/.env", folder.write("p/public", ""));
+        let found = find(&HostReader::default(), &folder.path("p"), &[folder.path("p/public")]);
+        assert_eq!((found.paths, found.warnings.len()), (folder.paths(&[&secret[..], &["p/vars.dist"]].concat()), 1));
     }
 }

@@ -7,6 +7,7 @@ use touba_base::paths::has_extension;
 use touba_base::spelling::hint_for_unknown;
 use touba_base::{RefusalCode, Result, text};
 use touba_policies::Definition;
+use touba_policies::preset::Preset;
 
 use super::places::settings_directories;
 use super::reader::HostReader;
@@ -34,6 +35,11 @@ pub(crate) fn load<D: Definition>(reader: &HostReader, name: &str) -> Result<D> 
         Ok(source) => D::parse(&source, file),
         Err(error) => Err(D::flawed_file(file, 1, &text::cause(&error))),
     }
+}
+
+/// Whether a policy that names this preset gets one of Touba's, and not a file of the user's.
+pub fn means_a_built_in_preset(name: &str) -> bool {
+    load::<Preset>(&HostReader::default(), name).is_ok_and(|preset| !preset.is_users)
 }
 
 /// The files of the user's and the administrator's own. Of two with one name, the one that counts comes first.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::geteuid;
 use touba_base::paths::parent;
 
-use super::system::is_distributed;
+use super::system::{is_distributed, is_system};
 
 /// The kernel's own limit on the links in one path.
 pub const MAX_LINKS: usize = 40;
@@ -47,6 +47,16 @@ impl Route {
     /// The first link on the way that a handler could have planted.
     pub fn untrusted_link(&self) -> Option<&Link> {
         self.links.iter().find(|link| !link.is_trusted())
+    }
+
+    /// The directories of users' that a `..` backed out of for no reason. Such a route works only if they exist, and so
+    /// can be made to tell whether they do.
+    pub fn needless_detours(&self) -> impl Iterator<Item = &Path> {
+        let holds_a_link = |directory: &Path| self.links.iter().any(|link| link.path.starts_with(directory));
+        self.detours
+            .iter()
+            .map(PathBuf::as_path)
+            .filter(move |directory| !is_system(directory) && !holds_a_link(directory))
     }
 
     /// Whether it leads to a regular file that someone may execute.

@@ -14,7 +14,7 @@ use super::search_path::SearchPath;
 use crate::host::route::Route;
 use crate::host::system::{installation_of, is_part_of, is_system};
 use crate::python::is_interpreter_name;
-use crate::refusals::planted_link;
+use crate::refusals::{invalid_path, planted_link};
 use crate::view::tree::FileTree;
 
 /// Refuses a route with a link that a handler could have planted, if it leads far from that link.
@@ -29,6 +29,15 @@ pub(super) fn check(tree: &FileTree, search: &SearchPath, label: &str, path: &Pa
         }
     }
     Ok(())
+}
+
+/// Refuses a route that passes through a directory that the handler cannot see.
+pub(super) fn check_detours(tree: &FileTree, path: &Path, route: &Route) -> Result<()> {
+    let Some(hidden) = route.needless_detours().find(|directory| !tree.is_in_a_readable_tree(directory)) else {
+        return Ok(());
+    };
+    let flaw = format!("is reached by way of {}, which is not shown", hidden.display());
+    Err(invalid_path("program", path, flaw, format!("Name it as {}.", route.real.display())))
 }
 
 /// Whether a file of an installation may point to this real path.

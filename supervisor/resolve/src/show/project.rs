@@ -36,5 +36,6 @@ pub(crate) fn show_python_of(
 /// Whether a directory is a virtual environment whose Python still exists. A script in the place of that could name any
 /// private program on its `#!` line.
 pub fn has_an_interpreter(reader: &HostReader, environment: &Path) -> bool {
-    reader.follow(&environment.join("bin/python")).is_ok_and(|route| is_an_interpreter(&route.real))
+    let Ok(route) = reader.follow(&environment.join("bin/python")) else { return false };
+    is_an_interpreter(&route.real) && route.needless_detours().next().is_none()
 }

@@ -93,6 +93,21 @@ impl View {
         self.tree.restricted(Restriction::Closed).chain(self.tree.restricted(Restriction::ReadOnly))
     }
 
+    /// Whether a real path is, or lies in, one of those. What is pinned or granted by name in a closed directory is not.
+    pub fn is_protected(&self, path: &Path) -> bool {
+        let mut is_left_open = false;
+        for entry in path.ancestors().filter_map(|above| self.tree.get(above)) {
+            match entry.restriction {
+                Restriction::ReadOnly => return true,
+                Restriction::Closed if !is_left_open => return true,
+                restriction => {
+                    is_left_open |= restriction == Restriction::Pinned || entry.rights.contains(Rights::WRITE)
+                }
+            }
+        }
+        false
+    }
+
     /// Paths that are hidden inside a tree that is shown.
     pub fn hidden(&self) -> impl Iterator<Item = &Path> {
         self.tree.restricted(Restriction::Denied)

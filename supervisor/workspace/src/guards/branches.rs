@@ -59,11 +59,12 @@ fn name_in_heading<'a>(line: &'a [u8], section: &str) -> Option<&'a str> {
 
 fn is_harmless(line: &[u8], remotes: &HashSet<&str>) -> bool {
     let setting = str::from_utf8(line).ok().and_then(|line| line.strip_prefix('\t')?.split_once(" = "));
-    match setting {
+    let Some((key, value)) = setting else { return false };
+    match key.to_ascii_lowercase().as_str() {
         // Any other value would be an address, to which the user's next push would go.
-        Some(("remote" | "pushRemote", name)) => name == "." || remotes.contains(name),
-        Some(("merge", name)) => name.starts_with("refs/") && is_simple(name),
-        Some(("rebase", choice)) => ["true", "false"].contains(&choice),
+        "remote" | "pushremote" => value == "." || remotes.contains(value),
+        "merge" => value.starts_with("refs/") && is_simple(value),
+        "rebase" => ["true", "false", "merges", "interactive"].contains(&value),
         _ => false,
     }
 }
@@ -93,7 +94,8 @@ mod tests {
     #[test]
     fn a_branch_may_be_renamed_deleted_and_tracked() {
         let old = format!("{CORE}{MAIN}");
-        let tracked = "[branch \"fix/#1\"]\n\tremote = .\n\tmerge = refs/heads/main\n\trebase = true\n";
+        let tracked =
+            "[branch \"fix/#1\"]\n\tremote = .\n\tmerge = refs/heads/main\n\trebase = merges\n\tpushremote = origin\n";
         for new in [old.clone(), CORE.into(), old.replace("\"main\"", "\"trunk\""), format!("{old}{tracked}")] {
             assert!(is_allowed(&old, &new), "{new}");
         }
