@@ -62,7 +62,7 @@ test-advice: field-build
 	/usr/bin/python3 tests/field/advice.py target/debug $(filter-out -%,$(FIELD))
 
 test-agents:
-	@scripts/install-missing.sh bwrap system-python system-node npm unshare
+	@scripts/install-missing.sh bwrap system-python system-node npm unshare curl git ip openssl tmux
 	@/usr/bin/python3 tests/agents/install.py
 	cargo build --locked -p touba -p touba-sandbox
 	/usr/bin/python3 tests/agents/run.py target/debug

@@ -33,6 +33,8 @@ package_of() {
     apt-get:rpmbuild) echo rpm ;;
     dnf:rpmbuild) echo rpm-build ;;
     apt-get:c++) echo g++ ;;
+    dnf:ip) echo iproute ;;
+    *:ip) echo iproute2 ;;
     *:rg) echo ripgrep ;;
     *:unshare) echo util-linux ;;
     dnf:shellcheck) echo ShellCheck ;;

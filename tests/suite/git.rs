@@ -96,6 +96,20 @@ fn branches_are_renamed_tracked_and_deleted_and_no_other_setting_changes() {
     });
 }
 
+/// Otherwise a reader could get the start of one text and the end of another, and so a setting that is in neither.
+#[test]
+fn the_settings_of_branches_are_not_written_while_the_host_reads_them() {
+    on_main_hosts(|p| {
+        p.init_git();
+        let (before, line) = (p.read(".git/config"), "git config branch.a.rebase true");
+        let reader = std::fs::File::open(p.path(".git/config")).unwrap();
+        assert_ne!(confined(p, &[], line).status, 0);
+        assert_eq!(p.read(".git/config"), before);
+        drop(reader);
+        confined(p, &[], line).succeeded();
+    });
+}
+
 #[test]
 fn a_stash_leaves_a_guarded_file_that_is_untracked_and_says_so() {
     on_main_hosts(|p| {

@@ -152,6 +152,35 @@ fn a_draft_lifts_a_guard_only_if_its_bound_does() {
 }
 
 #[test]
+fn neither_a_shorter_draft_nor_a_narrower_one_loses_a_guard() {
+    let p = project();
+    p.write(".vscode/tasks.json", "{}");
+    for number in 1..=9 {
+        p.write(format!(".vscode/n{number}"), "");
+    }
+    let line = "for n in 1 2 3 4 5 6 7 8 9; do echo >>.vscode/n$n; done; echo >>.vscode/tasks.json; true";
+    let report = learn(&p, &["--rw", ".", "--preset", "shell", "--", "sh", "-c", line]);
+    assert!(report["ok"] == true && p.read(".vscode/tasks.json") == "{}", "{report}");
+
+    p.sh("git init -q sub").succeeded();
+    p.write("tool.py", "def handle(_):\n    open('sub/a', 'w'), open('b', 'w')");
+    let report = learn(&p, &["--rw", ".", "--rw", "sub", "tool.py"]);
+    p.write("learned.json", report["policy"].to_string());
+    for (file, status) in [("sub/a", 0), ("sub/.git/config", 1)] {
+        assert_eq!(p.touba(&["exec", "--policy", "learned.json", "--", "touch", file]).status, status, "{report}");
+    }
+}
+
+#[test]
+fn a_draft_gets_no_private_program_by_a_scripts_first_line() {
+    let p = project();
+    p.script("../bin/deploy", "#!/bin/sh\n# token");
+    p.script("s", "#!/usr/bin/env deploy\n");
+    let report = learn(&p, &["--dev", "--", "sh", "-c", "./s; cat $0", &p.text("../bin/deploy")]);
+    assert!(report["ok"] == false && !report["policy"].to_string().contains("./s"), "{report}");
+}
+
+#[test]
 fn a_draft_within_dev_names_no_preset_of_the_users() {
     let p = project();
     p.write("../home/.config/touba/presets/python.toml", format!("read = [{:?}]", p.write("../private", "")));

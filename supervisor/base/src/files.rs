@@ -5,10 +5,13 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, mkdirat};
+
+const LEASE_ATTEMPTS: usize = 2000;
 
 /// Gives the supervisor's soft limit on open files.
 pub fn open_files_limit() -> u64 {
@@ -19,7 +22,19 @@ pub fn open_files_limit() -> u64 {
 pub fn open_exactly(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
     let mode = if flags.contains(OFlag::O_CREAT) { Mode::S_IRUSR | Mode::S_IWUSR } else { Mode::empty() };
     let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).mode(mode).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    Ok(openat2(AT_FDCWD, path, how)?)
+    once_unleased(|| Ok(openat2(AT_FDCWD, path, how)?))
+}
+
+/// Opens a file that may be under a lease, as a guarded `config` is for the instant in which Touba writes it. An `open`
+/// that must not block fails meanwhile, and a handler that can choose that instant could so hide the file from a guard.
+fn once_unleased<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for _ in 0..LEASE_ATTEMPTS {
+        match open() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => std::thread::sleep(Duration::from_millis(1)),
+            opened => return opened,
+        }
+    }
+    open()
 }
 
 /// Opens a regular file at a real path for reading. A FIFO put in its place does not block.
@@ -40,7 +55,8 @@ fn irregular() -> io::Error {
 ///
 /// This is for a file that Touba finds by itself. One that the user names in a flag may be a pipe.
 pub fn open_file_with(options: &mut OpenOptions, path: impl AsRef<Path>) -> io::Result<File> {
-    match options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
+    options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
+    match once_unleased(|| options.open(&path)) {
         Ok(file) if file.metadata()?.is_file() => Ok(file),
         Ok(_) => Err(irregular()),
         // It is a socket, or a FIFO that nobody reads.

@@ -8,7 +8,7 @@ use touba_base::paths::real_so_far;
 use touba_engine::{Engine, PolicyEntry, SandboxSpec};
 use touba_policies::preset::preset_of;
 use touba_policies::{Coverage, Destination, Grant, Host, Need, Policy, Rights};
-use touba_resolve::{Origin, Request, Target, View, means_a_built_in_preset};
+use touba_resolve::{Request, Target, View, means_a_built_in_preset};
 
 /// All that a draft may come to have.
 pub struct Ceiling {
@@ -84,15 +84,15 @@ impl Ceiling {
     }
 
     /// Whether a draft as a whole lies within the ceiling, as each of its entries does. A package brings its
-    /// dependencies, which may lie further out, and a narrow write grant may lift a guard that a wide one keeps.
+    /// dependencies and a script its interpreter, which may lie further out. A narrow write grant may lift a guard that
+    /// a wide one keeps, and a wide one may lack a guard that a narrow one brings.
     pub fn holds(&self, draft: &View) -> bool {
         let bound = &self.spec.view;
-        let mut packages = draft.shown().filter(|shown| shown.origin == Origin::Package);
         let written = draft.shown().filter(|shown| shown.rights.contains(Rights::WRITE)).map(|shown| shown.path);
         let lifts_a_guard = written
             .chain(bound.protected())
             .any(|path| draft.tree.is_writable(path) && !draft.is_protected(path) && bound.is_protected(path));
-        !lifts_a_guard && packages.all(|shown| self.coverage.covers(Need::Path(shown.path, Rights::READ)))
+        !lifts_a_guard && draft.shown().all(|shown| self.coverage.covers(Need::Path(shown.path, shown.rights)))
     }
 
     /// Gives the smallest of the presets that gives a right to all these paths.

@@ -1,5 +1,6 @@
 //! Runs the user's example once, confined by a draft, and notes what it was denied.
 
+use std::rc::Rc;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::value::RawValue;
@@ -11,6 +12,7 @@ use touba_engine::{
 use touba_policies::Policy;
 use touba_resolve::Request;
 
+use super::ceiling::Ceiling;
 use super::draft::PolicyDraft;
 use crate::signals;
 
@@ -24,6 +26,7 @@ pub struct Example {
     pub engine: Engine,
     /// The request with the user's own policy, which bounds every draft.
     pub request: Request,
+    pub ceiling: Rc<Ceiling>,
     /// How many times it has been tried.
     pub runs: usize,
     /// A handler's input. Without one, the example is a command.
@@ -50,15 +53,18 @@ pub struct Trial {
 impl Example {
     /// Call this inside the runtime.
     pub fn new(request: Request, input: Option<Box<RawValue>>) -> Result<Self, Problem> {
-        Ok(Self { engine: Engine::new()?, request, runs: 0, input, interrupts: signals::cancelling()? })
+        let engine = Engine::new()?;
+        let ceiling = Rc::new(Ceiling::of(&engine, &request)?);
+        Ok(Self { engine, request, ceiling, runs: 0, input, interrupts: signals::cancelling()? })
     }
 
-    /// Resolves the example under a draft, without running it.
-    pub fn resolve(&self, draft: &PolicyDraft) -> Result<Arc<SandboxSpec>, Problem> {
-        self.engine.resolve(&self.request_under(draft)?)
+    /// Whether a draft can be launched, and gives nothing that the user's own policy does not.
+    pub fn is_fit(&self, draft: &PolicyDraft) -> bool {
+        let spec = self.request_under(draft).and_then(|request| self.engine.resolve(&request));
+        spec.is_ok_and(|spec| self.ceiling.holds(&spec.view))
     }
 
-    /// Runs the example under a draft. An error ends the learning.
+    /// Runs the example under a draft that is known to be fit. An error ends the learning.
     pub async fn attempt(&mut self, draft: &PolicyDraft) -> Result<Attempt, Problem> {
         self.runs += 1;
         let denials = Arc::new(Mutex::new(Vec::new()));

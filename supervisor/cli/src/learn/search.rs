@@ -6,7 +6,6 @@ use serde_json::Value;
 use touba_base::Problem;
 use touba_engine::{DeniedAttempt, Digest, PolicyEntry};
 
-use super::ceiling::Ceiling;
 use super::draft::PolicyDraft;
 use super::example::{Attempt, Example, MAX_RUNS, Trial};
 use super::widen::{Widened, widen};
@@ -43,7 +42,7 @@ enum Sameness {
 
 /// Runs the example as often as it takes to find its least policy within the user's own.
 pub async fn least_policy(mut example: Example) -> Result<Findings, Problem> {
-    let ceiling = Ceiling::of(&example.engine, &example.request)?;
+    let ceiling = example.ceiling.clone();
     let Widened { mut draft, trial, added, unfit } = widen(&mut example, &ceiling).await?;
     let mut is_least = false;
     // A command that has built or installed something needs less the next time, and as much again in a fresh checkout.
@@ -51,7 +50,11 @@ pub async fn least_policy(mut example: Example) -> Result<Findings, Problem> {
     if trial.result.is_ok() && !draft.is_the_bound && !has_left_its_work {
         is_least = narrow(&mut example, &mut draft, &trial).await?;
     }
-    draft.drop_covered(&ceiling);
+    let mut tidied = draft.clone();
+    tidied.drop_covered(&ceiling);
+    if example.is_fit(&tidied) {
+        draft = tidied;
+    }
 
     let failure = trial.result.err();
     let could_be_granted = |denied: &DeniedAttempt| {
@@ -111,7 +114,7 @@ async fn narrow(example: &mut Example, draft: &mut PolicyDraft, expected: &Trial
         }
         let mut without = draft.clone();
         without.entries.remove(&entry);
-        if runs_the_same(example, &without, expected, sameness).await? {
+        if example.is_fit(&without) && runs_the_same(example, &without, expected, sameness).await? {
             *draft = without;
         }
     }

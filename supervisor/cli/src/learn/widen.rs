@@ -107,13 +107,17 @@ impl Growth<'_> {
             if wider == next {
                 continue;
             }
-            if example.resolve(&wider).is_ok_and(|spec| self.ceiling.holds(&spec.view)) {
+            if example.is_fit(&wider) {
                 next = wider;
                 self.added.insert(entry);
             } else {
                 self.unfit.insert(entry);
             }
-            next.shorten(self.ceiling, &example.request.base);
+            let mut shorter = next.clone();
+            shorter.shorten(self.ceiling, &example.request.base);
+            if shorter != next && example.is_fit(&shorter) {
+                next = shorter;
+            }
         }
         next
     }

@@ -7,10 +7,12 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use touba_base::files::open_exactly;
@@ -24,6 +26,7 @@ use crate::task::Task;
 const LOCK: &str = "config.lock";
 /// A longer file is left to the guard.
 const MAX_BYTES: u64 = 1 << 20;
+const LEASE_ATTEMPTS: usize = 200;
 
 /// Answers a `rename`. `configs` are real paths.
 pub(super) fn answer(listener: BorrowedFd, notice: &libc::seccomp_notif, configs: &[PathBuf]) -> Answer {
@@ -79,6 +82,7 @@ impl Change {
 
     /// Writes in place, since to replace the file would lift the guard of every sandbox that has it mounted.
     fn make(self) -> io::Result<()> {
+        self.shut_out_readers()?;
         // If Touba is killed before it has cut the file short, no piece of the old text is left at its end.
         let mut padded = self.new.clone();
         padded.resize(self.new.len().max(self.old.len()), b'\n');
@@ -89,6 +93,19 @@ impl Change {
         }
         self.config.set_len(self.new.len() as u64)?;
         Ok(unlinkat(&self.directory, LOCK, UnlinkatFlags::NoRemoveDir)?)
+    }
+
+    /// git reads in blocks, and takes no lock. One that got a block of the old text and a block of the new could find
+    /// the value of a branch's setting after `hooksPath = `. So the file is written only while nobody else has it open.
+    fn shut_out_readers(&self) -> io::Result<()> {
+        for _ in 0..LEASE_ATTEMPTS {
+            match sys::take_write_lease(self.config.as_fd()) {
+                Ok(()) => return Ok(()),
+                Err(Errno::EAGAIN) => std::thread::sleep(Duration::from_millis(1)),
+                Err(_) => break,
+            }
+        }
+        Err(Errno::EBUSY.into())
     }
 }
 

@@ -43,6 +43,18 @@ pub(crate) fn is_attribute_one(path: &Path, name: &CStr) -> bool {
     size == Ok(1) && value == b'1'
 }
 
+/// Takes a write lease, which fails with EAGAIN if the file is open elsewhere. Until this descriptor is closed, whoever
+/// opens the file waits.
+pub(crate) fn take_write_lease(file: BorrowedFd) -> nix::Result<()> {
+    const F_SETSIG: i32 = 10;
+    // The holder hears of such a wait by a signal, which by default is one that kills.
+    for (command, argument) in [(F_SETSIG, libc::SIGURG), (libc::F_SETLEASE, libc::F_WRLCK)] {
+        // SAFETY: the descriptor is open, and both commands take an integer.
+        Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })?;
+    }
+    Ok(())
+}
+
 /// How many BPF programs are attached to one hook of a cgroup, without those that it inherits.
 pub(crate) fn count_bpf_programs(cgroup: BorrowedFd, hook: u32) -> nix::Result<u32> {
     const BPF_PROG_QUERY: i32 = 16;

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
-use touba_base::paths::is_own;
+use touba_base::paths::{is_own, real_so_far};
 
 use crate::git_index::{Index, Tracking};
 use crate::host::reader::HostReader;
@@ -59,10 +59,11 @@ impl EnvFiles {
         if !path.is_symlink() {
             return self.paths.push(path);
         }
-        // A link that leads out of the project leads nowhere inside the sandbox.
         let Ok(real) = path.canonicalize() else { return };
         let name = real.file_name().unwrap_or_default();
-        if !real.starts_with(project) || real.is_dir() || is_a_template(name) || granted.contains(&real) {
+        // A link that leads out of every grant leads nowhere inside the sandbox.
+        let is_shown = real.starts_with(project) || granted.iter().any(|grant| real.starts_with(real_so_far(grant)));
+        if !is_shown || real.is_dir() || is_a_template(name) || granted.contains(&real) {
             return;
         }
         if !is_env_name(name) {
@@ -122,7 +123,9 @@ mod tests {
         folder.link("p/c/.env", "../.env.example");
         folder.link("p/d/.env", folder.write("p/vars.dist", ""));
         folder.link("p/e/.env", folder.write("p/public", ""));
-        let found = find(&HostReader::default(), &folder.path("p"), &[folder.path("p/public")]);
-        assert_eq!((found.paths, found.warnings.len()), (folder.paths(&[&secret[..], &["p/vars.dist"]].concat()), 1));
+        folder.link("p/f/.env", folder.write("shared/keys", ""));
+        let found = find(&HostReader::default(), &folder.path("p"), &folder.paths(&["p/public", "p/../shared"]));
+        let hidden = folder.paths(&[&secret[..], &["p/vars.dist", "shared/keys"]].concat());
+        assert_eq!((found.paths, found.warnings.len()), (hidden, 2));
     }
 }

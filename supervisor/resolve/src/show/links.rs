@@ -19,8 +19,7 @@ use crate::view::tree::FileTree;
 
 /// Refuses a route with a link that a handler could have planted, if it leads far from that link.
 pub(super) fn check(tree: &FileTree, search: &SearchPath, label: &str, path: &Path, route: &Route) -> Result<()> {
-    // What the user has put on `PATH` is their own choice, as long as this handler cannot change it.
-    if search.has(path) && !route.links.iter().any(|link| tree.is_writable(&link.path)) {
+    if is_chosen(tree, search, path, route) {
         return Ok(());
     }
     for link in &route.links {
@@ -29,6 +28,11 @@ pub(super) fn check(tree: &FileTree, search: &SearchPath, label: &str, path: &Pa
         }
     }
     Ok(())
+}
+
+/// What the user has put on `PATH` is their own choice, as long as this handler cannot change it.
+pub(super) fn is_chosen(tree: &FileTree, search: &SearchPath, path: &Path, route: &Route) -> bool {
+    search.has(path) && !route.links.iter().any(|link| tree.is_writable(&link.path))
 }
 
 /// Refuses a route that passes through a directory that the handler cannot see.

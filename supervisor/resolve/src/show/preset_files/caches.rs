@@ -68,7 +68,7 @@ impl PresetFiles<'_> {
             })
         };
         for glob in globs {
-            let mut files = self.matches(&real_so_far(host).join(glob))?.into_iter();
+            let mut files = self.matches(&real_so_far(host).join(glob))?.into_iter().filter(|path| !path.is_dir());
             if let Some(file) = files.find(|file| self.reader.read_bytes(file).is_none_or(has_an_account)) {
                 return Ok(Some(file));
             }

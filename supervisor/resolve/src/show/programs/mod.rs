@@ -129,7 +129,8 @@ impl<'a> Programs<'a> {
             return Err(unrunnable_program(path, "it is not an executable file", hint));
         }
         links::check(tree, &self.search, "program", path, &route)?;
-        let is_the_users_word = self.search.has(path) || depth == 0 && route.untrusted_link().is_none();
+        let is_the_users_word =
+            links::is_chosen(tree, &self.search, path, &route) || depth == 0 && route.untrusted_link().is_none();
         if self.hides_private_scripts && !is_the_users_word {
             links::check_detours(tree, path, &route)?;
         }
