@@ -11,6 +11,8 @@ busybox mount -t devtmpfs none /dev
 mkdir /dev/shm $HOME
 busybox mount -t tmpfs none /dev/shm
 ln -s /proc/self/fd /dev/fd
+# A test looks for this file, which every real host has.
+: >/etc/shadow
 busybox ip link set lo up
 echo
 uname -r
