@@ -8,6 +8,9 @@ const { fileURLToPath, pathToFileURL } = require("url");
 const [INPUT, RESULT, FAULT] = [61, 62, 63];
 // Tells the launcher to take the SIGKILL that follows for a status of 0.
 const RETURNED = "\0";
+const WANTS_DETAIL = "TOUBA_ERROR_DETAIL" in process.env;
+// How much of each end of a long message is sent.
+const DETAIL_CHARACTERS = 16 * 1024;
 const CLASSES = [AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
 const [file, name, mode] = process.argv.splice(1, 4, process.argv[2]).slice(1);
 
@@ -15,6 +18,7 @@ const [file, name, mode] = process.argv.splice(1, 4, process.argv[2]).slice(1);
 Error.stackTraceLimit = 50;
 
 async function load() {
+  if (/\.[cm]?ts$/.test(file)) return import(pathToFileURL(require("./typescript.cjs").install(file)).href);
   if (file.endsWith(".cjs")) return require(file);
   return import(pathToFileURL(file).href);
 }
@@ -78,9 +82,27 @@ function describe(error) {
   return fields.join("\0") + "\0";
 }
 
+// Says what went wrong in words, if the policy asks for that. A zero byte tells it from a result.
+function sendDetail(error) {
+  if (!WANTS_DETAIL) return;
+  const cut = (text) => {
+    const ends = text.length <= 2 * DETAIL_CHARACTERS ? text : text.slice(0, DETAIL_CHARACTERS) + text.slice(-DETAIL_CHARACTERS);
+    // This replaces half a surrogate pair.
+    return Buffer.from(ends).toString();
+  };
+  const isError = error instanceof Error;
+  // A subclass has the name "Error" unless it sets another.
+  const name = isError && error.name === "Error" ? error.constructor.name : (error?.name ?? "Error");
+  const message = isError || typeof error === "string" ? (error.message ?? error) : require("util").inspect(error);
+  const frames = isError ? String(error.stack).replace(/\n +at .*(?:\/\.touba\/|node:internal\/).*/g, "") : undefined;
+  const detail = { name: cut(String(name)), message: cut(String(message)), traceback: frames && cut(frames) };
+  fs.writeFileSync(RESULT, "\0" + JSON.stringify(detail));
+}
+
 function fail(error) {
   try {
     fs.writeSync(FAULT, describe(error));
+    sendDetail(error);
     console.error(error);
   } finally {
     process.exit(1);
@@ -115,6 +137,7 @@ async function main() {
     fs.writeFileSync(RESULT, encode(value));
   } catch (error) {
     // An exit with no result is an invalid response.
+    sendDetail(error);
     console.error(error.message);
   }
   leave();

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 INPUT, RESULT, FAULT = 61, 62, 63
 SIGSTOP = 19
+#: How much of each end of a long message is sent.
+DETAIL_CHARACTERS = 16 << 10
 
 #: The files that were open when the function had loaded, where the collector no longer lists them.
 frozen_files: "list[Any]" = []
@@ -184,6 +186,34 @@ def describe(error: BaseException) -> bytes:
     return "".join(f"{field}\0" for field in fields).encode(errors="surrogateescape")
 
 
+def send_detail(error: BaseException) -> None:
+    """Says what went wrong in words, if the policy asks for that. A zero byte tells it from a result."""
+    if b"TOUBA_ERROR_DETAIL" not in posix.environ:
+        return
+    import traceback
+
+    detail = {"name": type(error).__name__, "message": ""}
+    try:
+        described = traceback.TracebackException(type(error), error, error.__traceback__)
+        # The frames above the function's own are Touba's.
+        while described.stack and is_toubas(described.stack[0].filename):
+            del described.stack[0]
+        # The `str` of a KeyError is the `repr` of its key.
+        is_plain = len(error.args) == 1 and isinstance(error.args[0], str) and type(error) is KeyError
+        detail.update(message=error.args[0] if is_plain else str(described), traceback="".join(described.format()))
+    except Exception:
+        # The function's own code has a part in this, and may fail.
+        pass
+    for key, text in detail.items():
+        text = text if len(text) <= 2 * DETAIL_CHARACTERS else text[:DETAIL_CHARACTERS] + text[-DETAIL_CHARACTERS:]
+        detail[key] = text.encode(errors="replace").decode()
+    send(RESULT, b"\0" + encode(detail))
+
+
+def is_toubas(file: str) -> bool:
+    return file.startswith(("/.touba/", "<frozen ")) or file.rpartition("/")[0].endswith("/touba")
+
+
 def send(descriptor: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
@@ -229,6 +259,7 @@ def main(file: str, name: str, mode: str = "") -> None:
         if posix.getpid() != process:
             raise
         send(FAULT, describe(error))
+        send_detail(error)
         sys.excepthook(type(error), error, error.__traceback__)
         leave(1)
     try:
@@ -236,6 +267,7 @@ def main(file: str, name: str, mode: str = "") -> None:
             send(RESULT, encode(value))
     except Exception as error:
         # An exit with no result is an invalid response.
+        send_detail(error)
         print(error, file=sys.stderr)
     leave(0)
 

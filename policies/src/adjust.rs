@@ -86,6 +86,7 @@ fn copy_whole(option: &PolicyOption, from: &Policy, to: &mut Policy) {
         OptionKind::SecretHosts(field) => copy(field, from, to),
         OptionKind::Number { field, .. } => copy(field, from, to),
         OptionKind::Boolean(field) => copy(field, from, to),
+        OptionKind::Detail(field) => copy(field, from, to),
         OptionKind::Switch | OptionKind::Shorthand(_) => {}
     }
 }
@@ -112,7 +113,7 @@ mod tests {
     fn with_every_list() -> Policy {
         let json = r#"{
             "grants": ["filesystem_read", "filesystem_write", "process", "network", "network_local", "secret_read"],
-            "timeout_ms": 5, "secrets": ["HELD", "UNSEEN"], "error_codes": ["E"],
+            "timeout_ms": 5, "secrets": ["HELD", "UNSEEN"], "error_codes": ["E"], "error_detail": "message",
             "sandbox": {
                 "dev": true, "read_paths": ["r", "/r"], "write_paths": ["w"], "code_paths": ["c"], "deny_paths": ["d"],
                 "protect_paths": ["p"], "local_sockets": ["s"], "state_dir": "state", "interpreter": "python3",
@@ -147,7 +148,7 @@ mod tests {
         assert_eq!(
             dropped.join(" ").replace("sandbox.", ""),
             "grants dev read_paths write_paths code_paths packages interpreter presets allowed_commands state_dir \
-             local_sockets network_hosts secrets secret_hosts"
+             local_sockets network_hosts secrets secret_hosts error_detail"
         );
     }
 

@@ -42,9 +42,27 @@ impl Bounds {
         ..Self::DEFAULT
     };
 
+    /// The defaults of a lasting sandbox leave room to install packages. Its timeout is its lifetime.
+    const LASTING: Self = Self {
+        timeout: Self::DEV.timeout,
+        output_bytes: 1 << 20,
+        temp_bytes: 2 << 30,
+        memory_bytes: 4 << 30,
+        ..Self::DEFAULT
+    };
+
     pub fn of(policy: &Policy) -> Self {
+        Self::with_defaults(policy, if policy.sandbox.dev { Self::DEV } else { Self::DEFAULT })
+    }
+
+    /// Gives the limits of a lasting sandbox, which hold for all of its requests together.
+    pub fn of_lasting(policy: &Policy) -> Self {
+        let under_dev = Self { output_bytes: Self::LASTING.output_bytes, ..Self::DEV };
+        Self::with_defaults(policy, if policy.sandbox.dev { under_dev } else { Self::LASTING })
+    }
+
+    fn with_defaults(policy: &Policy, default: Self) -> Self {
         let limits = &policy.sandbox.limits;
-        let default = if policy.sandbox.dev { Self::DEV } else { Self::DEFAULT };
         Self {
             timeout: policy.timeout_ms.map_or(default.timeout, Duration::from_millis),
             payload_bytes: policy.max_payload_bytes.unwrap_or(default.payload_bytes),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use touba_base::{Problem, RefusalCode};
 
 use crate::options::{OptionKind, PolicyOption};
-use crate::policy::{Grant, Policy};
+use crate::policy::{DetailLevel, Grant, Policy};
 
 /// One use of a flag.
 #[derive(Clone)]
@@ -70,6 +70,9 @@ impl Policy {
                 field.get_mut(self).insert(name.into(), value.into());
             }
             (OptionKind::Boolean(field), FlagValue::None) => *field.get_mut(self) = true,
+            (OptionKind::Detail(field), FlagValue::Text(name)) if let Some(level) = DetailLevel::named(&name) => {
+                *field.get_mut(self) = level;
+            }
             (OptionKind::Switch, FlagValue::None) => {}
             _ => unreachable!("a flag's value is parsed as its row says"),
         }
@@ -118,6 +121,7 @@ mod tests {
             OptionKind::Paths(_) | OptionKind::OnePath(_) | OptionKind::Programs(_) | OptionKind::Program(_) => {
                 FlagValue::Path(text.into())
             }
+            OptionKind::Detail(_) => FlagValue::Text("message".into()),
             _ => FlagValue::Text(text.into()),
         };
         GivenFlag { option, value }

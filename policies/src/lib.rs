@@ -44,5 +44,5 @@ pub use definition::Definition;
 pub use flags::{FlagValue, GivenFlag};
 pub use handler::{Handler, HandlerKind};
 pub use hosts::{Destination, Host, HostPattern};
-pub use policy::{Grant, Limits, MAX_PATHS, MAX_TIMEOUT_MS, Policy, Sandbox, placeholder, too_many_paths};
+pub use policy::{DetailLevel, Grant, Limits, MAX_PATHS, MAX_TIMEOUT_MS, Policy, Sandbox, placeholder, too_many_paths};
 pub use rights::Rights;

@@ -41,6 +41,8 @@ pub struct Policy {
     pub max_payload_bytes: Option<u64>,
     /// The codes that a process handler may report. Any other is dropped.
     pub error_codes: Vec<String>,
+    /// How much a failed handler may say. The default is nothing, since a message can hold the handler's data.
+    pub error_detail: DetailLevel,
     pub sandbox: Sandbox,
     /// Accepted for the runtimes that define it. It has no effect here.
     #[schemars(with = "Option<serde_json::Value>")]
@@ -75,6 +77,27 @@ pub enum Grant {
     NetworkLocal,
     /// Needed by `secrets`.
     SecretRead,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DetailLevel {
+    /// A failure has only its code, its class and its position.
+    #[default]
+    None,
+    /// It also has the name and the message of the exception.
+    Message,
+    /// It has the traceback too.
+    Traceback,
+}
+
+impl DetailLevel {
+    pub const NAMES: [&str; 3] = ["none", "message", "traceback"];
+
+    pub fn named(name: &str) -> Option<Self> {
+        let index = Self::NAMES.iter().position(|known| *known == name)?;
+        Some([Self::None, Self::Message, Self::Traceback][index])
+    }
 }
 
 /// What exists inside the sandbox. Relative paths start at the policy file's directory.

@@ -139,6 +139,11 @@ impl Preset {
         })
     }
 
+    /// What a lasting sandbox has without being asked. Unlike a baseline, it names programs.
+    pub fn lasting() -> Self {
+        Self::of_touba(include_str!("../data/baseline/lasting.toml"))
+    }
+
     fn of_touba(definition: &str) -> Self {
         toml::from_str(definition).expect("a test reads every built-in definition")
     }

@@ -1,9 +1,11 @@
 //! Samples what the whole call uses, for the limits that no cgroup or rlimit enforces.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use nix::sys::time::{TimeVal, TimeValLike};
+use nix::sys::time::{TimeSpec, TimeVal, TimeValLike};
+use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 use touba_protocol::{Ending, PlanLimits};
 
@@ -12,6 +14,8 @@ use crate::scratch;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// The clock of a process on another core moves only at each tick, so a short standstill proves nothing.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// About the fastest that one core can fault in memory.
 const BYTES_A_MICROSECOND: u64 = 8 << 10;
 /// About the fastest that one core can start tasks.
@@ -37,6 +41,11 @@ pub struct Meter<'a> {
     sampled_cpu_ms: u64,
     /// The host's shared memory, less this call's scratch, when the call last had no anonymous shared mapping.
     host_shared_bytes: u64,
+    last_pause: Duration,
+    /// Each process's CPU clock, just before the last sample.
+    clocks: Vec<(Pid, Option<TimeSpec>)>,
+    /// From the first sample that found those clocks to the last.
+    unchanged: Range<Instant>,
 }
 
 impl<'a> Meter<'a> {
@@ -51,6 +60,9 @@ impl<'a> Meter<'a> {
             last_cpu_ms: HashMap::new(),
             sampled_cpu_ms: 0,
             host_shared_bytes: 0,
+            last_pause: SHORTEST_PAUSE,
+            clocks: Vec::new(),
+            unchanged: Instant::now()..Instant::now(),
         };
         meter.resume();
         meter
@@ -78,7 +90,20 @@ impl<'a> Meter<'a> {
 
     /// Takes a [`Self::sample`] if it is time for one.
     pub fn sample_if_due(&mut self) -> Option<Ending> {
-        if Instant::now() < self.next_sample { None } else { self.sample() }
+        let now = Instant::now();
+        if now < self.next_sample {
+            return None;
+        }
+        // Nothing grows and nothing forks while no process runs, and the clocks are far cheaper to read than `/proc`.
+        let was_idle = self.unchanged.end > self.unchanged.start + IDLE_AFTER;
+        if was_idle && self.clocks.iter().all(|(id, time)| cpu_clock(*id) == *time) {
+            self.next_sample = now + self.last_pause;
+            return None;
+        }
+        let clocks: Vec<_> = procfs::processes().map(|id| (id, cpu_clock(id))).collect();
+        self.unchanged = if clocks == self.clocks { self.unchanged.start..now } else { now..now };
+        self.clocks = clocks;
+        self.sample()
     }
 
     /// Measures the call now, and gives the limit that it has passed, if any.
@@ -95,7 +120,8 @@ impl<'a> Meter<'a> {
         self.peak_memory_bytes = self.peak_memory_bytes.max(memory);
         let cpu_ms = if self.limits.cpu_ms.is_some() { self.cpu_ms(&processes) } else { 0 };
         // However many processes there are, sampling takes half a core at most.
-        self.next_sample = Instant::now() + self.pause(memory, tasks, cpu_ms).max(began.elapsed());
+        self.last_pause = self.pause(memory, tasks, cpu_ms).max(began.elapsed());
+        self.next_sample = Instant::now() + self.last_pause;
         if is_over(memory, self.limits.sampled_memory_bytes) {
             return Some(Ending::Memory);
         }
@@ -155,4 +181,8 @@ impl<'a> Meter<'a> {
         }
         total.max(self.sampled_cpu_ms)
     }
+}
+
+fn cpu_clock(process: Pid) -> Option<TimeSpec> {
+    ClockId::pid_cpu_clock_id(process).and_then(clock_gettime).ok()
 }

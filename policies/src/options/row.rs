@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::policy::{Grant, Policy};
+use crate::policy::{DetailLevel, Grant, Policy};
 
 /// One thing that a policy can ask for, with its name in a file, on the command line and in the SDKs.
 ///
@@ -44,6 +44,8 @@ pub enum OptionKind {
     Number { field: Field<Option<u64>>, unit: Unit, max: u64 },
     /// A key that is true or false. Its flag takes no value.
     Boolean(Field<bool>),
+    /// How much a failure may say.
+    Detail(Field<DetailLevel>),
     /// Nothing but the row's grants. It has no key.
     Switch,
     /// The same as each of these flags, which take paths. It has no key.
@@ -145,6 +147,7 @@ impl PolicyOption {
             OptionKind::SecretHosts(field) => Some(field.key),
             OptionKind::Number { field, .. } => Some(field.key),
             OptionKind::Boolean(field) => Some(field.key),
+            OptionKind::Detail(field) => Some(field.key),
             OptionKind::Switch | OptionKind::Shorthand(_) => None,
         }
     }
@@ -160,6 +163,7 @@ impl PolicyOption {
             OptionKind::SecretHosts(field) => field.get(policy).len(),
             OptionKind::Number { field, .. } => field.get(policy).iter().len(),
             OptionKind::Boolean(field) => usize::from(*field.get(policy)),
+            OptionKind::Detail(field) => usize::from(*field.get(policy) != DetailLevel::None),
             OptionKind::Switch | OptionKind::Shorthand(_) => 0,
         }
     }

@@ -6,7 +6,7 @@ use touba_base::paths::is_bare_name;
 
 use super::row::InWorkspace::{Kept, KeptIf};
 use super::row::OptionKind::{
-    Boolean, Hosts, Names, Number, OnePath, Paths, Program, Programs, SecretHosts, Secrets, Shorthand, Switch,
+    Boolean, Detail, Hosts, Names, Number, OnePath, Paths, Program, Programs, SecretHosts, Secrets, Shorthand, Switch,
     Variables,
 };
 use super::row::Unit::{Bytes, Count, Milliseconds};
@@ -67,6 +67,7 @@ pub static OPTIONS: &[PolicyOption] = &[
             "PROGRAM",
             "The interpreter of a function [default: the active venv's, else the first on PATH]",
         )
+        .sdk("interpreter")
         .copied_to_drafts(),
     PolicyOption::new(Names(field!(sandbox.presets)))
         .needs(&[Process])
@@ -86,16 +87,16 @@ pub static OPTIONS: &[PolicyOption] = &[
     PolicyOption::new(OnePath(field!(sandbox.state_dir)))
         .needs(&[FilesystemRead, FilesystemWrite])
         .flag("state", "DIR", "A lasting HOME, for caches and logins")
+        .sdk("state")
         .copied_to_drafts(),
     PolicyOption::new(Switch)
         .needs(&[Process])
         .bare_flag("allow-process", "Allow child processes")
         .sdk("allow_process"),
-    PolicyOption::new(Paths(field!(sandbox.local_sockets))).needs(&[NetworkLocal]).flag(
-        "socket",
-        "PATH",
-        "A Unix socket to connect to. Needs Linux 7.1",
-    ),
+    PolicyOption::new(Paths(field!(sandbox.local_sockets)))
+        .needs(&[NetworkLocal])
+        .flag("socket", "PATH", "A Unix socket to connect to. Needs Linux 7.1")
+        .sdk("sockets"),
     PolicyOption::new(Hosts(field!(sandbox.network_hosts)))
         .needs(&[Network])
         .flag(
@@ -124,42 +125,32 @@ pub static OPTIONS: &[PolicyOption] = &[
         .sdk("secrets"),
     PolicyOption::new(SecretHosts(field!(sandbox.secret_hosts))),
     PolicyOption::new(Names(field!(error_codes))).in_workspace(Kept).copied_to_drafts(),
+    PolicyOption::new(Detail(field!(error_detail)))
+        .flag("error-detail", "LEVEL", "Let a failed handler say why. What it says can hold its data [default: none]")
+        .sdk("error_detail")
+        .copied_to_drafts(),
     limit(field!(timeout_ms), Milliseconds, MAX_TIMEOUT_MS)
         .flag("timeout", "TIME", "How long the handler may run, such as 500ms or 2m [default: 30s]")
         .sdk("timeout"),
-    limit(field!(max_payload_bytes), Bytes, MAX_BUFFER_BYTES).flag(
-        "max-payload",
-        "SIZE",
-        "The size limit on a call's input, and on its result [default: 1MiB]",
-    ),
-    limit(field!(sandbox.limits.max_output_bytes), Bytes, MAX_BUFFER_BYTES).flag(
-        "max-output",
-        "SIZE",
-        "How much of each output stream to keep [default: 64KiB when captured, else all]",
-    ),
-    limit(field!(sandbox.limits.max_memory_bytes), Bytes, MAX_AMOUNT).flag(
-        "max-memory",
-        "SIZE",
-        "Memory of the whole call, with its scratch files [default: 2GiB]",
-    ),
-    limit(field!(sandbox.limits.max_tasks), Count, MAX_TASKS).flag(
-        "max-tasks",
-        "COUNT",
-        "Processes and threads at one time [default: 512]",
-    ),
-    limit(field!(sandbox.limits.max_cpu_ms), Milliseconds, MAX_AMOUNT).flag(
-        "max-cpu",
-        "TIME",
-        "CPU time of the whole call",
-    ),
-    limit(field!(sandbox.limits.max_file_bytes), Bytes, MAX_AMOUNT).flag(
-        "max-file",
-        "SIZE",
-        "The size of any one file that is written [default: 4GiB]",
-    ),
-    limit(field!(sandbox.limits.max_temp_bytes), Bytes, MAX_AMOUNT).flag(
-        "max-temp",
-        "SIZE",
-        "Scratch space [default: 512MiB]",
-    ),
+    limit(field!(max_payload_bytes), Bytes, MAX_BUFFER_BYTES)
+        .flag("max-payload", "SIZE", "The size limit on a call's input, and on its result [default: 1MiB]")
+        .sdk("max_payload"),
+    limit(field!(sandbox.limits.max_output_bytes), Bytes, MAX_BUFFER_BYTES)
+        .flag("max-output", "SIZE", "How much of each output stream to keep [default: 64KiB when captured, else all]")
+        .sdk("max_output"),
+    limit(field!(sandbox.limits.max_memory_bytes), Bytes, MAX_AMOUNT)
+        .flag("max-memory", "SIZE", "Memory of the whole call, with its scratch files [default: 2GiB]")
+        .sdk("max_memory"),
+    limit(field!(sandbox.limits.max_tasks), Count, MAX_TASKS)
+        .flag("max-tasks", "COUNT", "Processes and threads at one time [default: 512]")
+        .sdk("max_tasks"),
+    limit(field!(sandbox.limits.max_cpu_ms), Milliseconds, MAX_AMOUNT)
+        .flag("max-cpu", "TIME", "CPU time of the whole call")
+        .sdk("max_cpu"),
+    limit(field!(sandbox.limits.max_file_bytes), Bytes, MAX_AMOUNT)
+        .flag("max-file", "SIZE", "The size of any one file that is written [default: 4GiB]")
+        .sdk("max_file"),
+    limit(field!(sandbox.limits.max_temp_bytes), Bytes, MAX_AMOUNT)
+        .flag("max-temp", "SIZE", "Scratch space [default: 512MiB]")
+        .sdk("max_temp"),
 ];

@@ -1,5 +1,5 @@
 // One `open` request, and the calls that wait for it.
-import { ToubaError } from "./server.js";
+import { ToubaError } from "./errors.js";
 
 /** A handler that the server has opened, or is opening. */
 export class Opening {

@@ -1,17 +1,18 @@
 // From options to a policy.
 
-import { LISTS, NUMBERS, POLICY_OPTIONS, SWITCHES } from "./options.js";
-
-const KNOWN = [...POLICY_OPTIONS, "function", "policy", "pool", "reuse"];
+import { LISTS, POLICY_OPTIONS, SWITCHES, VALUES } from "./options.js";
 
 /**
  * The policy, as in a file, that the options come to. It throws a TypeError for one that is unknown or misused.
  * @param {Record<string, any>} options
+ * @param {string} taker The name of the function that was given them.
+ * @param {string[]} ownOptions Those that it takes beside the policy's.
  */
-export function policyOf(options) {
+export function policyOf(options, taker, ownOptions) {
   // A restriction that is misspelt must not be dropped.
-  const unknown = Object.keys(options).find((name) => !KNOWN.includes(name));
-  if (unknown) throw new TypeError(`confine() has no option "${unknown}"; it has ${KNOWN.join(", ")}`);
+  const known = [...POLICY_OPTIONS, "policy", "explain", ...ownOptions];
+  const unknown = Object.keys(options).find((name) => !known.includes(name));
+  if (unknown) throw new TypeError(`${taker}() has no option "${unknown}"; it has ${known.join(", ")}`);
 
   const policy = structuredClone(options.policy ?? {});
   // JSON would keep nothing of a Map, and so would drop its restrictions.
@@ -30,12 +31,39 @@ export function policyOf(options) {
     for (const grant of grants) policy.grants.add(grant);
     for (const key of keys) set(policy, key, true);
   }
-  for (const [name, key] of Object.entries(NUMBERS)) {
-    if (options[name] !== undefined && options[name] !== null) set(policy, key, options[name]);
+  for (const [name, [key, kind, grants]] of Object.entries(VALUES)) {
+    const value = options[name];
+    if (value === undefined || value === null) continue;
+    // JSON would make null of it, and so the default.
+    if (typeof value === "number" && !Number.isFinite(value)) throw new TypeError(`${name} takes a finite number`);
+    set(policy, key, kind === "size" && typeof value === "string" ? bytesOf(name, value) : value);
+    for (const grant of grants) policy.grants.add(grant);
   }
   policy.sandbox.env = { ...policy.sandbox.env, ...options.env };
   policy.grants = [...policy.grants];
   return policy;
+}
+
+/**
+ * Reads a size as the flags do: K, M, G and T are binary, as in KiB, and kB, MB, GB and TB are decimal.
+ * @param {string} name
+ * @param {string} size
+ */
+function bytesOf(name, size) {
+  const parts = /^(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?b?)|b)?$/.exec(size.trim().toLowerCase());
+  if (!parts) throw new TypeError(`${name} takes a number of bytes, or one with a unit, such as "256M"`);
+  const [, number, prefix = " ", ending] = parts;
+  return Math.round(Number(number) * (ending === "b" ? 1000 : 1024) ** " kmgt".indexOf(prefix));
+}
+
+/**
+ * Checks a timeout, and gives it in whole milliseconds.
+ * @param {number} [timeoutMs]
+ */
+export function wholeMilliseconds(timeoutMs) {
+  if (timeoutMs === undefined || timeoutMs === null) return undefined;
+  if (!Number.isFinite(timeoutMs) || timeoutMs < 0) throw new TypeError("timeoutMs takes a finite number, and no negative one");
+  return Math.round(timeoutMs);
 }
 
 /**
@@ -78,7 +106,7 @@ function addSecret(policy, secret) {
 /**
  * @param {Record<string, any>} policy
  * @param {string} dottedKey
- * @param {number | boolean} value
+ * @param {unknown} value
  */
 function set(policy, dottedKey, value) {
   const keys = dottedKey.split(".");

@@ -1,32 +1,13 @@
 // A connection to `touba serve`. The server ends, with all its sandboxes, when this process does.
 import { spawn } from "node:child_process";
 
-const MAX_LINE_BYTES = 32 * 2 ** 20;
+import { ToubaError, errorOf } from "./errors.js";
+
+export const MAX_LINE_BYTES = 32 * 2 ** 20;
 // A full server reads nothing, not even a cancellation. So requests are held back at three quarters of its room.
 const ROOM_BYTES = 96 * 2 ** 20;
 // The least that the server charges for a request.
 const LEAST_BYTES = 128 * 2 ** 10;
-
-export class ToubaError extends Error {
-  /** @param {{ code: string, class?: string, position?: { file: string, line: number }, message?: string, hint?: string }} error */
-  constructor(error) {
-    const place = error.position && `at ${Object.values(error.position).join(":")}`;
-    super([error.code, error.class, place, error.message, error.hint && `(${error.hint})`].filter(Boolean).join(" "));
-    this.name = "ToubaError";
-    this.code = error.code;
-    this.class = error.class;
-    this.position = error.position;
-    this.hint = error.hint;
-  }
-
-  /**
-   * A run makes the errors of its entry's calls without this module.
-   * @param {unknown} value
-   */
-  static [Symbol.hasInstance](value) {
-    return value instanceof Error && value.name === "ToubaError";
-  }
-}
 
 /** @type {Map<string, Server>} */
 const servers = new Map();
@@ -92,9 +73,10 @@ export class Server {
    * @param {string} method
    * @param {object} params
    * @param {AbortSignal} [signal]
+   * @param {boolean} [isUrgent] Such a request is one that others wait for, and so is never held back.
    * @returns {Promise<any>}
    */
-  async request(method, params, signal) {
+  async request(method, params, signal, isUrgent = false) {
     if (signal?.aborted) throw new ToubaError({ code: "ToolHandlerCancelled" });
     if (!this.isAlive) throw new ToubaError({ code: "ToolHandlerLost" });
     const id = this.#count++;
@@ -107,7 +89,8 @@ export class Server {
     try {
       return await new Promise((resolve, reject) => {
         this.#pending.set(id, { resolve, reject, cost: 0 });
-        this.#held.set(id, line);
+        if (isUrgent) this.#child.stdin.write(line);
+        else this.#held.set(id, line);
         this.#admit();
         this.#holdProcessOpen();
       });
@@ -138,7 +121,7 @@ export class Server {
     this.#admit();
     this.#holdProcessOpen();
     if (!error) waiter?.resolve(result);
-    else waiter?.reject(error.data ? new ToubaError(error.data) : new TypeError(error.message));
+    else waiter?.reject(errorOf(error));
   }
 
   /** @param {object} data */

@@ -18,12 +18,18 @@ export interface PolicyOptions {
   code?: string[];
   /** Like `--package`. */
   packages?: string[];
+  /** Like `--interpreter`. */
+  interpreter?: string;
   /** Like `--preset`. */
   presets?: string[];
   /** Like `--allow-command`. */
   allowCommands?: string[];
+  /** Like `--state`. */
+  state?: string;
   /** Like `--allow-process`. */
   allowProcess?: boolean;
+  /** Like `--socket`. */
+  sockets?: string[];
   /** Like `--allow-host`. */
   allowHosts?: string[];
   /** Like `--allow-network`. */
@@ -32,6 +38,22 @@ export interface PolicyOptions {
   env?: Record<string, string>;
   /** Each is NAME, or NAME@HOST for one that the function never holds. */
   secrets?: string[];
+  /** Like `--error-detail`. */
+  errorDetail?: "none" | "message" | "traceback";
   /** Like `--timeout`. */
   timeoutMs?: number;
+  /** Like `--max-payload`. In bytes, or with a unit, as in "256M". */
+  maxPayload?: number | string;
+  /** Like `--max-output`. In bytes, or with a unit, as in "256M". */
+  maxOutput?: number | string;
+  /** Like `--max-memory`. In bytes, or with a unit, as in "256M". */
+  maxMemory?: number | string;
+  /** Like `--max-tasks`. */
+  maxTasks?: number;
+  /** Like `--max-cpu`. */
+  maxCpuMs?: number;
+  /** Like `--max-file`. In bytes, or with a unit, as in "256M". */
+  maxFile?: number | string;
+  /** Like `--max-temp`. In bytes, or with a unit, as in "256M". */
+  maxTemp?: number | string;
 }

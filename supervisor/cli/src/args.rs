@@ -94,6 +94,14 @@ pub enum Command {
     },
     #[command(name = touba_engine::probe::AGENT_COMMAND, hide = true)]
     ProbeAgent { task: String },
+    #[command(name = touba_engine::lasting::AGENT_COMMAND, hide = true)]
+    SandboxAgent,
+    #[command(name = touba_resolve::runners::STRIP_TYPES_COMMAND, hide = true)]
+    StripTypes {
+        entry: PathBuf,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
     #[command(name = touba_tools::PARSER_COMMAND, hide = true)]
     SymbolParser { query: String },
     #[command(name = touba_studio::WORKER_COMMAND, hide = true)]
@@ -115,7 +123,7 @@ pub enum PolicyCommand {
 /// The arguments of `call`, which `learn` and `policy` take too.
 #[derive(Args)]
 pub struct CallArgs {
-    /// A .py, .js, .mjs or .cjs file. The function is `handle` or the default export, unless one is named
+    /// A file of Python, JavaScript or TypeScript. The function is `handle` or the default export, unless one is named
     #[arg(value_name = "FILE[:FUNCTION]", conflicts_with = "program")]
     function: Option<OsString>,
     /// A process handler and its arguments

@@ -28,7 +28,9 @@ impl Diagnostics {
     /// Appends an outcome's failure, if it has one. That is one write, so that the lines of concurrent calls do not mix.
     pub fn record(&self, outcome: &CallOutcome) {
         let Some(OutcomeError::Failed(failure)) = &outcome.error else { return };
-        let line = serde_json::to_string(&Failure { reported: None, ..failure.clone() }).unwrap_or_default() + "\n";
+        let line = serde_json::to_string(&Failure { reported: None, detail: None, ..failure.clone() })
+            .unwrap_or_default()
+            + "\n";
         if let Err(error) = (&self.0).write_all(line.as_bytes()) {
             crate::print::note(&format!("cannot write the diagnostics file: {}", text::cause(&error)));
         }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use serde::Serialize;
 use touba_engine::{DeniedAttempt, Digest, Observer, PolicyEntry};
 
 use crate::print;
@@ -32,6 +33,7 @@ const CREDENTIALS: [&str; 20] = [
 ];
 /// The extensions of files that hold keys.
 const CREDENTIAL_ENDINGS: [&str; 6] = ["pem", "key", "p12", "pfx", "kdbx", "env"];
+const CAREFUL: &str = "careful: this looks like a credential";
 
 /// Prints the denials of one call. Paths beneath `base` are shown relative to it.
 #[derive(Clone)]
@@ -58,6 +60,31 @@ impl Explanation {
     pub fn after_a_failure(&self) {
         for denied in self.digest.lock().unwrap_or_else(PoisonError::into_inner).last_resort() {
             print::note(&format!("denied, and usually harmless: {}", describe(&denied, &self.base)));
+        }
+    }
+}
+
+/// A denial, for a client of `serve` to put into its own words.
+#[derive(Serialize)]
+pub struct Denied {
+    attempt: String,
+    /// The flag that would allow it, without its dashes, and its value if it takes one.
+    flag: Option<&'static str>,
+    value: Option<String>,
+    /// Why nothing would allow it, or why to think twice.
+    remark: Option<String>,
+}
+
+impl Denied {
+    pub fn new(denied: &DeniedAttempt, base: &Path) -> Self {
+        let attempt = denied.attempt.clone();
+        match &denied.remedy {
+            Ok(need) => {
+                let (flag, value) = need.flag(base);
+                let remark = looks_like_a_credential(need, base).then(|| CAREFUL.into());
+                Self { attempt, flag: Some(flag.trim_start_matches('-')), value, remark }
+            }
+            Err(reason) => Self { attempt, flag: None, value: None, remark: Some(reason.clone()) },
         }
     }
 }
@@ -97,6 +124,6 @@ fn is_a_credentials_name(name: &str) -> bool {
     CREDENTIALS.iter().any(is_named) || name.contains("credential")
 }
 
-fn warning(need: &PolicyEntry, base: &Path) -> &'static str {
-    if looks_like_a_credential(need, base) { " (careful: this looks like a credential)" } else { "" }
+fn warning(need: &PolicyEntry, base: &Path) -> String {
+    if looks_like_a_credential(need, base) { format!(" ({CAREFUL})") } else { String::new() }
 }

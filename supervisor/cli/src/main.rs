@@ -74,6 +74,12 @@ fn dispatch(command: Command) -> u8 {
             touba_workspace::guards::run_janitor(&projects);
             status::DONE
         }
+        Command::SandboxAgent => touba_sandbox_agent::run().map_or(status::FAILED, |()| status::DONE),
+        Command::StripTypes { entry, command } => {
+            let Err(error) = touba_typescript::run(&entry, &command);
+            print::note(&format!("cannot turn {} into JavaScript: {error}", entry.display()));
+            status::FAILED
+        }
         Command::StudioWorker => studio::work(),
         Command::SymbolParser { query } => touba_tools::run_parser(&query).map_or(status::FAILED, |()| status::DONE),
         Command::Contract { name } => contracts::run(&name),

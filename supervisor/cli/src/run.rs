@@ -98,10 +98,16 @@ fn print_call(outcome: &CallOutcome, advice: Option<String>, format: Option<Form
         None => print::result(outcome.value.as_ref().map_or("", |value| value.get()), status),
         Some(OutcomeError::Refused(refusal)) => print::problem(refusal, status),
         Some(OutcomeError::Failed(failure)) => {
-            print::note(&describe(failure, advice));
+            print_failure(failure, advice);
             status
         }
     }
+}
+
+/// Prints a failure for a person, after its traceback if it has one.
+pub fn print_failure(failure: &Failure, advice: Option<String>) {
+    print::notes(failure.detail.iter().flat_map(|detail| &detail.traceback).flat_map(|traceback| traceback.lines()));
+    print::note(&describe(failure, advice));
 }
 
 pub fn exec(args: ExecArgs) -> u8 {
@@ -202,6 +208,9 @@ pub fn describe(failure: &Failure, advice: Option<String>) -> String {
         if let Some(column) = position.column {
             text += &format!(":{column}");
         }
+    }
+    if let Some(detail) = &failure.detail {
+        text += &format!(": {}: {}", detail.name, detail.message);
     }
     if let Some(advice) = advice {
         text += &format!(": {advice}");

@@ -1,5 +1,6 @@
 //! Reads a handler's pipes in bounded memory.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -8,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use touba_base::Redactor;
-use touba_base::redact::Style;
+use touba_base::redact::{Stream, Style};
 
 use crate::head_and_tail::HeadAndTail;
 
@@ -63,6 +64,49 @@ pub(crate) struct CapturedText {
     pub is_cut: bool,
 }
 
+/// Keeps the head and the tail of a stream. Its secrets are redacted before it is cut.
+pub(crate) struct Transcript {
+    redacted: Stream,
+    kept: HeadAndTail,
+    head: Vec<u8>,
+}
+
+impl Transcript {
+    pub fn new(limit: u64, redactor: &Redactor) -> Self {
+        Self { redacted: redactor.stream(Style::Mark), kept: HeadAndTail::new(limit), head: Vec::new() }
+    }
+
+    /// Takes the next part, and gives what of it may be passed on now.
+    pub fn push<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        let clean = self.redacted.push(bytes);
+        self.head.extend(self.kept.push(&clean));
+        clean
+    }
+
+    /// Gives what has been held back because it could begin a secret. Call this when the stream has ended.
+    pub fn flush(&mut self) -> Vec<u8> {
+        let clean = self.redacted.finish_cut_off();
+        self.head.extend(self.kept.push(&clean));
+        clean
+    }
+
+    pub fn finish(mut self) -> CapturedText {
+        self.flush();
+        let tail = self.kept.finish();
+        self.head.extend(tail.bytes);
+        let text =
+            String::from_utf8(self.head).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        CapturedText { text, is_cut: tail.is_cut }
+    }
+
+    /// Redacts and cuts a text that is complete.
+    pub fn of(text: &str, limit: u64, redactor: &Redactor) -> CapturedText {
+        let mut transcript = Self::new(limit, &Redactor::default());
+        transcript.push(redactor.text(text).as_bytes());
+        transcript.finish()
+    }
+}
+
 /// Captures a stream as text of at most `limit` bytes, with its secrets redacted.
 pub(crate) async fn text(
     pipe: pipe::Receiver,
@@ -70,13 +114,7 @@ pub(crate) async fn text(
     limit: u64,
     redactor: Redactor,
 ) -> CapturedText {
-    let mut kept = HeadAndTail::new(limit);
-    let mut bytes = Vec::new();
-    let mut redacted = redactor.stream(Style::Mark);
-    drain(&pipe, is_gone, |chunk| bytes.extend(kept.push(&redacted.push(chunk)))).await;
-    bytes.extend(kept.push(&redacted.finish_cut_off()));
-    let tail = kept.finish();
-    bytes.extend(tail.bytes);
-    let text = String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-    CapturedText { text, is_cut: tail.is_cut }
+    let mut transcript = Transcript::new(limit, &redactor);
+    drain(&pipe, is_gone, |chunk| drop(transcript.push(chunk))).await;
+    transcript.finish()
 }

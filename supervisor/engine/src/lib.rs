@@ -6,6 +6,7 @@
 //!   [`Engine::exec`] for a command whose output is
 //!   the point, and [`Engine::call`] for a handler that takes one input and gives one result.
 //! - [`Pool`] makes such calls in sandboxes that were started ahead of time.
+//! - A [`lasting::LastingSandbox`] is one sandbox that serves many commands, files and cells of Python.
 //! - [`ExecOutcome`] and [`CallOutcome`] say how it ended.
 //! - An [`Observer`] hears of each [`DeniedAttempt`], and [`probe`] tests whether this host can confine at all.
 //!
@@ -31,6 +32,7 @@ mod exec;
 mod explain;
 mod head_and_tail;
 mod host;
+pub mod lasting;
 mod open_files;
 mod outcome;
 mod pool;
@@ -47,10 +49,10 @@ mod timer;
 
 pub use call::{CallOptions, PartInRun, call_trusted, one_line};
 pub use exec::{Input, Output};
-pub use explain::{DeniedAttempt, Digest, Observer, PolicyEntry};
+pub use explain::{DenialLog, DeniedAttempt, Digest, Observer, PolicyEntry};
 pub use host::{Engine, own_path, own_places, own_program};
 pub use open_files::allow_open_files;
-pub use outcome::{CallOutcome, ExecOutcome, Failure, FailureCode, OutcomeError, Position, Usage};
+pub use outcome::{CallOutcome, Detail, ExecOutcome, Failure, FailureCode, OutcomeError, Position, Usage};
 pub use pool::Pool;
 pub use sandbox::{Interrupt, Interrupts};
 pub use spec::{Kept, SandboxSpec};

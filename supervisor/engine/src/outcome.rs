@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 pub use touba_base::FailureCode;
 use touba_base::Problem;
@@ -75,7 +75,7 @@ pub enum OutcomeError {
     Failed(Failure),
 }
 
-/// A handler that ran and failed. Nothing in it is text that the handler chose.
+/// A handler that ran and failed. Nothing in it is text that the handler chose, but for `detail`.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Failure {
     pub code: FailureCode,
@@ -90,6 +90,22 @@ pub struct Failure {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "String")]
     pub reported: Option<String>,
+    /// What the handler said of its failure, if the policy's `error_detail` asks for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Detail")]
+    pub detail: Option<Box<Detail>>,
+}
+
+/// A handler's own words, with its secrets redacted. They can hold its data, and need not be true.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Detail {
+    /// The exception's own class, or the code that a process handler reported.
+    pub name: String,
+    pub message: String,
+    /// Present if `error_detail` is `traceback`, and the handler has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String", default)]
+    pub traceback: Option<String>,
 }
 
 fn class_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
@@ -160,7 +176,7 @@ impl Failure {
 
 impl From<FailureCode> for Failure {
     fn from(code: FailureCode) -> Self {
-        Self { code, class: None, position: None, reported: None }
+        Self { code, class: None, position: None, reported: None, detail: None }
     }
 }
 

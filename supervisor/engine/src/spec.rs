@@ -93,6 +93,7 @@ impl Engine {
     fn facts<'a>(&'a self, programs: &'a [PathBuf]) -> HostFacts<'a> {
         HostFacts {
             is_observed: self.observer.is_some(),
+            own_program: own_path(),
             launcher: &self.launcher,
             programs,
             caches: &self.caches,

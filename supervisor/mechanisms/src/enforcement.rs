@@ -30,6 +30,13 @@ pub(crate) struct ScratchPaths {
     pub shared_memory: PathBuf,
 }
 
+impl ScratchPaths {
+    /// Gives the directory that one of a view's scratch directories leads to.
+    pub fn directory_for(&self, path: &Path) -> PathBuf {
+        self.home.with_file_name(path.file_name().unwrap_or_default())
+    }
+}
+
 impl Enforcement {
     /// What Landlock allows at a real path. Mounts may still hide it, or keep it read-only.
     pub fn rights_at(&self, path: &Path) -> Rights {

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use touba_base::Result;
 use touba_base::paths::parent;
 use touba_policies::preset::Baseline;
-use touba_policies::{Bounds, Policy, Rights};
+use touba_policies::{Bounds, DetailLevel, Policy, Rights};
 
 use crate::host::places::OwnPlaces;
 use crate::host::reader::HostReader;
 use crate::python::Python;
 use crate::refusals::invalid_path;
-use crate::request::{HostFacts, Request};
+use crate::request::{HostFacts, Request, Role};
 use crate::restrict::{Advice, GuardedPaths, deny, lock, own_files, protect, runtimes, write_only};
 use crate::show::code::Inventory;
 use crate::show::command::{Command, CommandStage};
@@ -21,9 +21,9 @@ use crate::show::packages::PackageStage;
 use crate::show::presets::{PresetEffects, Presets};
 use crate::show::programs::{Programs, Runtime};
 use crate::show::search_path::SearchPath;
-use crate::show::{Findings, grants, observation, packages, project, proxy};
+use crate::show::{Findings, grants, lasting, observation, packages, project, proxy};
 use crate::view::tree::{FileTree, Node, Restriction};
-use crate::view::{Pins, View};
+use crate::view::{Lasting, Pins, View};
 use crate::{accounts, dev, environment, git_settings, python_startup};
 
 /// All that a request shows, before anything is taken away. Nothing can be run from it.
@@ -45,6 +45,7 @@ pub struct Draft<'a> {
     runtimes: RuntimeTrees,
     handlers_path: Vec<PathBuf>,
     effects: PresetEffects,
+    lasting: Lasting,
 }
 
 impl<'a> Draft<'a> {
@@ -106,6 +107,7 @@ impl<'a> Draft<'a> {
             reader,
             request,
             interpreter: sandbox.interpreter.as_deref(),
+            own_program: host.own_program,
             directory: &directory,
             found: &mut found,
             inventory: &mut inventory,
@@ -123,12 +125,18 @@ impl<'a> Draft<'a> {
         if let Some(agent) = &request.agent {
             project::activate(reader, &mut found, &mut programs, &agent.project_directories);
         }
+        let mut of_lasting = None;
+        if let Role::Lasting { .. } = request.role {
+            let interpreter = sandbox.interpreter.as_deref();
+            of_lasting = Some(lasting::show(reader, &mut found, &mut programs, &mut presets, interpreter)?);
+        }
         for baseline in std::mem::take(&mut programs.baselines) {
             presets.apply_baseline(&mut found, &mut programs, baseline)?;
         }
 
         let entry = command.as_ref().and_then(|command| command.entry.as_deref());
         let python = match command.as_ref().map(|command| &command.program.runtime) {
+            _ if let Some(of_lasting) = &of_lasting => of_lasting.python.clone(),
             Some(Runtime::Python(python)) => Some(python.clone()),
             Some(Runtime::Node) => None,
             Some(Runtime::Other) | None => programs.any_python().cloned(),
@@ -145,6 +153,9 @@ impl<'a> Draft<'a> {
             _ if sandbox.packages.is_empty() => {}
             Some(python) => packages::python::show(&mut stage, &sandbox.packages, python)?,
             None => packages::npm::show(&mut stage, &sandbox.packages, entry.map_or(&request.base, parent))?,
+        }
+        if let (Some(python), Some(lasting::LastingFindings { lacks_pip: true, .. })) = (&python, &of_lasting) {
+            packages::python::show(&mut PackageStage { skips_absent: true, ..stage }, &["pip".into()], python)?;
         }
         if host.is_observed {
             observation::show(&mut found, entry.unwrap_or(&request.base));
@@ -167,6 +178,7 @@ impl<'a> Draft<'a> {
             runtimes: programs.libraries.runtimes,
             handlers_path: programs.handlers_path,
             effects: presets.effects,
+            lasting: of_lasting.map(|found| found.lasting).unwrap_or_default(),
             policy,
         })
     }
@@ -239,26 +251,30 @@ impl<'a> Draft<'a> {
         if policy.has_whole_network() {
             notes.push("The handler has the host's whole network, including services on its loopback address.".into());
         }
+        if policy.error_detail != DetailLevel::None {
+            notes.push("A failure carries the handler's own words, which can hold its data.".into());
+        }
         notes.extend(write_only::notes(&found.tree, &listed_directories));
         notes.extend(found.notes);
         notes.extend(warnings.iter().cloned());
 
         let state_directory = self.grants.state_directory;
         let own = environment::own(state_directory.as_deref(), &self.directory, &self.handlers_path);
+        let is_lasting = matches!(request.role, Role::Lasting { .. });
         Ok(View {
             secrets: request.secrets.clone(),
-            bounds: Bounds::of(&policy),
+            bounds: if is_lasting { Bounds::of_lasting(&policy) } else { Bounds::of(&policy) },
             role: request.role,
             tree: found.tree,
             runs_what_it_builds: effects.builds,
             runnable_tree: request.agent.as_ref().map(|agent| agent.workspace.clone()),
-            has_terminals: policy.sandbox.dev,
+            has_terminals: policy.sandbox.dev || is_lasting,
             git_configs,
             presets: effects.applied,
             listed_directories,
             has_proxy: self.has_proxy,
             pins: Pins::default(),
-            program: command.as_ref().map(|command| command.program.path.clone()),
+            program: command.as_ref().map(|command| command.starter.as_ref().unwrap_or(&command.program.path).clone()),
             is_function: command.as_ref().is_some_and(|command| command.is_function),
             is_interpreted: command.as_ref().is_some_and(|command| !matches!(command.program.runtime, Runtime::Other)),
             entry: command.as_ref().and_then(|command| command.entry.clone()),
@@ -269,6 +285,7 @@ impl<'a> Draft<'a> {
             environment: environment::merge(own, found.variables, &policy.sandbox),
             state_directory,
             home_links: effects.home_links.into_iter().map(|link| (link.path, link.target)).collect(),
+            lasting: self.lasting,
             notes,
             warnings,
             python: self.python,
@@ -280,6 +297,9 @@ impl<'a> Draft<'a> {
 /// Makes the working directory exist inside, and gives its real path. It is empty unless something shows its content.
 fn show_working_directory(reader: &HostReader, tree: &mut FileTree, request: &Request) -> Result<PathBuf> {
     const LABEL: &str = "working directory";
+    if request.role == (Role::Lasting { has_workspace: false }) {
+        return Ok(lasting::PRIVATE_DIRECTORY.into());
+    }
     let path = request.directory.as_ref().map_or_else(|| request.base.clone(), |chosen| request.base.join(chosen));
     let route = reader.find(LABEL, &path)?;
     if !route.metadata.is_dir() {
@@ -323,7 +343,8 @@ mod tests {
         policy.sandbox.deny_paths.push("**/key.*".into());
         let request = Request::new(policy, Target::Nothing, folder.root.clone());
         let (launcher, certificates) = (Path::new("/usr/bin/true"), |_| unreachable!("there is no proxy"));
-        let host = HostFacts { is_observed: false, launcher, programs: &[], caches: &[], certificates };
+        let host =
+            HostFacts { is_observed: false, own_program: launcher, launcher, programs: &[], caches: &[], certificates };
 
         let reader = HostReader::with_log();
         let view = Draft::new(&reader, &request, &host).unwrap().restrict(&GuardedPaths::default()).unwrap();

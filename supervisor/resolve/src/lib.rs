@@ -67,4 +67,4 @@ pub use show::project::has_an_interpreter;
 pub use show::proxy::PROXY_PORT;
 pub use show::search_path::is_installed_outside;
 pub use view::tree::{Entry, FileTree, Node, Origin, Restriction, Shown};
-pub use view::{Pins, View};
+pub use view::{Lasting, Pins, View};

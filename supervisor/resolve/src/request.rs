@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use touba_base::Result;
-use touba_policies::{Binding, Handler, Policy};
+use touba_base::{RefusalCode, Result};
+use touba_policies::{Binding, Grant, Handler, Policy};
 
 use crate::host::places::OwnPlaces;
 use crate::host::reader::real_directory;
@@ -51,6 +51,10 @@ pub enum Role {
     Template,
     /// It is a run's entry, and is given a way to call the run's bindings.
     Entry,
+    /// It is the agent of a lasting sandbox, with the caller's working directory or else a private one.
+    Lasting {
+        has_workspace: bool,
+    },
 }
 
 /// Marks a command whose arguments a model chose.
@@ -86,6 +90,26 @@ impl Request {
         }
     }
 
+    /// The request for a lasting sandbox. `agent` is the command that serves it, and `workspace` a directory to work in.
+    pub fn lasting(mut policy: Policy, agent: Target, base: &Path, workspace: Option<&Path>) -> Result<Self> {
+        // The grants that are added below must not make up for one that the policy lacks.
+        policy.check().map_err(|(_, refusal)| refusal)?;
+        policy.anchor(base);
+        policy.grant(Grant::Process);
+        let role = Role::Lasting { has_workspace: workspace.is_some() || policy.sandbox.dev };
+        let Some(workspace) = workspace else { return Ok(Self { role, ..Self::new(policy, agent, base.into()) }) };
+        if workspace.as_os_str().is_empty() {
+            let hint = r#"Write "." for the working directory itself."#;
+            return Err(RefusalCode::PathInvalid.because("the workspace is an empty path", hint));
+        }
+        let workspace = real_directory("workspace", &base.join(workspace))?;
+        policy.grant(Grant::FilesystemRead);
+        policy.grant(Grant::FilesystemWrite);
+        policy.sandbox.read_paths.push(workspace.clone());
+        policy.sandbox.write_paths.push(workspace.clone());
+        Ok(Self { role, ..Self::new(policy, agent, workspace) })
+    }
+
     /// The request for a manifest's binding. `directory` is the real path of the manifest's directory.
     pub fn for_binding(binding: &Binding, directory: &Path) -> Result<Self> {
         let Handler { path, function, command, args, cwd, .. } = binding.handler.clone();
@@ -106,6 +130,8 @@ impl Request {
 pub struct HostFacts<'a> {
     /// Whether someone wants to hear what is denied, as under `--explain`.
     pub is_observed: bool,
+    /// `touba` itself, which some sandboxes run.
+    pub own_program: &'a Path,
     /// The launcher starts inside the sandbox, so its libraries must be there.
     pub launcher: &'a Path,
     /// Touba's other programs.

@@ -16,6 +16,10 @@ pub const INPUT_DESCRIPTOR: i32 = 61;
 pub const RESULT_DESCRIPTOR: i32 = 62;
 /// The pipe on which it describes a failure to the launcher.
 pub const FAULT_DESCRIPTOR: i32 = 63;
+/// This is set if a runner is also to describe a failure in words, on the pipe of the result.
+pub(crate) const DETAIL_VARIABLE: &str = "TOUBA_ERROR_DETAIL";
+/// The hidden command of `touba` that turns a TypeScript handler into JavaScript inside its sandbox, and then runs Node.
+pub const STRIP_TYPES_COMMAND: &str = "strip-types";
 
 pub(crate) struct Runner {
     /// Where it appears, beneath [`OWN_DIRECTORY`].
@@ -33,8 +37,12 @@ pub(crate) const PYTHON_FUNCTION: Runner = runner!("runner/", "runner.py");
 pub(crate) const PYTHON_TEMPLATE: Runner = runner!("runner/", "template.py");
 pub(crate) const PYTHON_ENTRY: Runner = runner!("runner/", "entry.py");
 pub(crate) const PYTHON_OBSERVER: Runner = runner!("observed/", "sitecustomize.py");
+pub(crate) const PYTHON_INTERPRETER: Runner = runner!("python/", "touba_interpreter.py");
+pub(crate) const PYTHON_DISPLAY: Runner = runner!("python/", "touba_display.py");
+pub(crate) const PYTHON_PLOTS: Runner = runner!("python/", "touba_plots.py");
 pub(crate) const NODE_FUNCTION: Runner = runner!("runner/", "runner.cjs");
 pub(crate) const NODE_ENTRY: Runner = runner!("runner/", "entry.cjs");
+pub(crate) const NODE_TYPESCRIPT: Runner = runner!("runner/", "typescript.cjs");
 pub(crate) const NODE_PROXY: Runner = runner!("", "proxy.cjs");
 
 impl Runner {

@@ -56,8 +56,8 @@ impl Toolbox {
     }
 
     async fn call_on_the_record(self: &Arc<Self>, name: &str, input: Value, deadline: Deadline) -> ToolResult {
-        let tool = catalog::tool_named(name)?;
-        let named = self.workspace.call_of(name, input.get(tool.subject).and_then(Value::as_str));
+        let tool = catalog::tool_named(name, &self.settings)?;
+        let named = self.workspace.call_of(name, tool.subject.and_then(|key| input[key].as_str()));
         let this = self.clone();
         match tool.run {
             Runner::Blocking(run) => {

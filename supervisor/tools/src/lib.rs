@@ -24,6 +24,7 @@ mod diff;
 mod dispatch;
 mod editor;
 mod files;
+mod interpreter;
 pub mod mcp;
 mod mcp_stdio;
 mod near_name;

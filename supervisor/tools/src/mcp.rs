@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use touba_base::{Result, ToolCode};
 
+use crate::catalog::run_code::{self, Image};
 use crate::mcp_stdio::Stdio;
 use crate::tool::ToolListing;
 use crate::toolbox::Toolbox;
@@ -38,6 +39,11 @@ pub trait Offer: Send + Sync + 'static {
 
     /// Calls a tool. The future is never dropped half-way: when it is cancelled, it ends its work and returns.
     fn call(&self, name: &str, input: Value, cancel: CancellationToken) -> impl Future<Output = ToolAnswer> + Send;
+
+    /// Whether the key `images` of this tool's value is to become image content.
+    fn gives_images(&self, _name: &str) -> bool {
+        false
+    }
 }
 
 /// A workspace's tools, with a way to tell the person what the model need not pass on.
@@ -66,6 +72,10 @@ impl Offer for WorkspaceOffer {
             (self.note)(&note);
         }
         outcome.value.ok_or_else(|| json!(outcome.error))
+    }
+
+    fn gives_images(&self, name: &str) -> bool {
+        name == run_code::NAME
     }
 }
 
@@ -133,6 +143,7 @@ impl<O: Offer> ServerHandler for McpServer<O> {
             never = report_progress(&request.name, &context) => match never {},
         };
         match answer {
+            Ok(value) if self.offer.gives_images(&request.name) => Ok(with_images(&value).into()),
             Ok(value) => {
                 let mut result = CallToolResult::success(vec![ContentBlock::text(value.get())]);
                 result.structured_content =
@@ -147,6 +158,18 @@ impl<O: Offer> ServerHandler for McpServer<O> {
             Err(error) => Ok(failure(&error).into()),
         }
     }
+}
+
+/// Makes the result of a call whose images a model is to see, and not to read in Base64.
+fn with_images(value: &RawValue) -> CallToolResult {
+    let mut value = touba_base::json::parse(value.get().as_bytes()).unwrap_or_default();
+    let images = value.as_object_mut().and_then(|keys| keys.remove("images"));
+    let images: Vec<Image> = images.and_then(|images| serde_json::from_value(images).ok()).unwrap_or_default();
+    let mut content = vec![ContentBlock::text(value.to_string())];
+    content.extend(images.into_iter().map(|image| ContentBlock::image(image.data, image.mime_type)));
+    let mut result = CallToolResult::success(content);
+    result.structured_content = Some(value);
+    result
 }
 
 /// Makes the result of a call that failed. It has no structured content, which some clients would check against the

@@ -46,6 +46,8 @@ struct Harness {
     gates: IndexMap<String, Gate>,
     /// More rights and limits for commands. Rights beyond the workspace count only from `--config`.
     policy: Policy,
+    /// Offer `run_code`, a Python interpreter that keeps its variables and may read the workspace.
+    run_code: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -101,6 +103,7 @@ pub(crate) struct ToolSettings {
     pub max_timeout: Duration,
     pub output_bytes: u64,
     pub tests_are_offline: bool,
+    pub runs_code: bool,
     pub gates: IndexMap<String, Gate>,
     /// The policy for commands, with absolute paths.
     pub policy: Policy,
@@ -180,7 +183,7 @@ impl ToolSettings {
         self.commands_have_network() && !self.tests_are_offline
     }
 
-    fn of(root: &Path, Harness { sandbox, gates, policy, .. }: Harness, notes: Vec<String>) -> Self {
+    fn of(root: &Path, Harness { sandbox, gates, policy, run_code, .. }: Harness, notes: Vec<String>) -> Self {
         let timeouts = [sandbox.max_timeout_seconds.map(|seconds| seconds * 1000), policy.timeout_ms];
         let outputs = [sandbox.max_output_bytes, policy.sandbox.limits.max_output_bytes];
         let lowest = |limits: [Option<u64>; 2]| limits.into_iter().flatten().min();
@@ -192,6 +195,7 @@ impl ToolSettings {
             max_timeout: Duration::from_millis(lowest(timeouts).unwrap_or(DEFAULT_MAX_SECONDS * 1000)),
             output_bytes: lowest(outputs).unwrap_or(Bounds::of(&policy).output_bytes).min(MAX_OUTPUT_BYTES),
             tests_are_offline: sandbox.deny_network_for_tests.unwrap_or(true),
+            runs_code: run_code,
             gates,
             policy,
             notes,

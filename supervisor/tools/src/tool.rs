@@ -23,7 +23,7 @@ pub(crate) struct Tool {
     /// The name by which a model calls it.
     pub name: &'static str,
     /// The key of its input whose value the journal keeps. It must never hold a file's content.
-    pub subject: &'static str,
+    pub subject: Option<&'static str>,
     pub effect: Effect,
     /// Words what the tool does under these settings, for a model.
     pub describe: fn(&ToolSettings) -> String,
@@ -41,6 +41,8 @@ pub(crate) enum Effect {
     WritesFiles,
     /// It runs commands, which reach whatever the settings grant them.
     RunsCommands { has_network: fn(&ToolSettings) -> bool },
+    /// It runs code as a command does, but cannot write the workspace. It is offered only if the settings ask for it.
+    RunsCode,
 }
 
 /// A tool's output as JSON, or why there is none.
@@ -71,6 +73,7 @@ impl Tool {
     /// Describes the tool to a client. Gives `None` if these settings do not offer it.
     pub fn listing(&self, settings: &ToolSettings) -> Option<ToolListing> {
         let writes_the_workspace = settings.mode == WorkspaceMode::Restricted;
+        let writes_elsewhere = !settings.policy.sandbox.write_paths.is_empty();
         let Schemas { input, output } = (self.schemas)();
         let mut listing = ToolListing {
             name: self.name.into(),
@@ -85,8 +88,12 @@ impl Tool {
             Effect::Reads => listing.is_read_only = true,
             Effect::WritesFiles if settings.mode == WorkspaceMode::ReadOnly => return None,
             Effect::WritesFiles => listing.is_destructive = writes_the_workspace,
+            Effect::RunsCode if !settings.runs_code => return None,
+            Effect::RunsCode => {
+                listing.is_open = settings.commands_have_network();
+                listing.is_destructive = writes_elsewhere || listing.is_open;
+            }
             Effect::RunsCommands { has_network } => {
-                let writes_elsewhere = !settings.policy.sandbox.write_paths.is_empty();
                 listing.is_open = has_network(settings);
                 listing.is_destructive = writes_the_workspace || writes_elsewhere || listing.is_open;
                 listing.is_read_only = !listing.is_destructive;

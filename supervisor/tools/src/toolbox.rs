@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use touba_base::{GivenWarnings, Result, WorkspaceCode};
 use touba_engine::Engine;
 use touba_resolve::{Denials, SecretSource};
 use touba_workspace::WorkspaceRecords;
 use touba_workspace::guards::GuardRecord;
 
+use crate::interpreter::Interpreter;
 use crate::paths::WorkspacePaths;
 use crate::settings::{IN_A_WORKSPACE, Restrictions, ToolSettings};
 use crate::workspace::Workspace;
@@ -30,6 +31,8 @@ pub struct Toolbox {
     pub(crate) turns: Semaphore,
     /// Has a permit for each parser that may run.
     pub(crate) parsers: Semaphore,
+    /// A call of `run_code` holds this lock.
+    pub(crate) interpreter: Mutex<Option<Interpreter>>,
 }
 
 impl Toolbox {
@@ -73,7 +76,8 @@ impl Toolbox {
         }
         let turns = Semaphore::new(MAX_COMMANDS);
         let parsers = Semaphore::new(parsers_at_once());
-        Ok(Self { workspace, settings, engine, config, guard, warnings: GivenWarnings::default(), turns, parsers })
+        let warnings = GivenWarnings::default();
+        Ok(Self { workspace, settings, engine, config, guard, warnings, turns, parsers, interpreter: None.into() })
     }
 
     /// Gives the names of the gates, in the order of the settings.

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import json
 import os
 import sys
-import threading
-import weakref
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+import types
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from ._errors import ToubaError
-from ._opening import Opening
-from ._policy import Options, current_secrets, policy_of
-from ._server import server_in
+from ._handler import Handler
+from ._outcomes import value_of
+from ._policy import Options, milliseconds, policy_of
+from ._values import Annotations
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -56,31 +56,44 @@ class _EagerMethod:
         return _Eager(owner._start) if owner else aio
 
 
+def _copied(*args: Any, **kwargs: Any) -> Any:
+    raise TypeError("a confined function cannot be made again from its code")
+
+
+async def _copied_async(*args: Any, **kwargs: Any) -> Any:
+    _copied()
+
+
 class Confined(Generic[P, R]):
     """A function that runs in a fresh sandbox on every call. Threads and tasks may share it."""
 
-    def __init__(self, params: dict[str, Any], function: Callable[P, R] | None) -> None:
+    def __init__(self, handler: Handler, function: Callable[P, R] | None, options: Options) -> None:
+        self._handler = handler
+        self._function = function
+        self._options = options
+        self._is_async = inspect.iscoroutinefunction(function)
+        self._annotations = Annotations(function) if function else None
+        self._call_params: dict[str, Any] = {"explain": True} if options.get("explain") else {}
         if function:
             functools.update_wrapper(self, function, updated=())
-        self._params = params
-        self._signature = function and inspect.signature(function)
-        self._is_async = inspect.iscoroutinefunction(function)
-        self._directory = os.getcwd()
-        self._opened: Opening | None = None
-        self._lock = threading.Lock()
+            # Frameworks read these of a function. They are not the real one's, of which a pickler would make a copy
+            # that runs unconfined.
+            stand_in = _copied_async if self._is_async else _copied
+            for name in ("__code__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__"):
+                setattr(self, name, getattr(stand_in, name))
+
+    if not TYPE_CHECKING:
+
+        @property
+        def __class__(self):
+            """Frameworks ask `inspect` whether a tool is a function, and whether it is async."""
+            return types.FunctionType if self._function else Confined
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Calls the function and returns its result, or an awaitable if it is async. Raises ToubaError."""
         if self._is_async:
             return cast(R, self._start(args, kwargs))
-        argument = self._input(args, kwargs)
-        secrets = current_secrets(self._params["policy"])
-        with self._open(secrets) as opened:
-            future = opened.server.request("call", {**opened.handle.result(), **secrets, "input": argument})
-        try:
-            return cast(R, _value(future.result()))
-        finally:
-            future.cancel()
+        return cast(R, self._result(self._handler.call(self._params(args, kwargs), self._handler.secrets())))
 
     if TYPE_CHECKING:
 
@@ -93,68 +106,55 @@ class Confined(Generic[P, R]):
     else:
         aio = _EagerMethod()
 
+    def with_timeout(self, seconds: float) -> Confined[P, R]:
+        """The same function with another timeout, as in `total.with_timeout(5)(query)`."""
+        other = Confined(self._handler, self._function, self._options)
+        other._call_params["timeout_ms"] = milliseconds("the timeout", seconds)
+        return other
+
     def close(self) -> None:
         """Ends the sandboxes that wait. Calls that have been made go on, and a later one starts new sandboxes."""
-        with self._lock:
-            opened = self._opened
-            self._opened = None
-            if not opened or not opened.is_usable:
-                return
-            opened.is_wanted = False
-            if opened.waiters:
-                return
-        opened.server.request("close", opened.handle.result()).exception()
+        self._handler.close()
+
+    def __copy__(self, *_: object) -> Confined[P, R]:
+        """A function is its own copy."""
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __repr__(self) -> str:
+        return f"<confined {getattr(self, '__qualname__', 'handler')}>"
 
     def _start(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
         """Begins an async call. The secrets are read now: when the coroutine runs, they may be another caller's."""
-        return self._call_async(args, kwargs, current_secrets(self._params["policy"]))
+        return self._call_async(args, kwargs, self._handler.secrets())
 
     async def _call_async(self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: dict[str, Any]) -> Any:
-        import asyncio
+        return self._result(await self._handler.call_async(self._params(args, kwargs), secrets))
 
-        argument = self._input(args, kwargs)
-        with self._open(secrets) as opened:
-            # Other calls wait for the same opening, so cancelling this one must not cancel that.
-            handle = await asyncio.shield(asyncio.wrap_future(opened.handle))
-            future = opened.server.request("call", {**handle, **secrets, "input": argument})
-        return _value(await asyncio.wrap_future(future))
-
-    def _input(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """The JSON input that carries these arguments. Raises TypeError if they do not fit."""
-        if self._signature:
-            self._signature.bind(*args, **kwargs)
-            return {"args": args, "kwargs": kwargs}
+    def _params(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The parameters of a call with these arguments. Raises TypeError if they do not fit."""
+        if self._annotations:
+            return {**self._call_params, "input": self._annotations.pack_arguments(args, kwargs)}
         if kwargs or len(args) > 1:
             raise TypeError("a handler takes one input")
-        return args[0] if args else {}
+        return {**self._call_params, "input": args[0] if args else {}}
 
-    @contextmanager
-    def _open(self, secrets: dict[str, Any]) -> Iterator[Opening]:
-        """Yields the open handler. It opens again after a refusal, whose cause may be gone, or the server's death."""
-        with self._lock:
-            opened = self._opened
-            if not opened or not opened.is_usable:
-                opened = self._opened = Opening(server_in(self._directory), {**self._params, **secrets})
-                weakref.finalize(self, opened.end)
-            opened.waiters += 1
+    def _result(self, outcome: dict[str, Any]) -> Any:
+        value = value_of(outcome, self._options.get("raises", ()))
         try:
-            yield opened
-        finally:
-            with self._lock:
-                opened.leave()
-
-
-def _value(outcome: dict[str, Any]) -> Any:
-    if not outcome["ok"]:
-        raise ToubaError(outcome["error"])
-    return outcome["value"]
+            return self._annotations.unpack_result(value) if self._annotations else value
+        except Exception:
+            # That error may quote the value.
+            failure = ToubaError({"code": "ToolHandlerInvalidResponse"})
+        raise failure
 
 
 def _source_of(function: Any) -> tuple[str, str]:
     """The real path of the file that defines a function, and the name under which to import that."""
     module = sys.modules.get(function.__module__)
     file = getattr(module, "__file__", None)
-    is_top_level = inspect.isfunction(function) and function.__qualname__.isidentifier()
+    is_top_level = inspect.isfunction(function) and not isinstance(function, Confined) and function.__qualname__.isidentifier()
     if not is_top_level or not file or not os.path.isfile(file):
         raise TypeError("confine() takes a function that is defined at the top level of a file")
     # Run with -m, a module has its real name only in its spec.
@@ -162,28 +162,73 @@ def _source_of(function: Any) -> tuple[str, str]:
     return os.path.realpath(file), getattr(spec, "name", "__main__")
 
 
+def _names_to_raise(options: Options, policy: dict[str, Any]) -> list[str]:
+    raises = options.get("raises", ())
+    if isinstance(raises, type) or not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in raises):
+        raise TypeError("raises takes a list of exception classes: write raises=[...]")
+    if raises and policy.get("error_detail", "none") == "none":
+        raise TypeError('raises needs the message of the exception: add error_detail="message"')
+    return [kind.__name__ for kind in raises]
+
+
+def _with_imports(source: tuple[str, str, str | None, list[str]], params: dict[str, Any]) -> dict[str, Any]:
+    from ._imports import grant_imports
+
+    params = copy.deepcopy(params)
+    grant_imports(params["policy"]["sandbox"], *source)
+    return params
+
+
+def _source_of_handler(handler: str) -> tuple[str, str, None, list[str]]:
+    """What `grant_imports` needs to know of "FILE:FUNCTION", whose file is imported whole."""
+    file = os.path.realpath(handler if os.path.isfile(handler) else handler.rpartition(":")[0] or handler)
+    if not file.endswith(".py"):
+        raise TypeError("imports=True reads Python alone: name what this handler imports in code and packages")
+    directory, module = os.path.split(file.removesuffix(".py"))
+    while os.path.isfile(f"{directory}/__init__.py"):
+        directory, package = os.path.split(directory)
+        module = f"{package}.{module}"
+    return file, module.removesuffix(".__init__"), None, []
+
+
+@overload
+def confine(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Confined[P, R]]: ...
 @overload
 def confine(target: Callable[P, R], **options: Unpack[Options]) -> Confined[P, R]: ...
 @overload
 def confine(target: str | os.PathLike[str], **options: Unpack[Options]) -> Confined[..., Any]: ...
-def confine(target: Any, **options: Unpack[Options]) -> Any:
-    """Confines a function of a module, or "FILE:FUNCTION" in Python or JavaScript.
+def confine(target: Any = ..., **options: Unpack[Options]) -> Any:
+    """Confines a function of a module, or "FILE:FUNCTION". With options alone, it is a decorator.
 
     A function keeps its signature and runs on this interpreter, in a new import of its file. Its arguments and
-    result travel as JSON. Nothing starts until the first call.
+    result travel as JSON, or else by their annotations. Nothing starts until the first call.
     """
-    policy = policy_of(options)
-    params = {"policy": policy, "pool": options.get("pool"), "reuse": options.get("reuse", "none")}
-    if not callable(target):
-        return Confined({**params, "handler": os.fspath(target)}, None)
-    if confined_inside is not None:
+    policy = policy_of(options, Options, "confine")
+    raises = _names_to_raise(options, policy)
+    if target is ...:
+        return functools.partial(confine, **options)
+    if callable(target) and confined_inside is not None:
         confined_inside[target.__module__, target.__qualname__] = target
         return target
 
-    file, module_name = _source_of(target)
-    here = os.path.dirname(os.path.realpath(__file__))
+    params = {"policy": policy, "pool": options.get("pool"), "reuse": options.get("reuse", "none")}
+    if options.get("explain"):
+        # A call that is explained starts a sandbox of its own.
+        params.update(pool=0, reuse="none")
+    if options.get("show_stderr"):
+        params["show_stderr"] = True
     sandbox = policy["sandbox"]
-    sandbox.setdefault("interpreter", sys.executable)
-    sandbox["code_paths"] = [*sandbox.get("code_paths", []), file, here]
-    sandbox["env"][FUNCTION_VARIABLE] = json.dumps([file, module_name, target.__name__])
-    return Confined({**params, "handler": f"{here}/_inside.py"}, target)
+    source: tuple[str, str, str | None, list[str]] | None = None
+    if callable(target):
+        source = (*_source_of(target), target.__name__, raises)
+        here = os.path.dirname(os.path.realpath(__file__))
+        params["handler"] = f"{here}/_inside.py"
+        sandbox["code_paths"] = [*sandbox.get("code_paths", []), source[0], here]
+        sandbox["env"][FUNCTION_VARIABLE] = json.dumps(source)
+    else:
+        params["handler"] = os.fspath(target)
+        source = _source_of_handler(os.fspath(target)) if options.get("imports") else None
+    if source:
+        sandbox.setdefault("interpreter", sys.executable)
+    complete = functools.partial(_with_imports, source) if source and options.get("imports") else dict
+    return Confined(Handler(params, complete), target if callable(target) else None, options)

@@ -11,8 +11,16 @@ class Position(NamedTuple):
     column: int | None = None
 
 
+class Detail(NamedTuple):
+    """What a failed function said, which `error_detail` asks for. It can hold data, and need not be true."""
+
+    name: str
+    message: str
+    traceback: str | None = None
+
+
 class ToubaError(Exception):
-    """A call that was refused, or that ran and failed. It holds nothing that the function said."""
+    """A call that was refused, or that ran and failed. Unless you ask, it holds nothing that the function said."""
 
     def __init__(self, error: dict[str, Any]) -> None:
         super().__init__(error)
@@ -21,10 +29,16 @@ class ToubaError(Exception):
         self.position = Position(**error["position"]) if "position" in error else None
         #: The code that a process handler reported, if its policy lists that.
         self.reported: str | None = error.get("reported")
-        #: What was refused, and what to do next. Only a refusal has these two.
+        #: What was refused, or why a lasting sandbox has ended, and what to do next.
         self.message: str | None = error.get("message")
         self.hint: str | None = error.get("hint")
+        self.detail = Detail(**error["detail"]) if "detail" in error else None
+        #: With `explain`, a line for each thing that the sandbox denied.
+        self.denied: list[str] = error.get("denied", [])
 
     def __str__(self) -> str:
         place = self.position and "at " + ":".join(str(part) for part in self.position if part)
-        return " ".join(filter(None, [self.code, self.class_, place, self.message, self.hint and f"({self.hint})"]))
+        line = " ".join(filter(None, [self.code, self.class_, place, self.message, self.hint and f"({self.hint})"]))
+        if self.detail:
+            line += f": {self.detail.name}: {self.detail.message}"
+        return "\n".join([line, *(f"denied: {denial}" for denial in self.denied)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 Paths = Sequence[str | os.PathLike[str]]
 
@@ -26,12 +26,18 @@ class PolicyOptions(TypedDict, total=False):
     code: Paths
     #: Like `--package`.
     packages: Sequence[str]
+    #: Like `--interpreter`.
+    interpreter: str | os.PathLike[str]
     #: Like `--preset`.
     presets: Sequence[str]
     #: Like `--allow-command`.
     allow_commands: Paths
+    #: Like `--state`.
+    state: str | os.PathLike[str]
     #: Like `--allow-process`.
     allow_process: bool
+    #: Like `--socket`.
+    sockets: Paths
     #: Like `--allow-host`.
     allow_hosts: Sequence[str]
     #: Like `--allow-network`.
@@ -40,8 +46,24 @@ class PolicyOptions(TypedDict, total=False):
     env: Mapping[str, str]
     #: Each is NAME, or NAME@HOST for one that the function never holds.
     secrets: Sequence[str]
+    #: Like `--error-detail`.
+    error_detail: Literal["none", "message", "traceback"]
     #: Like `--timeout`. In seconds.
     timeout: float
+    #: Like `--max-payload`. In bytes, or with a unit, as in "256M".
+    max_payload: int | str
+    #: Like `--max-output`. In bytes, or with a unit, as in "256M".
+    max_output: int | str
+    #: Like `--max-memory`. In bytes, or with a unit, as in "256M".
+    max_memory: int | str
+    #: Like `--max-tasks`.
+    max_tasks: int
+    #: Like `--max-cpu`. In seconds.
+    max_cpu: float
+    #: Like `--max-file`. In bytes, or with a unit, as in "256M".
+    max_file: int | str
+    #: Like `--max-temp`. In bytes, or with a unit, as in "256M".
+    max_temp: int | str
 
 
 #: Each option that takes a list: the keys of `sandbox` that it adds to, and the grants that it implies.
@@ -55,6 +77,7 @@ LISTS: dict[str, tuple[list[str], list[str]]] = {
     "packages": (["packages"], []),
     "presets": (["presets"], ["process"]),
     "allow_commands": (["allowed_commands"], ["process"]),
+    "sockets": (["local_sockets"], ["network_local"]),
     "allow_hosts": (["network_hosts"], ["network"]),
     "secrets": ([], ["secret_read"]),
 }
@@ -66,7 +89,48 @@ SWITCHES: dict[str, tuple[list[str], list[str]]] = {
     "allow_network": ([], ["network"]),
 }
 
-#: Each option that takes a number: its dotted key, and how many of that key's units make one of its own.
-NUMBERS: dict[str, tuple[str, int]] = {
-    "timeout": ("timeout_ms", 1000),
+#: Each option that takes one value: its dotted key, the kind of that value, and its grants.
+VALUES: dict[str, tuple[str, str, list[str]]] = {
+    "interpreter": ("sandbox.interpreter", "text", []),
+    "state": ("sandbox.state_dir", "text", ["filesystem_read", "filesystem_write"]),
+    "error_detail": ("error_detail", "text", []),
+    "timeout": ("timeout_ms", "time", []),
+    "max_payload": ("max_payload_bytes", "size", []),
+    "max_output": ("sandbox.limits.max_output_bytes", "size", []),
+    "max_memory": ("sandbox.limits.max_memory_bytes", "size", []),
+    "max_tasks": ("sandbox.limits.max_tasks", "count", []),
+    "max_cpu": ("sandbox.limits.max_cpu_ms", "time", []),
+    "max_file": ("sandbox.limits.max_file_bytes", "size", []),
+    "max_temp": ("sandbox.limits.max_temp_bytes", "size", []),
+}
+
+#: The option for each flag.
+BY_FLAG = {
+    "dev": "dev",
+    "read": "read",
+    "write": "write",
+    "rw": "rw",
+    "deny": "deny",
+    "protect": "protect",
+    "code": "code",
+    "package": "packages",
+    "interpreter": "interpreter",
+    "preset": "presets",
+    "allow-command": "allow_commands",
+    "state": "state",
+    "allow-process": "allow_process",
+    "socket": "sockets",
+    "allow-host": "allow_hosts",
+    "allow-network": "allow_network",
+    "env": "env",
+    "secret": "secrets",
+    "error-detail": "error_detail",
+    "timeout": "timeout",
+    "max-payload": "max_payload",
+    "max-output": "max_output",
+    "max-memory": "max_memory",
+    "max-tasks": "max_tasks",
+    "max-cpu": "max_cpu",
+    "max-file": "max_file",
+    "max-temp": "max_temp",
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import os
@@ -74,8 +75,11 @@ class Server:
         for work in (self._read, self._write):
             threading.Thread(target=work, name="touba", daemon=True).start()
 
-    def request(self, method: str, params: dict[str, Any]) -> Future[Any]:
-        """Sends a request. Cancelling the future that is returned cancels the request."""
+    def request(self, method: str, params: dict[str, Any], is_urgent: bool = False) -> Future[Any]:
+        """Sends a request. Cancelling the future that is returned cancels the request.
+
+        An urgent one is never held back. It is one that others wait for, such as the reply to a cell's call of a tool.
+        """
         number = next(self._numbers)
         future: Future[Any] = Future()
         line = _line({"id": number, "method": method, "params": params})
@@ -86,7 +90,7 @@ class Server:
                 self._outbox.put(lambda: self._cancel(number))
 
         future.add_done_callback(pass_on_cancellation)
-        self._outbox.put(lambda: self._window.add(number, line))
+        self._outbox.put(lambda: line if is_urgent else self._window.add(number, line))
         if not self.is_alive:
             self._lose_all()
         return future
@@ -95,7 +99,7 @@ class Server:
         """Asks the server to cancel a request, whose future still gets the answer."""
         for number, known in list(self._pending.items()):
             if known is future:
-                self.notify("cancel", {"request": number})
+                self._outbox.put(functools.partial(self._cancel, number))
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
         """Sends a request that gets no answer."""
@@ -108,7 +112,7 @@ class Server:
 
     def _cancel(self, number: int) -> bytes:
         if self._window.withdraw(number):
-            self._pending.pop(number, None)
+            self._settle({"id": number, "error": {"data": {"code": "ToolHandlerCancelled"}}})
             return b""
         return _line({"method": "cancel", "params": {"request": number}})
 
@@ -139,6 +143,8 @@ class Server:
             return
         if "result" in response:
             future.set_result(response["result"])
+        elif errno := response["error"].get("data", {}).get("errno"):
+            future.set_exception(OSError(errno, os.strerror(errno)))
         elif "data" in response["error"]:
             future.set_exception(ToubaError(response["error"]["data"]))
         else:

@@ -50,6 +50,11 @@ impl Redactor {
         self.matcher.is_empty()
     }
 
+    /// The most bytes that one secret can take in a text, with all of it escaped and broken into lines.
+    pub fn longest_spelling(&self) -> usize {
+        self.matcher.needles().map(|needle| 2 * needle.len() * escapes::MAX_BYTES).max().unwrap_or(0)
+    }
+
     /// Begins a text that arrives in parts.
     pub fn stream(&self, style: Style) -> Stream {
         Stream::new(self.matcher.clone(), style)

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use touba_base::paths::parent;
 use touba_engine::PolicyEntry;
 use touba_policies::options::{OPTIONS, OptionKind, PolicyOption};
-use touba_policies::{Grant, Policy, Rights, options};
+use touba_policies::{DetailLevel, Grant, Policy, Rights, options};
 
 use super::ceiling::Ceiling;
 use crate::explain::looks_like_a_credential;
@@ -173,6 +173,7 @@ impl PolicyDocument {
             OptionKind::Paths(field) => list(field.get(given).iter().map(short)),
             OptionKind::Programs(field) => list(field.get(given).iter().map(program)),
             OptionKind::Boolean(field) if *field.get(given) => json!(true),
+            OptionKind::Detail(field) if *field.get(given) != DetailLevel::None => json!(field.get(given)),
             OptionKind::Hosts(field) => json!(field.get(given)),
             OptionKind::SecretHosts(field) if !field.get(given).is_empty() => json!(field.get(given)),
             OptionKind::Names(field) | OptionKind::Secrets(field) => {

@@ -59,7 +59,7 @@ impl PlannedRunArgs {
             caller,
             explainer: None,
             fence: None,
-            observer: file.map(|file| Arc::new(move |outcome: &_| file.record(outcome)) as OutcomeObserver),
+            observer: Some(observer_with(file)),
         })
     }
 }
@@ -129,4 +129,18 @@ pub fn explain(report: &RunReport) -> u8 {
         print::note(&format!("{}{}{}", error.code, class.unwrap_or_default(), place.unwrap_or_default()));
     }
     exit_status(report)
+}
+
+/// Records each failure in the diagnostics file. Its detail is for the operator alone, since a journal holds no text.
+fn observer_with(diagnostics: Option<Diagnostics>) -> OutcomeObserver {
+    Arc::new(move |outcome| {
+        if let Some(file) = &diagnostics {
+            file.record(outcome);
+        }
+        if let Some(touba_engine::OutcomeError::Failed(failure)) = &outcome.error
+            && failure.detail.is_some()
+        {
+            crate::run::print_failure(failure, None);
+        }
+    })
 }

@@ -36,7 +36,7 @@ pub struct RpcError {
     code: i32,
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<Problem>,
+    data: Option<Value>,
 }
 
 impl RpcError {
@@ -45,17 +45,26 @@ impl RpcError {
     pub const UNKNOWN_METHOD: i32 = -32601;
     pub const INVALID_PARAMS: i32 = -32602;
     pub const REFUSED: i32 = -32000;
+    pub const FAILED_INSIDE: i32 = -32001;
     pub const CANCELLED: i32 = -32800;
 
     /// A message can quote what was sent, so it is cut short.
     pub fn new(code: i32, message: impl ToString) -> Self {
         Self { code, message: message.to_string().chars().take(300).collect(), data: None }
     }
+
+    pub fn with_data(self, data: Value) -> Self {
+        Self { data: Some(data), ..self }
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(Self::CANCELLED, "the request was cancelled")
+    }
 }
 
 impl From<Problem> for RpcError {
     fn from(refusal: Problem) -> Self {
-        Self { code: Self::REFUSED, message: refusal.to_string(), data: Some(refusal) }
+        Self { code: Self::REFUSED, message: refusal.to_string(), data: Some(serde_json::json!(refusal)) }
     }
 }
 

@@ -4,23 +4,26 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use touba_base::{GivenWarnings, Problem, RefusalCode};
+use touba_base::{Problem, RefusalCode};
 use touba_engine::{
-    CallOptions, CallOutcome, Engine, ExecOutcome, FailureCode, Input, Interrupts, OutcomeError, PartInRun, Pool,
-    SandboxSpec,
+    CallOptions, CallOutcome, DenialLog, ExecOutcome, FailureCode, Input, Interrupts, OutcomeError, PartInRun, Pool,
 };
-use touba_policies::Policy;
-use touba_resolve::{Request, Role, SecretSource, Target};
+use touba_policies::Bounds;
+use touba_resolve::{Request, Role, SecretSource};
 
 use super::framing::{RpcError, json};
 use super::params::{self, CallParams, CloseParams, ExecParams, NoParams, OpenParams, Reuse};
+use super::resolver::Resolver;
+use super::sandboxes::Sandboxes;
 use crate::diagnostics::Diagnostics;
+use crate::explain::Denied;
 use crate::input::empty_object;
-use crate::print;
 
 /// How many calls run at once. Further calls wait their turn, and their clocks do not run meanwhile.
 const MAX_RUNNING: usize = 64;
@@ -33,15 +36,12 @@ const DEFAULT_TEMPLATES: usize = 1;
 
 /// The methods of a server without a run plan, whose client chooses each handler and policy.
 pub struct Methods {
-    /// A host that cannot confine still answers, with the reason.
-    engine: Result<Engine, Problem>,
-    /// Where the relative paths of requests start.
-    base: PathBuf,
+    resolver: Resolver,
     options: CallOptions,
-    diagnostics: Option<(PathBuf, Diagnostics)>,
+    diagnostics: Option<Diagnostics>,
+    sandboxes: Sandboxes,
     /// The open handlers by their ids, each with its place among them.
     pools: Mutex<HashMap<String, (Arc<Pool>, OwnedSemaphorePermit)>>,
-    warnings: GivenWarnings,
     /// How many handlers have ever been opened, from which the next id is made.
     opened: AtomicU64,
     /// The free places among [`MAX_OPEN`], [`MAX_RUNNING`] and [`MAX_WAITING`].
@@ -50,11 +50,28 @@ pub struct Methods {
     waiting: Arc<Semaphore>,
 }
 
+/// What one call is given, beside its handler and its policy.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    input: &'a RawValue,
+    timeout: Option<Duration>,
+    /// Where its denials go, if it is to be explained.
+    log: Option<&'a DenialLog>,
+}
+
+#[derive(Serialize)]
+struct ExplainedOutcome {
+    #[serde(flatten)]
+    outcome: CallOutcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    denied: Option<Vec<Denied>>,
+}
+
 /// A place among the running calls. It is kept until the answer is sent, which bounds the answers in memory too.
 pub type Turn = Option<OwnedSemaphorePermit>;
 
 /// A result as JSON text, or an error.
-type Answer = Result<String, RpcError>;
+pub type Answer = Result<String, RpcError>;
 
 /// Locks a mutex, even if a thread has panicked with it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -62,7 +79,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Gives `None` if the request is cancelled first.
-async fn unless_cancelled<T>(interrupts: &mut Interrupts, work: impl Future<Output = T>) -> Option<T> {
+pub async fn unless_cancelled<T>(interrupts: &mut Interrupts, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! {
         biased;
         Some(_) = interrupts.recv() => None,
@@ -72,17 +89,12 @@ async fn unless_cancelled<T>(interrupts: &mut Interrupts, work: impl Future<Outp
 
 impl Methods {
     pub fn new(base: PathBuf, options: CallOptions, diagnostics: Option<PathBuf>) -> Result<Self, Problem> {
-        let diagnostics = match diagnostics {
-            Some(path) => Some((path.clone(), Diagnostics::open(&path)?)),
-            None => None,
-        };
         Ok(Self {
-            engine: Engine::new(),
-            base,
+            diagnostics: diagnostics.as_deref().map(Diagnostics::open).transpose()?,
+            resolver: Resolver::new(base, diagnostics),
             options,
-            diagnostics,
+            sandboxes: Sandboxes::default(),
             pools: Mutex::default(),
-            warnings: GivenWarnings::default(),
             opened: 0.into(),
             open: Arc::new(Semaphore::new(MAX_OPEN)),
             running: Arc::new(Semaphore::new(MAX_RUNNING)),
@@ -98,7 +110,10 @@ impl Methods {
         interrupts: &mut Interrupts,
         turn: &mut Turn,
     ) -> Answer {
-        let cancelled = || Err(RpcError::new(RpcError::CANCELLED, "the request was cancelled"));
+        if let Some(method) = method.strip_prefix("sandbox.") {
+            return self.sandboxes.answer(&self.resolver, method, params, interrupts).await;
+        }
+        let cancelled = || Err(RpcError::cancelled());
         match method {
             "call" => self.call(params::parse(params)?, interrupts, turn).await,
             "exec" => {
@@ -113,7 +128,7 @@ impl Methods {
             }
             _ => Err(RpcError::new(
                 RpcError::UNKNOWN_METHOD,
-                "the methods are open, call, exec, cancel, close and probe",
+                "the methods are open, call, exec, cancel, close, probe and sandbox.…",
             )),
         }
     }
@@ -142,9 +157,11 @@ impl Methods {
         let too_many = |_| RefusalCode::Unavailable.because(format!("{MAX_OPEN} handlers are open"), "Close some.");
         let place = self.open.clone().try_acquire_owned().map_err(too_many)?;
         let secrets = params.secrets.map(SecretSource::from);
-        let request = Request { role, ..self.request(params.handler.target(), params.policy.as_deref(), secrets)? };
-        let pool = Pool::open(self.engine.clone()?, request, self.options, size, self.waiting.clone()).await?;
-        self.warn(&pool.warnings().await);
+        let request =
+            Request { role, ..self.resolver.request(params.handler.target(), params.policy.as_deref(), secrets)? };
+        let options = CallOptions { show_stderr: self.options.show_stderr || params.show_stderr };
+        let pool = Pool::open(self.resolver.engine.clone()?, request, options, size, self.waiting.clone()).await?;
+        self.resolver.warn(&pool.warnings().await);
         let id = format!("h{}", 1 + self.opened.fetch_add(1, Ordering::Relaxed));
         lock(&self.pools).insert(id.clone(), (Arc::new(pool), place));
         Ok(json(&json!({ "id": id })))
@@ -156,8 +173,9 @@ impl Methods {
         Ok("{}".into())
     }
 
-    /// Ends the waiting sandboxes of every open handler.
+    /// Ends every lasting sandbox, and the waiting sandboxes of every open handler.
     pub async fn close_all(&self) {
+        self.sandboxes.close_all().await;
         let pools = std::mem::take(&mut *lock(&self.pools));
         for (pool, _) in pools.into_values() {
             pool.close().await;
@@ -167,33 +185,48 @@ impl Methods {
     async fn call(&self, params: CallParams, interrupts: &mut Interrupts, turn: &mut Turn) -> Answer {
         let input = params.input.unwrap_or_else(empty_object);
         let secrets = params.secrets.map(SecretSource::from);
+        let log = params.explain.then(DenialLog::default);
+        let call = Call { input: &input, timeout: params.timeout_ms, log: log.as_ref() };
         let outcome = match (params.id, params.handler, params.policy) {
             (Some(id), None, None) => {
                 let pool = lock(&self.pools).get(&id).map(|(pool, _)| pool.clone()).ok_or_else(not_open)?;
-                self.call_pooled(&pool, &input, secrets, interrupts, turn).await
+                self.call_pooled(&pool, call, secrets, interrupts, turn).await
             }
             (None, Some(handler), policy) => {
-                self.call_cold(handler.target(), policy.as_deref(), &input, secrets, interrupts, turn).await
+                match self.resolver.request(handler.target(), policy.as_deref(), secrets) {
+                    Ok(request) => self.call_cold(request, self.options, call, interrupts, turn).await,
+                    Err(refusal) => OutcomeError::Refused(refusal).into(),
+                }
             }
             _ => {
                 let cause = "give either `id`, or `handler` with its `policy`";
                 return Err(RpcError::new(RpcError::INVALID_PARAMS, cause));
             }
         };
-        if let Some((_, diagnostics)) = &self.diagnostics {
+        if let Some(diagnostics) = &self.diagnostics {
             diagnostics.record(&outcome);
         }
-        Ok(json(&outcome))
+        let denials = log.map(|log| log.take(!outcome.ok));
+        let describe = |denied| Denied::new(denied, &self.resolver.base);
+        let denied = denials.as_ref().map(|denials| denials.iter().map(describe).collect());
+        Ok(json(&ExplainedOutcome { outcome, denied }))
     }
 
     async fn call_pooled(
         &self,
         pool: &Arc<Pool>,
-        input: &RawValue,
+        call: Call<'_>,
         secrets: Option<SecretSource>,
         interrupts: &mut Interrupts,
         turn: &mut Turn,
     ) -> CallOutcome {
+        // A sandbox that waits has its deadline and its seccomp filter already.
+        let (request, options) = pool.origin();
+        if call.log.is_some() || call.timeout.is_some_and(|timeout| timeout > Bounds::of(&request.policy).timeout) {
+            let secrets = secrets.unwrap_or_else(|| request.secrets.clone());
+            let request = Request { role: Role::Plain, secrets, ..request.clone() };
+            return self.call_cold(request, options, call, interrupts, turn).await;
+        }
         // The pool's turn comes first, so that a call which waits for a template takes no place from other handlers.
         let Some(_turn_in_pool) = unless_cancelled(interrupts, pool.turn()).await else {
             return CallOutcome::unstarted(FailureCode::Cancelled);
@@ -201,23 +234,28 @@ impl Methods {
         if !self.take_turn(interrupts, turn).await {
             return CallOutcome::unstarted(FailureCode::Cancelled);
         }
-        pool.call(input, secrets.as_ref(), interrupts).await
+        match call.timeout {
+            Some(timeout) => pool.call_within(timeout, call.input, secrets.as_ref(), interrupts).await,
+            None => pool.call(call.input, secrets.as_ref(), interrupts).await,
+        }
     }
 
     async fn call_cold(
         &self,
-        target: Target,
-        policy: Option<&RawValue>,
-        input: &RawValue,
-        secrets: Option<SecretSource>,
+        mut request: Request,
+        options: CallOptions,
+        call: Call<'_>,
         interrupts: &mut Interrupts,
         turn: &mut Turn,
     ) -> CallOutcome {
         if !self.take_turn(interrupts, turn).await {
             return CallOutcome::unstarted(FailureCode::Cancelled);
         }
-        match self.resolve(target, policy, secrets).await {
-            Ok((engine, spec)) => engine.call(&spec, input, self.options, PartInRun::Alone, interrupts).await,
+        if let Some(timeout) = call.timeout {
+            request.policy.timeout_ms = Some(timeout.as_millis() as u64);
+        }
+        match self.resolver.resolve(request, call.log.map(DenialLog::observer)).await {
+            Ok((engine, spec)) => engine.call(&spec, call.input, options, PartInRun::Alone, interrupts).await,
             Err(refusal) => OutcomeError::Refused(refusal).into(),
         }
     }
@@ -231,46 +269,10 @@ impl Methods {
         if !self.take_turn(interrupts, turn).await {
             return Ok(ExecOutcome::unstarted(FailureCode::Cancelled));
         }
-        let target = params::program(params.argv);
         let secrets = params.secrets.map(SecretSource::from);
-        let (engine, spec) = self.resolve(target, params.policy.as_deref(), secrets).await?;
+        let request = self.resolver.request(params::program(params.argv), params.policy.as_deref(), secrets)?;
+        let (engine, spec) = self.resolver.resolve(request, None).await?;
         engine.exec_captured(&spec, Input::Bytes(params.stdin.as_bytes()), interrupts).await
-    }
-
-    fn request(
-        &self,
-        target: Target,
-        policy: Option<&RawValue>,
-        secrets: Option<SecretSource>,
-    ) -> Result<Request, Problem> {
-        let policy = match policy {
-            Some(policy) => Policy::parse(policy.get())?,
-            None => Policy::default(),
-        };
-        Ok(Request {
-            protected: self.diagnostics.iter().map(|(path, _)| path.clone()).collect(),
-            secrets: secrets.unwrap_or_default(),
-            ..Request::new(policy, target, self.base.clone())
-        })
-    }
-
-    /// Resolves a request on another thread. That can read many files, which must not hold up the other requests.
-    async fn resolve(
-        &self,
-        target: Target,
-        policy: Option<&RawValue>,
-        secrets: Option<SecretSource>,
-    ) -> Result<(Engine, Arc<SandboxSpec>), Problem> {
-        let request = self.request(target, policy, secrets)?;
-        let engine = self.engine.clone()?;
-        let resolve = move || engine.resolve(&request).map(|spec| (engine, spec));
-        let (engine, spec) = tokio::task::spawn_blocking(resolve).await.map_err(Problem::exhausted)??;
-        self.warn(&spec.view.warnings);
-        Ok((engine, spec))
-    }
-
-    fn warn(&self, warnings: &[String]) {
-        print::notes(self.warnings.admit(warnings));
     }
 }
 

@@ -7,6 +7,8 @@ mod framing;
 mod methods;
 mod params;
 mod planned;
+mod resolver;
+mod sandboxes;
 
 use std::collections::HashMap;
 use std::os::fd::AsFd;

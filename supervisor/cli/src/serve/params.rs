@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use touba_policies::MAX_TIMEOUT_MS;
 use touba_resolve::{SecretSource, Target};
 
 use super::framing::{RpcError, even_null};
@@ -30,15 +32,22 @@ pub struct OpenParams {
     pub pool: Option<usize>,
     #[serde(default)]
     pub reuse: Reuse,
+    #[serde(default)]
+    pub show_stderr: bool,
 }
 
 /// Reads a count. It takes `2.0` as well as `2`, since some languages write every number so.
-fn count<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {
+pub fn count<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {
     let Some(number) = Option::<f64>::deserialize(reader)? else { return Ok(None) };
     match touba_base::json::whole_number(number) {
         Some(count) => Ok(Some(count as usize)),
         None => Err(serde::de::Error::custom(format!("{number} is not a whole number, 0 or more"))),
     }
+}
+
+/// Reads a time in milliseconds. A longer one than any policy allows is as good as that.
+pub fn milliseconds<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<Duration>, D::Error> {
+    Ok(count(reader)?.map(|count| Duration::from_millis((count as u64).min(MAX_TIMEOUT_MS))))
 }
 
 /// Whether each call gets a new process, or a fork of one that has loaded the handler.
@@ -60,6 +69,11 @@ pub struct CallParams {
     pub secrets: Option<Secrets>,
     #[serde(default, deserialize_with = "even_null")]
     pub input: Option<Box<RawValue>>,
+    /// This takes the place of the policy's timeout.
+    #[serde(default, deserialize_with = "milliseconds")]
+    pub timeout_ms: Option<Duration>,
+    #[serde(default)]
+    pub explain: bool,
 }
 
 /// The parameters of `call` under a run plan.

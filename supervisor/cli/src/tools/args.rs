@@ -32,7 +32,7 @@ pub struct RestrictionArgs {
 /// The arguments of `tool`.
 #[derive(Args)]
 pub struct ToolArgs {
-    /// execute_process, view_file, write_to_file, replace_file_content, ast_inspect or gate_eval
+    /// execute_process, view_file, write_to_file, replace_file_content, ast_inspect, gate_eval or, if it is on, run_code
     pub name: String,
     /// The input: JSON, @FILE, or - for stdin [default: {}]
     #[arg(long, value_name = "JSON|@FILE|-", allow_hyphen_values = true)]

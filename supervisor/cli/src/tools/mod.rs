@@ -77,7 +77,11 @@ pub fn tool(args: ToolArgs) -> u8 {
     let outcome = args.place.with_toolbox(&args.restrictions, |toolbox| {
         let input = touba_base::json::parse(input.get().as_bytes())
             .map_err(|error| ToolCode::InputInvalid.because(error.to_string(), "Correct the JSON."))?;
-        block_on(async { Ok(toolbox.call(&args.name, input, cancelled_by_a_signal()?).await) })?
+        block_on(async {
+            let outcome = toolbox.call(&args.name, input, cancelled_by_a_signal()?).await;
+            toolbox.close_interpreter().await;
+            Ok(outcome)
+        })?
     });
     let outcome =
         outcome.unwrap_or_else(|problem| ToolOutcome { ok: false, value: None, error: Some(problem), duration_ms: 0 });
@@ -102,7 +106,11 @@ pub fn mcp(args: McpArgs) -> u8 {
     let served = match &args.run_plan {
         Some(plan) => block_on(serve_bindings(plan, &args.run)).flatten(),
         None => args.place.with_toolbox(&args.restrictions, |toolbox| {
-            block_on(serve(WorkspaceOffer { toolbox: toolbox.clone(), note: print::note }))?
+            block_on(async {
+                let status = serve(WorkspaceOffer { toolbox: toolbox.clone(), note: print::note }).await;
+                toolbox.close_interpreter().await;
+                status
+            })?
         }),
     };
     served.unwrap_or_else(|problem| print::problem(&problem, status::REFUSED))

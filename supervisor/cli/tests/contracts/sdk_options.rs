@@ -8,6 +8,8 @@ const NOTICE: &str = "Written by `make contracts` from policies/src/options/tabl
 const LISTS: &str =
     "Each option that takes a list: the keys of `sandbox` that it adds to, and the grants that it implies.";
 const SWITCHES: &str = "Each option that is true or false: the dotted keys that it sets, and the grants that it gives.";
+const VALUES: &str = "Each option that takes one value: its dotted key, the kind of that value, and its grants.";
+const BY_FLAG: &str = "The option for each flag.";
 
 /// One option, as each SDK declares it.
 struct Declaration {
@@ -33,10 +35,13 @@ fn declarations() -> Vec<Declaration> {
                 js_name += "Ms";
                 ("float", "number")
             }
-            OptionKind::Number { .. } => ("int", "number"),
-            OptionKind::OnePath(_) | OptionKind::Program(_) | OptionKind::SecretHosts(_) => {
-                panic!("`{python_name}` is of a kind that neither _policy.py nor policy.js can apply yet")
+            OptionKind::Number { unit: Unit::Bytes, .. } => ("int | str", "number | string"),
+            OptionKind::Number { unit: Unit::Count, .. } => ("int", "number"),
+            OptionKind::OnePath(_) | OptionKind::Program(_) => ("str | os.PathLike[str]", "string"),
+            OptionKind::Detail(_) => {
+                (r#"Literal["none", "message", "traceback"]"#, r#""none" | "message" | "traceback""#)
             }
+            OptionKind::SecretHosts(_) => panic!("`{python_name}` is of a kind that no SDK can apply"),
         };
         declarations.push(Declaration { option, python_name, python_type, js_name, js_type });
     }
@@ -57,7 +62,10 @@ impl Declaration {
     fn comment(&self) -> String {
         match self.option.kind {
             OptionKind::Secrets(_) => "Each is NAME, or NAME@HOST for one that the function never holds.".into(),
-            _ => format!("Like `--{}`.", self.option.flag.expect("an SDK's option is named for a flag").name),
+            OptionKind::Number { unit: Unit::Bytes, .. } => {
+                format!("Like `--{}`. In bytes, or with a unit, as in \"256M\".", self.flag())
+            }
+            _ => format!("Like `--{}`.", self.flag()),
         }
     }
 
@@ -90,10 +98,20 @@ impl Declaration {
         Some(format!("{:?}", keys.into_iter().map(in_sandbox).collect::<Vec<_>>()))
     }
 
-    /// If it takes a number: its dotted key, and how many of that key's units make one of Python's.
-    fn number(&self) -> Option<(&'static str, u32)> {
-        let OptionKind::Number { field, unit, .. } = &self.option.kind else { return None };
-        Some((field.key, if *unit == Unit::Milliseconds { 1000 } else { 1 }))
+    /// If it takes one value: its dotted key, the kind of that value and its grants, as items in both languages.
+    fn value(&self) -> Option<String> {
+        let kind = match self.option.kind {
+            OptionKind::Number { unit: Unit::Milliseconds, .. } => "time",
+            OptionKind::Number { unit: Unit::Bytes, .. } => "size",
+            OptionKind::Number { unit: Unit::Count, .. } => "count",
+            OptionKind::OnePath(_) | OptionKind::Program(_) | OptionKind::Detail(_) => "text",
+            _ => return None,
+        };
+        Some(format!("{:?}, {kind:?}, {}", self.option.key()?, self.grants()))
+    }
+
+    fn flag(&self) -> &'static str {
+        self.option.flag.expect("an SDK's option is named for a flag").name
     }
 }
 
@@ -102,15 +120,17 @@ pub fn python() -> String {
     let mut fields = String::new();
     let mut lists = String::new();
     let mut switches = String::new();
-    let mut numbers = String::new();
+    let mut values = String::new();
+    let mut by_flag = String::new();
     for declaration in declarations() {
         let name = declaration.python_name;
+        writeln!(by_flag, "    {:?}: {name:?},", declaration.flag()).unwrap();
         let unit = if declaration.python_type == "float" { " In seconds." } else { "" };
         writeln!(fields, "    #: {}{unit}\n    {name}: {}", declaration.comment(), declaration.python_type).unwrap();
         if let Some(keys) = declaration.list_keys() {
             writeln!(lists, "    {name:?}: ({keys}, {}),", declaration.grants()).unwrap();
-        } else if let Some((key, scale)) = declaration.number() {
-            writeln!(numbers, "    {name:?}: ({key:?}, {scale}),").unwrap();
+        } else if let Some(items) = declaration.value() {
+            writeln!(values, "    {name:?}: ({items}),").unwrap();
         } else if declaration.is_switch() {
             writeln!(switches, "    {name:?}: ({}, {}),", declaration.keys(), declaration.grants()).unwrap();
         }
@@ -122,7 +142,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 Paths = Sequence[str | os.PathLike[str]]
 
@@ -138,9 +158,13 @@ LISTS: dict[str, tuple[list[str], list[str]]] = {{
 SWITCHES: dict[str, tuple[list[str], list[str]]] = {{
 {switches}}}
 
-#: Each option that takes a number: its dotted key, and how many of that key's units make one of its own.
-NUMBERS: dict[str, tuple[str, int]] = {{
-{numbers}}}
+#: {VALUES}
+VALUES: dict[str, tuple[str, str, list[str]]] = {{
+{values}}}
+
+#: {BY_FLAG}
+BY_FLAG = {{
+{by_flag}}}
 "#
     )
 }
@@ -150,14 +174,16 @@ pub fn javascript() -> String {
     let mut names = String::new();
     let mut lists = String::new();
     let mut switches = String::new();
-    let mut numbers = String::new();
+    let mut values = String::new();
+    let mut by_flag = String::new();
     for declaration in declarations() {
         let name = &declaration.js_name;
         writeln!(names, "  {name:?},").unwrap();
+        writeln!(by_flag, "  {:?}: {name:?},", declaration.flag()).unwrap();
         if let Some(keys) = declaration.list_keys() {
             writeln!(lists, "  {name}: [{keys}, {}],", declaration.grants()).unwrap();
-        } else if let Some((key, _)) = declaration.number() {
-            writeln!(numbers, "  {name}: {key:?},").unwrap();
+        } else if let Some(items) = declaration.value() {
+            writeln!(values, "  {name}: [{items}],").unwrap();
         } else if declaration.is_switch() {
             writeln!(switches, "  {name}: [{}, {}],", declaration.keys(), declaration.grants()).unwrap();
         }
@@ -177,9 +203,13 @@ export const LISTS = {{
 export const SWITCHES = {{
 {switches}}};
 
-/** Each option that takes a number: its dotted key. */
-export const NUMBERS = {{
-{numbers}}};
+/** {VALUES} @type {{Record<string, [string, string, string[]]>}} */
+export const VALUES = {{
+{values}}};
+
+/** {BY_FLAG} @type {{Record<string, string>}} */
+export const BY_FLAG = {{
+{by_flag}}};
 "
     )
 }

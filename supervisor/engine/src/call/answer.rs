@@ -8,8 +8,8 @@ use touba_base::{Redactor, text};
 use touba_protocol::{Ending, Summary};
 use touba_resolve::View;
 
-use super::position;
 use super::request::one_line;
+use super::{detail, position};
 use crate::sandbox::{Conclusion, without_payload};
 use crate::{CallOutcome, Failure, FailureCode, OutcomeError, SandboxSpec, Usage};
 
@@ -28,7 +28,7 @@ pub(super) struct Exchange {
 /// Gives the length of the longest answer that is accepted.
 pub(super) fn limit(view: &View) -> usize {
     let envelope_bytes = if view.is_function { 0 } else { ENVELOPE_BYTES };
-    view.bounds.payload_bytes as usize + envelope_bytes
+    (view.bounds.payload_bytes as usize + envelope_bytes).max(detail::room(view))
 }
 
 /// Adds to an answer, until it is one byte longer than `limit`. That byte shows that it is too long.
@@ -53,7 +53,10 @@ impl Exchange {
         let duration_ms = Some(began.elapsed().as_millis() as u64);
         let outcome = match judge(&spec.view, &self.output, summary.as_ref(), &self.redactor) {
             Ok(value) => CallOutcome { ok: true, value: Some(value), ..CallOutcome::default() },
-            Err(failure) => OutcomeError::Failed(failure).into(),
+            Err(failure) => {
+                let detail = detail::find(&spec.view, &self.output, &self.redactor);
+                OutcomeError::Failed(Failure { detail, ..failure }).into()
+            }
         };
         CallOutcome { duration_ms, usage: Some(Usage::of(summary.as_ref())), set_aside, ..outcome }
     }

@@ -4,6 +4,7 @@
 //! [`answer`] makes the outcome.
 
 mod answer;
+mod detail;
 mod pipes;
 mod position;
 mod prepared;

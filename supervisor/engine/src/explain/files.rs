@@ -290,7 +290,7 @@ fn to_read(view: &View, task: Task, path: &Path) -> PolicyEntry {
         return if is_found { PolicyEntry::Package(name, root) } else { PolicyEntry::Read(grantable(&root)) };
     }
     let extension = path.extension().unwrap_or_default();
-    let is_source = ["py", "js", "mjs", "cjs"].iter().any(|known| extension == *known);
+    let is_source = ["py", "js", "mjs", "cjs", "ts", "mts", "cts"].iter().any(|known| extension == *known);
     if is_source && path.is_file() { PolicyEntry::Code(grantable(path)) } else { PolicyEntry::Read(grantable(path)) }
 }
 

@@ -13,15 +13,16 @@ mod supply;
 mod templates;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::value::RawValue;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use touba_base::Result;
 use touba_resolve::{Request, Role, SecretSource};
 
 use self::supply::Supply;
 use self::templates::Templates;
-use crate::{CallOptions, CallOutcome, Engine, Interrupts};
+use crate::{CallOptions, CallOutcome, Engine, FailureCode, Interrupt, Interrupts, OutcomeError, within};
 
 /// The sandboxes that are kept ready for one handler.
 pub struct Pool {
@@ -82,6 +83,41 @@ impl Pool {
             Kind::Spares => spares::call(&self.supply, input, secrets, interrupts).await,
             Kind::Templates(templates) => templates.call(&self.supply, input, secrets, interrupts).await,
         }
+    }
+
+    /// Calls the handler with less time than its policy gives it. The launcher still holds the policy's deadline.
+    pub async fn call_within(
+        &self,
+        timeout: Duration,
+        input: &RawValue,
+        secrets: Option<&SecretSource>,
+        interrupts: &mut Interrupts,
+    ) -> CallOutcome {
+        let (to_call, mut calls_interrupts) = mpsc::unbounded_channel();
+        let mut is_out_of_time = false;
+        let cancel = async {
+            let interrupt = within(timeout, interrupts.recv()).await;
+            is_out_of_time = interrupt.is_none();
+            let _ = to_call.send(Interrupt::Cancel);
+            std::future::pending().await
+        };
+        let mut outcome = tokio::select! {
+            biased;
+            outcome = self.call(input, secrets, &mut calls_interrupts) => outcome,
+            never = cancel => never,
+        };
+        if let Some(OutcomeError::Failed(failure)) = &mut outcome.error
+            && failure.code == FailureCode::Cancelled
+            && is_out_of_time
+        {
+            failure.code = FailureCode::Timeout;
+        }
+        outcome
+    }
+
+    /// Gives what the pool was opened with, for a call that needs a sandbox of another kind.
+    pub fn origin(&self) -> (&Request, CallOptions) {
+        self.supply.origin()
     }
 
     /// Ends the sandboxes that wait. Calls that are running go on.

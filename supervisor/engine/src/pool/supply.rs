@@ -39,6 +39,10 @@ impl Supply {
         Ok(Self { engine, request, options, size, room, is_closed: AtomicBool::new(false), generation })
     }
 
+    pub fn origin(&self) -> (&Request, CallOptions) {
+        (&self.request, self.options)
+    }
+
     /// Gives the secrets with which the pool was opened.
     pub fn own_secrets(&self) -> &SecretSource {
         &self.request.secrets

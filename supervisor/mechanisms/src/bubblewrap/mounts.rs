@@ -201,6 +201,9 @@ impl MountBuilder<'_> {
         for path in [&scratch.home, &scratch.temp, &scratch.shared_memory] {
             self.mounts.push(Mount::Directory { path: path.clone() });
         }
+        for path in &view.lasting.scratch_directories {
+            self.mounts.push(Mount::Directory { path: scratch.directory_for(path) });
+        }
         self.mounts.extend(DEVICES.map(|(path, _)| Mount::Device { path: path.into() }));
         if view.has_terminals {
             self.mounts.push(Mount::Terminals);

@@ -49,6 +49,9 @@ pub(super) fn own_entries(view: &View, enforcement: &Enforcement) -> Vec<(PathBu
         let text = users_file(enforcement.environment(view)["HOME"].as_ref());
         entries.push((path.into(), Entry { node: Node::Text(text), ..entry.clone() }));
     }
+    for path in &view.lasting.scratch_directories {
+        entries.push((path.clone(), Entry { node: Node::Link(scratch.directory_for(path)), ..Entry::default() }));
+    }
     let shm = Path::new("/dev/shm");
     if tree.get(shm).is_none() && tree.beneath(shm).next().is_none() {
         entries.push(link("/dev/shm", &scratch.shared_memory));

@@ -21,7 +21,14 @@ fn view_of(sandbox: &str, grants: &str) -> (TempDir, View) {
     let policy = Policy::parse(&format!(r#"{{"grants": [{grants}], "sandbox": {{{sandbox}}}}}"#)).unwrap();
     let request = Request::new(policy, Target::Nothing, folder.path().canonicalize().unwrap());
     let (launcher, certificates) = (Path::new("/usr/bin/true"), |_| unreachable!("there is no proxy"));
-    let host = HostFacts { is_observed: false, launcher, programs: &[], caches: &[], certificates };
+    let host = HostFacts {
+        is_observed: false,
+        own_program: "/bin/true".as_ref(),
+        launcher,
+        programs: &[],
+        caches: &[],
+        certificates,
+    };
     let view = Draft::new(&HostReader::default(), &request, &host).unwrap().restrict(&GuardedPaths::default()).unwrap();
     (folder, view)
 }

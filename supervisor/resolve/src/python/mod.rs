@@ -16,6 +16,8 @@ pub(crate) struct Python {
     pub version: (u32, u32),
     /// The installation that holds the standard library.
     pub prefix: PathBuf,
+    /// The real path of the standard library, whose name is one such as `python3.12`.
+    pub standard_library: PathBuf,
     /// Where the interpreter tells the loader to look for the libraries of its modules.
     pub library_path: Vec<PathBuf>,
     /// Where third-party packages are installed, in the order of `sys.path`. None of it is shown by default.

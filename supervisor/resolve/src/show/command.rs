@@ -5,12 +5,15 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use touba_base::files::open_regular;
+use touba_base::paths::has_extension;
 use touba_base::{Problem, RefusalCode, Result};
+use touba_policies::DetailLevel;
 
 use super::code::Inventory;
 use super::presets::Presets;
 use super::programs::{Program, Programs, Runtime};
 use super::script_argument::index_of_script;
+use super::search_path::SearchPath;
 use super::{Findings, links, module_type};
 use crate::host::reader::HostReader;
 use crate::host::system::{is_reserved, is_source_file};
@@ -19,10 +22,13 @@ use crate::request::{Request, Role, Target};
 use crate::runners;
 
 const OLDEST_PYTHON: (u32, u32) = (3, 8);
+const TYPESCRIPT: [&str; 3] = ["ts", "mts", "cts"];
 
 /// What the sandbox will execute.
 pub(crate) struct Command {
     pub program: Program,
+    /// What is executed in its place, if anything, and then executes it. The arguments are that one's.
+    pub starter: Option<PathBuf>,
     pub arguments: Vec<OsString>,
     /// The real path of the function's file, or of the script.
     pub entry: Option<PathBuf>,
@@ -38,7 +44,7 @@ impl Command {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Language {
+pub(super) enum Language {
     Python,
     JavaScript,
 }
@@ -49,6 +55,8 @@ pub(crate) struct CommandStage<'a, 'host> {
     pub request: &'a Request,
     /// The policy's `interpreter`, as an absolute path or a bare name.
     pub interpreter: Option<&'a Path>,
+    /// `touba` itself.
+    pub own_program: &'a Path,
     /// The handler's working directory.
     pub directory: &'a Path,
     pub found: &'a mut Findings,
@@ -72,7 +80,7 @@ impl CommandStage<'_, '_> {
         match (request.role, &mut command) {
             (Role::Template, command) => self.show_template_runner(command.as_ref())?,
             (Role::Entry, Some(function)) => self.show_entry_runner(function),
-            (Role::Entry, None) | (Role::Plain, _) => {}
+            (Role::Entry, None) | (Role::Plain | Role::Lasting { .. }, _) => {}
         }
         Ok(command)
     }
@@ -84,15 +92,15 @@ impl CommandStage<'_, '_> {
         let entry = self.show_script("handler", &file)?;
         let language = match entry.extension().and_then(OsStr::to_str) {
             Some("py") => Language::Python,
-            Some("js" | "mjs" | "cjs") => Language::JavaScript,
+            Some("js" | "mjs" | "cjs" | "ts" | "mts" | "cts") => Language::JavaScript,
             _ => {
                 let hint = "To run a program in another language, put it after `--`.";
-                return Err(invalid_path("handler", &file, "is no .py, .js, .mjs or .cjs file", hint));
+                return Err(invalid_path("handler", &file, "is no .py, .ts, .mts, .cts, .js, .mjs or .cjs file", hint));
             }
         };
         let interpreter = match self.interpreter {
             Some(chosen) => chosen.to_owned(),
-            None => self.default_interpreter(language)?,
+            None => default_interpreter(&self.programs.search, language)?,
         };
         let program = self.programs.require(&mut self.found.tree, &interpreter)?;
         check_interpreter(&program, language)?;
@@ -106,27 +114,17 @@ impl CommandStage<'_, '_> {
             Language::JavaScript => runners::NODE_FUNCTION,
         };
         arguments.extend([runner.show(&mut self.found.tree).into(), entry.clone().into(), name.into()]);
-        Ok(Command { program, arguments, entry: Some(entry), is_function: true })
-    }
-
-    /// The Python of the active virtual environment, or else the first interpreter on `PATH`.
-    fn default_interpreter(&self, language: Language) -> Result<PathBuf> {
-        let names = match language {
-            Language::Python => {
-                if let Some(root) = std::env::var_os("VIRTUAL_ENV").filter(|root| !root.is_empty()) {
-                    return Ok(Path::new(&root).join("bin/python"));
-                }
-                ["python3", "python"]
-            }
-            Language::JavaScript => ["node", "nodejs"],
-        };
-        for name in names {
-            if let Some(found) = self.programs.search.locate(name.as_ref())? {
-                return Ok(found);
-            }
+        if self.request.policy.error_detail != DetailLevel::None {
+            self.found.set_variable(runners::DETAIL_VARIABLE, "1");
         }
-        let hint = "Install it, or choose one with --interpreter.".into();
-        Err(Problem { hint, ..missing_program(names[0].as_ref(), "is not on PATH") })
+        let mut starter = None;
+        if has_extension(&entry, &TYPESCRIPT) {
+            runners::NODE_TYPESCRIPT.show(&mut self.found.tree);
+            let touba = self.programs.show(&mut self.found.tree, self.own_program)?.path;
+            arguments.splice(..0, [touba.clone().into(), runners::STRIP_TYPES_COMMAND.into(), entry.clone().into()]);
+            starter = Some(touba);
+        }
+        Ok(Command { program, starter, arguments, entry: Some(entry), is_function: true })
     }
 
     fn show_program(&mut self, arguments: &[OsString]) -> Result<Command> {
@@ -161,7 +159,7 @@ impl CommandStage<'_, '_> {
             None if self.request.agent.is_some() => None,
             None => self.show_script_argument(&program, &mut arguments)?,
         };
-        Ok(Command { program, arguments, entry, is_function: false })
+        Ok(Command { program, starter: None, arguments, entry, is_function: false })
     }
 
     /// Shows the script that an interpreter's arguments name, if they name one, and gives its real path.
@@ -229,6 +227,26 @@ impl CommandStage<'_, '_> {
     }
 }
 
+/// The Python of the active virtual environment, or else the first interpreter on `PATH`.
+pub(super) fn default_interpreter(search: &SearchPath, language: Language) -> Result<PathBuf> {
+    let names = match language {
+        Language::Python => {
+            if let Some(root) = std::env::var_os("VIRTUAL_ENV").filter(|root| !root.is_empty()) {
+                return Ok(Path::new(&root).join("bin/python"));
+            }
+            ["python3", "python"]
+        }
+        Language::JavaScript => ["node", "nodejs"],
+    };
+    for name in names {
+        if let Some(found) = search.locate(name.as_ref())? {
+            return Ok(found);
+        }
+    }
+    let hint = "Install it, or choose one with --interpreter.".into();
+    Err(Problem { hint, ..missing_program(names[0].as_ref(), "is not on PATH") })
+}
+
 fn refuse_zero_bytes<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> Result<()> {
     if words.into_iter().any(|word| word.as_encoded_bytes().contains(&0)) {
         let hint = "No program can be given one. Pass such data as input.";
@@ -238,7 +256,7 @@ fn refuse_zero_bytes<'a>(words: impl IntoIterator<Item = &'a OsStr>) -> Result<(
 }
 
 /// Refuses an interpreter that cannot run the runner for this language.
-fn check_interpreter(program: &Program, language: Language) -> Result<()> {
+pub(super) fn check_interpreter(program: &Program, language: Language) -> Result<()> {
     let flaw = match (language, &program.runtime) {
         _ if program.interpreter.is_some() => "is a script, so Touba cannot tell what it would run",
         (Language::Python, Runtime::Python(python)) if python.version >= OLDEST_PYTHON => return Ok(()),
@@ -274,6 +292,7 @@ mod tests {
             reader: &reader,
             request,
             interpreter: Some("/bin/sh".as_ref()),
+            own_program: "/bin/true".as_ref(),
             directory: &folder.root,
             inventory: &mut Inventory::new(&reader, &found.tree),
             programs: &mut folder.programs(&reader, &mut found.tree),

@@ -8,6 +8,7 @@
 //! | [`programs`] | [`search_path`], libraries | a program, its interpreter and its standard library |
 //! | [`presets`] | programs | a named set of programs and files |
 //! | [`command`] | code, programs, presets | what is to run, and the runner that calls a function |
+//! | [`lasting`] | programs, presets | a lasting sandbox's shell, its Python and its interpreter |
 //! | [`packages`] | code, libraries, the command | installed Python and npm packages |
 //! | [`proxy`], [`observation`] | the policy | Touba's own files for the proxy and for `--explain` |
 //!
@@ -17,6 +18,7 @@
 pub mod code;
 pub mod command;
 pub mod grants;
+pub mod lasting;
 pub mod libraries;
 pub mod links;
 mod module_type;

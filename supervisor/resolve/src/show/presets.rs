@@ -86,6 +86,11 @@ impl<'a> Presets<'a> {
         self.apply_implied(found, programs, &path)
     }
 
+    /// Applies what every lasting sandbox has.
+    pub fn apply_lasting(&mut self, found: &mut Findings, programs: &mut Programs) -> Result<()> {
+        self.apply(found, programs, &Preset::lasting())
+    }
+
     pub fn apply_baseline(&mut self, found: &mut Findings, programs: &mut Programs, baseline: Baseline) -> Result<()> {
         // A baseline names no program, so no search is made for it.
         let preset = Preset::baseline(baseline);

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use touba_base::{Redactor, Result};
+use touba_frames::StartingFile;
 use touba_policies::{Bounds, Coverage, Policy, Rights};
 
 use self::tree::{FileTree, Node, Restriction, Shown};
@@ -65,6 +66,8 @@ pub struct View {
     pub state_directory: Option<PathBuf>,
     /// Links that offer a host's cached dependencies, each as a path beneath the handler's home and a target.
     pub home_links: Vec<(PathBuf, PathBuf)>,
+    /// What a lasting sandbox starts with. For any other it is empty.
+    pub lasting: Lasting,
 
     /// What a reviewer should know and might not expect.
     pub notes: Vec<String>,
@@ -75,6 +78,17 @@ pub struct View {
     pub(crate) python: Option<Python>,
     /// Whether the program is Python or Node, or a script for either.
     pub(crate) is_interpreted: bool,
+}
+
+/// What a lasting sandbox starts with.
+#[derive(Clone, Debug, Default)]
+pub struct Lasting {
+    /// Paths that each lead to a directory in the scratch space. No two have the same last name.
+    pub scratch_directories: Vec<PathBuf>,
+    /// What its agent is to make there.
+    pub files: Vec<StartingFile>,
+    /// The command that starts its interpreter, if it has a Python.
+    pub interpreter: Option<Vec<String>>,
 }
 
 impl View {

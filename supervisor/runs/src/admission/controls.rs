@@ -9,6 +9,7 @@ use touba_base::durable::{PRIVATE, PendingFile, directory_of};
 use touba_base::redact::Style;
 use touba_base::{Code, HardenedCode, Problem, Redactor, Result, RunCode};
 use touba_engine::{Engine, probe};
+use touba_policies::DetailLevel;
 use touba_records::{RunStore, random_hex};
 
 use super::request::AdmissionRequest;
@@ -27,6 +28,11 @@ pub(super) fn redaction(project: &Project, asked: &AdmissionRequest) -> Result<(
     }
     if asked.explainer.is_some() {
         return Err(code.because("--explain would print paths, which can hold data", leave_it_out));
+    }
+    for (name, placed) in &project.bindings {
+        if placed.binding.policy.error_detail != DetailLevel::None {
+            return Err(code.because(format!("{name}: `error_detail` would print what the handler says"), leave_it_out));
+        }
     }
 
     let canary = random_hex::<16>();

@@ -14,7 +14,7 @@ use crate::toolbox::Toolbox;
 
 pub(super) const TOOL: Tool = Tool {
     name: "ast_inspect",
-    subject: "path",
+    subject: Some("path"),
     effect: Effect::Reads,
     describe,
     schemas: schemas::<AstInspect, Symbols>,

@@ -21,11 +21,11 @@ use crate::settings::{ToolSettings, WorkspaceMode};
 use crate::tool::{Effect, Runner, Tool, parse, schemas, to_json};
 use crate::toolbox::Toolbox;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) const TOOL: Tool = Tool {
     name: "execute_process",
-    subject: "command",
+    subject: Some("command"),
     effect: Effect::RunsCommands { has_network: ToolSettings::commands_have_network },
     describe,
     schemas: schemas::<ExecuteProcess, CommandResult>,
@@ -108,11 +108,7 @@ fn checked(toolbox: &Toolbox, input: ExecuteProcess) -> Result<Launch> {
     }
     let variables = input.env.unwrap_or_default();
     variables::check(&variables, &settings.policy)?;
-    let timeout = match input.timeout_seconds {
-        None => DEFAULT_TIMEOUT,
-        Some(seconds) if seconds > 0.0 => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
-        Some(_) => return Err(ToolCode::InputInvalid.because("`timeout_seconds` is not above 0", "Leave it out.")),
-    };
+    let timeout = timeout_of(input.timeout_seconds)?;
 
     let args = input.args.unwrap_or_default();
     let stdin = input.stdin.unwrap_or_default();
@@ -139,4 +135,12 @@ fn checked(toolbox: &Toolbox, input: ExecuteProcess) -> Result<Launch> {
         is_a_gate: false,
         explains: input.explain.unwrap_or_default(),
     })
+}
+
+pub(super) fn timeout_of(seconds: Option<f64>) -> Result<Duration> {
+    match seconds {
+        None => Ok(DEFAULT_TIMEOUT),
+        Some(seconds) if seconds > 0.0 => Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)),
+        Some(_) => Err(ToolCode::InputInvalid.because("`timeout_seconds` is not above 0", "Leave it out.")),
+    }
 }

@@ -18,7 +18,7 @@ use crate::toolbox::Toolbox;
 
 pub(super) const TOOL: Tool = Tool {
     name: "gate_eval",
-    subject: "gate",
+    subject: Some("gate"),
     effect: Effect::RunsCommands { has_network: ToolSettings::gates_have_network },
     describe,
     schemas: schemas::<GateEval, Verdicts>,

@@ -4,6 +4,7 @@ mod ast_inspect;
 mod execute_process;
 mod gate_eval;
 mod replace_file_content;
+pub(crate) mod run_code;
 mod view_file;
 mod write_to_file;
 
@@ -11,6 +12,7 @@ use touba_base::spelling::hint_for_unknown;
 use touba_base::{Result, ToolCode};
 
 use crate::quoted;
+use crate::settings::ToolSettings;
 use crate::tool::Tool;
 
 /// Every tool, in the order in which a client is told of them.
@@ -21,12 +23,17 @@ pub(crate) const TOOLS: &[Tool] = &[
     replace_file_content::TOOL,
     ast_inspect::TOOL,
     gate_eval::TOOL,
+    run_code::TOOL,
 ];
 
 /// Finds a tool by the name that a model gave.
-pub(crate) fn tool_named(name: &str) -> Result<&'static Tool> {
-    TOOLS.iter().find(|tool| tool.name == name).ok_or_else(|| {
-        let hint = hint_for_unknown(name, "tools", TOOLS.iter().map(|tool| tool.name));
+pub(crate) fn tool_named(name: &str, settings: &ToolSettings) -> Result<&'static Tool> {
+    let known = || TOOLS.iter().filter(|tool| tool.name != run_code::NAME || settings.runs_code);
+    known().find(|tool| tool.name == name).ok_or_else(|| {
+        let hint = match name {
+            run_code::NAME => "The user can turn it on, with `harness.run_code` in the settings.".into(),
+            _ => hint_for_unknown(name, "tools", known().map(|tool| tool.name)),
+        };
         ToolCode::Unknown.because(format!("there is no tool {}", quoted(name)), hint)
     })
 }
@@ -40,7 +47,7 @@ mod tests {
         for tool in TOOLS {
             assert_eq!(TOOLS.iter().filter(|other| other.name == tool.name).count(), 1, "{}", tool.name);
             let input = (tool.schemas)().input;
-            assert_eq!(input["properties"][tool.subject]["type"], "string", "{}", tool.name);
+            assert!(tool.subject.is_none_or(|key| input["properties"][key]["type"] == "string"), "{}", tool.name);
             assert_eq!(input["additionalProperties"], false, "{} must refuse an unknown key", tool.name);
         }
     }

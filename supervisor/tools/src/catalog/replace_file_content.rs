@@ -16,7 +16,7 @@ use crate::toolbox::Toolbox;
 
 pub(super) const TOOL: Tool = Tool {
     name: "replace_file_content",
-    subject: "path",
+    subject: Some("path"),
     effect: Effect::WritesFiles,
     describe,
     schemas: schemas::<ReplaceFileContent, Replaced>,

@@ -12,7 +12,7 @@ use crate::toolbox::Toolbox;
 
 pub(super) const TOOL: Tool = Tool {
     name: "view_file",
-    subject: "path",
+    subject: Some("path"),
     effect: Effect::Reads,
     describe,
     schemas: schemas::<ViewFile, Page>,

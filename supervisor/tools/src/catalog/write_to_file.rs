@@ -16,7 +16,7 @@ use crate::toolbox::Toolbox;
 
 pub(super) const TOOL: Tool = Tool {
     name: "write_to_file",
-    subject: "path",
+    subject: Some("path"),
     effect: Effect::WritesFiles,
     describe,
     schemas: schemas::<WriteToFile, Written>,

@@ -14,12 +14,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use touba_base::{Code, FailureCode, RefusalCode, Result};
-use touba_engine::{ExecOutcome, Input, OutcomeError};
+use touba_engine::{DenialLog, ExecOutcome, Input, OutcomeError};
 use touba_policies::{Bounds, Grant};
 use touba_resolve::{Agent, Request, Target};
 use touba_workspace::ToolEnd;
 
-use self::denials::DenialLog;
 use self::programs::WorkspacePrograms;
 use crate::paths::RUN_RECORDS;
 use crate::settings::{Gate, WorkspaceMode};
@@ -130,7 +129,7 @@ impl Toolbox {
         let has_failed = matches!(outcome.error, Some(OutcomeError::Failed(_)));
         let mut result = CommandResult::from(outcome);
         match log {
-            Some(log) => result.denied = Some(log.lines(has_failed)),
+            Some(log) => result.denied = Some(denials::lines(&log.take(has_failed))),
             None if has_failed => result.hint = Some(ASK_FOR_DENIALS),
             None => {}
         }

@@ -201,7 +201,13 @@ mod tests {
     /// The modules that are shown for a name.
     fn modules(folder: &Folder, name: &str) -> Result<String> {
         let (prefix, site_directories) = (folder.path("base"), vec![folder.path(SITE)]);
-        let python = Python { version: (3, 12), prefix, library_path: Vec::new(), site_directories };
+        let python = Python {
+            version: (3, 12),
+            prefix,
+            standard_library: PathBuf::new(),
+            library_path: Vec::new(),
+            site_directories,
+        };
         let shown = shown_by(folder, |stage| show(stage, &[name.into()], &python))?;
         let modules = shown.iter().filter_map(|path| path.strip_suffix(".py")?.rsplit('/').next());
         Ok(modules.collect::<Vec<_>>().join(" "))

@@ -74,7 +74,8 @@ pub(super) fn show(
         show_condas_data(reader, tree, &prefix);
     }
     let site_directories = site_directories(&prefix, &name, venv.as_ref());
-    Ok(Python { version: parse_version(&name).unwrap_or_default(), prefix, library_path, site_directories })
+    let version = parse_version(&name).unwrap_or_default();
+    Ok(Python { version, prefix, standard_library: route.real, library_path, site_directories })
 }
 
 /// The first two numbers in a text such as `python3.12` or `3.12.1`.

@@ -1,0 +1,317 @@
+"""Carries values that JSON cannot, such as dataclasses and dates, by way of the function's annotations.
+
+The annotation decides which class is made, and never the data. So nothing that comes from a sandbox is unpickled,
+imported or evaluated. A scalar or a dict travels as it is. Anything else travels as a pair: the index of the member of
+the annotation that fits it, or None if it is plain JSON, and then its content.
+"""
+
+from __future__ import annotations
+
+import binascii
+import collections.abc
+import enum
+import inspect
+import json
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterator
+from typing import Any
+
+#: A result that is not plain JSON is an object with this one key.
+MARK = "$touba"
+SCALARS = (str, int, float, bool, type(None))
+#: The class to make for each annotation of a container, but for tuples.
+SEQUENCES: dict[Any, type] = {
+    **dict.fromkeys([list, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection], list),
+    **dict.fromkeys([set, collections.abc.Set], set),
+    frozenset: frozenset,
+}
+MAPPINGS = (dict, collections.abc.Mapping, collections.abc.MutableMapping)
+
+
+def _base64(data: bytes) -> str:
+    return binascii.b2a_base64(data, newline=False).decode()
+
+
+_BYTES = (_base64, lambda kind, text: kind(binascii.a2b_base64(text)))
+_ISO = (lambda value: value.isoformat(), lambda kind, text: kind.fromisoformat(text))
+_TEXT = (str, lambda kind, text: kind(text))
+#: How to spell and to read the classes that have no parts, by their names, so that none need be imported for it.
+SIMPLE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
+    **dict.fromkeys(["builtins.bytes", "builtins.bytearray"], _BYTES),
+    **dict.fromkeys(["datetime.date", "datetime.datetime", "datetime.time"], _ISO),
+    **dict.fromkeys(["decimal.Decimal", "uuid.UUID", "pathlib.Path", "pathlib.PurePath", "pathlib.PurePosixPath"], _TEXT),
+    "datetime.timedelta": (lambda span: [span.days, span.seconds, span.microseconds], lambda kind, parts: kind(*parts)),
+}
+
+
+class Unfit(TypeError):
+    """A value that JSON cannot hold, and whose type its annotation does not name."""
+
+
+class Annotations:
+    """The annotations of one function. Each is evaluated only when a value needs it."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.signature = inspect.signature(function)
+        self._variables = getattr(inspect.unwrap(function), "__globals__", {})
+
+    def pack_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Gives a call's input. An argument that JSON can hold goes as JSON, whatever its annotation."""
+        self.signature.bind(*args, **kwargs)
+        call: dict[str, Any] = {"args": list(args), "kwargs": dict(kwargs)}
+        if _is_json(call):
+            return call
+        call["packed"] = [key for key, value in [*enumerate(args), *kwargs.items()] if not _is_json(value)]
+        for key in call["packed"]:
+            parameter, values = self._parameter(key), call["args" if isinstance(key, int) else "kwargs"]
+            try:
+                values[key] = _pack(values[key], self._evaluated(parameter.annotation))
+            except Unfit as error:
+                raise TypeError(f"the argument {parameter.name} holds {error}") from None
+        return call
+
+    def unpack_arguments(self, call: dict[str, Any]) -> None:
+        for key in call.get("packed", []):
+            values = call["args" if isinstance(key, int) else "kwargs"]
+            values[key] = _unpack(values[key], self._evaluated(self._parameter(key).annotation))
+
+    def result_packer(self) -> Callable[[Any], Any]:
+        """Gives what prepares a result for the runner, which refuses it if it is still not JSON."""
+        hint = self._evaluated(self.signature.return_annotation)
+        may_be_rich = _may_be_rich(hint)
+
+        def pack(value: Any) -> Any:
+            if _is_marked(value) and _is_json(value):
+                return {MARK: [None, value]}
+            try:
+                return {MARK: _pack(value, hint)} if may_be_rich and not _is_json(value) else value
+            except Unfit:
+                return value
+
+        return pack
+
+    def unpack_result(self, value: Any) -> Any:
+        return _unpack(value[MARK], self._evaluated(self.signature.return_annotation)) if _is_marked(value) else value
+
+    def _parameter(self, key: int | str) -> inspect.Parameter:
+        parameters = list(self.signature.parameters.values())
+        if isinstance(key, int):
+            positional = [it for it in parameters if it.kind <= it.VAR_POSITIONAL]
+            return positional[min(key, len(positional) - 1)]
+        named = (it for it in parameters if it.name == key and it.kind in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY))
+        return next(named, parameters[-1])
+
+    def _evaluated(self, annotation: Any) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return Any
+        try:
+            return typing.get_type_hints(types.SimpleNamespace(__annotations__={"it": annotation}), self._variables)["it"]
+        except Exception:
+            # It may name what is imported only for a type checker.
+            return Any
+
+
+def _is_marked(value: Any) -> bool:
+    return type(value) is dict and len(value) == 1 and MARK in value
+
+
+def _is_json(value: Any) -> bool:
+    """Whether JSON takes a value, although it may change it, as it makes a list of a tuple."""
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether JSON gives back just this value."""
+    if type(value) is dict:
+        return all(type(key) is str and _is_plain(item) for key, item in value.items())
+    return all(map(_is_plain, value)) if type(value) is list else type(value) in SCALARS
+
+
+def _may_be_rich(hint: Any) -> bool:
+    if hint is Any or hint in SCALARS:
+        return False
+    is_container = (typing.get_origin(hint) or hint) in (list, dict, typing.Union, types.UnionType)
+    return not is_container or any(map(_may_be_rich, typing.get_args(hint)))
+
+
+def _members(hint: Any) -> Iterator[Any]:
+    """The types of which a value must have one."""
+    origin = typing.get_origin(hint)
+    if origin in (typing.Union, types.UnionType):
+        for member in typing.get_args(hint):
+            yield from _members(member)
+    elif origin is typing.Literal:
+        yield from map(type, typing.get_args(hint))
+    elif origin is typing.Annotated:
+        yield from _members(typing.get_args(hint)[0])
+    elif hasattr(hint, "__supertype__") or hasattr(hint, "__value__"):
+        # It is a NewType, or an alias of the `type` statement.
+        yield from _members(getattr(hint, "__supertype__", None) or hint.__value__)
+    else:
+        yield hint
+
+
+def _pack(value: Any, hint: Any) -> Any:
+    if _is_plain(value):
+        return [None, value] if type(value) is list else value
+    unfit = Unfit(f"a {type(value).__name__}, which is not JSON, and which its annotation does not name")
+    for index, member in enumerate(_members(hint)):
+        if _is_kind(value, typing.get_origin(member) or member):
+            try:
+                return [index, _take_apart(value, member)]
+            except Unfit as error:
+                unfit = error
+    if _is_json(value):
+        return [None, value]
+    raise unfit
+
+
+def _unpack(packed: Any, hint: Any) -> Any:
+    if type(packed) is not list:
+        return packed
+    index, content = packed
+    return content if index is None else _put_together(content, list(_members(hint))[index])
+
+
+def _simple(kind: type) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]] | None:
+    return SIMPLE.get(f"{kind.__module__.partition('.')[0]}.{kind.__name__}")
+
+
+def _is_model(kind: type) -> bool:
+    return "pydantic" in sys.modules and issubclass(kind, sys.modules["pydantic"].BaseModel)
+
+
+def _has_fields(kind: type) -> bool:
+    """Whether it is a dataclass, a named tuple or a typed dictionary."""
+    return any(hasattr(kind, name) for name in ("__dataclass_fields__", "_fields", "__total__"))
+
+
+def _is_kind(value: Any, kind: Any) -> bool:
+    """Whether a value can travel as this class. A subclass cannot, since it would lose what it adds."""
+    if not isinstance(kind, type):
+        return False
+    if kind in MAPPINGS or hasattr(kind, "__total__"):
+        return isinstance(value, dict)
+    if kind in SEQUENCES or kind is tuple:
+        return isinstance(value, (list, tuple, set, frozenset)) and isinstance(value, kind)
+    if kind.__module__.startswith("pathlib"):
+        return isinstance(value, kind) and bool(_simple(kind))
+    return type(value) is kind and bool(_simple(kind) or issubclass(kind, enum.Enum) or _is_model(kind) or _has_fields(kind))
+
+
+def _item_hints(hint: Any, count: int) -> list[Any]:
+    given = typing.get_args(hint)
+    if typing.get_origin(hint) is tuple and given and given[-1] is not ...:
+        return [*given, *[Any] * count][:count]
+    return [given[0] if given else Any] * count
+
+
+def _field_hints(hint: Any) -> Callable[[str], Any]:
+    kind = typing.get_origin(hint) or hint
+    variables = dict(zip(getattr(kind, "__parameters__", ()), typing.get_args(hint)))  # noqa: B905
+    hints = typing.get_type_hints(kind)
+
+    def of(name: str) -> Any:
+        field = hints.get(name, Any)
+        if typing.get_origin(field) and getattr(field, "__parameters__", None):
+            return field[tuple(variables.get(variable, Any) for variable in field.__parameters__)]
+        return variables.get(field, field) if isinstance(field, typing.TypeVar) else field
+
+    return of
+
+
+def _take_apart(value: Any, hint: Any) -> Any:
+    kind = typing.get_origin(hint) or hint
+    if simple := _simple(kind):
+        return simple[0](value)
+    if issubclass(kind, enum.Enum):
+        return value.value if issubclass(kind, enum.Flag) else value.name
+    if _is_model(kind):
+        return _from_model(value)
+    if _has_fields(kind):
+        hint_of = _field_hints(hint)
+        return {name: _pack(item, hint_of(name)) for name, item in _fields(value).items()}
+    if kind in MAPPINGS:
+        key_hint, item_hint = typing.get_args(hint) or (Any, Any)
+        return [[_pack(key, key_hint), _pack(item, item_hint)] for key, item in value.items()]
+    return list(map(_pack, value, _item_hints(hint, len(value))))
+
+
+def _put_together(content: Any, hint: Any) -> Any:
+    kind = typing.get_origin(hint) or hint
+    if simple := _simple(kind):
+        return simple[1](kind, content)
+    if issubclass(kind, enum.Enum):
+        return kind(content) if issubclass(kind, enum.Flag) else kind[content]
+    if _is_model(kind):
+        return _to_model(kind, content)
+    if _has_fields(kind):
+        hint_of = _field_hints(hint)
+        fields = {name: _unpack(item, hint_of(name)) for name, item in content.items()}
+        return _to_dataclass(kind, fields) if hasattr(kind, "__dataclass_fields__") else kind(**fields)
+    if kind in MAPPINGS:
+        key_hint, item_hint = typing.get_args(hint) or (Any, Any)
+        return {_unpack(key, key_hint): _unpack(item, item_hint) for key, item in content}
+    container = tuple if kind is tuple else SEQUENCES[kind]
+    return container(map(_unpack, content, _item_hints(hint, len(content))))
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if hasattr(value, "__dataclass_fields__"):
+        import dataclasses
+
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    fields: dict[str, Any] = value._asdict() if isinstance(value, tuple) else value
+    return fields
+
+
+def _to_dataclass(kind: Any, values: dict[str, Any]) -> Any:
+    """Sets the fields as they were. `__post_init__` has had its effect on them already."""
+    import dataclasses
+
+    made = object.__new__(kind)
+    for field in dataclasses.fields(kind):
+        object.__setattr__(made, field.name, values[field.name])
+    return made
+
+
+def _from_model(value: Any) -> Any:
+    """Spells what is in a pydantic model so that its validation can read it back. Only bytes need a mark."""
+    if _is_model(type(value)):
+        if hasattr(value, "__pydantic_root_model__") and value.__pydantic_root_model__:
+            return _from_model(value.root)
+        # A field that was left at its default stays unset, unless that default is made anew each time.
+        fields = type(value).model_fields
+        is_kept = {name for name in fields if name in value.model_fields_set or getattr(value, name) != fields[name].default}
+        return {name: _from_model(item) for name, item in value if name in is_kept or name not in fields}
+    if isinstance(value, (bytes, bytearray)):
+        return {MARK: _base64(value)}
+    if hasattr(value, "get_secret_value"):
+        return _from_model(value.get_secret_value())
+    if isinstance(value, dict):
+        return sys.modules["pydantic_core"].to_jsonable_python({key: _from_model(item) for key, item in value.items()})
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return [_from_model(item) for item in value]
+    try:
+        return sys.modules["pydantic_core"].to_jsonable_python(value)
+    except ValueError:
+        raise Unfit(f"a {type(value).__name__}, which pydantic cannot turn into JSON") from None
+
+
+def _to_model(kind: Any, content: Any) -> Any:
+    def with_bytes(part: Any) -> Any:
+        if _is_marked(part):
+            return binascii.a2b_base64(part[MARK])
+        if isinstance(part, dict):
+            return {key: with_bytes(item) for key, item in part.items()}
+        return [with_bytes(item) for item in part] if isinstance(part, list) else part
+
+    # Before 2.11, pydantic cannot be told to read a field that has an alias by its name.
+    by_name = {"by_name": True, "by_alias": False} if "by_name" in inspect.signature(kind.model_validate).parameters else {}
+    return kind.model_validate(with_bytes(content), strict=False, **by_name)
