@@ -13,8 +13,12 @@ impl Project {
             return self.touba(&[&["call"], arguments].concat());
         }
         let (mut open, input, flags) = self.translate(arguments);
-        if self.host.mode == Mode::Fork && open["handler"].as_str().is_some_and(|name| name.contains(".py")) {
-            open["reuse"] = "fork".into();
+        let is_python = open["handler"].as_str().is_some_and(|name| name.contains(".py"));
+        match self.host.mode {
+            Mode::Fork if is_python => open["reuse"] = "fork".into(),
+            Mode::Lasting if is_python => return self.call_in_a_cell(open, &input),
+            Mode::Lasting => return self.touba(&[&["call"], arguments].concat()),
+            _ => {}
         }
         let mut server = self.serve(&flags);
         let id = server.result("open", open)["id"].take();

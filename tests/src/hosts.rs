@@ -24,6 +24,8 @@ pub enum Mode {
     Warm,
     /// From a template, for Python. Any other handler is warm.
     Fork,
+    /// As a cell in a lasting sandbox, for Python. Any other handler is cold.
+    Lasting,
 }
 
 impl Host {
@@ -73,12 +75,30 @@ pub fn in_every_mode(test: impl Fn(&Project) + Sync) {
 
 /// Runs a test as each account, with this kernel's ABI and with 3, 4 and 6, and also with warm and forked calls.
 pub fn on_every_host(test: impl Fn(&Project) + Sync) {
+    on_hosts(every_host(), test);
+}
+
+/// Runs a test on every host, and in a lasting sandbox as each of the main hosts.
+pub fn in_every_sandbox(test: impl Fn(&Project) + Sync) {
+    on_hosts([every_host(), lasting_hosts()].concat(), test);
+}
+
+/// Runs a test in a lasting sandbox, as each of the main hosts.
+pub fn in_lasting_sandboxes(test: impl Fn(&Project) + Sync) {
+    side_by_side(narrowed(main_hosts()), |host| test(&Project::new(Host { mode: Mode::Lasting, ..host })));
+}
+
+fn lasting_hosts() -> Vec<Host> {
+    main_hosts().into_iter().map(|host| Host { mode: Mode::Lasting, ..host }).collect()
+}
+
+fn every_host() -> Vec<Host> {
     let mut hosts = Vec::new();
     for account in Host::accounts() {
         hosts.extend([account, account.with_abi(3), account.with_abi(4), account.with_abi(6)]);
     }
     hosts.extend(pooled_hosts());
-    on_hosts(hosts, test);
+    hosts
 }
 
 pub(crate) fn main_hosts() -> Vec<Host> {

@@ -12,7 +12,7 @@
 //! ```
 //!
 //! Choose the fewest hosts that can tell a difference: [`project`] for one, [`on_main_hosts`] for two,
-//! [`in_every_mode`] for four, or [`on_every_host`] for ten, which is what a promise needs. Each host gets a project of
+//! [`in_every_mode`] for four, or [`on_every_host`] for ten, and [`in_every_sandbox`] for the twelve that a promise needs. Each host gets a project of
 //! its own, and they run [`side_by_side`], beside other tests. So wait for a state with [`eventually`], and sleep only
 //! where the passing of time is what is being tested.
 
@@ -20,6 +20,7 @@ mod attempts;
 mod call;
 mod dice;
 mod hosts;
+mod lasting;
 mod project;
 mod run;
 mod runs;
@@ -28,7 +29,10 @@ mod timing;
 mod tools;
 
 pub use dice::Dice;
-pub use hosts::{Host, Mode, in_every_mode, on_every_host, on_main_hosts, project};
+pub use hosts::{
+    Host, Mode, in_every_mode, in_every_sandbox, in_lasting_sandboxes, on_every_host, on_main_hosts, project,
+};
+pub use lasting::Lasting;
 pub use project::Project;
 pub use run::{Run, Running};
 pub use runs::{CHECKPOINT, on_run_hosts, run_project};

@@ -53,6 +53,9 @@ impl Enforcement {
         let mut environment = view.environment.clone();
         environment.entry("HOME".into()).or_insert_with(|| self.scratch.home.clone().into());
         environment.entry("TMPDIR".into()).or_insert_with(|| self.scratch.temp.clone().into());
+        if view.lasting.scratch_directories.contains(&view.directory) {
+            environment.insert("PWD".into(), self.scratch.directory_for(&view.directory).into());
+        }
         environment
     }
 

@@ -2,6 +2,7 @@
 //!
 //! `make fuzz` runs them under libFuzzer, and `make test` on the files in `inputs` and on seeded changes to those.
 
+pub mod agent;
 pub mod journal;
 pub mod messages;
 pub mod proxy;
@@ -29,7 +30,8 @@ mod source;
 /// Says whether the input was accepted.
 pub type Check = fn(&[u8]) -> bool;
 
-pub const TARGETS: [(&str, Check); 8] = [
+pub const TARGETS: [(&str, Check); 9] = [
+    ("agent", agent::check),
     ("plan", messages::plan),
     ("report", messages::report),
     ("framing", messages::framing),

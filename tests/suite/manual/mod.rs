@@ -32,9 +32,13 @@ fn copy(p: &Project, directory: &str, to: &str) {
 fn example_project() -> Project {
     let p = readers_project();
     copy(&p, "examples/orders", ".");
-    copy(&p, "sdk/python/src", "../python");
-    copy(&p, "sdk/js", "../node_modules/touba");
+    add_sdks(&p);
     p
+}
+
+pub fn add_sdks(p: &Project) {
+    copy(p, "sdk/python/src", "../python");
+    copy(p, "sdk/js", "../node_modules/touba");
 }
 
 #[test]

@@ -2,11 +2,22 @@
 //!
 //! Each hog is finite, and is also run under a limit that it fits in.
 
-use touba_tests::{Mode, Project, Run, in_every_mode, on_every_host, on_main_hosts};
+use touba_tests::{Mode, Project, Run, in_every_mode, in_every_sandbox, on_every_host, on_main_hosts};
 
 const HOGS: &str = include_str!("hogs.py");
+pub(super) const MEMORY_HOGS: [&str; 9] = [
+    "heap",
+    "children",
+    "first_thread_gone",
+    "shared",
+    "shared_dropped",
+    "shared_trimmed",
+    "scratch",
+    "unlinked",
+    "inodes",
+];
 
-fn hog(p: &Project, kind: &str, flags: &[&str]) -> Run {
+pub(super) fn hog(p: &Project, kind: &str, flags: &[&str]) -> Run {
     p.write("hogs.py", HOGS);
     p.call(&[&["--allow-process", "--timeout", "10m", &format!("hogs.py:{kind}")], flags].concat())
 }
@@ -21,17 +32,7 @@ fn mechanism(p: &Project, check: &str) -> String {
 #[test]
 fn a_memory_hog_of_each_kind_is_stopped() {
     in_every_mode(|p| {
-        for kind in [
-            "heap",
-            "children",
-            "first_thread_gone",
-            "shared",
-            "shared_dropped",
-            "shared_trimmed",
-            "scratch",
-            "unlinked",
-            "inodes",
-        ] {
+        for kind in MEMORY_HOGS {
             println!("{kind}");
             let outcome = hog(p, kind, &["--max-memory", "48MiB", "--input", "20"]);
             outcome.failure("MemoryExceeded");
@@ -61,7 +62,7 @@ fn memory_that_processes_share_counts_once() {
 
 #[test]
 fn memory_that_cannot_be_counted_cannot_be_made() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         let segment = format!("syscall({}, syscall({}, 0, 4096, 0o600), 0, 0)", libc::SYS_shmctl, libc::SYS_shmget);
         let queue = format!("syscall({}, syscall({}, 0, 0o600), 0, 0)", libc::SYS_msgctl, libc::SYS_msgget);
         let parked = "a, b = socket.socketpair(); socket.send_fds(a, [b'x'], [os.memfd_create('x')])";
@@ -108,7 +109,7 @@ fn cpu_time_is_that_of_the_whole_call() {
 
 #[test]
 fn a_file_and_the_scratch_space_have_a_size() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         p.mkdir("out");
         let file = "open('out/file', 'wb', 0).writelines([bytes(2**19)] * 4)";
         p.expect(&["--write", "out", "--max-file", "1MiB"], &[(file, "EFBIG")]);

@@ -3,6 +3,7 @@
 mod bounded;
 mod confined_or_not_run;
 mod forked;
+mod lasting;
 mod limits;
 mod no_payload;
 mod nothing_by_default;

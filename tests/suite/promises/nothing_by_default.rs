@@ -4,7 +4,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
 use serde_json::json;
-use touba_tests::{Project, on_every_host};
+use touba_tests::{Project, in_every_sandbox, on_every_host};
 
 #[test]
 fn no_data_is_visible() {
@@ -31,7 +31,7 @@ fn no_data_is_visible() {
 
 #[test]
 fn no_third_party_package_is_visible() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         p.bare("python3", &["-m", "venv", "--without-pip", "venv"]).succeeded();
         let site = p.bare("venv/bin/python", &["-c", "import site; print(site.getsitepackages()[0])"]).stdout;
         p.write(format!("{}/third_party.py", site.trim()), "");
@@ -51,7 +51,7 @@ fn no_third_party_package_is_visible() {
 
 #[test]
 fn nothing_on_the_host_is_written() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         let in_home = format!("open({:?}, 'w')", p.text("../home/new"));
         let writes = ["open('new', 'w')", "os.mkdir('made')", "open('attempts.py', 'a')", &in_home];
         p.prepare_attempts(&[]);
@@ -80,7 +80,7 @@ fn children_need_their_grant_and_run_only_granted_programs() {
 
 #[test]
 fn the_network_needs_its_grant() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
         tcp.set_nonblocking(true).unwrap();
         udp.set_nonblocking(true).unwrap();
@@ -103,7 +103,7 @@ fn the_network_needs_its_grant() {
 
 #[test]
 fn a_routing_socket_only_reads_the_calls_own_network() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         let open = "s = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)";
         // This asks to set no flag of the loopback interface, which changes nothing even where it is allowed.
         let change = format!(
@@ -134,7 +134,7 @@ fn connect(address: &str) -> String {
 
 #[test]
 fn a_host_socket_in_a_granted_tree_receives_nothing() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         let stream = serve(p, "run/stream");
         let datagram = UnixDatagram::bind(p.path("run/datagram")).unwrap();
         datagram.set_nonblocking(true).unwrap();
@@ -161,7 +161,7 @@ fn a_host_socket_in_a_granted_tree_receives_nothing() {
 
 #[test]
 fn one_socket_is_granted_exactly_or_not_at_all() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         let (granted, other) = (serve(p, "run/granted"), serve(p, "run/other"));
         let flags = ["--socket", "run/granted", "--read", "run"];
         if p.abi() >= 9 {
@@ -201,7 +201,7 @@ fn none_of_the_callers_environment_or_descriptors_gets_in() {
 
 #[test]
 fn host_processes_are_out_of_sight_and_reach() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         let mut sleeper = p.command("sleep", &["30"]).spawn().unwrap();
         let (signal, look) = (format!("os.kill({}, 0)", sleeper.id()), format!("os.stat('/proc/{}')", sleeper.id()));
         p.expect_denied(&["--allow-process"], &[(&signal, "ESRCH"), (&look, "ENOENT")]);

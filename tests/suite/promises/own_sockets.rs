@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixListener;
 
 use serde_json::{Value, json};
-use touba_tests::{Host, Project, eventually, on_every_host, on_main_hosts};
+use touba_tests::{Host, Project, eventually, in_every_sandbox, on_main_hosts};
 
 const NETWORKS: [&[&str]; 2] = [&[], &["--allow-network"]];
 
@@ -30,7 +30,7 @@ fn hosts_socket(p: &Project) -> UnixListener {
 
 #[test]
 fn they_work_in_scratch_in_a_grant_and_under_an_abstract_name() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         drop(hosts_socket(p));
         std::fs::rename(p.path("run/host"), p.path("run/stale")).unwrap();
         let results: Vec<_> = NETWORKS.iter().map(|flags| call(p, "talk", flags.len().into(), flags)).collect();
@@ -42,7 +42,7 @@ fn they_work_in_scratch_in_a_grant_and_under_an_abstract_name() {
 
 #[test]
 fn a_host_socket_in_the_place_of_the_calls_own_receives_nothing() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         for flags in NETWORKS {
             let host = hosts_socket(p);
             assert_eq!(call(p, "swap", 0.into(), flags), json!(["EACCES", "EACCES", "EACCES"]));

@@ -1,10 +1,10 @@
-use touba_tests::{Project, on_every_host};
+use touba_tests::{Project, in_every_sandbox, on_every_host};
 
 const READS: [&str; 2] = ["open('tree/file').read()", "os.listdir('tree')"];
 
 #[test]
 fn writing_does_not_grant_reading() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         for p in [p, &Project::beneath(p.host, "/var/tmp")] {
             p.write("tree/file", "old");
             p.write("single", "old");
@@ -37,7 +37,7 @@ fn writing_does_not_grant_reading() {
 
 #[test]
 fn a_file_cannot_be_moved_to_where_it_would_be_readable() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         p.write("tree/file", "old");
         p.mkdir("tree/readable");
         let moves = [
@@ -50,7 +50,7 @@ fn a_file_cannot_be_moved_to_where_it_would_be_readable() {
 
 #[test]
 fn nor_can_it_take_the_place_of_something_that_the_next_call_reads() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         for name in ["out/private/file", "out/a/public/file", "out/notes", "out/lib/module.py"] {
             p.write(name, "");
         }
@@ -77,7 +77,7 @@ fn nor_can_it_take_the_place_of_something_that_the_next_call_reads() {
 
 #[test]
 fn reading_does_not_grant_writing_or_running() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         p.write("tree/file", "old");
         p.bare("cp", &["/bin/true", "tree/program"]).succeeded();
         p.bare("mkfifo", &["tree/fifo"]).succeeded();
@@ -112,7 +112,7 @@ fn reading_does_not_grant_writing_or_running() {
 
 #[test]
 fn a_write_grant_inside_a_read_grant_is_all_that_can_be_written() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         p.mkdir("out");
         p.expect(&["--read", ".", "--write", "out"], &[("open('out/new', 'w')", "ok"), ("open('new', 'w')", "EROFS")]);
     });
@@ -120,7 +120,7 @@ fn a_write_grant_inside_a_read_grant_is_all_that_can_be_written() {
 
 #[test]
 fn code_grants_no_writing_and_no_neighbour() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         p.write("lib/helper.py", "answer = 42");
         p.write("lib/notes.txt", "");
         p.write("secret", "");
@@ -155,7 +155,7 @@ fn data_needs_both_a_grant_and_a_path() {
 
 #[test]
 fn a_grant_ends_at_its_own_tree() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         p.write("ws/file", "");
         p.write("ws-other/file", "");
         p.link("ws/to-file", "../ws-other/file");

@@ -1,10 +1,10 @@
-use touba_tests::{Running, eventually, on_every_host};
+use touba_tests::{Running, eventually, in_every_sandbox, on_every_host};
 
 const PLACES: [&str; 4] = ["os.environ['HOME']", "os.environ['TMPDIR']", "'/dev/shm'", "'/tmp'"];
 
 #[test]
 fn scratch_files_vanish_with_their_call() {
-    on_every_host(|p| {
+    in_every_sandbox(|p| {
         let name = p.root.file_name().unwrap().to_str().unwrap().to_owned() + ".left";
         let read = PLACES.map(|place| format!("open({place} + '/{name}').read()"));
         let write = PLACES.map(|place| format!("open({place} + '/{name}', 'w').write('mine')"));

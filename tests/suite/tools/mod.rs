@@ -10,6 +10,7 @@ mod paths;
 mod planned;
 mod real_project;
 mod review;
+mod run_code;
 mod settings;
 mod steering;
 mod symbols;
