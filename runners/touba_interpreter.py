@@ -195,7 +195,8 @@ class Interpreter:
         codes = [compile(module, name, "exec", FLAGS, dont_inherit=True)]
         if last:
             codes.append(compile(_ast.Expression(last.value), name, "eval", FLAGS, dont_inherit=True))
-        value = [self.evaluate(code) for code in codes][-1]
+        is_async = any(code.co_flags & IS_COROUTINE for code in codes)
+        value = self.run_in_the_loop(codes) if is_async else [eval(code, self.variables) for code in codes][-1]
 
         text = None
         if value is not None and not source.rstrip().endswith(";"):
@@ -211,17 +212,22 @@ class Interpreter:
         self.sources[name] = source
         linecache.cache[name] = (len(source), None, [line + "\n" for line in source.split("\n")], name)
 
-    def evaluate(self, code: CodeType) -> Any:
-        value = eval(code, self.variables)
-        if not code.co_flags & IS_COROUTINE:
-            return value
+    def run_in_the_loop(self, codes: list[CodeType]) -> Any:
+        """Runs all parts of a cell that awaits in one of them, and gives the value of the last."""
         import asyncio
+
+        async def run_each() -> Any:
+            for code in codes:
+                value = eval(code, self.variables)
+                if code.co_flags & IS_COROUTINE:
+                    value = await value
+            return value
 
         # One loop serves every cell, so that what an earlier one has opened can still be awaited.
         if self.loop is None or self.loop.is_closed():
             self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
-        task = self.loop.create_task(value)
+        task = self.loop.create_task(run_each())
         try:
             return self.loop.run_until_complete(task)
         finally:

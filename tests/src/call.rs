@@ -23,7 +23,8 @@ impl Project {
         let mut server = self.serve(&flags);
         let id = server.result("open", open)["id"].take();
         let outcome = server.call(&id, input);
-        assert!(server.was_warm() || outcome["error"]["code"] == "ToolHandlerPayloadTooLarge", "{outcome}");
+        let is_too_large = outcome["error"]["code"] == "ToolHandlerPayloadTooLarge";
+        assert!(server.was_warm() || is_too_large, "{outcome}\n{}", server.stderr());
         let stderr = server.finish().succeeded().stderr;
         Run { status: (outcome["ok"] != true).into(), stdout: format!("{outcome}\n"), stderr }
     }

@@ -57,6 +57,14 @@ impl Project {
         }
     }
 
+    /// Gives the project its own copy of `touba`. Each new link changes the shared one's ctime, and a pool whose
+    /// sandboxes show that program then starts again.
+    pub fn copy_touba(&self) {
+        let (link, copy) = (self.text("../bin/touba"), self.text("../bin/copy"));
+        assert!(Command::new("cp").args([&link, &copy]).status().unwrap().success());
+        fs::rename(copy, link).unwrap();
+    }
+
     /// Every method takes names as this does: from the working directory, with `../home` and the like beside it.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         let name = name.as_ref();

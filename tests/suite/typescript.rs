@@ -27,6 +27,7 @@ export function read(name: string): Absent {
 #[test]
 fn types_are_stripped_from_a_handler_and_what_it_imports() {
     in_every_mode(|p| {
+        p.copy_touba();
         p.write("tool.ts", TOOL);
         p.write(
             "lib/orders.ts",

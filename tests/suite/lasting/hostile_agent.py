@@ -71,3 +71,5 @@ for _ in range(10**6):
         reply = frame(number, {"Ok": {"Spawn": 3, "Stat": ENTRY, "List": [ENTRY]}.get(kind)})
     replies.write(reply)
     replies.flush()
+    if kind == "Poll" and WAY == "half":
+        time.sleep(600)
