@@ -1,4 +1,4 @@
-.PHONY: demo test test-slow test-conda test-release test-field test-advice test-agents test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
+.PHONY: demo test test-slow test-frameworks test-conda test-release test-field test-advice test-agents test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
@@ -15,6 +15,7 @@ downloads:
 	@scripts/install-missing.sh $(TEST_NEEDS) $(GUEST_NEEDS) $(DIST_NEEDS) lintian shellcheck
 	@tests/install-packages.sh && tests/install-packages.sh conda
 	@tests/kernels/run.sh fetch
+	@tests/frameworks/run.sh . --only-install
 
 # Tests spend much of their time waiting, so on a small machine each core gets two. A larger count is left to cargo,
 # which unlike nproc knows of a container's CPU quota.
@@ -40,6 +41,10 @@ test: test-build
 
 test-slow: test-build
 	cargo test --workspace --locked -- $(SLOW)
+
+test-frameworks: test-build
+	@scripts/install-missing.sh ip
+	tests/frameworks/run.sh target/debug
 
 # Needs micromamba.
 test-conda: test-build

@@ -17,7 +17,7 @@ version=$(cksum <"$0")
 [ "$(cat "$place/version" 2>/dev/null)" != "$version" ] || exit 0
 echo "Installing Python and npm packages for the tests into $place." >&2
 cd "$place"
-rm -rf venv wheels uv-venv mcp-venv npm pnpm tools npm-cache pnpm-home
+rm -rf venv wheels uv-venv mcp-venv sdk-venv npm pnpm tools npm-cache pnpm-home
 
 PATH=/usr/bin:/bin python3 -m venv venv
 venv/bin/pip install --quiet numpy 'requests[socks]' uv 'pre-commit==4.*'
@@ -26,6 +26,8 @@ venv/bin/pip download --quiet --dest wheels markupsafe 'flit_core<4'
 venv/bin/uv pip install --quiet --no-cache --no-index --find-links wheels --python uv-venv/bin/python markupsafe
 PATH=/usr/bin:/bin python3 -m venv mcp-venv
 mcp-venv/bin/pip install --quiet 'mcp==2.*'
+venv/bin/uv venv --quiet --python venv/bin/python sdk-venv
+venv/bin/pip --python sdk-venv/bin/python install --quiet 'pytest==9.*' 'pydantic==2.*'
 
 # ajv has dependencies, and @node-rs/crc32 a native extension.
 manifest='{"name": "fixture", "scripts": {"test": "node test.js"},

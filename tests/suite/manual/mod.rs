@@ -15,13 +15,13 @@ fn checkout() -> PathBuf {
 }
 
 /// An empty directory of an ordinary user, on a kernel like Ubuntu 24.04's.
-fn readers_project() -> Project {
+pub fn readers_project() -> Project {
     let user = *Host::accounts().last().unwrap();
     Project::new(Host { abi: Some(4), ..user })
 }
 
 /// Copies a directory of the checkout, which may be out of an ordinary user's reach.
-fn copy(p: &Project, directory: &str, to: &str) {
+pub fn copy(p: &Project, directory: &str, to: &str) {
     let source = checkout().join(directory).canonicalize().unwrap();
     for file in p.listing(&source).iter().filter(|path| path.is_file()) {
         p.write(Path::new(to).join(file.strip_prefix(&source).unwrap()), std::fs::read(file).unwrap());

@@ -95,6 +95,10 @@ fn the_project_must_hold_up_its_side() {
         refused(&p, &p.run("hardened", &[]), check, code);
         p.replace(file, new, old);
     }
+    let manifest = p.read("touba.manifest.json");
+    p.replace("touba.manifest.json", r#""sandbox": {"#, r#""error_detail": "message", "sandbox": {"#);
+    refused(&p, &p.prepare().run("hardened", &[]), "redaction", "HardenedRedactionEvidenceRequired");
+    p.write("touba.manifest.json", manifest);
     p.prepare().edit(PLAN, |plan| plan["hardened_profile"] = Value::Null);
     refused(&p, &p.run("hardened", &[]), "supply_chain", "HardenedSupplyChainEvidenceRequired");
     p.prepare().edit(PLAN, |plan| plan["plan_version"] = "touba-run-plan-v9".into());

@@ -1,5 +1,8 @@
 //! The SDKs, installed from the checkout as a user would.
 
+mod rust;
+mod suites;
+
 use std::path::Path;
 use std::process::Command;
 
