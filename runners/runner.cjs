@@ -11,6 +11,8 @@ const RETURNED = "\0";
 const WANTS_DETAIL = "TOUBA_ERROR_DETAIL" in process.env;
 // How much of each end of a long message is sent.
 const DETAIL_CHARACTERS = 16 * 1024;
+// By this mark, the supervisor knows where a secret may have been split.
+const CUT = "\n[touba: cut]\n";
 const CLASSES = [AggregateError, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
 const [file, name, mode] = process.argv.splice(1, 4, process.argv[2]).slice(1);
 
@@ -86,7 +88,7 @@ function describe(error) {
 function sendDetail(error) {
   if (!WANTS_DETAIL) return;
   const cut = (text) => {
-    const ends = text.length <= 2 * DETAIL_CHARACTERS ? text : text.slice(0, DETAIL_CHARACTERS) + text.slice(-DETAIL_CHARACTERS);
+    const ends = text.length <= 2 * DETAIL_CHARACTERS ? text : text.slice(0, DETAIL_CHARACTERS) + CUT + text.slice(-DETAIL_CHARACTERS);
     // This replaces half a surrogate pair.
     return Buffer.from(ends).toString();
   };

@@ -21,6 +21,8 @@ INPUT, RESULT, FAULT = 61, 62, 63
 SIGSTOP = 19
 #: How much of each end of a long message is sent.
 DETAIL_CHARACTERS = 16 << 10
+#: By this mark, the supervisor knows where a secret may have been split.
+CUT = "\n[touba: cut]\n"
 
 #: The files that were open when the function had loaded, where the collector no longer lists them.
 frozen_files: "list[Any]" = []
@@ -205,7 +207,8 @@ def send_detail(error: BaseException) -> None:
         # The function's own code has a part in this, and may fail.
         pass
     for key, text in detail.items():
-        text = text if len(text) <= 2 * DETAIL_CHARACTERS else text[:DETAIL_CHARACTERS] + text[-DETAIL_CHARACTERS:]
+        if len(text) > 2 * DETAIL_CHARACTERS:
+            text = text[:DETAIL_CHARACTERS] + CUT + text[-DETAIL_CHARACTERS:]
         detail[key] = text.encode(errors="replace").decode()
     send(RESULT, b"\0" + encode(detail))
 

@@ -251,9 +251,9 @@ class Interpreter:
         return {"name": self.cut(name), "message": self.cut(message), "traceback": self.cut(lines)}
 
     def cut(self, text: str) -> str:
-        """Keeps twice what the supervisor will, which can then cut it without splitting a secret."""
+        """Keeps the ends of a long text. By the mark, the supervisor knows where a secret may have been split."""
         limit = self.limits["text"]
-        return text if len(text) <= 2 * limit else text[:limit] + text[-limit:]
+        return text if len(text) <= 2 * limit else f"{text[:limit]}\n[touba: cut]\n{text[-limit:]}"
 
     def publish(self, forms: dict[str, Any]) -> None:
         if not self.interrupts.is_in_a_cell or os.getpid() != self.pid:

@@ -25,6 +25,16 @@ function load(url, context, next) {
   return file ? { ...file, shortCircuit: true } : next(url, context);
 }
 
+// The hooks of a thread do not apply to `require`.
+function teachRequire() {
+  const resolveFilename = Module._resolveFilename;
+  Module._resolveFilename = (specifier, importer, ...rest) =>
+    stripped.imports[`${dirname(importer?.filename ?? "")}/${specifier}`] ?? resolveFilename.call(Module, specifier, importer, ...rest);
+  for (const ending of [".ts", ".cts", ".mts"]) {
+    Module._extensions[ending] = (module, file) => module._compile(stripped.files[file]?.source ?? fs.readFileSync(file, "utf8"), file);
+  }
+}
+
 // Gives the file to import. If one has a syntax error it is that one, which then throws it.
 function install(entry) {
   const descriptor = Number(process.env.TOUBA_STRIPPED);
@@ -32,8 +42,12 @@ function install(entry) {
   initialize(JSON.parse(fs.readFileSync(descriptor, "utf8")));
   fs.closeSync(descriptor);
   process.setSourceMapsEnabled(true);
-  if (Module.registerHooks) Module.registerHooks({ resolve, load });
-  else Module.register(pathToFileURL(__filename), { data: stripped });
+  if (Module.registerHooks) {
+    Module.registerHooks({ resolve, load });
+  } else {
+    Module.register(pathToFileURL(__filename), { data: stripped });
+    teachRequire();
+  }
   return stripped.malformed ?? entry;
 }
 

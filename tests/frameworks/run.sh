@@ -18,6 +18,7 @@ if [ "$(cat "$installed/version" 2>/dev/null)" != "$version" ]; then
   rm -rf "${installed:?}"/*
   /usr/bin/python3 -m venv "$installed/venv"
   "$installed/venv/bin/pip" install --quiet --requirement tests/frameworks/requirements.txt
+  "$installed/venv/bin/pip" install --quiet --no-deps --target "$installed/older" deepagents==0.7.0
   npm install --silent --prefix "$installed" ai@7.1.5 zod@4 typescript@5 @types/node@20 @types/json-schema@7
   echo "$version" >"$installed/version"
 fi
@@ -32,15 +33,24 @@ cp "$binaries"/{touba,touba-sandbox} "$place/bin"
 cp tests/frameworks/*.{py,ts,ini} docs/frameworks.md "$place/home"
 cp -r sdk/js "$place/home/node_modules/touba"
 ln -s "$installed"/node_modules/* "$place/home/node_modules"
-cp /etc/passwd "$place"
+cp /etc/passwd tests/field/isolate.sh "$place"
 
 uid=$(id -u) gid=$(id -g) mapping=(--map-current-user --keep-caps)
 if [ "$uid" = 0 ]; then
   uid=65534 gid=65534 mapping=()
   chown -hR $uid:$gid "$place"
 fi
-isolate=$PWD/tests/field/isolate.sh
-cd "$place/home"
-env -i HOME="$PWD" PATH="$place/bin:/usr/bin:/bin" LANG=C.UTF-8 TOUBA_MAX_LANDLOCK_ABI=4 \
-  setpriv --pdeathsig=KILL unshare --net --pid --mount-proc --kill-child "${mapping[@]}" \
-  "$isolate" "$place" "$uid" "$gid" "" "" "$installed/venv/bin/python" -m pytest "$@"
+
+# Inspect puts its tools into /var/tmp, which a sandbox can write only if it is shown nothing there. So what is there is
+# used under the name /mnt.
+run_pytest() {
+  local moved=/mnt/${place##*/}
+  # shellcheck disable=SC2016
+  env -i HOME="$moved/home" PATH="$moved/bin:/usr/bin:/bin" LANG=C.UTF-8 TOUBA_MAX_LANDLOCK_ABI=4 PYTHONPATH="$1" \
+    setpriv --pdeathsig=KILL unshare --net --pid --mount-proc --kill-child "${mapping[@]}" \
+    sh -c 'mount --rbind /var/tmp /mnt && cd && exec "$@"' sh \
+    "$moved/isolate.sh" "$place" "$uid" "$gid" "" "" "/mnt/${installed##*/}/venv/bin/python" -m pytest "${@:2}"
+}
+
+run_pytest "" "$@"
+[ $# != 0 ] || run_pytest "$installed/older" test_deepagents.py

@@ -95,3 +95,15 @@ fn a_profile_of_version_1_still_runs() {
     let run = p.touba_with(("SAMPLE_KEY", KEY), &["agent", "sample", "--", "echo $MODE $SAMPLE_KEY; cat ~/.sample/rc"]);
     assert_eq!(run.succeeded().stdout, "quiet touba-placeholder-SAMPLE_KEY-value\nupdates = off\n");
 }
+
+#[test]
+fn what_a_linked_env_file_leads_to_is_hidden_under_any_grant_that_does_not_name_it() {
+    let p = project();
+    add_profile(&p, "own");
+    p.write("../shared/keys", "private");
+    p.link(".env", "../shared/keys");
+    for flag in ["--read", "--code", "--state"] {
+        assert_eq!(agent(&p, &["own", flag, "../shared"], "echo started; cat .env").stdout, "started\n", "{flag}");
+    }
+    assert_eq!(agent(&p, &["own", "--read", "../shared/keys"], "cat .env").stdout, "private");
+}

@@ -235,10 +235,10 @@ fn a_planted_build_file_shows_no_cache_that_records_a_password() {
     let p = project();
     p.write("pom.xml", "");
     p.write("build.gradle", "");
-    p.mkdir("../home/.m2/repository/org/org.a.properties");
     for name in [
         ".m2/repository/a/a.pom.lastUpdated",
         ".m2/repository/a/m2e-lastUpdated.properties",
+        ".m2/repository/org/org.a.properties/1/m2e-lastUpdated.properties",
         ".gradle/caches/modules-2/metadata-2/resource-at-url.bin",
     ] {
         let file = p.text(&format!("../home/{name}"));

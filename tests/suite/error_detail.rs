@@ -82,6 +82,19 @@ fn it_is_redacted_and_cannot_steer_a_terminal() {
 }
 
 #[test]
+fn a_long_message_is_cut_through_no_secret() {
+    let p = project();
+    p.write("tool.py", "import os\ndef handle(_): raise ValueError(os.environ['KEY'] * 2000)");
+    p.write("tool.mjs", "export default () => { throw new Error(process.env.KEY.repeat(2000)) };");
+    for file in ["tool.py", "tool.mjs"] {
+        let words = ["call", file, "--secret", "KEY", "--error-detail", "traceback"];
+        let error =
+            p.touba_with(("KEY", &format!("sk-{}", "QZ".repeat(40))), &words).failure("ProcessError").to_string();
+        assert!(error.contains("cut]") && !error.contains("QZ"), "{error}");
+    }
+}
+
+#[test]
 fn a_process_handler_gives_the_code_and_the_message_of_its_answer() {
     let answer = r#"{"ok": false, "error": {"code": "Busy", "message": "try"}}"#;
     let error = project().touba(&["call", "--error-detail", "message", "--", "echo", answer]).failure("ReportedError");

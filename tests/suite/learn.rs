@@ -157,10 +157,13 @@ fn neither_a_shorter_draft_nor_a_narrower_one_loses_a_guard() {
     p.write(".vscode/tasks.json", "{}");
     for number in 1..=9 {
         p.write(format!(".vscode/n{number}"), "");
+        p.write(format!("data/n{number}"), "");
     }
-    let line = "for n in 1 2 3 4 5 6 7 8 9; do echo >>.vscode/n$n; done; echo >>.vscode/tasks.json; true";
+    let line = "for n in 1 2 3 4 5 6 7 8 9; do echo >>.vscode/n$n && cat data/n$n || failed=1; done; \
+                echo >>.vscode/tasks.json; [ -z $failed ]";
     let report = learn(&p, &["--rw", ".", "--preset", "shell", "--", "sh", "-c", line]);
     assert!(report["ok"] == true && p.read(".vscode/tasks.json") == "{}", "{report}");
+    assert_eq!(report["policy"]["sandbox"]["read_paths"], json!(["data"]), "{report}");
 
     p.sh("git init -q sub").succeeded();
     p.write("tool.py", "def handle(_):\n    open('sub/a', 'w'), open('b', 'w')");

@@ -34,7 +34,9 @@ fn types_are_stripped_from_a_handler_and_what_it_imports() {
             "export interface Order { n: number }\nexport const total = (all: Order[]) => all[0]!.n;",
         );
         p.write("lib/index.ts", "\u{feff}export const RATE: number = 10;\r\n");
-        p.write("lib/old.cts", "exports.twice = (n: number): number => 2 * n;");
+        p.write("lib/old.cts", "exports.twice = (n: number) => n ? require('./two').TWO * n : import('./unused');");
+        p.write("lib/two.ts", "exports.TWO = 2 as number;");
+        p.write("lib/unused.ts", "let b: = 2;");
         assert_eq!(p.call(&["tool.ts", "--code", "lib", "--input", r#"{"orders": [{"n": 2}]}"#]).value(), "40 Large");
 
         let error = p.call(&["tool.ts:read", "--code", "lib", "--input", r#""/etc/shadow""#]).failure("ProcessError");
@@ -52,6 +54,10 @@ fn a_syntax_error_has_its_place_and_a_file_that_is_not_granted_is_explained() {
         [&error["class"], &error["position"]],
         [&json!("SyntaxError"), &json!({"file": "other.ts", "line": 2, "column": 8})]
     );
+
+    p.write("decorated.ts", "class A {\n  @logged run() {}\n}");
+    let error = p.touba(&["call", "decorated.ts", "--error-detail", "message"]).failure("ProcessError");
+    assert!(error["position"]["line"] == 2 && error["detail"].to_string().contains("decorators"), "{error}");
 
     let run = p.touba(&["call", "--explain", "tool.ts"]);
     assert!(run.status == 1 && run.stderr.contains("--code other.ts"), "{run:?}");

@@ -3,9 +3,10 @@
 use std::fs::{self, File, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use tokio::sync::oneshot;
 use touba_base::files::open_file_with;
 use touba_base::paths::parent;
 use touba_frames::{Entry, FileRange, StartingFile};
@@ -83,7 +84,7 @@ fn entry(path: &Path, stat: &Metadata) -> Entry {
     }
 }
 
-pub fn remove(path: &Path) -> io::Result<()> {
+pub async fn remove(path: PathBuf) -> io::Result<()> {
     if !path.symlink_metadata()?.is_dir() {
         return fs::remove_file(path);
     }
@@ -91,5 +92,8 @@ pub fn remove(path: &Path) -> io::Result<()> {
     if std::env::current_dir()?.starts_with(path.canonicalize()?) {
         return Err(Errno::EBUSY.into());
     }
-    fs::remove_dir_all(path)
+    // A large tree takes long, and meanwhile a command may have to be killed.
+    let (sender, removed) = oneshot::channel();
+    std::thread::Builder::new().spawn(move || sender.send(fs::remove_dir_all(path)))?;
+    removed.await.map_err(io::Error::other)?
 }

@@ -4,7 +4,7 @@
 //! enforces nothing. It is linked into `touba`, so that a sandbox needs no other program, not even Python.
 //!
 //! [`run`] reads each [`Request`] from stdin and gives it a task, which writes one reply to stdout. `files` serves those
-//! about files, and `process` the rest. There is one thread, so the agent can still kill a command that has used up
+//! about files, and `process` the rest. They share one thread, so the agent can still kill a command that has used up
 //! the sandbox's tasks. This crate is internal to Touba.
 
 mod files;
@@ -37,6 +37,7 @@ struct Agent {
 
 /// Serves requests until stdin ends.
 pub fn run() -> io::Result<()> {
+    sys::survive_large_files()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     LocalSet::new().block_on(&runtime, async {
         let mut requests = BufReader::new(pipe::Receiver::from_owned_fd(stdin().as_fd().try_clone_to_owned()?)?);
@@ -82,7 +83,7 @@ impl Agent {
             }
             Request::Signal { process, number } => success(id, self.process(process)?.signal(number)?),
             Request::Kill(number) => success(id, self.process(number)?.kill()?),
-            Request::Resize(number, size) => success(id, self.process(number)?.resize(size).await?),
+            Request::Resize(number, size) => success(id, self.process(number)?.resize(size)?),
             Request::Read(range) => {
                 let (size, bytes) = files::read(&range)?;
                 success_with(id, size, bytes)
@@ -90,7 +91,7 @@ impl Agent {
             Request::Write { path, appends } => success(id, files::write(path.as_ref(), &data, appends)?),
             Request::Stat(path) => success(id, files::stat(path.as_ref())?),
             Request::List(path) => success(id, files::list(path.as_ref())?),
-            Request::Remove(path) => success(id, files::remove(path.as_ref())?),
+            Request::Remove(path) => success(id, files::remove(path.into()).await?),
             Request::MakeDirectory(path) => success(id, std::fs::create_dir_all(path)?),
         })
     }

@@ -2,8 +2,10 @@
 //!
 //! Its output is read only when the supervisor asks, so a slow reader holds the command back and the agent keeps nothing.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
@@ -29,7 +31,10 @@ const CONTROL_D: u8 = 4;
 pub struct Process {
     /// This is 0 if its program could not be run.
     pub pid: u32,
-    is_on_a_terminal: bool,
+    /// Its terminal, if it has one. This is apart from `input`, which a blocked write holds.
+    terminal: Option<OwnedFd>,
+    /// Whether its input so far ends inside a line.
+    is_within_a_line: Cell<bool>,
     exit: watch::Receiver<Option<Exit>>,
     input: Mutex<Option<End>>,
     outputs: Mutex<Outputs>,
@@ -45,6 +50,8 @@ impl Process {
     /// Starts a command. A program that cannot be run gives a process that has failed, as it does in a shell.
     pub fn start(command: Spawn, input: Vec<u8>) -> io::Result<Rc<Self>> {
         let Stdio { childs, input: own_input, outputs } = Stdio::new(command.wiring)?;
+        let is_on_a_terminal = matches!(command.wiring, Wiring::Terminal(_));
+        let terminal = if is_on_a_terminal { Some(own_input.as_fd().try_clone_to_owned()?) } else { None };
         let mut childs_errors = File::from(childs[2].try_clone()?);
         let (exited, exit) = watch::channel(None);
         let [stdin, stdout, stderr] = childs;
@@ -65,7 +72,8 @@ impl Process {
         let is_last = command.wiring == Wiring::ClosedInput;
         let process = Rc::new(Self {
             pid,
-            is_on_a_terminal: matches!(command.wiring, Wiring::Terminal(_)),
+            terminal,
+            is_within_a_line: false.into(),
             exit,
             input: Mutex::new(Some(own_input)),
             outputs: Mutex::new(Outputs { ends: outputs, polls_since_exit: 0 }),
@@ -80,7 +88,14 @@ impl Process {
         let end = input.as_ref().ok_or(Errno::EPIPE)?;
         let write = async {
             end.write_all(bytes).await?;
-            if is_last && self.is_on_a_terminal { end.write_all(&[CONTROL_D]).await } else { Ok(()) }
+            if let Some(last) = bytes.last() {
+                self.is_within_a_line.set(!b"\r\n".contains(last));
+            }
+            if !is_last || self.terminal.is_none() {
+                return Ok(());
+            }
+            // Inside a line, the first only hands that line over.
+            end.write_all(if self.is_within_a_line.take() { &[CONTROL_D; 2] } else { &[CONTROL_D] }).await
         };
         // A process in the background may keep the pipe open, and never read it.
         let written = tokio::select! {
@@ -88,7 +103,7 @@ impl Process {
             written = write => written,
             () = self.until_exited() => Err(Errno::EPIPE.into()),
         };
-        if is_last && !self.is_on_a_terminal {
+        if is_last && self.terminal.is_none() {
             *input = None;
         }
         written
@@ -133,8 +148,8 @@ impl Process {
         Ok(tree::kill_tree(self.group()?)?)
     }
 
-    pub async fn resize(&self, size: TerminalSize) -> io::Result<()> {
-        sys::resize(self.input.lock().await.as_ref().ok_or(Errno::ENOTTY)?.as_fd(), size)
+    pub fn resize(&self, size: TerminalSize) -> io::Result<()> {
+        sys::resize(self.terminal.as_ref().ok_or(Errno::ENOTTY)?.as_fd(), size)
     }
 
     /// Once the process has been reaped, its id may be another's.

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
+use nix::sys::signal::{SigHandler, Signal, signal};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::process::Command;
@@ -14,6 +15,14 @@ use touba_frames::TerminalSize;
 pub fn watch(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, under one number, for as long as the `AsyncFd` owns it.
     Ok(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE | Interest::WRITABLE) }?)
+}
+
+/// Lets a write past the limit on a file's size fail, and not kill. To ignore the signal would pass that on to commands.
+pub fn survive_large_files() -> io::Result<()> {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    // SAFETY: the handler does nothing.
+    unsafe { signal(Signal::SIGXFSZ, SigHandler::Handler(do_nothing)) }?;
+    Ok(())
 }
 
 /// Has a command start a session, whose controlling terminal is its stdin.

@@ -8,7 +8,7 @@
 
 mod strip;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::io::{self, Seek, Write};
@@ -21,7 +21,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use serde::Serialize;
 use touba_base::paths::{has_extension, parent};
 
-use self::strip::{JavaScript, strip};
+use self::strip::{Imports, JavaScript, strip};
 
 /// Each ending of TypeScript, with the one by which its compiler has it imported.
 const ENDINGS: [(&str, &str); 3] = [("ts", "js"), ("mts", "mjs"), ("cts", "cjs")];
@@ -33,7 +33,7 @@ struct Stripped {
     files: BTreeMap<PathBuf, JavaScript>,
     /// The file that each import means, by the importer's directory with the specifier after it.
     imports: BTreeMap<String, PathBuf>,
-    /// The file that has a syntax error, if one has.
+    /// A file that has a syntax error, if the entry cannot be loaded without it.
     malformed: Option<PathBuf>,
 }
 
@@ -49,21 +49,29 @@ pub fn run(entry: &Path, command: &[OsString]) -> io::Result<Infallible> {
 
 fn strip_all(entry: &Path) -> io::Result<Stripped> {
     let mut stripped = Stripped::default();
-    let mut unread = vec![entry.to_owned()];
-    while let Some(path) = unread.pop() {
+    // Each file comes with whether it is loaded before the entry runs. Those that are come first.
+    let mut unread = VecDeque::from([(entry.to_owned(), true)]);
+    while let Some((path, is_loaded_first)) = unread.pop_front() {
         if stripped.files.contains_key(&path) {
             continue;
         }
         let source = touba_base::text::read(&touba_base::files::open_file(&path)?)?;
-        let (javascript, specifiers) = strip(&path, &source).unwrap_or_else(|thrower| {
-            stripped.malformed.get_or_insert(path.clone());
-            (thrower, Vec::new())
+        let (javascript, imports) = strip(&path, &source).unwrap_or_else(|thrower| {
+            if is_loaded_first {
+                stripped.malformed.get_or_insert(path.clone());
+            }
+            (thrower, Imports::default())
         });
-        for specifier in specifiers.iter().filter(|specifier| specifier.starts_with('.')) {
+        for specifier in imports.declared.iter().chain(&imports.called_for).filter(|name| name.starts_with('.')) {
             let Some(meant) = file_meant(&parent(&path).join(specifier)) else { continue };
             stripped.imports.insert(format!("{}/{specifier}", parent(&path).display()), meant.clone());
-            if has_extension(&meant, &ENDINGS.map(|(ending, _)| ending)) {
-                unread.push(meant);
+            if !has_extension(&meant, &ENDINGS.map(|(ending, _)| ending)) {
+                continue;
+            }
+            if is_loaded_first && imports.declared.contains(specifier) {
+                unread.push_front((meant, true));
+            } else {
+                unread.push_back((meant, false));
             }
         }
         stripped.files.insert(path, javascript);

@@ -1,6 +1,5 @@
 //! Reads a handler's pipes in bounded memory.
 
-use std::borrow::Cow;
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -17,6 +16,8 @@ use crate::head_and_tail::HeadAndTail;
 pub(crate) const MAX_PIPE_BYTES: usize = 1 << 20;
 /// How much is read from a pipe at once.
 pub(crate) const CHUNK_BYTES: usize = 64 << 10;
+/// What a runner puts in the place of the middle of a text that is too long to send.
+const RUNNERS_CUT: &str = "\n[touba: cut]\n";
 
 /// Makes a pipe for a handler to write to. Gives the supervisor's end, and the handler's.
 pub(crate) fn output_pipe() -> io::Result<(pipe::Receiver, OwnedFd)> {
@@ -76,22 +77,12 @@ impl Transcript {
         Self { redacted: redactor.stream(Style::Mark), kept: HeadAndTail::new(limit), head: Vec::new() }
     }
 
-    /// Takes the next part, and gives what of it may be passed on now.
-    pub fn push<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        let clean = self.redacted.push(bytes);
-        self.head.extend(self.kept.push(&clean));
-        clean
-    }
-
-    /// Gives what has been held back because it could begin a secret. Call this when the stream has ended.
-    pub fn flush(&mut self) -> Vec<u8> {
-        let clean = self.redacted.finish_cut_off();
-        self.head.extend(self.kept.push(&clean));
-        clean
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.head.extend(self.kept.push(&self.redacted.push(bytes)));
     }
 
     pub fn finish(mut self) -> CapturedText {
-        self.flush();
+        self.head.extend(self.kept.push(&self.redacted.finish_cut_off()));
         let tail = self.kept.finish();
         self.head.extend(tail.bytes);
         let text =
@@ -99,11 +90,22 @@ impl Transcript {
         CapturedText { text, is_cut: tail.is_cut }
     }
 
-    /// Redacts and cuts a text that is complete.
+    /// Redacts and cuts a text from a runner. Where that has cut it already, a piece of a secret may lie on either
+    /// side, which cannot be recognised. So as much as a secret could take is left out there.
     pub fn of(text: &str, limit: u64, redactor: &Redactor) -> CapturedText {
+        let clean = redactor.text(text);
         let mut transcript = Self::new(limit, &Redactor::default());
-        transcript.push(redactor.text(text).as_bytes());
-        transcript.finish()
+        let (Some(first_cut), Some(last_cut)) = (clean.find(RUNNERS_CUT), clean.rfind(RUNNERS_CUT)) else {
+            transcript.push(clean.as_bytes());
+            return transcript.finish();
+        };
+        let margin = redactor.longest_spelling();
+        let head = &clean[..clean.floor_char_boundary(first_cut.saturating_sub(margin))];
+        let tail = &clean[clean.ceil_char_boundary(last_cut + RUNNERS_CUT.len() + margin)..];
+        for part in [head, RUNNERS_CUT, tail] {
+            transcript.push(part.as_bytes());
+        }
+        CapturedText { is_cut: true, ..transcript.finish() }
     }
 }
 
@@ -115,6 +117,6 @@ pub(crate) async fn text(
     redactor: Redactor,
 ) -> CapturedText {
     let mut transcript = Transcript::new(limit, &redactor);
-    drain(&pipe, is_gone, |chunk| drop(transcript.push(chunk))).await;
+    drain(&pipe, is_gone, |chunk| transcript.push(chunk)).await;
     transcript.finish()
 }

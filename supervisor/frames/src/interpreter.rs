@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::Broken;
 
@@ -62,8 +62,8 @@ pub struct CellError {
     pub traceback: String,
 }
 
-/// One value in several forms, by their MIME types.
-pub type Bundle = BTreeMap<String, Value>;
+/// One value in several forms, by their MIME types. Each stays text, which takes far less memory.
+pub type Bundle = BTreeMap<String, Box<RawValue>>;
 
 /// Keeps of a rich result the forms that any client can decode.
 pub fn bundle(forms: Vec<(String, Box<RawValue>)>) -> Bundle {
@@ -79,7 +79,7 @@ pub fn bundle(forms: Vec<(String, Box<RawValue>)>) -> Bundle {
             _ => kind.ends_with("json"),
         };
         if is_sound {
-            bundle.insert(kind, value);
+            bundle.insert(kind, to_raw_value(&value).expect("it has just been parsed"));
         }
     }
     bundle

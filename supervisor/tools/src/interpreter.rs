@@ -3,8 +3,9 @@
 //! It can only read the workspace. The guards work by looking at the workspace once a command's last process is gone,
 //! and this sandbox's processes stay between calls.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::fs::File;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,11 +29,33 @@ pub(crate) struct Interpreter {
 }
 
 /// What a sandbox cannot follow once it has started. A mount hides one file, and not a new one of the same name.
-#[derive(PartialEq)]
 struct Basis {
     python: Option<PathBuf>,
     /// Each hidden path, with its inode.
     hidden: Vec<(PathBuf, Option<u64>)>,
+    /// While a file is open, no new one gets its inode.
+    _open: Vec<File>,
+}
+
+impl Basis {
+    fn new<'a>(python: Option<PathBuf>, paths: impl Iterator<Item = &'a Path>) -> Result<Self> {
+        let (mut hidden, mut open) = (Vec::new(), Vec::new());
+        for path in paths {
+            match File::options().read(true).custom_flags(libc::O_PATH).open(path) {
+                Ok(file) => {
+                    hidden.push((path.to_owned(), Some(file.metadata().map_err(Problem::exhausted)?.ino())));
+                    open.push(file);
+                }
+                Err(_) if !path.exists() => hidden.push((path.to_owned(), None)),
+                Err(error) => return Err(Problem::exhausted(error)),
+            }
+        }
+        Ok(Self { python, hidden, _open: open })
+    }
+
+    fn differs_from(&self, other: &Self) -> bool {
+        self.python != other.python || self.hidden != other.hidden
+    }
 }
 
 impl Toolbox {
@@ -47,7 +70,7 @@ impl Toolbox {
             let mut kept = self.interpreter.lock().await;
             let this = self.clone();
             let (spec, basis) = blocking(move || this.resolve_interpreter()).await?;
-            let outdated = kept.take_if(|last| last.sandbox.has_ended() || last.basis != basis);
+            let outdated = kept.take_if(|last| last.sandbox.has_ended() || last.basis.differs_from(&basis));
             if let Some(outdated) = &outdated {
                 outdated.sandbox.close().await;
             }
@@ -102,8 +125,7 @@ impl Toolbox {
             agent: Some(Agent { workspace: root.clone(), ..Agent::default() }),
             ..lasting::request(policy, root, None)?
         })?;
-        let hidden = spec.view.hidden().map(|path| (path.to_owned(), path.metadata().ok().map(|stat| stat.ino())));
-        let basis = Basis { python, hidden: hidden.collect() };
+        let basis = Basis::new(python, spec.view.hidden())?;
         Ok((spec, basis))
     }
 }

@@ -74,6 +74,24 @@ def test_an_interpreter_that_dies_or_cannot_be_interrupted_restarts_and_says_so(
     assert [entry.name for entry in box.list()] == ["kept"]
 
 
+def test_the_next_cell_tells_of_a_restart_in_one_that_was_given_up(box):
+    deaf = "import signal, time; signal.signal(2, signal.SIG_IGN); print(); time.sleep(600)"
+    with pytest.raises(ZeroDivisionError):
+        box.run_code(deaf, on_stdout=lambda _: 1 / 0)
+    assert [box.run_code("1").restarted for _ in range(2)] == [True, False]
+
+
+def test_a_long_text_is_cut_with_a_mark_and_through_no_secret(monkeypatch):
+    monkeypatch.setenv("KEY", "sk-" + "QZ" * 40)
+    with touba.Sandbox(secrets=["KEY"], max_output=1000) as box:
+        box.run_code("import os; key = os.environ['KEY']")
+        for text in ["'x' * 960 + key + 'y' * 5000", "[key] * 100"]:
+            for code in [text, f"display({text})", f"raise ValueError({text})"]:
+                cell = box.run_code(code)
+                said = repr([cell, cell.results])
+                assert cell.truncated and "cut]" in said and "QZ" not in said, code
+
+
 def test_output_arrives_while_the_cell_runs(box):
     code = "import os, time\nprint('a')\nwhile not os.path.exists('seen'): time.sleep(0.01)\n1"
     cell = box.run_code(code, on_stdout=lambda text: box.write("seen", text), timeout=20)

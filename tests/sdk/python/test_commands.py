@@ -89,6 +89,51 @@ def test_long_output_keeps_its_ends_and_a_listener_gets_all_of_it():
         assert "".join(parts).split() == [str(number) for number in range(1, 1000001)]
 
 
+def test_a_listener_may_take_its_time_and_a_reader_that_was_away_is_told_what_it_missed(box):
+    lines = "".join(f"{number}\n" for number in range(1, 900001))
+    unread, parts = box.spawn("seq 900000"), []
+    box.exec("seq 900000", on_stdout=lambda text: (time.sleep(0 if parts else 6), parts.append(text)))
+    assert "".join(parts) == lines
+    unread.wait()
+    _, mark, rest = b"".join(unread).decode().split("\n", 2)
+    assert mark == f"[touba: {len(lines) - len(rest)} bytes cut]" and lines.endswith(rest)
+
+
+def test_a_process_that_is_only_waited_for_is_not_held_back(box):
+    assert box.spawn("seq 200000", timeout=4.5).wait().exit_code == 0
+
+
+def test_a_terminals_input_ends_inside_a_line_and_a_blocked_write_holds_up_nothing(box):
+    cat = box.spawn(["cat"], pty=True)
+    cat.write("abc", end=True)
+    assert cat.wait(timeout=20).stdout == "abcabc"
+    deaf = box.spawn("stty raw -echo; echo; sleep 600", pty=True)
+    deaf.read()
+    with ThreadPoolExecutor() as threads:
+        writing = threads.submit(deaf.write, "x" * 10**6)
+        time.sleep(0.3)
+        deaf.resize(10, 10)
+        assert not writing.done()
+        deaf.kill()
+
+
+def test_a_file_past_the_limit_fails_and_the_sandbox_goes_on():
+    with touba.Sandbox(max_file="1M") as box:
+        with pytest.raises(OSError) as refusal:
+            box.write("file", bytes(2**21))
+        assert refusal.value.errno == errno.EFBIG
+        assert box.exec("exec head -c 2M /dev/zero >file").signal == signal.SIGXFSZ
+
+
+def test_what_a_stream_holds_back_confirms_no_guess_at_an_unseen_secret(monkeypatch):
+    monkeypatch.setenv("KEY", "0123456789abcdef")
+    with touba.Sandbox(secrets=["KEY@api.example.test"]) as box:
+        for guess in [b"01234", b"01235"]:
+            cat = box.spawn(["cat"])
+            cat.write(b" " + guess)
+            assert [cat.read(timeout=20), cat.read(timeout=20)] == [b" ", guess]
+
+
 def test_a_process_is_written_to_read_and_signalled(box):
     process = box.spawn("trap 'echo bye; exit 7' TERM; read line; echo $line; while :; do sleep 0.01; done 2>&-")
     with pytest.raises(TimeoutError):

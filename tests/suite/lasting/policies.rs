@@ -29,6 +29,16 @@ fn a_workspace_is_written_and_its_guards_and_denials_hold() {
 }
 
 #[test]
+fn what_is_planted_in_a_workspace_is_set_aside_at_the_close_and_reported() {
+    let p = project();
+    p.init_git();
+    let mut sandbox = p.lasting(json!({"workspace": "."}));
+    assert_eq!(sandbox.sh("echo ../other >.git/commondir")["exit_code"], 0);
+    assert!(sandbox.ask("close", json!({})).unwrap()["set_aside"].to_string().contains("commondir"));
+    assert!(!p.exists(".git/commondir") && sandbox.server.stderr().contains("touba: "));
+}
+
+#[test]
 fn dev_makes_the_workspace_the_project() {
     let p = project();
     p.write("app/a", "in");

@@ -48,9 +48,9 @@ fn a_denied_file_that_appears_or_is_replaced_later_stays_hidden() {
     p.configure(json!({"run_code": true}));
     let mut server = p.mcp(&["--deny", "**/.env"]);
     assert_eq!(run(&mut server, "1")["restarted"], false);
-    for _ in ["appears", "is replaced"] {
-        p.write("draft", "key");
-        std::fs::rename(p.path("draft"), p.path(".env")).unwrap();
+    // The last file would get the inode of the one before it.
+    for line in ["echo key >.env", "echo key >draft; mv draft .env", "rm .env; echo key >.env"] {
+        p.sh(line).succeeded();
         let cell = run(&mut server, "open('.env').read()");
         assert!(cell["restarted"] == true && cell["error"].to_string().contains("PermissionError"), "{cell}");
     }

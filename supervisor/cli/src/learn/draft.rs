@@ -84,8 +84,8 @@ impl PolicyDraft {
         self.entries.iter().any(is_above)
     }
 
-    /// Puts one entry in the place of a long list, within the bounds.
-    pub fn shorten(&mut self, ceiling: &Ceiling, base: &Path) {
+    /// Puts one entry in the place of each long list, if the draft then stays within the bounds and is fit.
+    pub fn shorten(&mut self, ceiling: &Ceiling, base: &Path, is_fit: impl Fn(&Self) -> bool) {
         let mut groups: BTreeMap<PolicyEntry, Vec<PolicyEntry>> = BTreeMap::new();
         for need in &self.entries {
             if !looks_like_a_credential(need, base)
@@ -96,8 +96,12 @@ impl PolicyDraft {
         }
         for (whole, parts) in groups {
             if parts.len() > MANY && ceiling.meet(&whole).is_some() {
-                self.entries.retain(|need| !parts.contains(need));
-                self.entries.insert(whole);
+                let mut shorter = self.clone();
+                shorter.entries.retain(|need| !parts.contains(need));
+                shorter.entries.insert(whole);
+                if is_fit(&shorter) {
+                    *self = shorter;
+                }
             }
         }
     }

@@ -113,11 +113,7 @@ impl Growth<'_> {
             } else {
                 self.unfit.insert(entry);
             }
-            let mut shorter = next.clone();
-            shorter.shorten(self.ceiling, &example.request.base);
-            if shorter != next && example.is_fit(&shorter) {
-                next = shorter;
-            }
+            next.shorten(self.ceiling, &example.request.base, |shorter| example.is_fit(shorter));
         }
         next
     }

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use touba_base::files::open_exactly;
 use touba_base::paths::parent;
@@ -98,6 +99,10 @@ impl Change {
     /// git reads in blocks, and takes no lock. One that got a block of the old text and a block of the new could find
     /// the value of a branch's setting after `hooksPath = `. So the file is written only while nobody else has it open.
     fn shut_out_readers(&self) -> io::Result<()> {
+        // FUSE grants a lease, although its server may have other readers.
+        if fstatfs(&self.config)?.filesystem_type() == FUSE_SUPER_MAGIC {
+            return Err(Errno::EBUSY.into());
+        }
         for _ in 0..LEASE_ATTEMPTS {
             match sys::take_write_lease(self.config.as_fd()) {
                 Ok(()) => return Ok(()),

@@ -10,8 +10,7 @@ use touba_resolve::View;
 use crate::Detail;
 use crate::capture::Transcript;
 
-/// The limit on the message and on the traceback. A runner sends twice as much of either end, so that this cut, which
-/// comes after redaction, takes out its own.
+/// The limit on the message and on the traceback.
 const MAX_TEXT_BYTES: u64 = 16 << 10;
 const MAX_NAME_BYTES: u64 = 256;
 /// What a runner's description can take, even under a lower limit on the payload.

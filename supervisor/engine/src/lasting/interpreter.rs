@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 use touba_base::RefusalCode;
@@ -33,7 +34,15 @@ const LEAST_RESULT_BYTES: usize = 4096;
 
 type Caller = mpsc::UnboundedSender<Event>;
 
-pub(super) struct Interpreter {
+/// What one cell leaves to the next.
+#[derive(Default)]
+pub(super) struct Kept {
+    interpreter: Option<Interpreter>,
+    /// Whether the variables were lost in a cell that had been cancelled, and so could not say it.
+    has_an_untold_restart: bool,
+}
+
+struct Interpreter {
     process: Arc<Process>,
     channel: mpsc::Receiver<Vec<u8>>,
     reader: Reader,
@@ -57,9 +66,12 @@ pub(super) async fn run_cell(shared: Arc<Shared>, request: CellRequest, caller: 
         () = caller.closed() => return,
         kept = shared.interpreter.lock() => kept,
     };
-    let result = CellResult::default();
+    let result = CellResult { restarted: std::mem::take(&mut kept.has_an_untold_restart), ..CellResult::default() };
     let run = Run { shared: &shared, request: &request, caller: &caller, result, result_bytes: 0, tool_call: None };
-    let _ = caller.send(Event::Done(run.in_interpreter(&shared, &mut kept).await));
+    let last_step = run.in_interpreter(&shared, &mut kept.interpreter).await;
+    kept.has_an_untold_restart =
+        caller.is_closed() && matches!(&last_step, Ok(Step::Done(result, _)) if result.restarted);
+    let _ = caller.send(Event::Done(last_step));
 }
 
 impl Interpreter {
@@ -95,7 +107,7 @@ impl Run<'_> {
     /// Runs the cell in the interpreter that has been kept, or in a new one. It leaves that in `kept` if it is sound.
     async fn in_interpreter(mut self, shared: &Arc<Shared>, kept: &mut Option<Interpreter>) -> LastingResult<Step> {
         // A thread of an earlier cell may have ended it since.
-        self.result.restarted = kept.take_if(|interpreter| interpreter.process.has_ended()).is_some();
+        self.result.restarted |= kept.take_if(|interpreter| interpreter.process.has_ended()).is_some();
         let (mut interpreter, is_ready) = match kept.take() {
             Some(interpreter) => (interpreter, true),
             None => {
@@ -106,7 +118,7 @@ impl Run<'_> {
         };
         let process = interpreter.process.clone();
         if self.request.streams {
-            process.with_output(|output| output.set_has_a_reader(true));
+            process.promise_to_read();
             let _ = self.caller.send(Event::Streaming(process.clone()));
         }
 
@@ -217,7 +229,7 @@ impl Run<'_> {
         tool_error("ValueError", &format!("{subject} over the limit of {} bytes", self.shared.bounds.payload_bytes))
     }
 
-    fn add_result(&mut self, forms: Vec<(String, Box<serde_json::value::RawValue>)>) {
+    fn add_result(&mut self, forms: Vec<(String, Box<RawValue>)>) {
         let size: usize = forms.iter().map(|(kind, form)| kind.len() + form.get().len()).sum();
         self.result_bytes = self.result_bytes.saturating_add(size.max(LEAST_RESULT_BYTES));
         if self.result_bytes > MAX_RESULT_BYTES {
@@ -226,8 +238,18 @@ impl Run<'_> {
         }
         let redactor = &self.shared.redactor;
         let count = forms.len();
-        let kept =
-            bundle(forms.into_iter().map(|(kind, form)| (redactor.text(&kind), redactor.value(&form))).collect());
+        let mut clean = Vec::new();
+        for (kind, mut form) in forms {
+            if kind == "text/plain"
+                && let Ok(text) = serde_json::from_str::<String>(form.get())
+            {
+                let kept = Transcript::of(&text, self.text_limit(), redactor);
+                self.result.truncated |= kept.is_cut;
+                form = to_raw_value(&kept.text).expect("a string is JSON");
+            }
+            clean.push((redactor.text(&kind), redactor.value(&form)));
+        }
+        let kept = bundle(clean);
         self.result.truncated |= kept.len() < count;
         self.result.results.push(kept);
     }

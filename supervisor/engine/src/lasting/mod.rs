@@ -40,7 +40,6 @@ use touba_workspace::guards::SetAside;
 
 pub use self::cell::{Cell, CellRequest, CellResult, Step, ToolReply};
 pub use self::files::Chunk;
-use self::interpreter::Interpreter;
 use self::link::{Link, Switchboard};
 pub use self::output::Unread;
 pub use self::process::{CommandResult, Process};
@@ -93,7 +92,7 @@ struct Shared {
     /// The command that starts the interpreter, if the sandbox has a Python.
     python: Option<Vec<String>>,
     /// A cell holds this lock while it runs.
-    interpreter: Mutex<Option<Interpreter>>,
+    interpreter: Mutex<interpreter::Kept>,
 }
 
 /// Gives the request that a lasting sandbox is resolved from. Relative paths start at `base`.
@@ -108,8 +107,14 @@ impl LastingSandbox {
         let redactor = spec.view.redactor()?;
         let (bounds, start) = (spec.view.bounds, spec.view.lasting.clone());
         let link = launch(engine, spec).await?;
-        let shared =
-            Shared { link, bounds, redactor, processes: 0.into(), python: start.interpreter, interpreter: None.into() };
+        let shared = Shared {
+            link,
+            bounds,
+            redactor,
+            processes: 0.into(),
+            python: start.interpreter,
+            interpreter: Mutex::default(),
+        };
         let mut sandbox = Self { directory: String::new(), shared: Arc::new(shared) };
         match sandbox.shared.link.ask::<String>(AgentRequest::Start(start.files), Vec::new()).await {
             Ok((directory, _)) => sandbox.directory = sandbox.shared.redactor.text(&directory),

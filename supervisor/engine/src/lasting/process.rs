@@ -11,12 +11,14 @@ use tokio::time::{Instant, sleep_until};
 use touba_frames::{Exit, Polled, Request, Spawn, TerminalSize, Wiring};
 
 use super::link::{misbehaved, stalled};
-use super::output::{Output, Unread};
+use super::output::{Output, READERS_PATIENCE, Unread};
 use super::{LastingError, LastingResult, LastingSandbox, Shared};
 use crate::timer::expired;
 
 /// How long the agent may take to end a command. After that, the whole sandbox is ended.
 const TIME_TO_KILL: Duration = Duration::from_secs(5);
+/// After so long with no more output, the last word is given to the reader. It may be a prompt, or the echo of a key.
+const PAUSE: Duration = Duration::from_millis(30);
 /// A shell reports death by a signal as this, plus the signal's number.
 const SIGNALLED: i32 = 128;
 
@@ -70,7 +72,9 @@ impl Process {
         channel: Option<mpsc::Sender<Vec<u8>>>,
     ) -> Arc<Self> {
         let mut output = Output::new(shared.bounds.output_bytes, &shared.redactor);
-        output.set_has_a_reader(matches!(command.wiring, Wiring::OpenInput | Wiring::Terminal(_)));
+        if matches!(command.wiring, Wiring::OpenInput | Wiring::Terminal(_)) {
+            output.expect_a_reader(READERS_PATIENCE);
+        }
         let process = Arc::new(Self {
             shared: shared.clone(),
             number: shared.processes.fetch_add(1, Ordering::Relaxed),
@@ -101,6 +105,7 @@ impl Process {
     }
 
     pub async fn wait(&self) -> LastingResult<Arc<CommandResult>> {
+        self.with_output(Output::note_a_waiter);
         self.until(|state| state.end.is_some()).await;
         self.state.borrow().end.clone().expect("it has ended")
     }
@@ -111,8 +116,12 @@ impl Process {
 
     /// Waits until there is output, and takes it. It is empty only once the process has ended.
     pub async fn read(&self) -> LastingResult<Unread> {
+        let is_ready = |state: &State| state.output.has_unread() || state.end.is_some();
         loop {
-            self.until(|state| state.output.has_unread() || state.end.is_some()).await;
+            self.until(|state| is_ready(state) || state.output.has_a_last_word()).await;
+            if crate::within(PAUSE, self.until(is_ready)).await.is_none() {
+                self.with_output(Output::release_last_words);
+            }
             let unread = self.with_output(Output::take_unread);
             if !unread.is_empty() {
                 return Ok(unread);
@@ -125,7 +134,12 @@ impl Process {
 
     /// Says that nobody will read, so that the process is never held back.
     pub fn forgo_reading(&self) {
-        self.with_output(|output| output.set_has_a_reader(false));
+        self.with_output(Output::expect_no_reader);
+    }
+
+    /// Says that all will be read, so that the process waits for its reader however long that takes.
+    pub fn promise_to_read(&self) {
+        self.with_output(|output| output.expect_a_reader(self.shared.bounds.timeout));
     }
 
     /// Returns once the process has taken the bytes. With `is_last`, its input then ends.

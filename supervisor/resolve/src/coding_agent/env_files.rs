@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 use touba_base::paths::{is_own, real_so_far};
+use touba_policies::Sandbox;
 
 use crate::git_index::{Index, Tracking};
+use crate::host::glob::Glob;
 use crate::host::reader::HostReader;
 
 /// A file with one of these in its name shows which variables to set, and is committed without their values.
@@ -23,8 +25,9 @@ pub(super) struct EnvFiles {
 
 /// Finds each file named `.env` or `.env.*`, at any depth. A directory of that name is a virtual environment.
 ///
-/// `granted` are the paths that the user has named for reading, which says that they hold no secret.
-pub(super) fn find(reader: &HostReader, project: &Path, granted: &[PathBuf]) -> EnvFiles {
+/// A file that the user has named for reading is left out, since that says that it holds no secret.
+pub(super) fn find(reader: &HostReader, project: &Path, sandbox: &Sandbox) -> EnvFiles {
+    let granted: Vec<_> = sandbox.read_paths.iter().map(|path| real_so_far(path)).collect();
     let mut found = EnvFiles::default();
     let mut unvisited = vec![project.to_owned()];
     while let Some(directory) = unvisited.pop() {
@@ -43,8 +46,8 @@ pub(super) fn find(reader: &HostReader, project: &Path, granted: &[PathBuf]) -> 
                 if !PASSED_OVER.iter().any(|passed| name == *passed) {
                     unvisited.push(path);
                 }
-            } else if is_env_name(&name) && !granted.contains(&path) {
-                found.add(project, path, granted);
+            } else if is_env_name(&name) && !granted.contains(&real_so_far(&path)) {
+                found.add(path, |real| real.starts_with(project) || may_show(sandbox, real));
             }
         }
     }
@@ -55,15 +58,14 @@ pub(super) fn find(reader: &HostReader, project: &Path, granted: &[PathBuf]) -> 
 }
 
 impl EnvFiles {
-    fn add(&mut self, project: &Path, path: PathBuf, granted: &[PathBuf]) {
+    fn add(&mut self, path: PathBuf, is_shown: impl Fn(&Path) -> bool) {
         if !path.is_symlink() {
             return self.paths.push(path);
         }
         let Ok(real) = path.canonicalize() else { return };
         let name = real.file_name().unwrap_or_default();
         // A link that leads out of every grant leads nowhere inside the sandbox.
-        let is_shown = real.starts_with(project) || granted.iter().any(|grant| real.starts_with(real_so_far(grant)));
-        if !is_shown || real.is_dir() || is_a_template(name) || granted.contains(&real) {
+        if !is_shown(&real) || real.is_dir() || is_a_template(name) {
             return;
         }
         if !is_env_name(name) {
@@ -72,6 +74,15 @@ impl EnvFiles {
         }
         self.paths.push(real);
     }
+}
+
+/// A glob of code counts as the directory before its first wildcard.
+fn may_show(sandbox: &Sandbox, file: &Path) -> bool {
+    let mut shown = sandbox.read_paths.iter().chain(&sandbox.code_paths).chain(&sandbox.state_dir);
+    shown.any(|path| {
+        let glob = Glob::parse(path).ok().flatten();
+        file.starts_with(real_so_far(glob.as_ref().map_or(path, |glob| &glob.base)))
+    })
 }
 
 fn is_env_name(name: &OsStr) -> bool {
@@ -124,7 +135,8 @@ mod tests {
         folder.link("p/d/.env", folder.write("p/vars.dist", ""));
         folder.link("p/e/.env", folder.write("p/public", ""));
         folder.link("p/f/.env", folder.write("shared/keys", ""));
-        let found = find(&HostReader::default(), &folder.path("p"), &folder.paths(&["p/public", "p/../shared"]));
+        let sandbox = Sandbox { read_paths: folder.paths(&["p/public", "p/../shared"]), ..Sandbox::default() };
+        let found = find(&HostReader::default(), &folder.path("p"), &sandbox);
         let hidden = folder.paths(&[&secret[..], &["p/vars.dist", "shared/keys"]].concat());
         assert_eq!((found.paths, found.warnings.len()), (hidden, 2));
     }

@@ -38,7 +38,7 @@ impl CodingAgent {
         if sandbox.state_dir.is_none() {
             sandbox.state_dir = Some(dev::lasting_home(&request.base, &format!("agent-{name}"))?);
         }
-        let EnvFiles { paths, warnings } = env_files::find(&reader, &request.base, &sandbox.read_paths);
+        let EnvFiles { paths, warnings } = env_files::find(&reader, &request.base, sandbox);
         sandbox.deny_paths.extend(paths);
 
         let own_words = [&profile.command].into_iter().chain(&profile.args).map(OsString::from);

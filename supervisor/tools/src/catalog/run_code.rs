@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use touba_base::{Result, ToolCode};
 use touba_engine::lasting::{BINARY_FORMS, CellResult};
@@ -96,16 +95,15 @@ async fn run(toolbox: &Arc<Toolbox>, input: RunCode, cancel: &CancellationToken)
 fn for_a_model(cell: CellResult, mut room: usize) -> CodeResult {
     let CellResult { text, stdout, stderr, error, results, timed_out, mut truncated, restarted } = cell;
     let (mut displayed, mut images) = (Vec::new(), Vec::new());
-    for mut bundle in results {
-        let image = BINARY_FORMS.iter().find_map(|kind| bundle.remove_entry(*kind));
-        match (image, bundle.remove("text/plain")) {
-            (Some((mime_type, Value::String(data))), _)
-                if images.len() < MAX_IMAGES && data.len() <= MAX_IMAGE_BYTES =>
-            {
+    for bundle in results {
+        let form = |kind: &str| serde_json::from_str::<String>(bundle.get(kind)?.get()).ok();
+        let image = BINARY_FORMS.iter().find_map(|kind| Some((kind.to_string(), form(kind)?)));
+        match (image, form("text/plain")) {
+            (Some((mime_type, data)), _) if images.len() < MAX_IMAGES && data.len() <= MAX_IMAGE_BYTES => {
                 images.push(Image { mime_type, data });
             }
-            (None, Some(Value::String(plain))) if Some(&plain) == text.as_ref() => {}
-            (None, Some(Value::String(plain))) if plain.len() < room => {
+            (None, Some(plain)) if Some(&plain) == text.as_ref() => {}
+            (None, Some(plain)) if plain.len() < room => {
                 room -= plain.len() + 1;
                 displayed.push(plain);
             }

@@ -28,6 +28,7 @@ use super::methods::{Answer, lock, unless_cancelled};
 use super::params::{CloseParams, parse};
 use super::resolver::Resolver;
 use crate::explain::Explanation;
+use crate::print;
 
 /// How many sandboxes are open. They take no place among the running calls.
 const MAX_SANDBOXES: usize = 256;
@@ -104,7 +105,7 @@ impl Sandboxes {
     /// Ends every sandbox, and returns once they are gone.
     pub async fn close_all(&self) {
         let all = std::mem::take(&mut *lock(&self.open));
-        let closings = all.into_values().map(|open| async move { drop(open.sandbox.close().await) });
+        let closings = all.into_values().map(|open| async move { print::notes(&open.sandbox.close().await.set_aside) });
         JoinSet::from_iter(closings).join_all().await;
     }
 
@@ -129,6 +130,7 @@ impl Sandboxes {
     async fn close(&self, params: CloseParams) -> Answer {
         let ended = self.get(&params.id)?.sandbox.close().await;
         lock(&self.open).remove(&params.id);
+        print::notes(&ended.set_aside);
         Ok(json(&ended))
     }
 
@@ -157,8 +159,10 @@ impl Sandboxes {
         let open = self.get(&params.id)?;
         let start = || open.sandbox.spawn(command, params.stdin.0, params.timeout_ms);
         let (number, process) = lock(&open.handles).add_process(start)?;
-        if params.stream == Some(false) {
-            process.forgo_reading();
+        match params.stream {
+            Some(true) => process.promise_to_read(),
+            Some(false) => process.forgo_reading(),
+            None => {}
         }
         let mut unclaimed = KillOnDrop(Some(&process));
         let pid = process.pid().await?;
@@ -288,7 +292,7 @@ async fn next_step(open: &OpenSandbox, number: u64, mut cell: Cell) -> Answer {
 
 fn streams(unread: &Unread) -> serde_json::Value {
     let [stdout, stderr] = [&unread.stdout, &unread.stderr].map(|bytes| BASE64_STANDARD.encode(bytes));
-    json!({"stdout": stdout, "stderr": stderr, "dropped": unread.has_a_gap})
+    json!({"stdout": stdout, "stderr": stderr})
 }
 
 /// Fails with ETIMEDOUT if the client's patience ends first. The process goes on.

@@ -38,7 +38,7 @@ pub struct Command {
     #[serde(default, deserialize_with = "milliseconds")]
     pub timeout_ms: Option<Duration>,
     pub pty: Option<TerminalSize>,
-    /// Whether the client will ask for the output as it comes. The default is that it will.
+    /// Whether the client will read all of the output as it comes, or none. The default is that it may.
     pub stream: Option<bool>,
 }
 

@@ -31,7 +31,7 @@ impl PresetFiles<'_> {
             for host in self.show_matches(found, &expanded, Rights::READABLE)? {
                 let mut entries = Vec::new();
                 for glob in &cache.entries {
-                    entries.extend(self.matches(&host.join(glob))?);
+                    entries.extend(self.matches_in(&host, glob)?);
                 }
                 for pattern in &cache.except {
                     let (path, glob) = (host.join(pattern), Glob::beneath(&host, &host.join(pattern))?);
@@ -58,6 +58,19 @@ impl PresetFiles<'_> {
         Ok(links)
     }
 
+    /// Expands a glob beneath a cache. One of any depth means files, so a directory such as `org.a.zip` is entered.
+    fn matches_in(&self, cache: &Path, glob: &str) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for path in self.matches(&cache.join(glob))? {
+            if glob.starts_with("**/") && path.is_dir() && !path.is_symlink() {
+                found.extend(self.matches_in(&path, glob)?);
+            } else {
+                found.push(path);
+            }
+        }
+        Ok(found)
+    }
+
     /// Gives the first of a cache's files that cannot be read, or that has an address such as `https://name:password@host`.
     fn find_a_password(&self, host: &Path, globs: &[String]) -> Result<Option<PathBuf>> {
         let has_an_account = |bytes: Vec<u8>| {
@@ -68,7 +81,7 @@ impl PresetFiles<'_> {
             })
         };
         for glob in globs {
-            let mut files = self.matches(&real_so_far(host).join(glob))?.into_iter().filter(|path| !path.is_dir());
+            let mut files = self.matches_in(&real_so_far(host), glob)?.into_iter().filter(|path| !path.is_dir());
             if let Some(file) = files.find(|file| self.reader.read_bytes(file).is_none_or(has_an_account)) {
                 return Ok(Some(file));
             }
