@@ -15,7 +15,7 @@ downloads:
 	@scripts/install-missing.sh $(TEST_NEEDS) $(GUEST_NEEDS) $(DIST_NEEDS) lintian shellcheck
 	@tests/install-packages.sh && tests/install-packages.sh conda
 	@tests/kernels/run.sh fetch
-	@tests/frameworks/run.sh . --only-install
+	@tests/frameworks/install.sh
 
 # Tests spend much of their time waiting, so on a small machine each core gets two. A larger count is left to cargo,
 # which unlike nproc knows of a container's CPU quota.
@@ -112,6 +112,7 @@ bench:
 	/usr/bin/python3 tests/bench/runs.py target/release
 	/usr/bin/python3 tests/bench/studio.py target/release
 	/usr/bin/python3 tests/bench/network.py target/release
+	PYTHONPATH=$(CURDIR)/sdk/python/src /var/tmp/touba-bench-peers-$$(id -u)/jupyter/bin/python tests/bench/lasting.py target/release
 	/usr/bin/python3 tests/bench/tools.py target/release /var/tmp/touba-bench-peers-$$(id -u)
 
 lint:

@@ -287,7 +287,9 @@ class Interpreter:
         with self.reading:
             self.calls += 1
             self.flush()
-            self.channel.send(encode({"call": {"number": self.calls, "name": name, "args": args, "kwargs": kwargs}}, plain))
+            self.channel.send(
+                encode({"call": {"number": self.calls, "name": name, "args": args, "kwargs": kwargs}}, plain)
+            )
             while (answer := self.channel.receive()).get("number") != self.calls:
                 if "code" in answer:
                     self.early.append(answer)

@@ -1,8 +1,7 @@
 """The backend of matplotlib in a lasting sandbox's interpreter. With it, `show()` adds the figures to the results."""
 
-from matplotlib.backends.backend_agg import FigureCanvasAgg  # type: ignore[import-not-found,unused-ignore]
-
 import touba_display
+from matplotlib.backends.backend_agg import FigureCanvasAgg  # type: ignore[import-not-found,unused-ignore]
 
 FigureCanvas = FigureCanvasAgg
 

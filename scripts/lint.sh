@@ -18,12 +18,15 @@ cargo clippy --workspace --all-targets --locked -- --deny warnings
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 $tools/python/bin/ruff check --no-cache .
 $tools/python/bin/ruff format --no-cache --check .
-$tools/python/bin/mypy --strict --cache-dir $tools/mypy runners supervisor/runs/template examples sdk/python/src packaging
+MYPYPATH=sdk/python/src $tools/python/bin/mypy --strict --cache-dir $tools/mypy runners supervisor/runs/template examples packaging
+# The adapters are checked against their frameworks.
+frameworks=$(tests/frameworks/install.sh)
+$tools/python/bin/mypy --strict --cache-dir $tools/mypy-sdk --python-executable "$frameworks/venv/bin/python" sdk/python/src
 $tools/python/bin/mypy --strict --cache-dir $tools/mypy tests/field
 $tools/python/bin/mypy --strict --cache-dir $tools/mypy tests/agents
 NODE_PATH=$tools/node_modules $tools/node_modules/.bin/eslint --max-warnings 0 .
 $tools/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --target es2022 --module nodenext \
-  --typeRoots $tools/node_modules/@types --types node sdk/js/src/index.js
+  --typeRoots $tools/node_modules/@types --types node sdk/js/src/{index,inside}.js
 
 # Studio's pages are checked against the types of its OpenAPI document.
 $tools/node_modules/.bin/prettier --log-level warn --print-width 120 --check 'supervisor/studio/pages/*.js'

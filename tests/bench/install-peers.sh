@@ -7,4 +7,5 @@ mkdir -p "$1"
 [ -x "$1/node_modules/.bin/srt" ] || npm install --silent --prefix "$1" @anthropic-ai/sandbox-runtime
 [ -x "$1/bin/sandlock" ] || cargo install --quiet --root "$1" sandlock-cli
 [ -x "$1/node_modules/.bin/ast-grep" ] || npm install --silent --prefix "$1" @ast-grep/cli
+[ -d "$1/jupyter" ] || { /usr/bin/python3 -m venv "$1/jupyter" && "$1/jupyter/bin/pip" install --quiet 'ipykernel==7.*'; }
 exit 0

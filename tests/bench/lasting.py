@@ -26,7 +26,9 @@ def timed(work):
 
 def compare(name, count, ours, theirs):
     confined, other = map(statistics.median, zip(*[(ours(), theirs()) for _ in range(count)]))
-    print(f"{name}: {confined:.2f} ms against {other:.2f} ms: {confined / other:.2f}, or {other / confined:.1f}x faster")
+    print(
+        f"{name}: {confined:.2f} ms against {other:.2f} ms: {confined / other:.2f}, or {other / confined:.1f}x faster"
+    )
 
 
 def in_the_kernel(client):
@@ -92,8 +94,18 @@ with tempfile.TemporaryDirectory() as place:
     compare("from nothing to a first cell", 15, first_cell_of_a_sandbox, first_cell_of_a_kernel)
     manager, client = start_new_kernel(stderr=subprocess.DEVNULL)
     with touba.Sandbox() as box:
-        compare("a trivial cell", 500, lambda: timed(lambda: in_the_sandbox(box)), lambda: timed(lambda: in_the_kernel(client)))
-        compare("exec of true", 1000, lambda: timed(lambda: box.exec(["true"])), lambda: timed(lambda: subprocess.run(["true"], capture_output=True)))
+        compare(
+            "a trivial cell",
+            500,
+            lambda: timed(lambda: in_the_sandbox(box)),
+            lambda: timed(lambda: in_the_kernel(client)),
+        )
+        compare(
+            "exec of true",
+            1000,
+            lambda: timed(lambda: box.exec(["true"])),
+            lambda: timed(lambda: subprocess.run(["true"], capture_output=True)),
+        )
     client.stop_channels()
     manager.shutdown_kernel(now=True)
     idle()

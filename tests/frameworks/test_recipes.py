@@ -90,7 +90,10 @@ def test_inspect():
 
     calls = [
         ("bash", {"command": LOOK}),
-        ("text_editor", {"command": "str_replace", "path": f"{INSIDE}/notes.txt", "old_str": "first", "new_str": "last"}),
+        (
+            "text_editor",
+            {"command": "str_replace", "path": f"{INSIDE}/notes.txt", "old_str": "first", "new_str": "last"},
+        ),
         ("python", {"code": "print(open('notes.txt').read())"}),
     ]
 
@@ -123,7 +126,11 @@ def test_openai_agents():
 
     model = openai_model(
         item("1", "apply_patch_call", operation={"type": "create_file", "path": "a/look.sh", "diff": "+false\n"}),
-        item("2", "apply_patch_call", operation={"type": "update_file", "path": "a/look.sh", "diff": "@@\n-false\n+pwd\n"}),
+        item(
+            "2",
+            "apply_patch_call",
+            operation={"type": "update_file", "path": "a/look.sh", "diff": "@@\n-false\n+pwd\n"},
+        ),
         item("3", "apply_patch_call", operation={"type": "create_file", "path": "a/other", "diff": "+\n"}),
         item("4", "apply_patch_call", operation={"type": "delete_file", "path": "a/other"}),
         item("5", "shell_call", action={"commands": ["sh a/look.sh; ls a", "sleep 600"], "timeout_ms": 2000}),
@@ -158,7 +165,9 @@ def test_smolagents():
 
 def test_vercel_ai_sdk():
     Path("package.json").write_text('{"type": "module"}')
-    Path("recipe.ts").write_text(f'import {{ model }} from "./model.js";\n{recipe("Vercel AI SDK")}console.log(await main());')
+    Path("recipe.ts").write_text(
+        f'import {{ model }} from "./model.js";\n{recipe("Vercel AI SDK")}console.log(await main());'
+    )
     flags = ["--strict", "--skipLibCheck", "--target", "es2022", "--module", "nodenext"]
     subprocess.run(["node", "node_modules/typescript/bin/tsc", *flags, "recipe.ts"], check=True)
     python, add = json.loads(subprocess.run(["node", "recipe.js"], stdout=subprocess.PIPE, check=True).stdout)

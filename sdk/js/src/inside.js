@@ -6,10 +6,7 @@ const { text, bindings, place } = JSON.parse(process.env.TOUBA_FUNCTION ?? "");
 const require = createRequire(place?.file ?? import.meta.url);
 
 /** What the text may name beside the globals. `__name` is a helper that tsx and esbuild put into it. */
-const variables = new Map([
-  ["require", require],
-  ["__name", (/** @type {any} */ value) => value],
-]);
+const variables = new Map(Object.entries({ require, __name: (/** @type {any} */ value) => value }));
 for (const { name, specifier, member, isRequired } of bindings) {
   const module = isRequired ? require(specifier) : await import(specifier.startsWith("/") ? pathToFileURL(specifier).href : specifier);
   variables.set(name, member ? module[member] : module);

@@ -48,7 +48,9 @@ def test_an_objects_rich_forms_are_results(box):
 
 
 def test_await_works_at_the_top_level_on_one_loop(box):
-    box.run_code("import asyncio\nqueue = asyncio.Queue()\ntask = asyncio.ensure_future(queue.get())\nawait asyncio.sleep(0)")
+    box.run_code(
+        "import asyncio\nqueue = asyncio.Queue()\ntask = asyncio.ensure_future(queue.get())\nawait asyncio.sleep(0)"
+    )
     assert box.run_code("await queue.put(5)\nawait task").text == "5"
     assert box.run_code("asyncio.run(asyncio.sleep(0, 'also'))").text == "'also'"
 
@@ -152,7 +154,12 @@ def test_a_tools_failure_is_raised_in_the_cell():
     with touba.Sandbox(max_payload=1000) as box:
         assert box.run_code("try: fail()\nexcept ValueError as e: print(e)", tools=tools).stdout == "no such order\n"
         assert box.run_code("take('x' * 900)", tools=tools).text == "900"
-        for code, words in [("odd()", "JSON"), ("take({1})", "JSON"), ("large()", "1000"), ("take('x' * 2000)", "1000")]:
+        for code, words in [
+            ("odd()", "JSON"),
+            ("take({1})", "JSON"),
+            ("large()", "1000"),
+            ("take('x' * 2000)", "1000"),
+        ]:
             assert words in box.run_code(code, tools=tools).error.message, code
 
 
@@ -166,7 +173,9 @@ def test_the_async_twin_awaits_tools_and_a_cancelled_cell_keeps_the_variables():
             return 2 * number
 
         async with touba.AsyncSandbox() as box:
-            task = asyncio.create_task(box.run_code("x = double(4); print()\nwhile True: pass", tools={"double": double}))
+            task = asyncio.create_task(
+                box.run_code("x = double(4); print()\nwhile True: pass", tools={"double": double})
+            )
             await has_begun.wait()
             await asyncio.sleep(0.3)
             task.cancel()

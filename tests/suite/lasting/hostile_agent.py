@@ -16,7 +16,9 @@ def frame(number, header, data=b""):
 
 
 def polled(number, channel=b"", stdout=b"", exit=None):
-    return frame(number, {"Ok": {"channel_bytes": len(channel), "stdout_bytes": len(stdout), "exit": exit}}, channel + stdout)
+    return frame(
+        number, {"Ok": {"channel_bytes": len(channel), "stdout_bytes": len(stdout), "exit": exit}}, channel + stdout
+    )
 
 
 def line(message):

@@ -1,6 +1,6 @@
 """Runs functions, commands and code confined by Touba, with nothing that is not named here.
 
-`confine` gives a function that gets a fresh process on every call. A `Sandbox` lasts, and keeps its files and variables.
+`confine` gives a function that gets a fresh process on every call. A `Sandbox` lasts, and keeps its state.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -19,7 +19,9 @@ Tools = Mapping[str, Callable[..., Any]]
 MAX_MESSAGE_CHARACTERS = 16 * 2**10
 
 
-def run_code(session: Session, code: str, timeout: float | None, tools: Tools | None, listeners: Listeners) -> Steps[Cell]:
+def run_code(
+    session: Session, code: str, timeout: float | None, tools: Tools | None, listeners: Listeners
+) -> Steps[Cell]:
     tools = _checked(tools or {})
 
     def interrupt(step: dict[str, Any]) -> None:

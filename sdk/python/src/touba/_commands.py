@@ -25,7 +25,9 @@ def timeout_ms(seconds: float | None) -> int | None:
     return None if seconds is None else milliseconds("timeout", seconds)
 
 
-def command_params(command: Command, cwd: StrPath | None, env: Mapping[str, str] | None, timeout: float | None) -> dict[str, Any]:
+def command_params(
+    command: Command, cwd: StrPath | None, env: Mapping[str, str] | None, timeout: float | None
+) -> dict[str, Any]:
     return {
         "command": command if isinstance(command, str) else [os.fspath(word) for word in command],
         "cwd": None if cwd is None else os.fspath(cwd),
@@ -133,7 +135,9 @@ def execute(session: Session, params: dict[str, Any], stdin: str | bytes, listen
         raise
 
 
-def _starting(session: Session, method: str, params: dict[str, Any], undo: Callable[[Any], None] | None = None) -> Steps[Any]:
+def _starting(
+    session: Session, method: str, params: dict[str, Any], undo: Callable[[Any], None] | None = None
+) -> Steps[Any]:
     """A program that cannot be run is a result. So an OSError is about the directory, if there is one."""
     try:
         return (yield from session.ask(method, params, undo))

@@ -154,7 +154,9 @@ def _source_of(function: Any) -> tuple[str, str]:
     """The real path of the file that defines a function, and the name under which to import that."""
     module = sys.modules.get(function.__module__)
     file = getattr(module, "__file__", None)
-    is_top_level = inspect.isfunction(function) and not isinstance(function, Confined) and function.__qualname__.isidentifier()
+    is_top_level = (
+        inspect.isfunction(function) and not isinstance(function, Confined) and function.__qualname__.isidentifier()
+    )
     if not is_top_level or not file or not os.path.isfile(file):
         raise TypeError("confine() takes a function that is defined at the top level of a file")
     # Run with -m, a module has its real name only in its spec.
@@ -211,7 +213,7 @@ def confine(target: Any = ..., **options: Unpack[Options]) -> Any:
         confined_inside[target.__module__, target.__qualname__] = target
         return target
 
-    params = {"policy": policy, "pool": options.get("pool"), "reuse": options.get("reuse", "none")}
+    params: dict[str, Any] = {"policy": policy, "pool": options.get("pool"), "reuse": options.get("reuse", "none")}
     if options.get("explain"):
         # A call that is explained starts a sandbox of its own.
         params.update(pool=0, reuse="none")

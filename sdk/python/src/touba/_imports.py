@@ -25,7 +25,11 @@ def grant_imports(sandbox: dict[str, Any], file: str, module: str, function: str
     if function:
         nodes = [statement.node for statement in needed_by(function, outline(file, function))]
         # A class of the same name stands in for such an exception, which spares the import of its framework.
-        nodes = [node for node in nodes if not (isinstance(node, ast.ImportFrom) and node.names[0].name in raises and search.is_installed(node))]
+        nodes = [
+            node
+            for node in nodes
+            if not (isinstance(node, ast.ImportFrom) and node.names[0].name in raises and search.is_installed(node))
+        ]
     else:
         nodes = _parse(file).body
     search.follow(nodes, module if is_a_package else module.rpartition(".")[0])
@@ -81,7 +85,7 @@ class Search:
         if top in sys.stdlib_module_names or top in ("touba", ""):
             return None
         # An editable install may be found by a hook, and then only the module that the caller has imported says where.
-        known = getattr(sys.modules.get(top), "__file__", None)
+        known: str | None = getattr(sys.modules.get(top), "__file__", None)
         hooked = [os.path.dirname(os.path.realpath(known).removesuffix("/__init__.py"))] if known else []
         for holds in (_file_at, os.path.isdir):
             for directory in [*self.path, *hooked]:

@@ -35,7 +35,9 @@ def outline(file: str, function: str) -> list[Statement]:
         for part in _parts(node):
             code = compile(ast.Module([part], []), file, "exec", dont_inherit=True)
             reads = _names(code, READS) | set(_quoted_names(part))
-            binds = _names(code, {"STORE_GLOBAL"}) | {it.argval for it in dis.get_instructions(code) if it.opname == "STORE_NAME"}
+            binds = _names(code, {"STORE_GLOBAL"}) | {
+                it.argval for it in dis.get_instructions(code) if it.opname == "STORE_NAME"
+            }
             statements.append(Statement(part, reads, binds, set(_changed_names(part))))
     # To call a function of a module, or the function itself, changes nothing that the function is made of.
     unchanged = {function}.union(*(it.binds for it in statements if isinstance(it.node, (ast.Import, ast.ImportFrom))))

@@ -5,8 +5,8 @@ what depends on a missing module is left out. If the function itself depends on 
 """
 
 from __future__ import annotations
-
 import __future__
+
 import ast
 from types import ModuleType
 from typing import Any

@@ -30,7 +30,7 @@ SEQUENCES: dict[Any, type] = {
 MAPPINGS = (dict, collections.abc.Mapping, collections.abc.MutableMapping)
 
 
-def _base64(data: bytes) -> str:
+def _base64(data: bytes | bytearray) -> str:
     return binascii.b2a_base64(data, newline=False).decode()
 
 
@@ -41,7 +41,9 @@ _TEXT = (str, lambda kind, text: kind(text))
 SIMPLE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
     **dict.fromkeys(["builtins.bytes", "builtins.bytearray"], _BYTES),
     **dict.fromkeys(["datetime.date", "datetime.datetime", "datetime.time"], _ISO),
-    **dict.fromkeys(["decimal.Decimal", "uuid.UUID", "pathlib.Path", "pathlib.PurePath", "pathlib.PurePosixPath"], _TEXT),
+    **dict.fromkeys(
+        ["decimal.Decimal", "uuid.UUID", "pathlib.Path", "pathlib.PurePath", "pathlib.PurePosixPath"], _TEXT
+    ),
     "datetime.timedelta": (lambda span: [span.days, span.seconds, span.microseconds], lambda kind, parts: kind(*parts)),
 }
 
@@ -107,7 +109,9 @@ class Annotations:
         if annotation is inspect.Parameter.empty:
             return Any
         try:
-            return typing.get_type_hints(types.SimpleNamespace(__annotations__={"it": annotation}), self._variables)["it"]
+            return typing.get_type_hints(types.SimpleNamespace(__annotations__={"it": annotation}), self._variables)[
+                "it"
+            ]
         except Exception:
             # It may name what is imported only for a type checker.
             return Any
@@ -202,7 +206,9 @@ def _is_kind(value: Any, kind: Any) -> bool:
         return isinstance(value, (list, tuple, set, frozenset)) and isinstance(value, kind)
     if kind.__module__.startswith("pathlib"):
         return isinstance(value, kind) and bool(_simple(kind))
-    return type(value) is kind and bool(_simple(kind) or issubclass(kind, enum.Enum) or _is_model(kind) or _has_fields(kind))
+    return type(value) is kind and bool(
+        _simple(kind) or issubclass(kind, enum.Enum) or _is_model(kind) or _has_fields(kind)
+    )
 
 
 def _item_hints(hint: Any, count: int) -> list[Any]:
@@ -267,7 +273,7 @@ def _fields(value: Any) -> dict[str, Any]:
         import dataclasses
 
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    fields: dict[str, Any] = value._asdict() if isinstance(value, tuple) else value
+    fields: dict[str, Any] = value if isinstance(value, dict) else value._asdict()
     return fields
 
 
@@ -288,7 +294,9 @@ def _from_model(value: Any) -> Any:
             return _from_model(value.root)
         # A field that was left at its default stays unset, unless that default is made anew each time.
         fields = type(value).model_fields
-        is_kept = {name for name in fields if name in value.model_fields_set or getattr(value, name) != fields[name].default}
+        is_kept = {
+            name for name in fields if name in value.model_fields_set or getattr(value, name) != fields[name].default
+        }
         return {name: _from_model(item) for name, item in value if name in is_kept or name not in fields}
     if isinstance(value, (bytes, bytearray)):
         return {MARK: _base64(value)}
@@ -313,5 +321,7 @@ def _to_model(kind: Any, content: Any) -> Any:
         return [with_bytes(item) for item in part] if isinstance(part, list) else part
 
     # Before 2.11, pydantic cannot be told to read a field that has an alias by its name.
-    by_name = {"by_name": True, "by_alias": False} if "by_name" in inspect.signature(kind.model_validate).parameters else {}
+    by_name = (
+        {"by_name": True, "by_alias": False} if "by_name" in inspect.signature(kind.model_validate).parameters else {}
+    )
     return kind.model_validate(with_bytes(content), strict=False, **by_name)

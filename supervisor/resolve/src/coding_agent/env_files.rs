@@ -135,7 +135,8 @@ mod tests {
         folder.link("p/d/.env", folder.write("p/vars.dist", ""));
         folder.link("p/e/.env", folder.write("p/public", ""));
         folder.link("p/f/.env", folder.write("shared/keys", ""));
-        let sandbox = Sandbox { read_paths: folder.paths(&["p/public", "p/../shared"]), ..Sandbox::default() };
+        let mut sandbox = Sandbox::default();
+        sandbox.read_paths = folder.paths(&["p/public", "p/../shared"]);
         let found = find(&HostReader::default(), &folder.path("p"), &sandbox);
         let hidden = folder.paths(&[&secret[..], &["p/vars.dist", "shared/keys"]].concat());
         assert_eq!((found.paths, found.warnings.len()), (hidden, 2));

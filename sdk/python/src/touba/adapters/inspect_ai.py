@@ -50,7 +50,11 @@ class ToubaSandboxEnvironment(SandboxEnvironment):
 
     @classmethod
     async def sample_cleanup(
-        cls, task_name: str, config: BaseModel | str | None, environments: dict[str, SandboxEnvironment], interrupted: bool
+        cls,
+        task_name: str,
+        config: BaseModel | str | None,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
     ) -> None:
         for environment in environments.values():
             await environment.as_type(cls)._sandbox.close()

@@ -28,7 +28,9 @@ def shell_tool(sandbox: AsyncSandbox, *, timeout: float = 120, **options: Any) -
         action = request.data.action
         outputs = []
         for command in action.commands:
-            done = await sandbox.exec(["bash", "-c", command], timeout=action.timeout_ms / 1000 if action.timeout_ms else timeout)
+            done = await sandbox.exec(
+                ["bash", "-c", command], timeout=action.timeout_ms / 1000 if action.timeout_ms else timeout
+            )
             outcome = ShellCallOutcome("timeout") if done.timed_out else ShellCallOutcome("exit", done.exit_code)
             outputs.append(ShellCommandOutput(done.stdout, done.stderr, outcome, command))
             if done.timed_out:

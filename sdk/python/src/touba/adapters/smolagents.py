@@ -6,7 +6,11 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
+from smolagents.local_python_executor import (  # type: ignore[import-untyped]
+    CodeOutput,
+    InterpreterError,
+    PythonExecutor,
+)
 
 from .. import Sandbox
 
@@ -21,7 +25,7 @@ def final_answer(*args, **kwargs):
 """
 
 
-class ToubaExecutor(PythonExecutor):
+class ToubaExecutor(PythonExecutor):  # type: ignore[misc]
     """Runs an agent's code in a sandbox. Its tools stay here, outside, and exchange JSON values with that code."""
 
     def __init__(self, sandbox: Sandbox, *, timeout: float = 120) -> None:
@@ -40,7 +44,9 @@ class ToubaExecutor(PythonExecutor):
         try:
             self._variables = f"globals().update(__import__('json').loads({json.dumps(variables)!r}))"
         except TypeError as error:
-            raise TypeError(f"only JSON values can be given to the code, so write this one to a file: {error}") from None
+            raise TypeError(
+                f"only JSON values can be given to the code, so write this one to a file: {error}"
+            ) from None
         self._is_prepared = False
 
     def __call__(self, code_action: str) -> CodeOutput:
@@ -48,7 +54,7 @@ class ToubaExecutor(PythonExecutor):
             self._sandbox.run_code(_FINAL_ANSWER + self._variables, timeout=self._timeout)
         answers = []
         tools = dict(self._tools)
-        final_answer = tools.pop("final_answer", lambda answer: answer)
+        final_answer: Callable[..., Any] = tools.pop("final_answer", lambda answer: answer)
         tools["_give_final_answer"] = lambda *args, **kwargs: answers.append(final_answer(*args, **kwargs))
 
         cell = self._sandbox.run_code(code_action, timeout=self._timeout, tools=tools)
