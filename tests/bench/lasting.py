@@ -27,7 +27,7 @@ def timed(work):
 def compare(name, count, ours, theirs):
     confined, other = map(statistics.median, zip(*[(ours(), theirs()) for _ in range(count)]))
     print(
-        f"{name}: {confined:.2f} ms against {other:.2f} ms: {confined / other:.2f}, or {other / confined:.1f}x faster"
+        f"{name}: {confined:.2f} ms against {other:.2f} ms: {confined / other:.2f}, or inverted {other / confined:.1f}"
     )
 
 
@@ -61,16 +61,17 @@ def first_cell_of_a_kernel():
 
 
 def cpu_seconds(process):
-    """Of all threads of a process and its descendants."""
-    total = 0
+    """Of each thread of a process and its descendants."""
+    times = {}
     for thread in Path(f"/proc/{process}/task").iterdir():
-        total += int((thread / "schedstat").read_text().split()[0]) / 1e9
-        total += sum(map(cpu_seconds, (thread / "children").read_text().split()))
-    return total
+        times[thread.name] = int((thread / "schedstat").read_text().split()[0]) / 1e9
+        for child in (thread / "children").read_text().split():
+            times.update(cpu_seconds(child))
+    return times
 
 
-def idle():
-    boxes = [touba.Sandbox(max_memory="200M") for _ in range(IDLE_SANDBOXES)]
+def idle(**limits):
+    boxes = [touba.Sandbox(max_memory="200M"), *(touba.Sandbox(**limits) for _ in range(IDLE_SANDBOXES - 1))]
     for box in boxes:
         in_the_sandbox(box)
     # With no request to wake anything, this one later takes too much. No process of it does so alone.
@@ -79,13 +80,13 @@ def idle():
     time.sleep(3)
     before = cpu_seconds(os.getpid())
     time.sleep(IDLE_SECONDS)
-    share = (cpu_seconds(os.getpid()) - before) / IDLE_SECONDS
+    share = sum(now - before.get(thread, 0) for thread, now in cpu_seconds(os.getpid()).items()) / IDLE_SECONDS
     time.sleep(5)
     try:
         boxes[0].exec("true")
         sys.exit("the limit on memory was not enforced")
     except touba.ToubaError as error:
-        print(f"{IDLE_SANDBOXES} idle sandboxes: {share:.1%} of a core; one that then grew got {error.code}")
+        print(f"{IDLE_SANDBOXES} idle sandboxes, {limits}: {share:.1%} of a core; one that then grew got {error.code}")
     for box in boxes:
         box.close()
 
@@ -109,3 +110,4 @@ with tempfile.TemporaryDirectory() as place:
     client.stop_channels()
     manager.shutdown_kernel(now=True)
     idle()
+    idle(max_memory="200M")
