@@ -11,6 +11,11 @@ def cargo(*arguments: str) -> str:
     return subprocess.run(["cargo", *arguments, "--locked"], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def kept_licence(repository: str) -> str:
+    """Some crates leave theirs out. Each copy is from the same authors' npm package, repository or other crate."""
+    return (Path(__file__).parent / "licenses" / f"{repository.rpartition('/')[2]}.txt").read_text()
+
+
 def main() -> None:
     tree = cargo("tree", "-p", "touba", "-p", "touba-sandbox", "--edges", "normal,no-proc-macro", "--prefix", "none")
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
@@ -24,8 +29,7 @@ def main() -> None:
         texts = [
             file.read_text(errors="replace") for file in files if file.is_file() and file.name.upper().startswith(NAMES)
         ]
-        # These crates leave theirs out. The copies are from the same releases' npm packages.
-        for text in texts or [(Path(__file__).parent / "licenses" / f"{package['name']}.txt").read_text()]:
+        for text in texts or [kept_licence(package["repository"])]:
             users.setdefault(text.strip(), []).append(f"{package['name']} {package['version']} ({package['license']})")
     for text, names in users.items():
         print("=" * 79, *names, "", text, "", sep="\n")

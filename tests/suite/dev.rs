@@ -258,3 +258,16 @@ fn a_users_preset_keeps_a_name_that_touba_has_come_to_use() {
     let own = |flags: &[&str]| p.touba(&[&["exec"], flags, &["--", "printenv", "OWN"]].concat()).stdout;
     assert_eq!([own(&["--preset", "java"]), own(&["--preset", "maven"])], ["yes\n", ""]);
 }
+
+#[test]
+fn a_program_of_an_environment_that_is_not_active_is_named_and_its_advice_goes_in_no_circle() {
+    let p = project();
+    p.script(".venv/bin/own-tool", "#!/bin/sh\n");
+    assert!(p.touba(&["exec", "--dev", "--", "own-tool"]).stderr.contains("write .venv/bin/own-tool"));
+
+    p.sh("python3 -m venv --without-pip ../other").succeeded();
+    let python = p.text("../other/bin/python3");
+    let run = |flags: &[&str]| p.touba(&[&["exec", "--dev"], flags, &["--", "sh", "-c", "$0 -V", &python]].concat());
+    assert!(run(&["--explain"]).stderr.contains(&format!("--allow-command {python}")));
+    run(&["--allow-command", &python]).succeeded();
+}

@@ -94,6 +94,10 @@ pub async fn remove(path: PathBuf) -> io::Result<()> {
     }
     // A large tree takes long, and meanwhile a command may have to be killed.
     let (sender, removed) = oneshot::channel();
-    std::thread::Builder::new().spawn(move || sender.send(fs::remove_dir_all(path)))?;
-    removed.await.map_err(io::Error::other)?
+    let tree = path.clone();
+    match std::thread::Builder::new().spawn(move || sender.send(fs::remove_dir_all(tree))) {
+        Ok(_) => removed.await.map_err(io::Error::other)?,
+        // The sandbox's tasks are used up.
+        Err(_) => fs::remove_dir_all(path),
+    }
 }

@@ -89,7 +89,8 @@ impl Process {
         let write = async {
             end.write_all(bytes).await?;
             if let Some(last) = bytes.last() {
-                self.is_within_a_line.set(!b"\r\n".contains(last));
+                // The last three are Ctrl-C, Ctrl-D and Ctrl-U.
+                self.is_within_a_line.set(!b"\r\n\x03\x04\x15".contains(last));
             }
             if !is_last || self.terminal.is_none() {
                 return Ok(());

@@ -12,6 +12,9 @@ import { specifiersIn, withoutComments } from "./imports.js";
 const INSIDE = fileURLToPath(new URL("inside.js", import.meta.url));
 const IMPORT = /(?<![\w$.])import\s*(?!type\s)([\w$\s,*{}]+?)\s*from\s*["']([^"'\n]+)["']/g;
 const REQUIRE = /^(?:const|let|var)\s*([\w$\s,:{}]+?)\s*=\s*require\(\s*["']([^"'\n]+)["']\s*\)\s*;?\s*$/gm;
+const DECLARATION = /^(?:export\s+)?(?:const|let|var|class|(?:async\s+)?function\*?)\s+([\w$]+)/gm;
+/** What stands on its line before a function that is a variable or an export of its file. */
+const AT_THE_TOP = /^(?:export\s+(?:default\s+)?)?(?:(?:(?:const|let|var)\s+[\w$]+|(?:module\.)?exports(?:\.[\w$]+)?)\s*=\s*)?$/;
 
 /**
  * @typedef {object} Handler
@@ -38,7 +41,7 @@ export function handlerFor(target, taker, sandbox) {
   }
   const file = fileOf(target);
   const source = file ? readFileSync(file, "utf8") : "";
-  const exported = exportedAs(target.name, withoutComments(source));
+  const exported = isAtTheTop(target.name, text, source) && exportedAs(target.name, withoutComments(source));
   if (file && exported && ![process.argv[1], callersFile(taker)].includes(file)) return { handler: `${file}:${exported}`, file };
 
   const words = new Set(withoutComments(text).match(/[\w$]+/g));
@@ -49,7 +52,9 @@ export function handlerFor(target, taker, sandbox) {
   // With this, a failure's position is one in the file.
   const before = source.includes(text) ? source.slice(0, source.indexOf(text)).split("\n") : undefined;
   const place = before && { file, lines: before.length - 1, columns: before[before.length - 1].length };
-  sandbox.env.TOUBA_FUNCTION = JSON.stringify({ text, bindings, place });
+  const declared = Array.from(withoutComments(source).matchAll(DECLARATION), ([, name]) => name);
+  const absent = [...new Set(declared)].filter((name) => words.has(name) && !bindings.some((binding) => binding.name === name));
+  sandbox.env.TOUBA_FUNCTION = JSON.stringify({ text, bindings, absent: absent.filter((name) => name !== "require"), place });
   if (place) sandbox.code_paths = [...(sandbox.code_paths ?? []), file];
   return { handler: INSIDE, file: file ?? INSIDE, specifiers: [...bindings.map(({ specifier }) => specifier), ...specifiersIn(text)] };
 }
@@ -101,6 +106,19 @@ function callersFile(taker) {
 function pathOf(location) {
   const path = location?.startsWith("file:") ? fileURLToPath(location) : location;
   return path?.startsWith("/") && existsSync(path) ? path : undefined;
+}
+
+/**
+ * Whether a function is the one that its name means in its file, and not a method or an inner one of that name.
+ * @param {string} name
+ * @param {string} text
+ * @param {string} source
+ */
+function isAtTheTop(name, text, source) {
+  if (source.includes(text)) return AT_THE_TOP.test(source.slice(0, source.indexOf(text)).split("\n").at(-1) ?? "");
+  // It has been compiled, as from TypeScript. So the name must be defined only once.
+  const definitions = `\\b(function|const|let|var)\\s+${name}\\b|[{,]\\s*(async\\s+)?${name}\\s*[:(]`;
+  return /^\w+$/.test(name) && (withoutComments(source).match(new RegExp(definitions, "g")) ?? []).length <= 1;
 }
 
 /**

@@ -17,9 +17,13 @@ export function withoutComments(source) {
  * @param {string} source
  */
 export function specifiersIn(source) {
-  const code = withoutComments(source);
+  // Each string becomes its number, so that one which only quotes an import grants nothing.
+  /** @type {string[]} */
+  const strings = [];
+  const code = source.replace(STRING_OR_COMMENT, (_, string) => (string ? `"${strings.push(string.slice(1, -1)) - 1}"` : " "));
   const statements = [...code.matchAll(STATEMENT)].filter(([, isType]) => !isType);
-  return [...statements.map(([, , specifier]) => specifier), ...[...code.matchAll(CALL)].map(([, specifier]) => specifier)];
+  const numbers = [...statements.map(([, , number]) => number), ...[...code.matchAll(CALL)].map(([, number]) => number)];
+  return numbers.flatMap((number) => strings[Number(number)] ?? []);
 }
 
 /**

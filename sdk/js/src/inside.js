@@ -2,7 +2,7 @@
 import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
 
-const { text, bindings, place } = JSON.parse(process.env.TOUBA_FUNCTION ?? "");
+const { text, bindings, absent, place } = JSON.parse(process.env.TOUBA_FUNCTION ?? "");
 const require = createRequire(place?.file ?? import.meta.url);
 
 /** What the text may name beside the globals. `__name` is a helper that tsx and esbuild put into it. */
@@ -20,7 +20,9 @@ for (const { name, specifier, member, isRequired } of bindings) {
 function evaluate(before, after) {
   const blanks = place ? "\n".repeat(place.lines) + " ".repeat(place.columns) : "";
   const origin = place ? `\n//# sourceURL=${pathToFileURL(place.file)}` : "";
-  return (0, eval)(`"use strict"; (${[...variables.keys()]}) => (${before}${blanks}${text}\n${after})${origin}`)(...variables.values());
+  // The file's other variables are declared and never set, so that none is taken for a global of its name.
+  const body = `{ return (${before}${blanks}${text}\n${after}); ${absent.length ? `let ${absent};` : ""} }`;
+  return (0, eval)(`"use strict"; (${[...variables.keys()]}) => ${body}${origin}`)(...variables.values());
 }
 
 function load() {

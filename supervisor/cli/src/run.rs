@@ -178,6 +178,9 @@ fn run_command(
         let outcome = engine.exec(spec, output, &mut signals::forwarding()?).await;
         if let (Some(explanation), Some(OutcomeError::Failed(_))) = (explanation, &outcome.error) {
             explanation.after_a_failure();
+            if !spec.view.policy.sandbox.dev && !spec.view.policy.sandbox.write_paths.is_empty() {
+                print::note("To build or test a project, one flag gives all that is usual: `--dev`.");
+            }
         }
         Ok((outcome, spec.view.bounds))
     })?

@@ -99,7 +99,9 @@ impl Transcript {
             transcript.push(clean.as_bytes());
             return transcript.finish();
         };
-        let margin = redactor.longest_spelling();
+        // The longest spelling escapes every byte several times over. To allow for that could leave nothing.
+        let longest = redactor.longest_spelling();
+        let margin = longest.min((first_cut / 2).max(longest / 8));
         let head = &clean[..clean.floor_char_boundary(first_cut.saturating_sub(margin))];
         let tail = &clean[clean.ceil_char_boundary(last_cut + RUNNERS_CUT.len() + margin)..];
         for part in [head, RUNNERS_CUT, tail] {

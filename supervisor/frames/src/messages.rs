@@ -161,3 +161,10 @@ impl Polled {
         Ok(Output { channel, stdout, stderr })
     }
 }
+
+impl StartingFile {
+    pub fn path(&self) -> &str {
+        let (Self::Text { path, .. } | Self::Link { path, .. }) = self;
+        path
+    }
+}

@@ -127,8 +127,7 @@ impl<'a> Draft<'a> {
         }
         let mut of_lasting = None;
         if let Role::Lasting { .. } = request.role {
-            let interpreter = sandbox.interpreter.as_deref();
-            of_lasting = Some(lasting::show(reader, &mut found, &mut programs, &mut presets, interpreter)?);
+            of_lasting = Some(lasting::show(reader, &mut found, &mut programs, &mut presets, &policy)?);
         }
         for baseline in std::mem::take(&mut programs.baselines) {
             presets.apply_baseline(&mut found, &mut programs, baseline)?;
@@ -149,13 +148,11 @@ impl<'a> Draft<'a> {
             libraries: &mut programs.libraries,
         };
         // The handler's language decides which kind of package is meant.
-        match &python {
+        match (&mut of_lasting, &python) {
+            (Some(of_lasting), _) => of_lasting.show_packages(&mut stage, &sandbox.packages, &request.base)?,
             _ if sandbox.packages.is_empty() => {}
-            Some(python) => packages::python::show(&mut stage, &sandbox.packages, python)?,
-            None => packages::npm::show(&mut stage, &sandbox.packages, entry.map_or(&request.base, parent))?,
-        }
-        if let (Some(python), Some(lasting::LastingFindings { lacks_pip: true, .. })) = (&python, &of_lasting) {
-            packages::python::show(&mut PackageStage { skips_absent: true, ..stage }, &["pip".into()], python)?;
+            (None, Some(python)) => packages::python::show(&mut stage, &sandbox.packages, python)?,
+            (None, None) => packages::npm::show(&mut stage, &sandbox.packages, entry.map_or(&request.base, parent))?,
         }
         if host.is_observed {
             observation::show(&mut found, entry.unwrap_or(&request.base));

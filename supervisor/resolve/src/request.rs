@@ -1,11 +1,13 @@
 //! The inputs of a resolution: what is asked for, and what is known of the host.
 
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use touba_base::{RefusalCode, Result};
 use touba_policies::{Binding, Grant, Handler, Policy};
 
+use crate::host::glob::has_wildcard;
 use crate::host::places::OwnPlaces;
 use crate::host::reader::real_directory;
 use crate::secrets::SecretSource;
@@ -94,20 +96,34 @@ impl Request {
     pub fn lasting(mut policy: Policy, agent: Target, base: &Path, workspace: Option<&Path>) -> Result<Self> {
         // The grants that are added below must not make up for one that the policy lacks.
         policy.check().map_err(|(_, refusal)| refusal)?;
-        policy.anchor(base);
         policy.grant(Grant::Process);
-        let role = Role::Lasting { has_workspace: workspace.is_some() || policy.sandbox.dev };
-        let Some(workspace) = workspace else { return Ok(Self { role, ..Self::new(policy, agent, base.into()) }) };
-        if workspace.as_os_str().is_empty() {
-            let hint = r#"Write "." for the working directory itself."#;
-            return Err(RefusalCode::PathInvalid.because("the workspace is an empty path", hint));
+        let workspace = match workspace {
+            Some(path) if path.as_os_str().is_empty() => {
+                let hint = r#"Write "." for the working directory itself."#;
+                return Err(RefusalCode::PathInvalid.because("the workspace is an empty path", hint));
+            }
+            Some(path) => Some(real_directory("workspace", &base.join(path))?),
+            None => None,
+        };
+        if let Some(workspace) = &workspace {
+            policy.grant(Grant::FilesystemRead);
+            policy.grant(Grant::FilesystemWrite);
+            let sandbox = &mut policy.sandbox;
+            sandbox.read_paths.push(workspace.clone());
+            sandbox.write_paths.push(workspace.clone());
+            for paths in [&mut sandbox.deny_paths, &mut sandbox.protect_paths] {
+                *paths = paths.iter().flat_map(|path| from_both(path, base, workspace)).collect();
+            }
         }
-        let workspace = real_directory("workspace", &base.join(workspace))?;
-        policy.grant(Grant::FilesystemRead);
-        policy.grant(Grant::FilesystemWrite);
-        policy.sandbox.read_paths.push(workspace.clone());
-        policy.sandbox.write_paths.push(workspace.clone());
-        Ok(Self { role, ..Self::new(policy, agent, workspace) })
+        policy.anchor(base);
+        let role = Role::Lasting { has_workspace: workspace.is_some() || policy.sandbox.dev };
+        let base = workspace.unwrap_or(base.into());
+        let sandbox = &mut policy.sandbox;
+        if role == (Role::Lasting { has_workspace: true }) && sandbox.packages.is_empty() {
+            let projects_own = [".venv", "venv"].map(|name| base.join(name).join("bin/python"));
+            sandbox.interpreter = sandbox.interpreter.take().or(projects_own.into_iter().find(|path| path.exists()));
+        }
+        Ok(Self { role, ..Self::new(policy, agent, base) })
     }
 
     /// The request for a manifest's binding. `directory` is the real path of the manifest's directory.
@@ -124,6 +140,17 @@ impl Request {
         };
         Ok(Self::new(binding.policy.clone(), target, base))
     }
+}
+
+/// Reads a path that restricts both from the caller's directory and from the workspace, since either may be meant. If
+/// only one of the two exists, the other is left out, to spare a note.
+fn from_both(path: &Path, base: &Path, workspace: &Path) -> Vec<PathBuf> {
+    let mut readings = vec![base.join(path), workspace.join(path)];
+    readings.dedup();
+    if !has_wildcard(path) && readings.iter().any(|reading| reading.exists()) {
+        readings.retain(|reading| !reading.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound));
+    }
+    readings
 }
 
 /// What the engine knows of this host, and resolution cannot find out by itself.

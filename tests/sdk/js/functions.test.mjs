@@ -5,11 +5,12 @@ import { test } from "node:test";
 
 import { ToubaError, confine } from "touba";
 
-import { SoldOut, fail, read, rest, total } from "./orders.mjs";
+import { SoldOut, fail, others, read, rest, total } from "./orders.mjs";
 import { RATE } from "./rate.mjs";
 
 const failure = (promise) => promise.then(assert.fail, (error) => error);
 const OUTSIDE = 1;
+const escape = (text) => text;
 
 test("a function that a module exports runs in that module", async () => {
   assert.equal(await confine(total, { imports: true })({ prices: [1, 2] }), 6);
@@ -33,6 +34,14 @@ test("any other function has its file's imports, and none of its variables", asy
   const line = readFileSync(new URL(import.meta.url), "utf8").split("\n")[error.position.line - 1];
   assert.deepEqual([error.class, line.slice(error.position.column - 1, -5)], ["ReferenceError", "OUTSIDE"]);
   assert.throws(() => confine(first.bind(null)), /bound function/);
+});
+
+test("a name is never taken for another function or a global, nor a string for an import", async () => {
+  assert.equal(await confine(others.total)(), "another");
+  assert.equal((await failure(confine((text) => escape(text))("<"))).class, "ReferenceError");
+  writeFileSync("credentials.json", "{}");
+  assert.equal(await confine(read, { imports: true, read: ["credentials.json"] })("credentials.json"), "{}");
+  assert.equal((await failure(confine(read, { imports: true })("credentials.json"))).code, "ToolHandlerProcessError");
 });
 
 test("a failure has text only when that is asked for", async () => {

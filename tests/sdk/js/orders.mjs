@@ -15,3 +15,7 @@ export function fail(isSold) {
 export const rest = (milliseconds) => sleep(milliseconds, "rested");
 
 export const read = (name) => readFileSync(name, "utf8");
+
+export const others = { total: () => "another" };
+
+export const help = () => "load it with require('./credentials.json')";

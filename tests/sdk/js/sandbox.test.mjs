@@ -109,6 +109,15 @@ inASandbox("a cell calls the tools that it is given", async (box) => {
   assert.equal((await box.runCode("search('a')")).error.name, "NameError");
 });
 
+test("an npm package can be imported", async () => {
+  mkdirSync("node_modules/small", { recursive: true });
+  writeFileSync("node_modules/small/package.json", '{"name": "small"}');
+  writeFileSync("node_modules/small/index.js", "exports.ONE = 1;");
+  const box = await Sandbox.open({ packages: ["small"], allowCommands: ["node"] });
+  await box.write("a.mjs", 'import { ONE } from "small"; console.log(ONE);');
+  assert.equal((await box.exec("node a.mjs").finally(() => box.close())).stdout, "1\n");
+});
+
 test("a workspace is the host's directory, and a refusal rejects", async () => {
   mkdirSync("work");
   writeFileSync("work/in", "from outside");

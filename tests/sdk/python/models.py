@@ -16,7 +16,29 @@ class Invoice(pydantic.BaseModel):
     lines: list[Line]
 
 
+class Price(pydantic.BaseModel):
+    cents: int
+    data: pydantic.Base64Bytes
+    when: datetime.date | str
+    paid: pydantic.AwareDatetime
+    page: pydantic.HttpUrl
+    plugin: pydantic.ImportString = None
+
+    @pydantic.field_validator("cents")
+    @classmethod
+    def from_dollars(cls, dollars):
+        return 100 * dollars
+
+
+def with_plugin(price: Price) -> Price:
+    return price.model_copy(update={"plugin": "this"})
+
+
 def raised(invoice: Invoice) -> Invoice | None:
     for line in invoice.lines:
         line.unit_price *= RATE
     return invoice if invoice.lines else None
+
+
+def parse(fields: dict) -> Line:
+    return Line(**fields)

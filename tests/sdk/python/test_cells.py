@@ -4,6 +4,9 @@ import asyncio
 import functools
 import http.server
 import os
+import pathlib
+import subprocess
+import sys
 import threading
 import zipfile
 
@@ -101,11 +104,24 @@ def test_output_arrives_while_the_cell_runs(box):
 
 
 def test_it_has_this_python_but_not_its_packages(box):
-    assert box.run_code("import sys; sys.version").text == repr(__import__("sys").version)
+    assert box.run_code("import sys; sys.version").text == repr(sys.version)
     assert box.run_code("import pytest").error.name == "ModuleNotFoundError"
     with touba.Sandbox(packages=["pytest"]) as other:
         assert other.run_code("import pytest; pytest.__version__").text == repr(pytest.__version__)
-        assert other.exec("python -m pytest --version").exit_code == 0
+        assert other.exec("pytest --version").exit_code == 0
+
+
+def test_a_workspace_brings_its_own_environment():
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "work/.venv"], check=True)
+    [site] = pathlib.Path("work/.venv/lib").glob("*/site-packages")
+    (site / "own.py").write_text("N = 7")
+    with touba.Sandbox(workspace="work") as box:
+        assert box.run_code("import own; own.N").text == "7"
+
+
+def test_without_a_network_pip_says_so_and_an_environment_can_be_made(box):
+    assert "has no network" in box.exec("pip install --retries 0 --index-url http://127.0.0.1:1 small").stderr
+    assert box.exec("python -m venv made && made/bin/pip --version").exit_code == 0
 
 
 def test_pip_installs_from_a_listed_index_into_the_sandbox_alone():

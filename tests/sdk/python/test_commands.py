@@ -226,6 +226,14 @@ def test_a_workspace_is_the_hosts_directory(tmp_path):
     assert (tmp_path / "work/out").read_text() == "from outside"
 
 
+@pytest.mark.parametrize("start", ["", "work/"])
+def test_what_is_denied_or_protected_is_matched_from_the_workspace_too(tmp_path, start):
+    os.makedirs("work/tests")
+    (tmp_path / "work/.env").write_text("key")
+    with touba.Sandbox(workspace="work", deny=[f"{start}.env"], protect=[f"{start}test*"]) as box:
+        assert [box.exec(line).exit_code for line in ("cat .env", "touch tests/a", "touch a")] == [1, 1, 0]
+
+
 def test_a_secret_is_given_and_is_masked_in_all_that_comes_back(monkeypatch):
     monkeypatch.setenv("KEY", "a-dummy-value-123")
     with touba.Sandbox(secrets=["KEY"]) as box:

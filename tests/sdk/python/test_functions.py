@@ -5,12 +5,15 @@ import dataclasses
 import datetime
 import decimal
 import inspect
+import os
 import subprocess
 import sys
+import typing
 import uuid
 
 import models
 import orders
+import pydantic
 import pytest
 import touba
 from orders import Order, Size
@@ -62,6 +65,35 @@ def test_imports_grants_packages_and_modules_and_models_travel():
     assert failure(touba.confine(models.raised), invoice).class_ == "ModuleNotFoundError"
 
 
+def test_a_model_is_not_validated_again_so_it_keeps_its_values_and_imports_nothing():
+    price = models.Price(cents=1, data="YWJjZA==", when=DAY, paid="2020-02-29T10:00:00Z", page="https://a.test")
+    assert touba.confine(models.with_plugin, imports=True)(price) == models.with_plugin(price)
+    assert "this" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    "filling", ["fill(BLOCKED)", "def set_up(): fill(BLOCKED)\nset_up()", "sys.blocked = fill(BLOCKED)"]
+)
+def test_a_function_never_runs_on_a_variable_that_a_missing_module_would_have_filled(tmp_path, filling):
+    os.mkdir("app")
+    for name, source in {
+        "__init__": "",
+        "unused": "",
+        "helper": "def fill(names): names.add('root')",
+        "tool": f"import sys\nfrom . import unused\nfrom .helper import fill\nBLOCKED = set()\n{filling}\n"
+        "def allowed(name): return name not in BLOCKED",
+    }.items():
+        (tmp_path / f"app/{name}.py").write_text(source)
+    program = "import touba, app.tool; print(touba.confine(app.tool.allowed, {})('root'))"
+    said = [subprocess.getoutput(f'{sys.executable} -c "{program.format(it)}"') for it in ("", "imports=True")]
+    assert "ToolHandlerProcessError ModuleNotFoundError" in said[0] and said[1] == "False"
+
+
+def test_no_framework_finds_the_source_to_run_it_unconfined():
+    assert "replace" in inspect.getsource(orders) and "replace" not in inspect.getsource(orders.split)
+    assert typing.get_type_hints(orders.split)["order"] is Order
+
+
 def test_imports_reads_and_never_runs(tmp_path):
     (tmp_path / "helper.py").write_text(f"try: open({str(tmp_path / 'ran')!r}, 'w')\nexcept OSError: pass\nONE = 1")
     (tmp_path / "tool.py").write_text("def handle(_):\n    import helper\n    return helper.ONE")
@@ -92,6 +124,9 @@ def test_the_listed_exceptions_are_raised_again_and_no_others():
         with pytest.raises(expected, match="no order 12") as raised:
             fail(kind)
         assert raised.type is expected
+    # This class cannot be made from a message.
+    invalid = touba.confine(models.parse, imports=True, error_detail="message", raises=[pydantic.ValidationError])
+    assert failure(invalid, {}).detail.name == "ValidationError"
     with pytest.raises(TypeError, match="error_detail"):
         touba.confine(orders.fail, raises=[orders.Sold])
 

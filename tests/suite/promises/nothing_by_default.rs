@@ -55,9 +55,12 @@ fn nothing_on_the_host_is_written() {
         let in_home = format!("open({:?}, 'w')", p.text("../home/new"));
         let writes = ["open('new', 'w')", "os.mkdir('made')", "open('attempts.py', 'a')", &in_home];
         p.prepare_attempts(&[]);
-        let before = p.listing("..");
+        // Touba stages a lasting sandbox's programs in its cache.
+        let listing =
+            || Vec::from_iter(p.listing("..").into_iter().filter(|path| !path.starts_with(p.path("../home/.cache"))));
+        let before = listing();
         p.expect(&[], &writes.map(|snippet| (snippet, "EROFS|ENOENT")));
-        assert_eq!(p.listing(".."), before);
+        assert_eq!(listing(), before);
         p.expect_unconfined(&writes.map(|snippet| (snippet, "ok")));
     });
 }
@@ -207,7 +210,8 @@ fn host_processes_are_out_of_sight_and_reach() {
         p.expect_denied(&["--allow-process"], &[(&signal, "ESRCH"), (&look, "ENOENT")]);
         // The whole process group is the handler's own, so bubblewrap survives to see the call end.
         p.write("group.py", "import os\ndef handle(_): os.kill(0, 9)");
-        assert_eq!(p.call(&["group.py"]).failure("ProcessError")["class"], "SIGKILL");
+        let error = p.call(&["group.py"]).failure("ProcessError");
+        assert!(error["class"] == "SIGKILL" || error["cell"].to_string().contains("killed by signal 9"), "{error}");
         sleeper.kill().unwrap();
         sleeper.wait().unwrap();
     });

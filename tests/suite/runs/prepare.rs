@@ -133,7 +133,7 @@ fn a_verified_sdk_enters_file_by_file_and_other_code_must_be_declared() {
     )
     .succeeded();
     let sdk = code_paths(&p, "tool:t/Do");
-    assert_eq!(sdk.len().to_string(), p.sh("find venv -path '*/touba/*.py' | wc -l").stdout.trim());
+    assert_eq!(sdk.len().to_string(), p.sh("ls venv/lib/*/site-packages/touba/*.py | wc -l").stdout.trim());
     assert!(sdk.iter().all(|path| p.json(WRITTEN[1])["files"][path].is_string()));
     assert_eq!(p.run("hardened", &[]).completed(), json!(["Run", "Error"]));
     decide(&p, "tool:t/Node", json!({"sandbox": {"packages": ["third"]}})).succeeded();

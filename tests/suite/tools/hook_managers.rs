@@ -84,6 +84,11 @@ fn huskys_scripts_are_guarded_with_the_settings_of_lint_staged() {
         ["config/husky/pre-commit", ".lintstagedrc.json", "lint-staged.config.js", "scripts/check.sh", "src/a.py"];
     assert_eq!(writable(&p, &files), ["src/a.py"]);
     assert_that_a_commit_runs_the_check(&p);
+
+    // This is what `npm install` runs.
+    let [tools, husky] = ["tools", "tools/node_modules/husky/bin.js"].map(installed);
+    let run = p.touba(&["exec", "--dev", "--read", &tools, "--", "node", &husky, "config/husky"]).succeeded();
+    assert!(!run.stderr.contains("husky/_"), "{run:?}");
 }
 
 #[test]

@@ -64,6 +64,24 @@ async def _copied_async(*args: Any, **kwargs: Any) -> Any:
     _copied()
 
 
+def _without_its_source(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Stands for a function in `__wrapped__`. Some frameworks save the source that they find there, and run that."""
+
+    def original(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    async def original_async(*args: Any, **kwargs: Any) -> Any:
+        return await function(*args, **kwargs)
+
+    model = original_async if inspect.iscoroutinefunction(function) else original
+    # Annotations that are strings are evaluated among these variables.
+    stand_in = types.FunctionType(model.__code__, inspect.unwrap(function).__globals__, closure=model.__closure__)
+    functools.update_wrapper(stand_in, function, updated=())
+    vars(stand_in).clear()
+    vars(stand_in)["__signature__"] = inspect.signature(function)
+    return stand_in
+
+
 class Confined(Generic[P, R]):
     """A function that runs in a fresh sandbox on every call. Threads and tasks may share it."""
 
@@ -75,7 +93,7 @@ class Confined(Generic[P, R]):
         self._annotations = Annotations(function) if function else None
         self._call_params: dict[str, Any] = {"explain": True} if options.get("explain") else {}
         if function:
-            functools.update_wrapper(self, function, updated=())
+            functools.update_wrapper(self, _without_its_source(function), updated=())
             # Frameworks read these of a function. They are not the real one's, of which a pickler would make a copy
             # that runs unconfined.
             stand_in = _copied_async if self._is_async else _copied

@@ -29,7 +29,7 @@ def load(file: str, module: str) -> Any:
         script = empty_module(name, file)
         script.__spec__.loader.exec_module(script)
         return script
-    except ModuleNotFoundError:
+    except ImportError:
         from ._partial import run_what_can_be
 
     _confined.clear()

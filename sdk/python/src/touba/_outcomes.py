@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ._errors import ToubaError
@@ -64,11 +65,12 @@ def _family(kind: type) -> Iterator[type]:
         yield from _family(child)
 
 
-def _from_message(kind: type[Exception], message: str) -> Exception:
-    try:
+def _from_message(kind: type[Exception], message: str) -> Exception | None:
+    with suppress(TypeError):
         return kind(message)
-    except TypeError:
-        # Its constructor wants more, as that of an HTTP error wants the response.
+    # Its constructor wants more, as that of an HTTP error wants the response.
+    with suppress(TypeError):
         bare = kind.__new__(kind)
         bare.args = (message,)
         return bare
+    return None

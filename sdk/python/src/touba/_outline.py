@@ -39,9 +39,41 @@ def outline(file: str, function: str) -> list[Statement]:
                 it.argval for it in dis.get_instructions(code) if it.opname == "STORE_NAME"
             }
             statements.append(Statement(part, reads, binds, set(_changed_names(part))))
-    # To call a function of a module, or the function itself, changes nothing that the function is made of.
-    unchanged = {function}.union(*(it.binds for it in statements if isinstance(it.node, (ast.Import, ast.ImportFrom))))
-    return [statement._replace(changes=statement.changes - unchanged) for statement in statements]
+    return [
+        it._replace(changes=it.changes | _changed_by_calls(it.node, statements, function))
+        for it in _bound_only(statements, function)
+    ]
+
+
+def _bound_only(statements: list[Statement], function: str) -> list[Statement]:
+    """To call a built-in, or the function itself, changes nothing that the function is made of."""
+    bound = set().union(*(it.binds for it in statements)) - {function}
+    return [it._replace(changes=it.changes & bound) for it in statements]
+
+
+def _changed_by_calls(node: ast.stmt, statements: list[Statement], function: str) -> set[str]:
+    """The variables that a statement gives to a call, and those that the file's functions use when it calls them."""
+    names: set[str] = set()
+    for call in _calls(node):
+        names.update(it.id for it in ast.walk(call) if isinstance(it, ast.Name))
+        if isinstance(call.func, ast.Name) and call.func.id != function:
+            definitions = [it for it in statements if isinstance(it.node, DEFINITIONS)]
+            names = names.union(*(it.reads for it in needed_by(call.func.id, definitions)))
+    return names & set().union(*(it.binds for it in statements if _may_bind_what_changes(it.node)))
+
+
+def _calls(node: ast.AST) -> Iterator[ast.Call]:
+    """The calls that are made when a statement runs, which are not those in the functions that it defines."""
+    if isinstance(node, ast.Call):
+        yield node
+    if not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
+        for child in ast.iter_child_nodes(node):
+            yield from _calls(child)
+
+
+def _may_bind_what_changes(node: ast.stmt) -> bool:
+    is_constant = isinstance(getattr(node, "value", None), (ast.Constant, ast.JoinedStr))
+    return not is_constant and not isinstance(node, (*DEFINITIONS, ast.Import, ast.ImportFrom))
 
 
 def needed_by(function: str, statements: list[Statement]) -> list[Statement]:

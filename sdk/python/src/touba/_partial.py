@@ -19,7 +19,7 @@ def run_what_can_be(module: ModuleType, function: str, raises: list[str]) -> Non
     file, variables = str(module.__file__), vars(module)
     statements = outline(file, function)
     #: The variables that are not as they should be, each with the reason.
-    spoilt: dict[str, ModuleNotFoundError] = {}
+    spoilt: dict[str, ImportError] = {}
     flags = 0
     for node, reads, binds, changes in statements:
         if isinstance(node, ast.ImportFrom) and node.module == "__future__":
@@ -29,7 +29,7 @@ def run_what_can_be(module: ModuleType, function: str, raises: list[str]) -> Non
         if cause is None or isinstance(node, DEFINITIONS):
             try:
                 exec(compile(ast.Module([node], []), file, "exec", flags, dont_inherit=True), variables)
-            except ModuleNotFoundError as error:
+            except ImportError as error:
                 if isinstance(node, ast.ImportFrom) and node.names[0].name in raises:
                     variables.update(dict.fromkeys(binds, _stand_in(node.names[0].name)))
                     continue

@@ -41,8 +41,12 @@ class Session:
 
     def __init__(self, options: SandboxOptions, taker: str) -> None:
         policy = policy_of(options, SandboxOptions, taker)
-        policy["sandbox"].setdefault("interpreter", sys.executable)
-        params = {"policy": policy, **current_secrets(policy), "explain": bool(options.get("explain"))}
+        params = {
+            "policy": policy,
+            "python": sys.executable,
+            **current_secrets(policy),
+            "explain": bool(options.get("explain")),
+        }
         if options.get("workspace") is not None:
             params["workspace"] = os.fspath(options["workspace"])
         self.server = server_in(os.getcwd())

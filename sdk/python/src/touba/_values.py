@@ -44,6 +44,9 @@ SIMPLE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
     **dict.fromkeys(
         ["decimal.Decimal", "uuid.UUID", "pathlib.Path", "pathlib.PurePath", "pathlib.PurePosixPath"], _TEXT
     ),
+    **dict.fromkeys([f"ipaddress.IPv{version}{kind}" for version in "46" for kind in ("Address", "Network")], _TEXT),
+    **dict.fromkeys(["pydantic.AnyUrl", "pydantic.AnyHttpUrl", "pydantic.HttpUrl"], _TEXT),
+    "pydantic.SecretStr": (lambda secret: secret.get_secret_value(), lambda kind, text: kind(text)),
     "datetime.timedelta": (lambda span: [span.days, span.seconds, span.microseconds], lambda kind, parts: kind(*parts)),
 }
 
@@ -157,6 +160,9 @@ def _members(hint: Any) -> Iterator[Any]:
     elif hasattr(hint, "__supertype__") or hasattr(hint, "__value__"):
         # It is a NewType, or an alias of the `type` statement.
         yield from _members(getattr(hint, "__supertype__", None) or hint.__value__)
+    elif getattr(hint, "__module__", None) == "pydantic.types" and hint.__name__.endswith(("Date", "Datetime")):
+        # A class such as AwareDatetime only names a check, and its values are plain.
+        yield from (sys.modules["datetime"].date, sys.modules["datetime"].datetime)
     else:
         yield hint
 
@@ -288,40 +294,21 @@ def _to_dataclass(kind: Any, values: dict[str, Any]) -> Any:
 
 
 def _from_model(value: Any) -> Any:
-    """Spells what is in a pydantic model so that its validation can read it back. Only bytes need a mark."""
-    if _is_model(type(value)):
-        if hasattr(value, "__pydantic_root_model__") and value.__pydantic_root_model__:
-            return _from_model(value.root)
-        # A field that was left at its default stays unset, unless that default is made anew each time.
-        fields = type(value).model_fields
-        is_kept = {
-            name for name in fields if name in value.model_fields_set or getattr(value, name) != fields[name].default
-        }
-        return {name: _from_model(item) for name, item in value if name in is_kept or name not in fields}
-    if isinstance(value, (bytes, bytearray)):
-        return {MARK: _base64(value)}
-    if hasattr(value, "get_secret_value"):
-        return _from_model(value.get_secret_value())
-    if isinstance(value, dict):
-        return sys.modules["pydantic_core"].to_jsonable_python({key: _from_model(item) for key, item in value.items()})
-    if isinstance(value, (list, tuple, set, frozenset)):
-        return [_from_model(item) for item in value]
-    try:
-        return sys.modules["pydantic_core"].to_jsonable_python(value)
-    except ValueError:
-        raise Unfit(f"a {type(value).__name__}, which pydantic cannot turn into JSON") from None
+    """Takes a pydantic model apart as it stands: its fields, which of them were set, and what else it holds."""
+    fields = {name: _pack(getattr(value, name), field.annotation) for name, field in type(value).model_fields.items()}
+    others = [_pack(value.__pydantic_extra__, Any), _pack(value.__pydantic_private__, Any)]
+    return [fields, sorted(value.model_fields_set), *others]
 
 
 def _to_model(kind: Any, content: Any) -> Any:
-    def with_bytes(part: Any) -> Any:
-        if _is_marked(part):
-            return binascii.a2b_base64(part[MARK])
-        if isinstance(part, dict):
-            return {key: with_bytes(item) for key, item in part.items()}
-        return [with_bytes(item) for item in part] if isinstance(part, list) else part
-
-    # Before 2.11, pydantic cannot be told to read a field that has an alias by its name.
-    by_name = (
-        {"by_name": True, "by_alias": False} if "by_name" in inspect.signature(kind.model_validate).parameters else {}
-    )
-    return kind.model_validate(with_bytes(content), strict=False, **by_name)
+    """Validators have had their effect already. To run one again could change a value, or import what that names."""
+    fields, given, extra, private = content
+    state = {
+        "__dict__": {name: _unpack(fields[name], field.annotation) for name, field in kind.model_fields.items()},
+        "__pydantic_fields_set__": set(given),
+        "__pydantic_extra__": _unpack(extra, Any),
+        "__pydantic_private__": _unpack(private, Any),
+    }
+    made = object.__new__(kind)
+    made.__setstate__(state)
+    return made

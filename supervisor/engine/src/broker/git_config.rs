@@ -36,10 +36,20 @@ pub(super) fn answer(listener: BorrowedFd, notice: &libc::seccomp_notif, configs
     if !changes_only_branches(&change.old, &change.new) || !sys::is_notice_pending(listener, notice.id) {
         return Answer::Fail(libc::EBUSY);
     }
+    if sets_the_hooks_path(Task(notice.pid as i32)) {
+        return Answer::Fail(libc::EBUSY);
+    }
     match change.make() {
         Ok(()) => Answer::Done,
         Err(error) => Answer::Fail(error.raw_os_error().unwrap_or(libc::EIO)),
     }
+}
+
+/// Husky sets this to what it is already, at each `npm install`. If that succeeds, it goes on to rewrite its guarded
+/// hooks, and crashes. If that fails, it gives up quietly.
+fn sets_the_hooks_path(task: Task) -> bool {
+    let arguments = std::fs::read(task.file("cmdline")).unwrap_or_default();
+    arguments.split(|byte| *byte == 0).any(|word| word == b"core.hooksPath")
 }
 
 /// A new text for a guarded `config`.

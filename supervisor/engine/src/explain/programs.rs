@@ -33,7 +33,10 @@ impl FileJudge {
         }
         let name = Path::new(path.file_name()?);
         let is_search = inside.is_none() && self.is_on_path(path);
+        // The name is allowed already, so it is this way to the program that is missing, as into a virtual environment.
+        let needs_its_path = !is_search && self.may_run_by_name(task, name);
         if let Some(found) = self.on_callers_path(name)
+            && !needs_its_path
             && (is_search || real_so_far(&found) == real_so_far(path))
         {
             // It may be allowed, and lie further along.

@@ -1,6 +1,7 @@
 //! The caller's hold on one cell of Python, from which it takes one [`Step`] after another.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde_json::value::RawValue;
 use tokio::sync::{mpsc, oneshot};
 use touba_frames::interpreter::{Bundle, CellError};
 
-use super::{LastingResult, LastingSandbox, Process, Unread, interpreter, link};
+use super::{LastingResult, LastingSandbox, Process, Shared, Unread, interpreter, link};
 
 /// A cell that is to be run.
 pub struct CellRequest {
@@ -72,6 +73,7 @@ pub(super) enum Event {
 
 /// Dropping this interrupts the cell.
 pub struct Cell {
+    shared: Arc<Shared>,
     events: mpsc::UnboundedReceiver<Event>,
     streaming: Option<Arc<Process>>,
     reply: Option<oneshot::Sender<ToolReply>>,
@@ -82,7 +84,7 @@ impl LastingSandbox {
     pub fn run_code(&self, request: CellRequest) -> Cell {
         let (caller, events) = mpsc::unbounded_channel();
         tokio::spawn(interpreter::run_cell(self.shared.clone(), request, caller));
-        Cell { events, streaming: None, reply: None }
+        Cell { shared: self.shared.clone(), events, streaming: None, reply: None }
     }
 }
 
@@ -110,7 +112,12 @@ impl Cell {
                     self.reply = Some(reply);
                     return Ok(call);
                 }
-                Some(Event::Done(done)) => return done,
+                Some(Event::Done(done)) => {
+                    if matches!(&done, Ok(Step::Done(result, _)) if result.restarted) {
+                        self.shared.has_an_untold_restart.store(false, Ordering::Relaxed);
+                    }
+                    return done;
+                }
                 None => return Err(link::lost().into()),
             }
         }

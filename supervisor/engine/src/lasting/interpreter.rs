@@ -4,6 +4,7 @@
 //! next cell starts another.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::json;
@@ -34,15 +35,7 @@ const LEAST_RESULT_BYTES: usize = 4096;
 
 type Caller = mpsc::UnboundedSender<Event>;
 
-/// What one cell leaves to the next.
-#[derive(Default)]
-pub(super) struct Kept {
-    interpreter: Option<Interpreter>,
-    /// Whether the variables were lost in a cell that had been cancelled, and so could not say it.
-    has_an_untold_restart: bool,
-}
-
-struct Interpreter {
+pub(super) struct Interpreter {
     process: Arc<Process>,
     channel: mpsc::Receiver<Vec<u8>>,
     reader: Reader,
@@ -66,11 +59,13 @@ pub(super) async fn run_cell(shared: Arc<Shared>, request: CellRequest, caller: 
         () = caller.closed() => return,
         kept = shared.interpreter.lock() => kept,
     };
-    let result = CellResult { restarted: std::mem::take(&mut kept.has_an_untold_restart), ..CellResult::default() };
+    let result =
+        CellResult { restarted: shared.has_an_untold_restart.load(Ordering::Relaxed), ..CellResult::default() };
     let run = Run { shared: &shared, request: &request, caller: &caller, result, result_bytes: 0, tool_call: None };
-    let last_step = run.in_interpreter(&shared, &mut kept.interpreter).await;
-    kept.has_an_untold_restart =
-        caller.is_closed() && matches!(&last_step, Ok(Step::Done(result, _)) if result.restarted);
+    let last_step = run.in_interpreter(&shared, &mut kept).await;
+    if matches!(&last_step, Ok(Step::Done(result, _)) if result.restarted) {
+        shared.has_an_untold_restart.store(true, Ordering::Relaxed);
+    }
     let _ = caller.send(Event::Done(last_step));
 }
 

@@ -23,7 +23,7 @@ mod process;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use nix::errno::Errno;
 use serde::Serialize;
@@ -92,7 +92,9 @@ struct Shared {
     /// The command that starts the interpreter, if the sandbox has a Python.
     python: Option<Vec<String>>,
     /// A cell holds this lock while it runs.
-    interpreter: Mutex<interpreter::Kept>,
+    interpreter: Mutex<Option<interpreter::Interpreter>>,
+    /// Whether the variables were lost, and no caller has taken a result that says so.
+    has_an_untold_restart: AtomicBool,
 }
 
 /// Gives the request that a lasting sandbox is resolved from. Relative paths start at `base`.
@@ -114,6 +116,7 @@ impl LastingSandbox {
             processes: 0.into(),
             python: start.interpreter,
             interpreter: Mutex::default(),
+            has_an_untold_restart: false.into(),
         };
         let mut sandbox = Self { directory: String::new(), shared: Arc::new(shared) };
         match sandbox.shared.link.ask::<String>(AgentRequest::Start(start.files), Vec::new()).await {

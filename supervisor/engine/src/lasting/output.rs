@@ -47,6 +47,7 @@ struct Reader {
     /// How long it may stay away.
     patience: Duration,
     waited_for_until: Instant,
+    has_read: bool,
 }
 
 /// One stream on its way to the reader.
@@ -70,7 +71,7 @@ impl Output {
 
     /// Keeps what is printed from now on for a reader, who may stay away for so long.
     pub fn expect_a_reader(&mut self, patience: Duration) {
-        self.reader = Some(Reader { patience, waited_for_until: Instant::now() + patience });
+        self.reader = Some(Reader { patience, waited_for_until: Instant::now() + patience, has_read: false });
     }
 
     pub fn expect_no_reader(&mut self) {
@@ -84,9 +85,12 @@ impl Output {
         }
     }
 
-    /// Lets it go on until the next read, since its reader may be the one that now waits for its end.
+    /// Lets it go on until the first read, since one who only waits for its end will never make that.
     pub fn note_a_waiter(&mut self) {
-        if let Some(reader) = &mut self.reader {
+        if let Some(reader) = &mut self.reader
+            && !reader.has_read
+            && reader.patience == READERS_PATIENCE
+        {
             reader.waited_for_until = Instant::now();
         }
     }
@@ -126,6 +130,7 @@ impl Output {
     pub fn take_unread(&mut self) -> Unread {
         if let Some(reader) = &mut self.reader {
             reader.waited_for_until = Instant::now() + reader.patience;
+            reader.has_read = true;
         }
         let [stdout, stderr] = self.queues.each_mut().map(Queue::take);
         Unread { stdout, stderr }

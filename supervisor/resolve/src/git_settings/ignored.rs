@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use ignore::WalkBuilder;
-use ignore::gitignore::GitignoreBuilder;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use touba_base::paths::parent;
 
 use super::Repository;
@@ -75,10 +75,29 @@ pub(super) fn guarded_and_untracked(tree: &FileTree, repository: &Repository, pa
         // git passes over a malformed pattern too.
         let _ = rules.add_line(None, line);
     }
-    if let Ok(rules) = rules.build() {
-        names.retain(|name| !rules.matched_path_or_any_parents(name, false).is_ignore());
-    }
+    let rules = rules.build().unwrap_or_else(|_| Gitignore::empty());
+    names.retain(|name| {
+        let is_ignored = ignored_further_down(&reader, &repository.top, name.as_ref());
+        !is_ignored.unwrap_or_else(|| rules.matched_path_or_any_parents(name, false).is_ignore())
+    });
     names
+}
+
+/// Gives the verdict of the nearest `.gitignore` below the top that has one for a file, as Husky's own has.
+fn ignored_further_down(reader: &HostReader, top: &Path, name: &Path) -> Option<bool> {
+    for directory in name.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty()) {
+        let bytes = reader.read_bytes(&top.join(directory).join(".gitignore")).unwrap_or_default();
+        let mut rules = GitignoreBuilder::new("");
+        for line in String::from_utf8_lossy(&bytes).lines() {
+            let _ = rules.add_line(None, line);
+        }
+        let rules = rules.build().ok()?;
+        let verdict = rules.matched_path_or_any_parents(name.strip_prefix(directory).ok()?, false);
+        if !verdict.is_none() {
+            return Some(verdict.is_ignore());
+        }
+    }
+    None
 }
 
 /// Gives the files beneath a writable directory that cannot be removed, apart from git's own and a nested repository's.

@@ -59,7 +59,7 @@ pub(crate) struct Glob {
     follows_links: bool,
 }
 
-fn has_wildcard(path: &Path) -> bool {
+pub(crate) fn has_wildcard(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().iter().any(|byte| b"*?[{".contains(byte))
 }
 

@@ -7,15 +7,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use touba_base::Result;
-use touba_base::paths::parent;
+use touba_base::paths::{has_extension, parent};
 use touba_frames::StartingFile;
-use touba_policies::Rights;
+use touba_policies::{Grant, Policy, Rights};
 
 use super::Findings;
 use super::command::{Language, check_interpreter, default_interpreter};
+use super::packages::{PackageStage, npm, python};
 use super::presets::Presets;
 use super::programs::{Programs, Runtime};
 use crate::host::reader::HostReader;
+use crate::host::route::Route;
 use crate::python::Python;
 use crate::runners;
 use crate::view::Lasting;
@@ -34,16 +36,75 @@ pub(crate) struct LastingFindings {
     pub lasting: Lasting,
     pub python: Option<Python>,
     /// Whether that Python has no wheel of pip, so that its installed pip is wanted, if it has one.
-    pub lacks_pip: bool,
+    lacks_pip: bool,
 }
 
-/// `interpreter` is the policy's. Without one, a host that has no Python still gets a sandbox.
+impl LastingFindings {
+    /// Shows each package in every language for which it is installed. `base` is where Node would look from.
+    pub fn show_packages(&mut self, stage: &mut PackageStage, names: &[String], base: &Path) -> Result<()> {
+        let (mut for_node, mut for_python, mut stores) = (Vec::new(), Vec::new(), Vec::new());
+        for name in names {
+            let mut candidates = base.ancestors().map(|above| above.join("node_modules"));
+            let store = candidates.find(|store| store.join(name).join("package.json").exists());
+            let list = if store.is_some() || self.python.is_none() { &mut for_node } else { &mut for_python };
+            list.push(name.clone());
+            stores.extend(store);
+        }
+        npm::show(stage, &for_node, base)?;
+        if let Some(store) = stores.first() {
+            // Node looks in each directory above the one that it works in.
+            let path = format!("{PRIVATE_DIRECTORY}/../node_modules");
+            self.lasting.files.push(StartingFile::Link { path, target: store.to_string_lossy().into() });
+        }
+
+        let Some(interpreter) = &self.python else { return Ok(()) };
+        let mut if_installed = for_node;
+        if self.lacks_pip {
+            if_installed.push("pip".into());
+        }
+        if !for_python.is_empty() {
+            python::show(stage, &for_python, interpreter)?;
+        }
+        if !if_installed.is_empty() {
+            stage.skips_absent = true;
+            python::show(stage, &if_installed, interpreter)?;
+        }
+        self.add_commands(stage);
+        Ok(())
+    }
+
+    /// Gives the environment a script for each command that a shown distribution declares, as pip would.
+    fn add_commands(&mut self, stage: &PackageStage) {
+        let is_word = |text: &str| text.chars().all(|it| it.is_ascii_alphanumeric() || "_-.:".contains(it));
+        let lists = stage.found.tree.iter().filter(|(_, entry)| entry.origin == Some(Origin::Package));
+        for (list, _) in lists.filter(|(path, _)| path.ends_with("entry_points.txt")) {
+            let text = stage.reader.read_text(list).unwrap_or_default();
+            let lines = text.lines().skip_while(|line| line.trim() != "[console_scripts]").skip(1);
+            for (name, target) in lines.take_while(|line| !line.starts_with('[')).flat_map(|line| line.split_once('='))
+            {
+                let (name, target) = (name.trim(), target.split('[').next().unwrap_or_default().trim());
+                let path = format!("{ENVIRONMENT}/bin/{name}");
+                let is_taken = self.lasting.files.iter().any(|file| file.path() == path);
+                if is_taken || !is_word(name) || !is_word(target) || name.trim_matches('.').is_empty() {
+                    continue;
+                }
+                let start = format!("sys.exit(importlib.metadata.EntryPoint('', '{target}', '').load()())");
+                let text = format!(
+                    "#!{ENVIRONMENT}/bin/python3\nimport importlib.metadata, sys\nif __name__ == '__main__': {start}\n"
+                );
+                self.lasting.files.push(StartingFile::Text { path, text, is_executable: true });
+            }
+        }
+    }
+}
+
+/// If the policy names no interpreter, a host that has no Python still gets a sandbox.
 pub(crate) fn show(
     reader: &HostReader,
     found: &mut Findings,
     programs: &mut Programs,
     presets: &mut Presets,
-    interpreter: Option<&Path>,
+    policy: &Policy,
 ) -> Result<LastingFindings> {
     presets.apply_lasting(found, programs)?;
     let mut lasting = Lasting::default();
@@ -52,7 +113,7 @@ pub(crate) fn show(
         lasting.scratch_directories.push(LASTING_TEMP.into());
     }
 
-    let path = match interpreter {
+    let path = match &policy.sandbox.interpreter {
         Some(chosen) => chosen.to_owned(),
         None => match default_interpreter(&programs.search, Language::Python) {
             Err(problem) if problem.program_missing => {
@@ -71,6 +132,7 @@ pub(crate) fn show(
     let pip = show_wheel_of_pip(reader, found, &python);
     lasting.scratch_directories.push(ENVIRONMENT.into());
     lasting.files = environment(&python, &program.real, parent(&runner), pip.as_deref());
+    lasting.files.extend(pips_commands(policy.has(Grant::Network)));
     lasting.interpreter = Some(vec![format!("{ENVIRONMENT}/bin/python3"), runner.to_string_lossy().into()]);
 
     programs.handlers_path.insert(0, Path::new(ENVIRONMENT).join("bin"));
@@ -80,20 +142,29 @@ pub(crate) fn show(
     found.set_variable("PIP_DISABLE_PIP_VERSION_CHECK", "1");
     // Otherwise a program's lines would come only when its buffer is full, and never if it is killed.
     found.set_variable("PYTHONUNBUFFERED", "1");
+    // Python takes its compiled file for current if an edit of the same length comes within the same second.
+    found.set_variable("PYTHONDONTWRITEBYTECODE", "1");
     Ok(LastingFindings { lasting, python: Some(python), lacks_pip: pip.is_none() })
 }
 
 /// Gives the path of the wheel from which this Python would install pip. pip can run straight from it.
 fn show_wheel_of_pip(reader: &HostReader, found: &mut Findings, python: &Python) -> Option<PathBuf> {
     for directory in [python.standard_library.join("ensurepip/_bundled"), SYSTEM_WHEELS.into()] {
-        let wheels = reader.list(&directory).unwrap_or_default().into_iter().map(|entry| entry.path());
-        let is_pips =
-            |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"pip-"));
-        let Some(wheel) = wheels.filter(is_pips).max() else { continue };
-        // A link in a Python that a handler can write could lead to any file.
-        let Some(route) = reader.follow(&wheel).ok().filter(|route| route.real == wheel) else { continue };
-        found.tree.show(&route, Rights::READABLE, Origin::Runtime);
-        return Some(wheel);
+        let mut pip = None;
+        // `python -m venv` needs the others too.
+        for wheel in reader.list(&directory).unwrap_or_default().into_iter().map(|entry| entry.path()) {
+            // A link in a Python that a handler can write could lead to any file.
+            let is_plain =
+                |route: &Route| route.real == wheel && has_extension(&wheel, &["whl"]) && route.metadata.is_file();
+            let Some(route) = reader.follow(&wheel).ok().filter(is_plain) else { continue };
+            found.tree.show(&route, Rights::READABLE, Origin::Runtime);
+            if wheel.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"pip-")) {
+                pip = pip.max(Some(wheel));
+            }
+        }
+        if pip.is_some() {
+            return pip;
+        }
     }
     None
 }
@@ -130,9 +201,6 @@ fn environment(python: &Python, real: &Path, runners: &Path, pip: Option<&Path>)
         file(&format!("{packages}/touba.pth"), search_path),
         link("lib64", "lib"),
     ];
-    for name in ["bin/pip", "bin/pip3"] {
-        files.push(file(name, format!("#!/bin/sh\nexec {ENVIRONMENT}/bin/python3 -m pip \"$@\"\n")));
-    }
     if let Some(wheel) = pip {
         // On the search path itself, the wheel's index would be read at every start of Python.
         let start = "runpy.run_module('pip', run_name='__main__', alter_sys=True)";
@@ -141,4 +209,20 @@ fn environment(python: &Python, real: &Path, runners: &Path, pip: Option<&Path>)
         files.push(file(&format!("{packages}/pip.py"), text));
     }
     files
+}
+
+/// Without a network, pip's own error speaks only of certificates.
+fn pips_commands(has_network: bool) -> [StartingFile; 2] {
+    let pip = format!(r#"{ENVIRONMENT}/bin/python3 -m pip "$@""#);
+    let note = "touba: this sandbox has no network. Its owner can add packages, or allow an index's hosts.";
+    let text = if has_network {
+        format!("#!/bin/sh\nexec {pip}\n")
+    } else {
+        format!("#!/bin/sh\n{pip} && exit\nstatus=$?\n[ \"$1\" != install ] || echo \"{note}\" >&2\nexit $status\n")
+    };
+    ["pip", "pip3"].map(|name| StartingFile::Text {
+        path: format!("{ENVIRONMENT}/bin/{name}"),
+        text: text.clone(),
+        is_executable: true,
+    })
 }

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use touba_base::Result;
 use touba_base::paths::{is_bare_name, parent};
+use touba_base::{Problem, Result};
 use touba_policies::Rights;
 
 use super::shims::{self, Shim};
 use crate::host::reader::HostReader;
 use crate::host::system::SYSTEM_PATH;
+use crate::refusals::missing_program;
 use crate::view::tree::FileTree;
 
 /// The directories in which programs are looked for.
@@ -32,6 +33,16 @@ impl<'a> SearchPath<'a> {
 
     pub fn new(reader: &'a HostReader, base: &'a Path, directories: Vec<PathBuf>, untrusted_trees: &[PathBuf]) -> Self {
         Self { reader, base, directories, untrusted_trees: untrusted_trees.into() }
+    }
+
+    /// Refuses a program that is not on `PATH`, and says so if the project has it.
+    pub fn not_found(&self, name: &Path) -> Problem {
+        let mut problem = missing_program(name, "is not on PATH");
+        let mut candidates = [".venv/bin", "venv/bin", "node_modules/.bin"].iter().map(|own| Path::new(own).join(name));
+        if let Some(path) = candidates.find(|path| self.base.join(path).symlink_metadata().is_ok()) {
+            problem.hint = format!("The project has it: write {}.", path.display());
+        }
+        problem
     }
 
     /// Gives the path of a program that has a path or a bare name. It sees through the shims of version managers.

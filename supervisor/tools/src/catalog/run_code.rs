@@ -72,7 +72,7 @@ fn describe(settings: &ToolSettings) -> String {
     let network = if settings.commands_have_network() { "may use the network" } else { "has no network" };
     format!(
         "Runs Python in a sandbox, and keeps the variables for the next call. Gives the last expression, the output, any \
-         traceback, and matplotlib's figures as images. Top-level await works. It starts in the workspace and may read \
+         traceback, and matplotlib's figures as images. Top-level await works. After an edit, reload the module with importlib. It starts in the workspace and may read \
          that, writes only to its own HOME and TMPDIR, and {network}. To change the workspace, use the other tools. It \
          is interrupted after {usual} s, or `timeout_seconds` up to {most}.",
         usual = DEFAULT_TIMEOUT.min(settings.max_timeout).as_secs(),

@@ -14,11 +14,14 @@ from smolagents.local_python_executor import (  # type: ignore[import-untyped]
 
 from .. import Sandbox
 
-#: `final_answer` ends the cell by an exception that `except Exception` does not catch. What is not JSON becomes text.
+#: `final_answer` ends the cell by an exception that `except Exception` does not catch.
 _FINAL_ANSWER = """
 def final_answer(*args, **kwargs):
     import json
-    plain = lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
+    def plain(value):
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        raise TypeError(f"the answer holds a {type(value).__name__}: give JSON values, or save it and give the path")
     args, kwargs = json.loads(json.dumps([args, kwargs], default=plain), parse_constant=str)
     _give_final_answer(*args, **kwargs)
     raise type("FinalAnswer", (BaseException,), {})

@@ -115,7 +115,9 @@ impl Sandboxes {
         let place = self.places.clone().try_acquire_owned().map_err(too_many)?;
         let _turn = self.starting.acquire().await;
         let policy = Resolver::policy(params.policy.as_deref())?;
-        let request = lasting::request(policy, &resolver.base, params.workspace.as_deref())?;
+        let mut request = lasting::request(policy, &resolver.base, params.workspace.as_deref())?;
+        let interpreter = &mut request.policy.sandbox.interpreter;
+        *interpreter = interpreter.take().or(params.python);
         let secrets = params.secrets.map(SecretSource::from).unwrap_or_default();
         let observer = params.explain.then(|| Explanation::new(resolver.base.clone()).observer());
         let (engine, spec) = resolver.resolve(Request { secrets, ..request }, observer).await?;

@@ -21,6 +21,8 @@ pub struct Open {
     pub policy: Option<Box<RawValue>>,
     pub secrets: Option<Secrets>,
     pub workspace: Option<PathBuf>,
+    /// The caller's own Python, for a sandbox that gets none from its policy or its workspace.
+    pub python: Option<PathBuf>,
     #[serde(default)]
     pub explain: bool,
 }

@@ -70,7 +70,7 @@ impl<'a> Programs<'a> {
 
     /// Finds and shows a program that must exist.
     pub fn require(&mut self, tree: &mut FileTree, name: &Path) -> Result<Program> {
-        let path = self.search.locate(name)?.ok_or_else(|| missing_program(name, "is not on PATH"))?;
+        let path = self.search.locate(name)?.ok_or_else(|| self.search.not_found(name))?;
         let program = self.show(tree, &path)?;
         if is_bare_name(name) || matches!(program.runtime, Runtime::Python(_) | Runtime::Node) {
             self.put_on_path(&program.path);
