@@ -13,8 +13,8 @@ const INSIDE = fileURLToPath(new URL("inside.js", import.meta.url));
 const IMPORT = /(?<![\w$.])import\s*(?!type\s)([\w$\s,*{}]+?)\s*from\s*["']([^"'\n]+)["']/g;
 const REQUIRE = /^(?:const|let|var)\s*([\w$\s,:{}]+?)\s*=\s*require\(\s*["']([^"'\n]+)["']\s*\)\s*;?\s*$/gm;
 const DECLARATION = /^(?:export\s+)?(?:const|let|var|class|(?:async\s+)?function\*?)\s+([\w$]+)/gm;
-/** What stands on its line before a function that is a variable or an export of its file. */
-const AT_THE_TOP = /^(?:export\s+(?:default\s+)?)?(?:(?:(?:const|let|var)\s+[\w$]+|(?:module\.)?exports(?:\.[\w$]+)?)\s*=\s*)?$/;
+/** What stands before a function that is a variable or an export of its file. */
+const AT_THE_TOP = /(?:^|\n)(?:export\s+(?:default\s+)?)?(?:(?:(?:const|let|var)\s+[\w$]+|(?:module\.)?exports(?:\.[\w$]+)?)\s*=\s*)?$/;
 
 /**
  * @typedef {object} Handler
@@ -52,8 +52,7 @@ export function handlerFor(target, taker, sandbox) {
   // With this, a failure's position is one in the file.
   const before = source.includes(text) ? source.slice(0, source.indexOf(text)).split("\n") : undefined;
   const place = before && { file, lines: before.length - 1, columns: before[before.length - 1].length };
-  const declared = Array.from(withoutComments(source).matchAll(DECLARATION), ([, name]) => name);
-  const absent = [...new Set(declared)].filter((name) => words.has(name) && !bindings.some((binding) => binding.name === name));
+  const absent = declaredIn(withoutComments(source)).filter((name) => words.has(name) && !bindings.some((binding) => binding.name === name));
   sandbox.env.TOUBA_FUNCTION = JSON.stringify({ text, bindings, absent: absent.filter((name) => name !== "require"), place });
   if (place) sandbox.code_paths = [...(sandbox.code_paths ?? []), file];
   return { handler: INSIDE, file: file ?? INSIDE, specifiers: [...bindings.map(({ specifier }) => specifier), ...specifiersIn(text)] };
@@ -115,10 +114,25 @@ function pathOf(location) {
  * @param {string} source
  */
 function isAtTheTop(name, text, source) {
-  if (source.includes(text)) return AT_THE_TOP.test(source.slice(0, source.indexOf(text)).split("\n").at(-1) ?? "");
-  // It has been compiled, as from TypeScript. So the name must be defined only once.
-  const definitions = `\\b(function|const|let|var)\\s+${name}\\b|[{,]\\s*(async\\s+)?${name}\\s*[:(]`;
-  return /^\w+$/.test(name) && (withoutComments(source).match(new RegExp(definitions, "g")) ?? []).length <= 1;
+  if (!/^\w+$/.test(name)) return false;
+  const variable = `\\b(function|const|let|var)\\s+${name}\\b`;
+  const member = `[{,]\\s*${name}\\s*:|(?<![\\w$.]|function\\s+)${name}\\s*\\([^()]*\\)\\s*\\{`;
+  if ((withoutComments(source).match(new RegExp(`${variable}|${member}`, "g")) ?? []).length <= 1) return true;
+  // One that has been compiled, as from TypeScript, cannot be found by its text.
+  return source.includes(text) && AT_THE_TOP.test(withoutComments(source.slice(0, source.indexOf(text))));
+}
+
+/**
+ * The variables that are declared at the top of a file.
+ * @param {string} code
+ */
+function declaredIn(code) {
+  const names = Array.from(code.matchAll(DECLARATION), ([, name]) => name);
+  for (const [line] of code.matchAll(/^(?:export\s+)?(?:const|let|var)\b(?:\s*[{[][^=]*|(?:.*,\n)*.*)/gm)) {
+    const isAPattern = /^[\w\s]*[{[]/.test(line);
+    names.push(...(line.match(isAPattern ? /(?<=[{[,:.]\s*)[\w$]+(?=\s*[,}\]])/g : /(?<=,\s*)[\w$]+(?=\s*=[^=>])/g) ?? []));
+  }
+  return [...new Set(names)];
 }
 
 /**

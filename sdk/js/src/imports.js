@@ -15,6 +15,7 @@ export function withoutComments(source) {
 /**
  * The specifiers that a text imports as they stand. Types need no import when it runs.
  * @param {string} source
+ * @returns {string[]}
  */
 export function specifiersIn(source) {
   // Each string becomes its number, so that one which only quotes an import grants nothing.
@@ -23,7 +24,8 @@ export function specifiersIn(source) {
   const code = source.replace(STRING_OR_COMMENT, (_, string) => (string ? `"${strings.push(string.slice(1, -1)) - 1}"` : " "));
   const statements = [...code.matchAll(STATEMENT)].filter(([, isType]) => !isType);
   const numbers = [...statements.map(([, , number]) => number), ...[...code.matchAll(CALL)].map(([, number]) => number)];
-  return numbers.flatMap((number) => strings[Number(number)] ?? []);
+  const inTemplates = Array.from(source.matchAll(STRING_OR_COMMENT), ([text]) => (text.startsWith("`") && text.match(/(?<=\$\{)[^}]*/g)) || []);
+  return [...numbers.flatMap((number) => strings[Number(number)] ?? []), ...inTemplates.flat().flatMap(specifiersIn)];
 }
 
 /**

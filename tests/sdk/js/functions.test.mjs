@@ -5,12 +5,14 @@ import { test } from "node:test";
 
 import { ToubaError, confine } from "touba";
 
-import { SoldOut, fail, others, read, rest, total } from "./orders.mjs";
+import { SoldOut, fail, others, read, rest, total, wrapped } from "./orders.mjs";
 import { RATE } from "./rate.mjs";
 
 const failure = (promise) => promise.then(assert.fail, (error) => error);
 const OUTSIDE = 1;
-const escape = (text) => text;
+const escape = (text) => text,
+  unescape = escape;
+const { fetch } = { fetch: 1 };
 
 test("a function that a module exports runs in that module", async () => {
   assert.equal(await confine(total, { imports: true })({ prices: [1, 2] }), 6);
@@ -38,7 +40,10 @@ test("any other function has its file's imports, and none of its variables", asy
 
 test("a name is never taken for another function or a global, nor a string for an import", async () => {
   assert.equal(await confine(others.total)(), "another");
-  assert.equal((await failure(confine((text) => escape(text))("<"))).class, "ReferenceError");
+  for (const usesAVariable of [() => escape, () => unescape, () => fetch]) {
+    assert.equal((await failure(confine(usesAVariable)())).class, "ReferenceError");
+  }
+  assert.equal(await confine(wrapped, { imports: true })(3), "6 cents EUR");
   writeFileSync("credentials.json", "{}");
   assert.equal(await confine(read, { imports: true, read: ["credentials.json"] })("credentials.json"), "{}");
   assert.equal((await failure(confine(read, { imports: true })("credentials.json"))).code, "ToolHandlerProcessError");

@@ -19,3 +19,7 @@ export const read = (name) => readFileSync(name, "utf8");
 export const others = { total: () => "another" };
 
 export const help = () => "load it with require('./credentials.json')";
+
+/** It is wrapped as Prettier would. */ export const wrapped =
+  async (price) => `${price * RATE} ${(await import("./unit.mjs")).UNIT} ${CURRENCY}`;
+const CURRENCY = "EUR";

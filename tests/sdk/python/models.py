@@ -23,6 +23,9 @@ class Price(pydantic.BaseModel):
     paid: pydantic.AwareDatetime
     page: pydantic.HttpUrl
     plugin: pydantic.ImportString = None
+    store: pydantic.PostgresDsn | None = None
+    address: pydantic.IPvAnyAddress | None = None
+    _path: str = "safe"
 
     @pydantic.field_validator("cents")
     @classmethod
@@ -42,3 +45,20 @@ def raised(invoice: Invoice) -> Invoice | None:
 
 def parse(fields: dict) -> Line:
     return Line(**fields)
+
+
+def with_path(price: Price) -> Price:
+    price._path = "/other"
+    return price
+
+
+class Report(pydantic.BaseModel, extra="allow"):
+    rows: "list[Row]"
+
+
+class Row(pydantic.RootModel[int]):
+    pass
+
+
+def report() -> Report:
+    return Report(rows=[1], note="more")

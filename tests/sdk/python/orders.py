@@ -16,7 +16,8 @@ import touba
 from pytest import UsageError
 
 NEAR = pytest.approx(5)
-RATE = 2
+RATE = int("2")
+ROUGHLY = pytest.approx(RATE)
 
 
 class Size(enum.Enum):

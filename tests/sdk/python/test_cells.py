@@ -117,6 +117,25 @@ def test_a_workspace_brings_its_own_environment():
     (site / "own.py").write_text("N = 7")
     with touba.Sandbox(workspace="work") as box:
         assert box.run_code("import own; own.N").text == "7"
+        box.exec("rm .venv/bin/python; echo broken >.venv/bin/python")
+    with touba.Sandbox(workspace="work") as box:
+        assert box.run_code("import own").error.name == "ModuleNotFoundError"
+
+
+def test_a_package_that_a_sandbox_has_planted_leads_the_next_nowhere():
+    os.mkdir("work")
+    os.mkdir("backend")
+    for name, text in {
+        "package.json": "{}",
+        "backend/package.json": '{"name": "backend"}',
+        "backend/.env": "key",
+    }.items():
+        pathlib.Path(name).write_text(text)
+    with touba.Sandbox(workspace="work", packages=["pytest"]) as box:
+        box.write("node_modules/pytest/package.json", '{"dependencies": {"backend": "1"}}')
+        assert box.exec("ln -s ../../backend node_modules/backend").exit_code == 0
+    with touba.Sandbox(workspace="work", packages=["pytest"]) as box:
+        assert [box.exec(line).exit_code for line in ("cat ../backend/.env", "pytest --version")] == [1, 0]
 
 
 def test_without_a_network_pip_says_so_and_an_environment_can_be_made(box):

@@ -66,13 +66,30 @@ def test_imports_grants_packages_and_modules_and_models_travel():
 
 
 def test_a_model_is_not_validated_again_so_it_keeps_its_values_and_imports_nothing():
-    price = models.Price(cents=1, data="YWJjZA==", when=DAY, paid="2020-02-29T10:00:00Z", page="https://a.test")
+    price = models.Price(
+        cents=1,
+        data="YWJjZA==",
+        when=DAY,
+        paid="2020-02-29T10:00:00Z",
+        page="https://a.test",
+        store="postgres://a.test/b",
+        address="::1",
+    )
     assert touba.confine(models.with_plugin, imports=True)(price) == models.with_plugin(price)
     assert "this" not in sys.modules
+    assert touba.confine(models.with_path, imports=True)(price)._path == "safe"
+    assert touba.confine(models.report, imports=True)() == models.report()
 
 
 @pytest.mark.parametrize(
-    "filling", ["fill(BLOCKED)", "def set_up(): fill(BLOCKED)\nset_up()", "sys.blocked = fill(BLOCKED)"]
+    "filling",
+    [
+        "fill(BLOCKED)",
+        "def set_up(): fill(BLOCKED)\nset_up()",
+        "sys.blocked = fill(BLOCKED)",
+        "def register(_): fill(BLOCKED)\n@register\ndef other(): pass",
+        "class A:\n  def go(): fill(BLOCKED)\nx = A.go()",
+    ],
 )
 def test_a_function_never_runs_on_a_variable_that_a_missing_module_would_have_filled(tmp_path, filling):
     os.mkdir("app")

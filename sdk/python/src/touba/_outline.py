@@ -53,19 +53,28 @@ def _bound_only(statements: list[Statement], function: str) -> list[Statement]:
 
 def _changed_by_calls(node: ast.stmt, statements: list[Statement], function: str) -> set[str]:
     """The variables that a statement gives to a call, and those that the file's functions use when it calls them."""
-    names: set[str] = set()
+    reads_of = {name: it.reads for it in statements if isinstance(it.node, DEFINITIONS) for name in it.binds}
+    given: set[str] = set()
+    called: set[str] = set()
     for call in _calls(node):
-        names.update(it.id for it in ast.walk(call) if isinstance(it, ast.Name))
-        if isinstance(call.func, ast.Name) and call.func.id != function:
-            definitions = [it for it in statements if isinstance(it.node, DEFINITIONS)]
-            names = names.union(*(it.reads for it in needed_by(call.func.id, definitions)))
-    return names & set().union(*(it.binds for it in statements if _may_bind_what_changes(it.node)))
+        given.update(_names_in(call))
+        called.update(_names_in(call.func if isinstance(call, ast.Call) else call))
+    called.discard(function)
+    while more := set().union(*(reads_of.get(name, ()) for name in called)) - called:
+        called |= more
+    return (given | called) & set().union(*(it.binds for it in statements if _may_bind_what_changes(it.node)))
 
 
-def _calls(node: ast.AST) -> Iterator[ast.Call]:
-    """The calls that are made when a statement runs, which are not those in the functions that it defines."""
+def _names_in(node: ast.expr) -> set[str]:
+    return {it.id for it in ast.walk(node) if isinstance(it, ast.Name)}
+
+
+def _calls(node: ast.AST) -> Iterator[ast.expr]:
+    """The calls and decorators of a statement, but not those inside the functions that it defines."""
     if isinstance(node, ast.Call):
         yield node
+    if isinstance(node, DEFINITIONS):
+        yield from node.decorator_list
     if not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)):
         for child in ast.iter_child_nodes(node):
             yield from _calls(child)

@@ -11,7 +11,7 @@ import ast
 from types import ModuleType
 from typing import Any
 
-from ._outline import DEFINITIONS, needed_by, outline
+from ._outline import DEFINITIONS, Statement, needed_by, outline
 
 
 def run_what_can_be(module: ModuleType, function: str, raises: list[str]) -> None:
@@ -21,7 +21,9 @@ def run_what_can_be(module: ModuleType, function: str, raises: list[str]) -> Non
     #: The variables that are not as they should be, each with the reason.
     spoilt: dict[str, ImportError] = {}
     flags = 0
-    for node, reads, binds, changes in statements:
+    for index, (node, reads, binds, changes) in enumerate(statements):
+        changes = {name for name in changes if name not in variables or _can_change(variables[name])}
+        statements[index] = Statement(node, reads, binds, changes)
         if isinstance(node, ast.ImportFrom) and node.module == "__future__":
             flags |= getattr(__future__, node.names[0].name).compiler_flag
         cause = next((spoilt[name] for name in reads if name in spoilt), None)
@@ -46,6 +48,15 @@ def run_what_can_be(module: ModuleType, function: str, raises: list[str]) -> Non
     for statement in needed_by(function, statements):
         for name in statement.binds & spoilt.keys():
             raise spoilt[name]
+
+
+def _can_change(value: object) -> bool:
+    """What is hashed by its value cannot, such as a path or a tuple of names."""
+    try:
+        hash(value)
+    except TypeError:
+        return True
+    return type(value).__hash__ is object.__hash__
 
 
 def _stand_in(name: str) -> type[Exception]:

@@ -26,6 +26,7 @@ SEQUENCES: dict[Any, type] = {
     **dict.fromkeys([list, collections.abc.Sequence, collections.abc.Iterable, collections.abc.Collection], list),
     **dict.fromkeys([set, collections.abc.Set], set),
     frozenset: frozenset,
+    collections.deque: collections.deque,
 }
 MAPPINGS = (dict, collections.abc.Mapping, collections.abc.MutableMapping)
 
@@ -45,7 +46,8 @@ SIMPLE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
         ["decimal.Decimal", "uuid.UUID", "pathlib.Path", "pathlib.PurePath", "pathlib.PurePosixPath"], _TEXT
     ),
     **dict.fromkeys([f"ipaddress.IPv{version}{kind}" for version in "46" for kind in ("Address", "Network")], _TEXT),
-    **dict.fromkeys(["pydantic.AnyUrl", "pydantic.AnyHttpUrl", "pydantic.HttpUrl"], _TEXT),
+    "fractions.Fraction": _TEXT,
+    "pydantic.SecretBytes": (lambda secret: _base64(secret.get_secret_value()), _BYTES[1]),
     "pydantic.SecretStr": (lambda secret: secret.get_secret_value(), lambda kind, text: kind(text)),
     "datetime.timedelta": (lambda span: [span.days, span.seconds, span.microseconds], lambda kind, parts: kind(*parts)),
 }
@@ -163,6 +165,8 @@ def _members(hint: Any) -> Iterator[Any]:
     elif getattr(hint, "__module__", None) == "pydantic.types" and hint.__name__.endswith(("Date", "Datetime")):
         # A class such as AwareDatetime only names a check, and its values are plain.
         yield from (sys.modules["datetime"].date, sys.modules["datetime"].datetime)
+    elif getattr(hint, "__name__", None) == "IPvAnyAddress" and "ipaddress" in sys.modules:
+        yield from (sys.modules["ipaddress"].IPv4Address, sys.modules["ipaddress"].IPv6Address)
     else:
         yield hint
 
@@ -190,6 +194,8 @@ def _unpack(packed: Any, hint: Any) -> Any:
 
 
 def _simple(kind: type) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]] | None:
+    if kind.__module__ == "pydantic.networks" and kind.__name__.endswith(("Url", "Dsn")):
+        return _TEXT
     return SIMPLE.get(f"{kind.__module__.partition('.')[0]}.{kind.__name__}")
 
 
@@ -209,7 +215,7 @@ def _is_kind(value: Any, kind: Any) -> bool:
     if kind in MAPPINGS or hasattr(kind, "__total__"):
         return isinstance(value, dict)
     if kind in SEQUENCES or kind is tuple:
-        return isinstance(value, (list, tuple, set, frozenset)) and isinstance(value, kind)
+        return isinstance(value, (list, tuple, set, frozenset, collections.deque)) and isinstance(value, kind)
     if kind.__module__.startswith("pathlib"):
         return isinstance(value, kind) and bool(_simple(kind))
     return type(value) is kind and bool(
@@ -294,21 +300,23 @@ def _to_dataclass(kind: Any, values: dict[str, Any]) -> Any:
 
 
 def _from_model(value: Any) -> Any:
-    """Takes a pydantic model apart as it stands: its fields, which of them were set, and what else it holds."""
-    fields = {name: _pack(getattr(value, name), field.annotation) for name, field in type(value).model_fields.items()}
-    others = [_pack(value.__pydantic_extra__, Any), _pack(value.__pydantic_private__, Any)]
-    return [fields, sorted(value.model_fields_set), *others]
+    """Takes a pydantic model apart: its fields, which of them were set, and its extras."""
+    fields = {name: _pack(getattr(value, name), hint) for name, hint in _model_hints(type(value)).items()}
+    return [fields, sorted(value.model_fields_set), _pack(value.model_extra or {}, Any)]
 
 
 def _to_model(kind: Any, content: Any) -> Any:
-    """Validators have had their effect already. To run one again could change a value, or import what that names."""
-    fields, given, extra, private = content
-    state = {
-        "__dict__": {name: _unpack(fields[name], field.annotation) for name, field in kind.model_fields.items()},
-        "__pydantic_fields_set__": set(given),
-        "__pydantic_extra__": _unpack(extra, Any),
-        "__pydantic_private__": _unpack(private, Any),
-    }
-    made = object.__new__(kind)
-    made.__setstate__(state)
+    """Runs no validator, which could change a value again or import what it names. Private attributes are made anew."""
+    packed, given, extras = content
+    fields = {name: _unpack(packed[name], hint) for name, hint in _model_hints(kind).items()}
+    made = kind.model_construct(_fields_set=set(given), **fields)
+    vars(made).update(fields)
+    if made.model_extra is not None:
+        made.model_extra.update(_unpack(extras, Any))
     return made
+
+
+def _model_hints(kind: Any) -> dict[str, Any]:
+    # A model that names a later class is incomplete until its first use.
+    kind.model_rebuild()
+    return {name: field.annotation for name, field in kind.model_fields.items()}

@@ -7,6 +7,7 @@ mod handles;
 mod params;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -115,12 +116,25 @@ impl Sandboxes {
         let place = self.places.clone().try_acquire_owned().map_err(too_many)?;
         let _turn = self.starting.acquire().await;
         let policy = Resolver::policy(params.policy.as_deref())?;
-        let mut request = lasting::request(policy, &resolver.base, params.workspace.as_deref())?;
-        let interpreter = &mut request.policy.sandbox.interpreter;
-        *interpreter = interpreter.take().or(params.python);
-        let secrets = params.secrets.map(SecretSource::from).unwrap_or_default();
-        let observer = params.explain.then(|| Explanation::new(resolver.base.clone()).observer());
-        let (engine, spec) = resolver.resolve(Request { secrets, ..request }, observer).await?;
+        let names_a_python = policy.sandbox.interpreter.is_some();
+        let request = lasting::request(policy, &resolver.base, params.workspace.as_deref())?;
+        let request = Request { secrets: params.secrets.map(SecretSource::from).unwrap_or_default(), ..request };
+        let resolve_with = |python: Option<PathBuf>| {
+            let mut request = request.clone();
+            request.policy.sandbox.interpreter = python;
+            resolver.resolve(request, params.explain.then(|| Explanation::new(resolver.base.clone()).observer()))
+        };
+        let chosen = request.policy.sandbox.interpreter.clone();
+        let is_the_workspaces = chosen.is_some() && !names_a_python;
+        let (engine, spec) = match resolve_with(chosen.or(params.python.clone())).await {
+            // An earlier sandbox may have broken the workspace's environment, which a shell can mend.
+            Err(refusal) if is_the_workspaces => {
+                let resolved = resolve_with(params.python).await?;
+                print::note(&format!("The workspace's Python is not used: {}", refusal.message));
+                resolved
+            }
+            resolved => resolved?,
+        };
         let sandbox = LastingSandbox::open(engine, spec).await?;
 
         let id = format!("s{}", 1 + self.opened.fetch_add(1, Ordering::Relaxed));
