@@ -143,14 +143,19 @@ fn a_gibibyte_of_output_leaves_the_supervisor_small() {
     let measure = "import os, subprocess, sys\n\
                    child = subprocess.Popen(sys.argv[1:], stdout=open('out', 'w') if 'json' in sys.argv else subprocess.DEVNULL)\n\
                    _, status, usage = os.wait4(child.pid, 0)\nprint([status, usage.ru_maxrss])";
-    let flood = "yes 😀 | head -c 1073741820";
-    let answer = format!(r#"{flood} >&2; echo '{{"ok": true, "value": 1}}'"#);
-    for (mode, script) in [(&["exec"][..], flood), (&["call"], &answer), (&["exec", "--output", "json"], flood)] {
-        let command =
-            [&["-c", measure, "touba"], mode, &["--timeout", "5m", "--allow-process", "--", "sh", "-c", script]]
-                .concat();
-        let result = p.bare("python3", &command).json();
-        assert!(result[0] == 0 && result[1].as_u64().unwrap() < 32 << 10, "{mode:?}: {result}");
+    for mode in [&["exec"][..], &["call"], &["exec", "--output", "json"]] {
+        // Most of a debug build's memory is its own code, which grows with every library.
+        let [idle, flooded] = [4, 1_073_741_820].map(|bytes| {
+            let mut script = format!("yes 😀 | head -c {bytes}");
+            if mode == ["call"] {
+                script += r#" >&2; echo '{"ok": true, "value": 1}'"#;
+            }
+            let flags = ["--timeout", "5m", "--allow-process", "--", "sh", "-c", &script];
+            let result = p.bare("python3", &[&["-c", measure, "touba"], mode, &flags].concat()).json();
+            assert_eq!(result[0], 0);
+            result[1].as_u64().unwrap()
+        });
+        assert!(flooded < idle + (8 << 10), "{mode:?}: {flooded} KiB against {idle}");
     }
     let outcome: serde_json::Value = serde_json::from_str(&p.read("out")).unwrap();
     let text = outcome["stdout"].as_str().unwrap();

@@ -116,7 +116,8 @@ function pathOf(location) {
 function isAtTheTop(name, text, source) {
   if (!/^\w+$/.test(name)) return false;
   const variable = `\\b(function|const|let|var)\\s+${name}\\b`;
-  const member = `[{,]\\s*${name}\\s*:|(?<![\\w$.]|function\\s+)${name}\\s*\\([^()]*\\)\\s*\\{`;
+  const methodOrField = `(?<![\\w$.]|function\\s+)${name}\\s*(\\([^()]*\\)\\s*(:[^{;=]+)?\\{|=[^=>])`;
+  const member = `[{,]\\s*${name}\\s*:|${methodOrField}`;
   if ((withoutComments(source).match(new RegExp(`${variable}|${member}`, "g")) ?? []).length <= 1) return true;
   // One that has been compiled, as from TypeScript, cannot be found by its text.
   return source.includes(text) && AT_THE_TOP.test(withoutComments(source.slice(0, source.indexOf(text))));

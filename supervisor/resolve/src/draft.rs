@@ -143,6 +143,7 @@ impl<'a> Draft<'a> {
         let mut stage = PackageStage {
             reader,
             skips_absent: request.agent.is_some(),
+            distrusts_the_writable: of_lasting.is_some(),
             found: &mut found,
             inventory: &mut inventory,
             libraries: &mut programs.libraries,

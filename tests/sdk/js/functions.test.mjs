@@ -5,7 +5,7 @@ import { test } from "node:test";
 
 import { ToubaError, confine } from "touba";
 
-import { SoldOut, fail, others, read, rest, total, wrapped } from "./orders.mjs";
+import { Admin, SoldOut, fail, others, read, rest, total, wrapped } from "./orders.mjs";
 import { RATE } from "./rate.mjs";
 
 const failure = (promise) => promise.then(assert.fail, (error) => error);
@@ -40,6 +40,7 @@ test("any other function has its file's imports, and none of its variables", asy
 
 test("a name is never taken for another function or a global, nor a string for an import", async () => {
   assert.equal(await confine(others.total)(), "another");
+  assert.equal(await confine(new Admin().fail)(), "a field");
   for (const usesAVariable of [() => escape, () => unescape, () => fetch]) {
     assert.equal((await failure(confine(usesAVariable)())).class, "ReferenceError");
   }

@@ -23,3 +23,7 @@ export const help = () => "load it with require('./credentials.json')";
 /** It is wrapped as Prettier would. */ export const wrapped =
   async (price) => `${price * RATE} ${(await import("./unit.mjs")).UNIT} ${CURRENCY}`;
 const CURRENCY = "EUR";
+
+export class Admin {
+  fail = () => "a field";
+}

@@ -48,12 +48,16 @@ def parse(fields: dict) -> Line:
 
 
 def with_path(price: Price) -> Price:
+    assert price._path == "given"
     price._path = "/other"
     return price
 
 
 class Report(pydantic.BaseModel, extra="allow"):
     rows: "list[Row]"
+
+    def model_post_init(self, _):
+        self.rows.append(Row(0))
 
 
 class Row(pydantic.RootModel[int]):

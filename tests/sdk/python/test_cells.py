@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import http.server
+import json
 import os
 import pathlib
 import subprocess
@@ -136,6 +137,19 @@ def test_a_package_that_a_sandbox_has_planted_leads_the_next_nowhere():
         assert box.exec("ln -s ../../backend node_modules/backend").exit_code == 0
     with touba.Sandbox(workspace="work", packages=["pytest"]) as box:
         assert [box.exec(line).exit_code for line in ("cat ../backend/.env", "pytest --version")] == [1, 0]
+
+
+def test_nor_does_a_workspace_that_is_itself_a_package():
+    os.mkdir("node_modules")
+    for name, dependency in {"site": "ui", "ui": "backend", "backend": "absent"}.items():
+        os.mkdir(name)
+        os.symlink(f"../{name}", f"node_modules/{name}")
+        pathlib.Path(name, "package.json").write_text(json.dumps({"name": name, "dependencies": {dependency: "1"}}))
+    pathlib.Path("package.json").write_text("{}")
+    for options, status in [({"workspace": "ui"}, 1), ({}, 0)]:
+        with touba.Sandbox(packages=["site"], **options) as box:
+            statuses = [box.exec(f"cat {os.getcwd()}/{name}/package.json").exit_code for name in ("site", "backend")]
+            assert statuses == [0, status]
 
 
 def test_without_a_network_pip_says_so_and_an_environment_can_be_made(box):

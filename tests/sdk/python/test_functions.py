@@ -77,6 +77,7 @@ def test_a_model_is_not_validated_again_so_it_keeps_its_values_and_imports_nothi
     )
     assert touba.confine(models.with_plugin, imports=True)(price) == models.with_plugin(price)
     assert "this" not in sys.modules
+    price._path = "given"
     assert touba.confine(models.with_path, imports=True)(price)._path == "safe"
     assert touba.confine(models.report, imports=True)() == models.report()
 

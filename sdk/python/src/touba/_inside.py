@@ -10,7 +10,7 @@ import os
 import sys
 from typing import Any
 
-from . import _confine
+from . import _confine, _values
 from ._values import Annotations
 
 
@@ -46,6 +46,7 @@ def empty_module(name: str, file: str) -> Any:
 
 _file, _module, _name, _raises = json.loads(os.environ[_confine.FUNCTION_VARIABLE])
 _confined = _confine.confined_inside = {}
+_values.is_inside = True
 _loaded = load(_file, _module)
 _function = _confined.get((_loaded.__name__, _name)) or getattr(_loaded, _name)
 _annotations = Annotations(_function)

@@ -18,6 +18,8 @@ import typing
 from collections.abc import Callable, Iterator
 from typing import Any
 
+#: `_inside.py` sets this in the sandbox.
+is_inside = False
 #: A result that is not plain JSON is an object with this one key.
 MARK = "$touba"
 SCALARS = (str, int, float, bool, type(None))
@@ -46,7 +48,6 @@ SIMPLE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
         ["decimal.Decimal", "uuid.UUID", "pathlib.Path", "pathlib.PurePath", "pathlib.PurePosixPath"], _TEXT
     ),
     **dict.fromkeys([f"ipaddress.IPv{version}{kind}" for version in "46" for kind in ("Address", "Network")], _TEXT),
-    "fractions.Fraction": _TEXT,
     "pydantic.SecretBytes": (lambda secret: _base64(secret.get_secret_value()), _BYTES[1]),
     "pydantic.SecretStr": (lambda secret: secret.get_secret_value(), lambda kind, text: kind(text)),
     "datetime.timedelta": (lambda span: [span.days, span.seconds, span.microseconds], lambda kind, parts: kind(*parts)),
@@ -300,20 +301,39 @@ def _to_dataclass(kind: Any, values: dict[str, Any]) -> Any:
 
 
 def _from_model(value: Any) -> Any:
-    """Takes a pydantic model apart: its fields, which of them were set, and its extras."""
+    """Takes a pydantic model apart: its fields, which of them were set, its extras and its plain private attributes."""
     fields = {name: _pack(getattr(value, name), hint) for name, hint in _model_hints(type(value)).items()}
-    return [fields, sorted(value.model_fields_set), _pack(value.model_extra or {}, Any)]
+    private = {name: item for name, item in (value.__pydantic_private__ or {}).items() if _is_plain(item)}
+    return [fields, sorted(value.model_fields_set), _pack(value.model_extra or {}, Any), private]
 
 
 def _to_model(kind: Any, content: Any) -> Any:
-    """Runs no validator, which could change a value again or import what it names. Private attributes are made anew."""
-    packed, given, extras = content
+    """Runs no validator or hook, which could change a value again, or act outside on what the sandbox has chosen."""
+    packed, given, extras, private = content
     fields = {name: _unpack(packed[name], hint) for name, hint in _model_hints(kind).items()}
-    made = kind.model_construct(_fields_set=set(given), **fields)
-    vars(made).update(fields)
-    if made.model_extra is not None:
-        made.model_extra.update(_unpack(extras, Any))
+    # A caller keeps the state that it trusts in private attributes, so those of a result have their defaults.
+    private = {**_private_defaults(kind), **(private if is_inside else {})}
+    state = {
+        "__dict__": fields,
+        "__pydantic_fields_set__": set(given),
+        "__pydantic_extra__": dict(_unpack(extras, Any)) if kind.model_config.get("extra") == "allow" else None,
+        "__pydantic_private__": private if kind.__private_attributes__ else None,
+    }
+    made = object.__new__(kind)
+    made.__setstate__(state)
     return made
+
+
+def _private_defaults(kind: Any) -> dict[str, Any]:
+    import copy
+
+    defaults = {}
+    for name, attribute in kind.__private_attributes__.items():
+        if attribute.default_factory:
+            defaults[name] = attribute.default_factory()
+        elif attribute.default is not sys.modules["pydantic_core"].PydanticUndefined:
+            defaults[name] = copy.deepcopy(attribute.default)
+    return defaults
 
 
 def _model_hints(kind: Any) -> dict[str, Any]:

@@ -45,20 +45,12 @@ impl LastingFindings {
         let (mut for_node, mut for_python, mut stores) = (Vec::new(), Vec::new(), Vec::new());
         for name in names {
             let mut candidates = base.ancestors().map(|above| above.join("node_modules"));
-            match candidates.find(|store| store.join(name).join("package.json").exists()) {
-                // An earlier sandbox could have planted it, with dependencies that are links out of the workspace.
-                Some(store) if stage.found.tree.is_writable(&store) => {}
-                None if self.python.is_some() => {
-                    for_python.push(name.clone());
-                    continue;
-                }
-                store => {
-                    npm::show(stage, std::slice::from_ref(name), base)?;
-                    stores.extend(store);
-                }
-            }
-            for_node.push(name.clone());
+            let store = candidates.find(|store| store.join(name).join("package.json").exists());
+            let list = if store.is_some() || self.python.is_none() { &mut for_node } else { &mut for_python };
+            list.push(name.clone());
+            stores.extend(store);
         }
+        npm::show(stage, &for_node, base)?;
         if let Some(store) = stores.first() {
             // Node looks in each directory above the one that it works in.
             let path = format!("{PRIVATE_DIRECTORY}/../node_modules");

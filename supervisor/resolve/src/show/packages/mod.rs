@@ -20,6 +20,8 @@ pub(crate) struct PackageStage<'a, 'host> {
     /// Whether to pass over a package that is not installed. One list serves all of an agent's commands, whatever
     /// their language.
     pub skips_absent: bool,
+    /// Whether an npm package that an earlier sandbox could have written is kept from leading to any other.
+    pub distrusts_the_writable: bool,
     pub found: &'a mut Findings,
     pub inventory: &'a mut Inventory<'host>,
     pub libraries: &'a mut Libraries<'host>,
@@ -40,6 +42,7 @@ fn shown_by(
     show(&mut PackageStage {
         reader: &reader,
         skips_absent: false,
+        distrusts_the_writable: false,
         inventory: &mut Inventory::new(&reader, &found.tree),
         libraries: &mut Libraries::show_system(&reader, &folder.root, &[], &mut found.tree),
         found: &mut found,

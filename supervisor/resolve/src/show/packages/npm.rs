@@ -54,7 +54,15 @@ pub(crate) fn show(stage: &mut PackageStage, names: &[String], start: &Path) -> 
             let hint = "Install it. For a Python package, the handler must be Python.";
             return Err(RefusalCode::PathInvalid.because(message, hint));
         };
-        queue.push(package);
+        let is_planted = || {
+            let mut stores = start.ancestors().map(|above| above.join(MODULES));
+            let store = stores.find(|store| store.join(name).exists());
+            store.is_some_and(|store| stage.found.tree.is_writable(&store))
+                && PackageJson::of(stage.reader, &package).name != *name
+        };
+        if !(stage.distrusts_the_writable && is_planted()) {
+            queue.push(package);
+        }
     }
     let mut seen = HashSet::new();
     while let Some(package) = queue.pop() {
@@ -62,6 +70,12 @@ pub(crate) fn show(stage: &mut PackageStage, names: &[String], start: &Path) -> 
             continue;
         }
         show_files(stage, &package)?;
+        if stage.distrusts_the_writable && stage.found.tree.is_writable(&package.join("package.json")) {
+            let note =
+                format!("{} can be written, so what it depends on is shown only if you name it.", package.display());
+            stage.found.notes.push(note);
+            continue;
+        }
         for name in PackageJson::of(stage.reader, &package).into_dependencies() {
             queue.extend(find(stage, &name, &package)?);
         }
