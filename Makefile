@@ -5,7 +5,7 @@ demo:
 	cargo build --release --locked -p touba -p touba-sandbox
 	@examples/demo.sh
 
-TEST_NEEDS = bwrap system-python system-node npm cc git go unshare openssl curl chromium
+TEST_NEEDS = bwrap system-python system-node npm cc git go unshare openssl curl chromium pgrep
 GUEST_NEEDS = qemu-system-x86_64 cpio mke2fs mmdebstrap fakeroot dpkg-shlibdeps
 DIST_NEEDS = system-python npm dpkg-shlibdeps rpmbuild
 
@@ -33,7 +33,7 @@ test-build:
 # test's name. `make test-slow` runs exactly those that `make test` leaves out.
 BROWSER = studio::browser:: studio::presses::
 THIRD_PARTY = toolchains:: tools::hook_managers:: real_clients _client_finds_
-CRASH_LOOPS = runs::crashes::sigkill_at_ studio::crashes::a_kill_ tools::crashes::a_kill_
+CRASH_LOOPS = runs::crashes::sigkill_at_ studio::crashes::a_kill_ tools::crashes::a_kill_ undo::crashes::a_kill_
 SLOW = $(BROWSER) $(THIRD_PARTY) $(CRASH_LOOPS)
 
 test: test-build
@@ -74,7 +74,7 @@ test-agents:
 
 # Slow tests of what the supervisor does with outcomes, on which bubblewrap's version has no bearing.
 ABOVE_THE_SANDBOX = runs::crashes runs::approval runs::journal runs::budgets runs::admission mixed_concurrent sdks:: \
-	tools::files tools::crashes tools::mcp tools::planned tools::review tools::settings random_ real_clients learn:: studio:: faults:: manual::each_recipe
+	tools::files tools::crashes tools::mcp tools::planned tools::review tools::settings random_ real_clients learn:: studio:: faults:: undo:: manual::each_recipe
 
 # These two take their packages from Debian 12.
 test-bwrap-0.8: test-build
@@ -112,6 +112,7 @@ bench:
 	/usr/bin/python3 tests/bench/runs.py target/release
 	/usr/bin/python3 tests/bench/studio.py target/release
 	/usr/bin/python3 tests/bench/network.py target/release
+	/usr/bin/python3 tests/bench/undo.py target/release
 	PYTHONPATH=$(CURDIR)/sdk/python/src /var/tmp/touba-bench-peers-$$(id -u)/jupyter/bin/python tests/bench/lasting.py target/release
 	/usr/bin/python3 tests/bench/tools.py target/release /var/tmp/touba-bench-peers-$$(id -u)
 

@@ -37,6 +37,8 @@ package_of() {
     *:ip) echo iproute2 ;;
     *:rg) echo ripgrep ;;
     *:unshare) echo util-linux ;;
+    apt-get:pgrep) echo procps ;;
+    *:pgrep) echo procps-ng ;;
     dnf:shellcheck) echo ShellCheck ;;
     *) echo "$2" ;;
   esac

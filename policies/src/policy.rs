@@ -112,6 +112,9 @@ pub struct Sandbox {
     /// Ordinary development in the working directory: it, the system's programs, toolchains, terminals and a lasting
     /// `HOME`. Needs both filesystem grants and `process`.
     pub dev: bool,
+    /// Record what the handler changes in `write_paths`, so that `touba undo` can put it back. If that cannot be done,
+    /// the handler is not run.
+    pub undoable: bool,
     /// Files or trees to read.
     pub read_paths: Vec<PathBuf>,
     /// Existing files or trees to write, not read.

@@ -23,7 +23,7 @@ fi
 [ "${1:-}" != fetch ] || exit 0
 
 make_root() {
-  local packages=(bash coreutils dash findutils grep sed mawk tar gzip util-linux mount python3 python3-venv gcc libc6-dev bubblewrap)
+  local packages=(bash coreutils dash findutils grep sed mawk tar gzip util-linux mount procps python3 python3-venv gcc libc6-dev bubblewrap)
   local suite node
   suite=$(cargo test --workspace --locked --test suite --no-run 2>&1 | grep -o 'target/debug/deps/suite-[0-9a-f]*')
   node=$(realpath "$(command -v node)")

@@ -36,3 +36,4 @@ mod too_old_kernel;
 mod toolchains;
 mod tools;
 mod typescript;
+mod undo;

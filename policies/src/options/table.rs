@@ -45,6 +45,11 @@ pub static OPTIONS: &[PolicyOption] = &[
         .flag("write", "PATH", "An existing file or tree to write, not read")
         .sdk("write"),
     PolicyOption::new(Shorthand(&["read", "write"])).flag("rw", "PATH", "Both --read and --write").sdk("rw"),
+    PolicyOption::new(Boolean(field!(sandbox.undoable)))
+        .bare_flag("undoable", "Record what changes in the write grants, for `touba undo`. If that fails, do not run")
+        .sdk("undoable")
+        .in_workspace(Kept)
+        .copied_to_drafts(),
     PolicyOption::new(Paths(field!(sandbox.deny_paths)))
         .flag("deny", "PATH", "A path or glob to hide inside a granted tree")
         .sdk("deny")

@@ -14,6 +14,8 @@ use touba_frames::{Entry, FileRange, StartingFile};
 /// Makes the files, and gives the real path of the working directory.
 pub fn start(files: &[StartingFile]) -> io::Result<String> {
     for file in files {
+        // A snapshot may have brought another sandbox's.
+        let _ = fs::remove_file(file.path());
         match file {
             StartingFile::Text { path, text, is_executable } => {
                 let mode = if *is_executable { 0o755 } else { 0o644 };

@@ -6,6 +6,7 @@ export const POLICY_OPTIONS = [
   "read",
   "write",
   "rw",
+  "undoable",
   "deny",
   "protect",
   "code",
@@ -50,6 +51,7 @@ export const LISTS = {
 /** Each option that is true or false: the dotted keys that it sets, and the grants that it gives. */
 export const SWITCHES = {
   dev: [["sandbox.dev"], ["filesystem_read", "filesystem_write", "process"]],
+  undoable: [["sandbox.undoable"], []],
   allowProcess: [[], ["process"]],
   allowNetwork: [[], ["network"]],
 };
@@ -75,6 +77,7 @@ export const BY_FLAG = {
   "read": "read",
   "write": "write",
   "rw": "rw",
+  "undoable": "undoable",
   "deny": "deny",
   "protect": "protect",
   "code": "code",

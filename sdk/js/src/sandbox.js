@@ -94,6 +94,15 @@ export class Sandbox {
   async remove(path) {
     await this.#session.askAbout(path, "remove", { path });
   }
+
+  async snapshot() {
+    return (await this.#session.ask("snapshot", {})).snapshot;
+  }
+
+  /** @param {string} snapshot */
+  async restore(snapshot) {
+    await this.#session.ask("restore", { snapshot });
+  }
 }
 
 /** @param {any} entry */

@@ -46,8 +46,9 @@ export class Session {
 
   /** @param {import("../types/index.js").SandboxOptions} options */
   constructor(options) {
-    const policy = policyOf(options, "Sandbox", ["workspace"]);
-    const params = { policy, secrets: currentSecrets(policy), workspace: options.workspace, explain: options.explain };
+    const policy = policyOf(options, "Sandbox", ["workspace", "snapshot"]);
+    const { workspace, explain, snapshot } = options;
+    const params = { policy, secrets: currentSecrets(policy), workspace, explain, snapshot };
     this.#server = serverIn(process.cwd());
     /** @type {Promise<{ id: string, directory: string }>} */
     this.opened = this.#server.request("sandbox.open", params);

@@ -10,6 +10,8 @@ export interface PolicyOptions {
   write?: string[];
   /** Like `--rw`. */
   rw?: string[];
+  /** Like `--undoable`. */
+  undoable?: boolean;
   /** Like `--deny`. */
   deny?: string[];
   /** Like `--protect`. */

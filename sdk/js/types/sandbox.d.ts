@@ -5,6 +5,8 @@ import type { CommonOptions } from "./index.js";
 export interface SandboxOptions extends CommonOptions {
   /** A directory of the host's to read, write and work in, in place of a private one. */
   workspace?: string;
+  /** The id of a snapshot, whose files the sandbox starts with. */
+  snapshot?: string;
 }
 
 export interface WaitOptions {
@@ -132,4 +134,9 @@ export class Sandbox implements AsyncDisposable {
   mkdir(path: string): Promise<void>;
   /** Removes a file, or a directory with all that it holds. */
   remove(path: string): Promise<void>;
+
+  /** Saves all files, and gives an id for `restore` or for the option `snapshot`. It outlasts this program. */
+  snapshot(): Promise<string>;
+  /** Makes the files what they were in a snapshot. Processes and variables stay as they are. */
+  restore(snapshot: string): Promise<void>;
 }

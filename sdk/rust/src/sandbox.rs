@@ -102,6 +102,16 @@ impl Sandbox {
         self.ask("remove", json!({"path": path}), None).map(drop)
     }
 
+    /// Saves all files, and gives an id with which this or another sandbox can [`restore`](Self::restore) them.
+    pub fn snapshot(&self) -> Result<String, Error> {
+        typed(self.ask("snapshot", json!({}), None)?["snapshot"].take())
+    }
+
+    /// Makes the files what they were in a snapshot. Processes and variables stay as they are.
+    pub fn restore(&self, snapshot: &str) -> Result<(), Error> {
+        self.ask("restore", json!({"snapshot": snapshot}), None).map(drop)
+    }
+
     pub(crate) fn ask(&self, method: &str, mut params: Value, cancel: Option<&Cancel>) -> Result<Value, Error> {
         params["id"] = self.id.clone();
         self.connection.request(&format!("sandbox.{method}"), &params, cancel)

@@ -10,6 +10,8 @@ use nix::fcntl::{FcntlArg, fcntl};
 
 /// The length of each range.
 pub const RANGE_LENGTH: i64 = 1 << 60;
+/// The start of the range for commands that are being recorded in the store of which this is the directory.
+pub const RECORDING: i64 = 0;
 /// The start of the range for calls that may write in the directory.
 pub const WRITING: i64 = RANGE_LENGTH;
 /// The start of the range for calls that are mounting beneath the directory.

@@ -208,6 +208,7 @@ codes! {
         RecordNotFound = "WorkspaceRecordNotFound",
         SettingsInvalid = "WorkspaceSettingsInvalid",
         StorageFailed = "WorkspaceStorageFailed",
+        UndoConflict = "WorkspaceUndoConflict",
     }
 
     /// Studio refused a request, or could not carry out a command.

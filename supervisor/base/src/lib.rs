@@ -23,7 +23,9 @@ mod problem;
 pub mod redact;
 pub mod spelling;
 mod stamp;
+pub mod stderr;
 pub mod text;
+pub mod units;
 mod warnings;
 
 pub use code::{

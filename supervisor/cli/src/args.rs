@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, Parser, Subcommand};
 use touba_resolve::Target;
 
+use crate::changes::args as changes;
 use crate::policy_args::PolicyArgs;
 use crate::print::Format;
 use crate::runs::args as runs;
@@ -70,6 +71,10 @@ pub enum Command {
     Mcp(tools::McpArgs),
     /// Call one agent tool, and print one outcome as JSON
     Tool(tools::ToolArgs),
+    /// List or show what each command or tool call changed, or free the room that those records take
+    Changes(changes::ChangesArgs),
+    /// Put back what a command or tool call changed
+    Undo(changes::UndoArgs),
     /// List, compare or restore the versions that the agent tools have replaced
     History(tools::ReviewArgs<tools::HistoryCommand>),
     /// List, show, apply or reject the writes that an agent has proposed
@@ -108,6 +113,8 @@ pub enum Command {
     StudioWorker,
     #[command(name = touba_workspace::guards::JANITOR_COMMAND, hide = true)]
     Janitor { projects: Vec<PathBuf> },
+    #[command(name = touba_workspace::changes::WATCHER_COMMAND, hide = true)]
+    Watcher { place: PathBuf, recording: i64 },
     #[command(hide = true)]
     ManPages { directory: PathBuf },
 }

@@ -8,6 +8,7 @@
 
 mod about;
 mod args;
+mod changes;
 mod contracts;
 mod diagnostics;
 mod explain;
@@ -26,7 +27,6 @@ mod signals;
 mod status;
 mod studio;
 mod tools;
-mod units;
 
 use std::process::ExitCode;
 
@@ -67,11 +67,17 @@ fn dispatch(command: Command) -> u8 {
         Command::Journal(command) => journal::run(command),
         Command::Mcp(args) => tools::mcp(args),
         Command::Tool(args) => tools::tool(args),
+        Command::Changes(args) => changes::changes(args),
+        Command::Undo(args) => changes::undo(args),
         Command::History(args) => tools::review::history(args),
         Command::Proposals(args) => tools::review::proposals(args),
         Command::Studio(args) => studio::run(args),
         Command::Janitor { projects } => {
             touba_workspace::guards::run_janitor(&projects);
+            status::DONE
+        }
+        Command::Watcher { place, recording } => {
+            touba_workspace::changes::run_watcher(&place, recording);
             status::DONE
         }
         Command::SandboxAgent => touba_sandbox_agent::run().map_or(status::FAILED, |()| status::DONE),

@@ -10,7 +10,7 @@ use touba_policies::{DetailLevel, FlagValue, GivenFlag, Policy};
 use touba_resolve::{Request, Target};
 
 use crate::process::working_directory;
-use crate::units;
+use touba_base::units;
 
 /// What a command line says of a policy.
 pub struct PolicyArgs {

@@ -4,9 +4,9 @@ use std::io;
 use std::io::Write;
 
 use clap::ValueEnum;
-use nix::sys::termios::{OutputFlags, tcgetattr};
 use serde::Serialize;
 use serde_json::{Value, json};
+pub use touba_base::stderr::note;
 use touba_base::{Problem, text};
 
 use crate::status;
@@ -74,13 +74,6 @@ pub fn undelivered(error: &io::Error, status: u8) -> u8 {
     status.max(status::FAILED)
 }
 
-/// Prints a line on stderr. Paths and names come from users and handlers, so nothing in it may steer the terminal.
-pub fn note(message: &str) {
-    // While a command has a private terminal, the caller's is raw, and a line feed does not return the cursor.
-    let is_raw = tcgetattr(io::stderr()).is_ok_and(|settings| !settings.output_flags.contains(OutputFlags::OPOST));
-    let _ = writeln!(io::stderr(), "touba: {}{}", text::printable(message), if is_raw { "\r" } else { "" });
-}
-
 /// Prints a [`note`] for each message.
 pub fn notes(messages: impl IntoIterator<Item = impl ToString>) {
     for message in messages {
@@ -118,4 +111,14 @@ pub fn visible_json(json: &str) -> String {
         }
     }
     visible
+}
+
+/// A diff for a terminal. A person decides by this, so nothing in it may steer the terminal or go unseen.
+pub fn visible_diff(diff: &str, if_empty: &str) -> String {
+    let show = |c: char| match c {
+        '\t' | '"' | '\'' | '\\' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    let lines: Vec<String> = diff.split_terminator('\n').map(|line| line.chars().map(show).collect()).collect();
+    if lines.is_empty() { if_empty.into() } else { lines.join("\n") }
 }

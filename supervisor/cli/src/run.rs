@@ -1,5 +1,6 @@
 //! `touba call`, `touba exec` and `touba agent`.
 
+use std::io::{IsTerminal, stderr};
 use std::sync::Arc;
 
 use touba_base::Problem;
@@ -15,8 +16,8 @@ use crate::explain::Explanation;
 use crate::input::{self, InputError};
 use crate::print::{self, Format, UsageError};
 use crate::process::block_on;
-use crate::units::{show_size, show_time};
-use crate::{signals, status};
+use crate::{changes, signals, status};
+use touba_base::units::{show_size, show_time};
 
 /// Why `touba call` has no outcome from the engine.
 enum NotCalled {
@@ -94,6 +95,7 @@ fn print_call(outcome: &CallOutcome, advice: Option<String>, format: Option<Form
         print::notes(advice);
         return print::json(outcome, status);
     }
+    print::notes(outcome.changes.as_ref().and_then(changes::remark_on));
     match &outcome.error {
         None => print::result(outcome.value.as_ref().map_or("", |value| value.get()), status),
         Some(OutcomeError::Refused(refusal)) => print::problem(refusal, status),
@@ -181,6 +183,11 @@ fn run_command(
             if !spec.view.policy.sandbox.dev && !spec.view.policy.sandbox.write_paths.is_empty() {
                 print::note("To build or test a project, one flag gives all that is usual: `--dev`.");
             }
+        }
+        // Under --dev, a script that reads stderr should find there only what the command wrote.
+        let is_wanted = spec.view.policy.sandbox.undoable || stderr().is_terminal();
+        if output == Output::Streamed && is_wanted {
+            print::notes(outcome.changes.as_ref().and_then(changes::remark_on));
         }
         Ok((outcome, spec.view.bounds))
     })?

@@ -16,7 +16,7 @@ use crate::args::InspectArgs;
 use crate::print::{self, Format};
 use crate::process::block_on;
 use crate::status;
-use crate::units::{show_size, show_time};
+use touba_base::units::{show_size, show_time};
 
 /// A longer list is shortened in the text form.
 const MAX_LINES: usize = 12;
@@ -89,6 +89,8 @@ struct RightsSummary<'a> {
     secret_hosts: &'a BTreeMap<String, Vec<String>>,
     child_processes: bool,
     terminals: bool,
+    /// Whether what changes in the write grants is recorded.
+    undoable: bool,
     /// The names of the variables. A value may be one that should not be on a screen.
     env: Vec<String>,
     limits: BTreeMap<&'static str, u64>,
@@ -132,6 +134,7 @@ impl<'a> RightsSummary<'a> {
             secret_hosts: &spec.view.policy.sandbox.secret_hosts,
             child_processes: spec.view.policy.has(Grant::Process),
             terminals: spec.view.has_terminals,
+            undoable: spec.is_recorded(),
             env: spec.variable_names(),
             limits: [
                 ("timeout_ms", bounds.timeout.as_millis() as u64),
@@ -163,6 +166,9 @@ impl<'a> RightsSummary<'a> {
                 table.line(label, "nothing");
             }
             table.list(label, paths);
+        }
+        if self.undoable {
+            table.line("changes", "recorded, for `touba undo`");
         }
         table.short_list("protected", &self.protected_paths, MAX_LINES);
         table.short_list("hidden", &self.hidden_paths, MAX_LINES);

@@ -14,7 +14,7 @@ use touba_protocol::{Identity, ProcessStatus};
 use crate::relay::{Delivery, Relays};
 use crate::sandbox::{Conclusion, HandlerIo};
 use crate::terminal::Terminal;
-use crate::{Engine, ExecOutcome, Failure, Interrupt, Interrupts, OutcomeError, SandboxSpec, Usage, capture};
+use crate::{Engine, ExecOutcome, Failure, Interrupt, Interrupts, OutcomeError, Recorder, SandboxSpec, Usage, capture};
 
 /// Where a command's output goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,11 +36,15 @@ pub enum Input<'a> {
 impl Engine {
     /// Runs a command on the supervisor's input. When this returns, none of its processes exists.
     pub async fn exec(&self, spec: &Arc<SandboxSpec>, output: Output, interrupts: &mut Interrupts) -> ExecOutcome {
-        let outcome = match output {
-            Output::Captured => self.exec_captured(spec, Input::Supervisors, interrupts).await,
-            Output::Streamed => self.exec_streamed(spec, interrupts).await,
+        let recorder = match Recorder::begin(spec, interrupts).await {
+            Ok(recorder) => recorder,
+            Err(error) => return error.into(),
         };
-        outcome.unwrap_or_else(ExecOutcome::from)
+        let outcome = match output {
+            Output::Captured => self.exec_recorded(&recorder, spec, Input::Supervisors, interrupts).await,
+            Output::Streamed => recorder.engine(self).exec_streamed(spec, interrupts).await,
+        };
+        ExecOutcome { changes: recorder.end().await, ..outcome.unwrap_or_else(ExecOutcome::from) }
     }
 
     /// Runs a command, and puts its output into the outcome. A refusal means that it never ran.
@@ -50,7 +54,24 @@ impl Engine {
         input: Input<'_>,
         interrupts: &mut Interrupts,
     ) -> Result<ExecOutcome> {
-        let began = Instant::now();
+        let recorder = match Recorder::begin(spec, interrupts).await {
+            Ok(recorder) => recorder,
+            Err(OutcomeError::Refused(refusal)) => return Err(refusal),
+            Err(cancelled) => return Ok(cancelled.into()),
+        };
+        let outcome = self.exec_recorded(&recorder, spec, input, interrupts).await;
+        Ok(ExecOutcome { changes: recorder.end().await, ..outcome? })
+    }
+
+    /// Does as [`Self::exec_captured`], for a caller that has more to clear up before it ends the recording.
+    pub async fn exec_recorded(
+        &self,
+        recorder: &Recorder,
+        spec: &Arc<SandboxSpec>,
+        input: Input<'_>,
+        interrupts: &mut Interrupts,
+    ) -> Result<ExecOutcome> {
+        let (engine, began) = (recorder.engine(self), Instant::now());
         let redactor = spec.view.redactor()?;
         let mut relays = Relays::new(Redactor::default()).map_err(Problem::exhausted)?;
         let (commands_input, input_pipe) = io::pipe().map_err(Problem::exhausted)?;
@@ -75,7 +96,7 @@ impl Engine {
         let (gone, is_gone) = watch::channel(false);
         let run = async {
             let conclusion = tokio::select! {
-                conclusion = self.run(spec, io, interrupts) => conclusion,
+                conclusion = engine.run(spec, io, interrupts) => conclusion,
                 never = feed => match never {},
             };
             gone.send_replace(true);

@@ -1,6 +1,7 @@
 //! This host: its Landlock ABI and Touba's helper programs.
 
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -31,6 +32,8 @@ pub struct Engine {
     /// Where each call gets a cgroup, if this account has such a place.
     pub(crate) cgroups: Option<PathBuf>,
     pub(crate) observer: Option<Observer>,
+    /// The lock of a recording, which each launcher that this starts is to hold.
+    pub(crate) recordings_mark: Option<Arc<OwnedFd>>,
     bwrap_version: Arc<OnceLock<Option<[u32; 3]>>>,
 }
 
@@ -43,6 +46,7 @@ impl Engine {
             caches: cache::places(),
             cgroups: cgroup::delegated(),
             observer: None,
+            recordings_mark: None,
             bwrap_version: Arc::default(),
         })
     }

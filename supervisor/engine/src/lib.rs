@@ -12,7 +12,8 @@
 //!
 //! # One call
 //!
-//! 1. `call` or `exec` makes the handler's pipes. It never gets a descriptor of the caller's.
+//! 1. `call` or `exec` makes the handler's pipes. It never gets a descriptor of the caller's. If its changes are to be
+//!    undoable, a [`Recorder`] takes a snapshot first.
 //! 2. `sandbox::launch` starts bubblewrap, has the mechanism write down what the launcher is to apply, and sends that.
 //! 3. If the seccomp filter refers system calls to a listener, the `broker` answers them.
 //! 4. `sandbox::LiveSandbox` takes the sandbox through its states until the launcher reports, and waits until its last
@@ -38,6 +39,7 @@ mod outcome;
 mod pool;
 pub mod probe;
 mod process;
+mod recorder;
 mod relay;
 mod remedy;
 mod sandbox;
@@ -54,6 +56,7 @@ pub use host::{Engine, own_path, own_places, own_program};
 pub use open_files::allow_open_files;
 pub use outcome::{CallOutcome, Detail, ExecOutcome, Failure, FailureCode, OutcomeError, Position, Usage};
 pub use pool::Pool;
+pub use recorder::Recorder;
 pub use sandbox::{Interrupt, Interrupts};
 pub use spec::{Kept, SandboxSpec};
 pub use sys::is_ignored;

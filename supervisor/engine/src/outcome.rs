@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 pub use touba_base::FailureCode;
 use touba_base::Problem;
 use touba_protocol::{Class, Ending, ProcessStatus, Summary};
+use touba_workspace::changes::ChangeSummary;
 use touba_workspace::guards::SetAside;
 
 /// The outcome of `touba call`.
@@ -31,6 +32,10 @@ pub struct CallOutcome {
     /// The guarded files that appeared, and were renamed. The key is absent if there are none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<SetAside>,
+    /// What changed, if that is recorded. The key is absent if nothing did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "ChangeSummary", default)]
+    pub changes: Option<ChangeSummary>,
 }
 
 /// The outcome of `touba exec --output json`.
@@ -61,6 +66,10 @@ pub struct ExecOutcome {
     /// The guarded files that appeared, and were renamed. The key is absent if there are none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<SetAside>,
+    /// What changed, if that is recorded. The key is absent if nothing did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "ChangeSummary", default)]
+    pub changes: Option<ChangeSummary>,
     /// Why streamed output could not be written where the caller sent it.
     #[serde(skip)]
     pub undelivered: Option<nix::errno::Errno>,
@@ -181,6 +190,14 @@ impl From<FailureCode> for Failure {
 }
 
 impl CallOutcome {
+    /// Makes the outcome of a call that was refused or cancelled while its snapshot was taken.
+    pub(crate) fn unrecorded(error: OutcomeError) -> Self {
+        match error {
+            OutcomeError::Failed(failure) => Self::unstarted(failure.code),
+            refusal => refusal.into(),
+        }
+    }
+
     /// Makes the outcome of a call that failed before its handler was started.
     pub fn unstarted(code: FailureCode) -> Self {
         Self { duration_ms: Some(0), usage: Some(Usage::default()), ..OutcomeError::Failed(code.into()).into() }
@@ -192,6 +209,16 @@ impl ExecOutcome {
     pub fn unstarted(code: FailureCode) -> Self {
         let CallOutcome { error, duration_ms, usage, .. } = CallOutcome::unstarted(code);
         Self { error, duration_ms, usage, ..Self::default() }
+    }
+}
+
+/// The outcome of a command that was refused or cancelled before it was started.
+impl From<OutcomeError> for ExecOutcome {
+    fn from(error: OutcomeError) -> Self {
+        match error {
+            OutcomeError::Failed(failure) => Self::unstarted(failure.code),
+            OutcomeError::Refused(refusal) => refusal.into(),
+        }
     }
 }
 

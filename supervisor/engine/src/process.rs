@@ -1,8 +1,12 @@
 //! A process that is known by its pidfd, and so cannot be mistaken for another.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
 
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
+use nix::sys::stat::Mode;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use tokio::io::unix::AsyncFd;
 
@@ -17,6 +21,11 @@ pub(crate) struct Process {
 impl Process {
     pub fn new(pidfd: OwnedFd) -> io::Result<Self> {
         Ok(Self { pidfd: Some(sys::watch_readable(pidfd)?) })
+    }
+
+    /// Gives a hold on the process that can be used on any thread.
+    pub fn handle(&self) -> io::Result<OwnedFd> {
+        self.pidfd.as_ref().ok_or(io::ErrorKind::NotFound)?.get_ref().try_clone()
     }
 
     /// Sends SIGKILL, which does nothing if the process has gone.
@@ -59,4 +68,19 @@ impl Drop for Process {
             });
         }
     }
+}
+
+/// Opens a directory as the process with this pidfd sees it. No link is followed.
+pub(crate) fn open_directory_of(pidfd: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+    let id = || {
+        let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?;
+        let id = about.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse::<u32>().ok());
+        id.ok_or(io::Error::from(Errno::ESRCH))
+    };
+    let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+    let root = open(format!("/proc/{}/root", id()?).as_str(), flags, Mode::empty())?;
+    // While the process is still there, its id cannot have been another's.
+    id()?;
+    let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS);
+    Ok(openat2(root, path, how)?)
 }

@@ -11,6 +11,7 @@ use touba_workspace::guards::Guard;
 
 use crate::broker::deputy;
 use crate::host::{Engine, own_path};
+use crate::recorder::Undoing;
 
 /// What any number of sandboxes can be launched from.
 #[derive(Clone, Debug)]
@@ -21,6 +22,8 @@ pub struct SandboxSpec {
     pub(crate) enforcement: Enforcement,
     /// What keeps the handler from planting something for the host to run.
     pub(crate) guard: Guard,
+    /// How its changes are recorded, if they are.
+    pub(crate) undoing: Option<Undoing>,
 }
 
 /// The staged copies of a handler's files, which stay in the cache while this lives.
@@ -37,6 +40,11 @@ fn can_broker() -> bool {
 impl SandboxSpec {
     pub fn landlock_abi(&self) -> u32 {
         self.enforcement.landlock_abi
+    }
+
+    /// Whether what the handler changes is recorded, unless the user's settings turn that off.
+    pub fn is_recorded(&self) -> bool {
+        self.undoing.is_some()
     }
 
     /// Whether a project's placeholders, or its closed directories, rely on this.
@@ -71,7 +79,8 @@ impl Engine {
         let (guard, guarded_paths) = Guard::set_up(reader, request, &draft)?;
         let view = draft.restrict(&guarded_paths)?;
         let enforcement = bubblewrap::compile(&view, self.landlock_abi, can_broker)?;
-        Ok(SandboxSpec { view, enforcement, guard })
+        let undoing = Undoing::of(request, &view);
+        Ok(SandboxSpec { view, enforcement, guard, undoing })
     }
 
     /// Stages now what a launch would. Locked files are checked against their pins as they are copied.

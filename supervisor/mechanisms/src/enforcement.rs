@@ -48,6 +48,15 @@ impl Enforcement {
         &self.scratch.mount
     }
 
+    /// Gives the directory that holds `HOME` and the view's scratch directories, and then the one that `path` leads to.
+    /// Both start at the top of the scratch space, with `/`.
+    pub fn places_in_scratch(&self, path: &Path) -> [PathBuf; 2] {
+        let ScratchPaths { mount, home, .. } = &self.scratch;
+        let from_the_top =
+            |path: &Path| Path::new("/").iter().chain(path.strip_prefix(mount).unwrap_or(path)).collect();
+        [from_the_top(touba_base::paths::parent(home)), from_the_top(&self.scratch.directory_for(path))]
+    }
+
     /// Gives the view's variables, with `HOME` and `TMPDIR` unless it sets them itself.
     pub fn environment(&self, view: &View) -> BTreeMap<String, OsString> {
         let mut environment = view.environment.clone();

@@ -264,6 +264,7 @@ impl<'a> Draft<'a> {
             bounds: if is_lasting { Bounds::of_lasting(&policy) } else { Bounds::of(&policy) },
             role: request.role,
             tree: found.tree,
+            write_grants: self.grants.write.iter().map(|grant| grant.real.clone()).collect(),
             runs_what_it_builds: effects.builds,
             runnable_tree: request.agent.as_ref().map(|agent| agent.workspace.clone()),
             has_terminals: policy.sandbox.dev || is_lasting,

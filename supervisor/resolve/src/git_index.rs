@@ -1,11 +1,89 @@
-//! Whether git tracks a file. The answer is only ever used for advice, since a handler can write the index.
+//! What git's index says. A handler can write it, so nothing that is enforced may rest on the answer.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::host::reader::HostReader;
 
-/// A repository's index, or `None` if it has a form in which names cannot be searched for.
-pub(crate) struct Index(Option<Vec<u8>>);
+/// An entry has this many bytes of times, numbers and sizes before its object's name. The mode is among them.
+const STAT_BYTES: usize = 40;
+const MODE: std::ops::Range<usize> = 24..28;
+const ASSUME_UNCHANGED: u16 = 1 << 15;
+const EXTENDED: u16 = 1 << 14;
+/// In version 4 a name of any length can take a few bytes, so their sum needs a bound.
+const MAX_NAMES_BYTES: usize = 256 << 20;
+
+/// One staged file, without the times and sizes by which git tells whether it has changed.
+#[derive(PartialEq)]
+pub struct IndexEntry {
+    /// Its path from the top of the work tree.
+    pub name: Vec<u8>,
+    /// Its mode, its object's name and its further flags.
+    staged: Vec<u8>,
+    flags: u16,
+}
+
+/// Gives the entries of an index, in the order of their names. Gives `None` if it is malformed, or split in two.
+pub fn entries(bytes: &[u8]) -> Option<Vec<IndexEntry>> {
+    // Only the repository's settings say whether objects are named by SHA-1 or by SHA-256.
+    entries_with(bytes, 20).or_else(|| entries_with(bytes, 32))
+}
+
+fn entries_with(bytes: &[u8], hash_bytes: usize) -> Option<Vec<IndexEntry>> {
+    let mut rest = bytes.strip_prefix(b"DIRC\0\0\0")?;
+    let version = *rest.split_off_first().filter(|version| (2..=4).contains(*version))?;
+    let count = u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?);
+    let (mut entries, mut names_bytes) = (Vec::<IndexEntry>::new(), 0);
+    for _ in 0..count {
+        let length_before = rest.len();
+        let mut staged = rest.split_off(..STAT_BYTES)?[MODE].to_vec();
+        staged.extend(rest.split_off(..hash_bytes)?);
+        let flags = u16::from_be_bytes(rest.split_off(..2)?.try_into().ok()?);
+        if flags & EXTENDED != 0 {
+            staged.extend(rest.split_off(..2)?);
+        }
+        let mut name = Vec::new();
+        if version == 4 {
+            // It begins as the last name did, but for so many bytes at the end of that.
+            let last = entries.last().map_or(&[][..], |entry| &entry.name);
+            name.extend(&last[..last.len().checked_sub(number(&mut rest)?)?]);
+        }
+        name.extend(rest.split_off(..memchr::memchr(0, rest)?)?);
+        let padding = if version == 4 { 1 } else { 8 - (length_before - rest.len()) % 8 };
+        rest.split_off(..padding)?;
+        names_bytes += name.len();
+        if usize::from(flags & 0xfff) != name.len().min(0xfff) || names_bytes > MAX_NAMES_BYTES {
+            return None;
+        }
+        entries.push(IndexEntry { name, staged, flags });
+    }
+    if rest.starts_with(b"link") { None } else { Some(entries) }
+}
+
+/// Reads a number of seven bits a byte, in git's form, which has one spelling for each.
+fn number(bytes: &mut &[u8]) -> Option<usize> {
+    let mut value: usize = 0;
+    loop {
+        let byte = *bytes.split_off_first()?;
+        value = value.checked_add(usize::from(byte & 0x7f))?;
+        if byte & 0x80 == 0 {
+            return Some(value);
+        }
+        value = value.checked_add(1)?.checked_mul(0x80)?;
+    }
+}
+
+/// Gives the git directory of the work tree with this real top, by following `.git` if that is a file.
+pub fn directory_of(top: &Path) -> Option<PathBuf> {
+    let pointer = top.join(".git");
+    if pointer.is_dir() {
+        return Some(pointer);
+    }
+    let text = HostReader::default().read_text(&pointer)?;
+    top.join(text.strip_prefix("gitdir: ")?.trim_end()).canonicalize().ok()
+}
+
+/// A repository's index, or `None` if it cannot be read.
+pub(crate) struct Index(Option<Vec<IndexEntry>>);
 
 impl Index {
     /// `directory` is the real path of a git directory.
@@ -14,28 +92,17 @@ impl Index {
         if !file.exists() {
             return Self(Some(Vec::new()));
         }
-        // Version 4 leaves out the start of each name.
-        Self(reader.read_bytes(&file).filter(|bytes| bytes.starts_with(b"DIRC\0\0\0") && bytes.get(7) < Some(&4)))
+        Self(reader.read_bytes(&file).and_then(|bytes| entries(&bytes)))
     }
 
-    /// `name` starts at the top of the work tree. Gives `None` if the index cannot be searched.
+    /// `name` starts at the top of the work tree. Gives `None` if the index cannot be read.
     pub fn tracking(&self, name: &Path) -> Option<Tracking> {
-        const ASSUME_UNCHANGED: u16 = 1 << 15;
-        const EXTENDED: u16 = 1 << 14;
-        // An entry has flags that end in its name's length, perhaps two more bytes of flags, the name and a zero byte.
-        let (index, name) = (self.0.as_ref()?, name.as_os_str().as_encoded_bytes());
-        for start in memchr::memmem::find_iter(index, &[name, b"\0"].concat()) {
-            let Some([a, b, c, d]) = index[..start].last_chunk().copied() else { continue };
-            let (earlier, last) = (u16::from_be_bytes([a, b]), u16::from_be_bytes([c, d]));
-            let has_its_length = |flags: u16| usize::from(flags & 0xfff) == name.len();
-            if has_its_length(last) {
-                return Some(if last & ASSUME_UNCHANGED == 0 { Tracking::Compared } else { Tracking::Flagged });
-            }
-            if has_its_length(earlier) && earlier & EXTENDED != 0 {
-                return Some(Tracking::Flagged);
-            }
-        }
-        Some(Tracking::Untracked)
+        let name = name.as_os_str().as_encoded_bytes();
+        Some(match self.0.as_ref()?.iter().find(|entry| entry.name == name) {
+            None => Tracking::Untracked,
+            Some(entry) if entry.flags & (ASSUME_UNCHANGED | EXTENDED) == 0 => Tracking::Compared,
+            Some(_) => Tracking::Flagged,
+        })
     }
 }
 

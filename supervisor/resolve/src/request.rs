@@ -30,6 +30,8 @@ pub struct Request {
     pub locked_in: Option<PathBuf>,
     pub agent: Option<Agent>,
     pub secrets: SecretSource,
+    /// Whether it does many things one after another, so that its changes are recorded in steps.
+    pub works_in_steps: bool,
     /// Whether the result is only to be looked at, so that no placeholder need be made.
     pub is_dry: bool,
 }
@@ -88,6 +90,7 @@ impl Request {
             locked_in: None,
             agent: None,
             secrets: SecretSource::Environment,
+            works_in_steps: false,
             is_dry: false,
         }
     }
@@ -123,7 +126,7 @@ impl Request {
             let projects_own = [".venv", "venv"].map(|name| base.join(name).join("bin/python"));
             sandbox.interpreter = sandbox.interpreter.take().or(projects_own.into_iter().find(|path| path.exists()));
         }
-        Ok(Self { role, ..Self::new(policy, agent, base) })
+        Ok(Self { role, works_in_steps: true, ..Self::new(policy, agent, base) })
     }
 
     /// The request for a manifest's binding. `directory` is the real path of the manifest's directory.

@@ -13,7 +13,7 @@ use touba_engine::own_places;
 use touba_records::sha256;
 use touba_workspace::{ToolEnd, WorkspaceRecords};
 
-use crate::files::change::FileWrite;
+use crate::files::change::{FileWrite, WriteRecord};
 use crate::files::edit::rewritten;
 use crate::files::encoding::Text;
 use crate::files::swap::FileVersion;
@@ -138,7 +138,7 @@ impl Workspace {
         self.decide(cause, path, |end: &mut ToolEnd| {
             let change = FileWrite { path, cause, makes_parents: true, mode: None };
             let mut saved = None;
-            let archived = self.write(&change, &mut |real, old| {
+            let WriteRecord { archived, .. } = self.write(&change, end, &mut |real, old| {
                 if content.is_none() {
                     self.refuse_to_remove_a_link(path, real)?;
                 }
@@ -146,7 +146,6 @@ impl Workspace {
                 saved = new.as_deref().map(sha256);
                 Ok(new)
             })?;
-            end.archived = Some(archived.clone());
             Ok(Saved { version: saved, archived })
         })
     }

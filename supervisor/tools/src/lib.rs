@@ -38,6 +38,7 @@ mod toolbox;
 mod wildcard;
 mod workspace;
 
+pub use diff::unified_diff;
 pub use dispatch::ToolOutcome;
 pub use editor::{DirectoryListing, Document, Saved};
 pub use review::{proposal_version, restore_version};

@@ -5,7 +5,7 @@ use touba_records::sha256;
 use touba_workspace::{FileRecord, StoredFile};
 
 use crate::diff::unified_diff;
-use crate::files::change::FileWrite;
+use crate::files::change::{FileWrite, WriteRecord};
 use crate::quoted;
 use crate::workspace::Workspace;
 
@@ -39,7 +39,7 @@ impl Workspace {
         self.decide("restore", id, |end| {
             let StoredFile { record, before, .. } = self.records.history.get(id)?;
             let change = FileWrite { path: &record.path, cause: "restore", makes_parents: true, mode: record.mode };
-            let archived = self.write(&change, &mut |path, now| {
+            let WriteRecord { archived, .. } = self.write(&change, end, &mut |path, now| {
                 same_place(&record, path)?;
                 let now = now.map(|now| now.bytes.as_slice());
                 if shown.is_some_and(|shown| shown != restore_version(&record, now)) {
@@ -50,7 +50,6 @@ impl Workspace {
                 }
                 Ok(before.clone())
             })?;
-            end.archived = Some(archived.clone());
             Ok((record, archived))
         })
     }
@@ -63,7 +62,7 @@ impl Workspace {
             let StoredFile { record, before, after } = self.records.proposals.get(id)?;
             same_proposal(&record, shown)?;
             let change = FileWrite { path: &record.path, cause: "apply", makes_parents: true, mode: None };
-            let archived = self.write(&change, &mut |path, now| {
+            let WriteRecord { archived, .. } = self.write(&change, end, &mut |path, now| {
                 if same_place(&record, path).is_ok() && now.map(|now| &now.bytes) == before.as_ref() {
                     return Ok(after.clone());
                 }
@@ -71,7 +70,6 @@ impl Workspace {
                 Err(ToolCode::ProposalStale
                     .because(message, format!("Run `touba proposals reject {id}`, and ask for another.")))
             })?;
-            end.archived = Some(archived.clone());
             self.records.proposals.remove(id)?;
             Ok((record, archived))
         })

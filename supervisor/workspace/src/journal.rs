@@ -36,7 +36,7 @@ pub enum ToolEvent {
 /// What was called, and on what.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ToolCall {
-    /// A tool's name, or `restore`, `apply`, `reject` or `recover`.
+    /// A tool's name, or `restore`, `apply`, `reject`, `undo` or `recover`.
     pub tool: String,
     /// The path, command, gate or id that the call named, up to 256 bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,6 +55,9 @@ pub struct ToolEnd {
     /// The id under which the previous version was archived.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archived: Option<String>,
+    /// The ids of the changes that the call made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
     /// The id of the proposal that the call made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proposal: Option<String>,

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! touba/workspaces/NAME-HASH/journal/    each call
-//! touba/workspaces/NAME-HASH/history/    the version before each write
+//! touba/workspaces/NAME-HASH/changes/    each change, and the version before each write
+//! touba/workspaces/NAME-HASH/history/    such versions, as Touba 0.1 kept them
 //! touba/workspaces/NAME-HASH/proposals/  writes that wait for a person
 //! touba/homes/NAME-HASH/                 the lasting HOME of its commands
 //! ```
@@ -17,19 +18,22 @@ use touba_base::paths::{overlap, real_so_far};
 use touba_base::{Problem, Result, WorkspaceCode};
 use touba_resolve::{hash_of_records, name_of_records};
 
+use crate::changes::History;
 use crate::journal::ToolJournal;
 use crate::store::FileStore;
 
 /// The place where Touba keeps one workspace's records.
 pub struct WorkspaceRecords {
-    /// Holds the journal, the history and the proposals.
+    /// The workspace's real path.
+    pub workspace: PathBuf,
+    /// Holds the journal, the changes, the history and the proposals.
     pub directory: PathBuf,
     /// The lasting HOME of the workspace's commands.
     pub home: PathBuf,
     /// The start of the SHA-256 of the workspace's real path.
     pub hash: String,
     pub journal: ToolJournal,
-    pub history: FileStore,
+    pub history: History,
     pub proposals: FileStore,
 }
 
@@ -50,7 +54,8 @@ impl WorkspaceRecords {
         let directory = place.join(&name);
         Ok(Self {
             journal: ToolJournal::at(&directory.join("journal")),
-            history: FileStore::new(&directory, "history", "touba-history-v1"),
+            workspace: workspace.into(),
+            history: History::at(&directory),
             proposals: FileStore::new(&directory, "proposals", "touba-proposal-v1"),
             home: around.join("homes").join(name),
             directory,
@@ -60,7 +65,7 @@ impl WorkspaceRecords {
 
     /// Makes the directories that do not exist yet.
     pub fn make(&self) -> Result<()> {
-        let own = ["journal", "history", "proposals"].map(|name| self.directory.join(name));
+        let own = ["journal", "proposals"].map(|name| self.directory.join(name));
         for directory in own.iter().chain([&self.home]) {
             make_lasting_directory(directory).map_err(|error| {
                 Problem::storage("create", directory, &error)
@@ -80,7 +85,7 @@ impl WorkspaceRecords {
     }
 }
 
-fn make_lasting_directory(directory: &Path) -> io::Result<()> {
+pub(crate) fn make_lasting_directory(directory: &Path) -> io::Result<()> {
     if directory.is_dir() {
         return Ok(());
     }

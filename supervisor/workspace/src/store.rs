@@ -1,4 +1,4 @@
-//! Numbered versions of files. A workspace has one store for its history, and one for its proposals.
+//! Numbered versions of files. A workspace has such a store for its proposals, and may have one for its old history.
 //!
 //! Each record is one file, named by its number. It holds a line of JSON, then the bytes that the workspace's file had,
 //! then the bytes that are proposed for it.
@@ -88,6 +88,13 @@ impl Blob {
     }
 }
 
+impl NewRecord<'_> {
+    pub(crate) fn described(&self, id: String) -> FileRecord {
+        let (before, after) = (self.before.map(Blob::of), self.after.map(Blob::of));
+        FileRecord { id, at: now(), path: self.path.into(), cause: self.cause.into(), before, after, mode: self.mode }
+    }
+}
+
 impl FileStore {
     pub(crate) fn new(records: &Path, name: &'static str, version: &'static str) -> Self {
         Self { directory: records.join(name), version, name }
@@ -96,15 +103,7 @@ impl FileStore {
     /// Adds a record, which is on the disk when this returns its id. The caller holds the workspace's lock.
     pub fn add(&self, new: NewRecord) -> Result<String> {
         let id = self.next_number().to_string();
-        let record = FileRecord {
-            id: id.clone(),
-            at: now(),
-            path: new.path.into(),
-            cause: new.cause.into(),
-            before: new.before.map(Blob::of),
-            after: new.after.map(Blob::of),
-            mode: new.mode,
-        };
+        let record = new.described(id.clone());
         let header = serde_json::to_vec(&Header { record_version: self.version.into(), record }).expect("it is JSON");
         let bytes = [&header, &b"\n"[..], new.before.unwrap_or_default(), new.after.unwrap_or_default()].concat();
         self.write(&id, &bytes).map_err(|problem| problem.recoded(WorkspaceCode::StorageFailed))?;
@@ -155,7 +154,7 @@ impl FileStore {
     }
 
     /// An id is never given again, although its record may have gone: a person may be about to type it.
-    fn next_number(&self) -> u64 {
+    pub(crate) fn next_number(&self) -> u64 {
         let counter = open_file(self.directory.join(COUNTER)).and_then(io::read_to_string).unwrap_or_default();
         let last = match counter.trim().parse::<u64>() {
             Ok(last) => last,

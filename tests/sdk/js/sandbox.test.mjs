@@ -127,3 +127,13 @@ test("a workspace is the host's directory, and a refusal rejects", async () => {
   assert.equal(readFileSync("work/out", "utf8"), "from outside");
   await assert.rejects(Sandbox.open({ read: ["absent"] }), ToubaError);
 });
+
+inASandbox("a snapshot is restored, and starts another sandbox", async (box) => {
+  await box.write("file", "saved");
+  const snapshot = await box.snapshot();
+  await box.remove("file");
+  await box.restore(snapshot);
+  const other = await Sandbox.open({ snapshot });
+  assert.deepEqual([String(await box.read("file")), String(await other.read("file"))], ["saved", "saved"]);
+  await other.close();
+});

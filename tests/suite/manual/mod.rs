@@ -63,6 +63,12 @@ fn the_tutorial_can_be_followed() {
 }
 
 #[test]
+fn the_example_of_an_undo_can_be_followed() {
+    let (opening, _) = include_str!("../../../docs/undo.md").split_once("\n## ").unwrap();
+    follow(&example_project(), opening, &[]);
+}
+
+#[test]
 fn each_recipe_works_by_itself() {
     const API: &str = "api.example.com";
 

@@ -96,3 +96,12 @@ fn forked_calls_share_one_load() {
     };
     assert_eq!([is_shared(Reuse::Fork(1)), is_shared(Reuse::Pool(1))], [true, false]);
 }
+
+#[test]
+fn a_snapshot_is_restored_in_another_sandbox() {
+    let p = project();
+    let [one, other] = [(); 2].map(|()| client(&p).sandbox(&json!({}), None).unwrap());
+    one.write("file", b"saved").unwrap();
+    other.restore(&one.snapshot().unwrap()).unwrap();
+    assert_eq!(other.read("file").unwrap(), b"saved");
+}

@@ -38,6 +38,11 @@ fn python_cells() {
 }
 
 #[test]
+fn python_snapshots() {
+    pytest("test_snapshots.py");
+}
+
+#[test]
 fn python_functions() {
     pytest("test_functions.py");
 }

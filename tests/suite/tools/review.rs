@@ -32,8 +32,8 @@ fn each_write_archives_the_previous_version_and_a_restore_can_be_undone() {
         assert_eq!(column(&history, "cause"), json!(["write_to_file", "replace_file_content", "restore"]));
 
         p.review(&["history", "restore", "../journal"]).problem("WorkspaceRecordNotFound", &["history list"]);
-        let second = p.records().join("history/2");
-        p.write(&second, std::fs::read_to_string(&second).unwrap().replace("two\n", "owt\n"));
+        let store = p.records().join("changes/store.db");
+        p.bare("sed", &["-i", "s/two$/owt/", store.to_str().unwrap()]).succeeded();
         p.review(&["history", "restore", "2"]).problem("WorkspaceRecordInvalid", &["damaged"]);
         p.sh("rm run; ln -s sub/new run").succeeded();
         p.review(&["history", "restore", "1"]).problem("FileUnusable", &["now leads to"]);

@@ -99,6 +99,12 @@ class AsyncSandbox:
     async def remove(self, path: StrPath) -> None:
         await run_async(self._session.ask_about(path, "remove"))
 
+    async def snapshot(self) -> str:
+        return await run_async(self._session.snapshot())
+
+    async def restore(self, snapshot: str) -> None:
+        await run_async(self._session.ask("restore", {"snapshot": snapshot}))
+
 
 class AsyncProcess:
     """A command that `spawn` has started. To iterate over it is to `read` until it ends."""

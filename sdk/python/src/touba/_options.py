@@ -18,6 +18,8 @@ class PolicyOptions(TypedDict, total=False):
     write: Paths
     #: Like `--rw`.
     rw: Paths
+    #: Like `--undoable`.
+    undoable: bool
     #: Like `--deny`.
     deny: Paths
     #: Like `--protect`.
@@ -85,6 +87,7 @@ LISTS: dict[str, tuple[list[str], list[str]]] = {
 #: Each option that is true or false: the dotted keys that it sets, and the grants that it gives.
 SWITCHES: dict[str, tuple[list[str], list[str]]] = {
     "dev": (["sandbox.dev"], ["filesystem_read", "filesystem_write", "process"]),
+    "undoable": (["sandbox.undoable"], []),
     "allow_process": ([], ["process"]),
     "allow_network": ([], ["network"]),
 }
@@ -110,6 +113,7 @@ BY_FLAG = {
     "read": "read",
     "write": "write",
     "rw": "rw",
+    "undoable": "undoable",
     "deny": "deny",
     "protect": "protect",
     "code": "code",

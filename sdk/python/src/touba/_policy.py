@@ -39,6 +39,8 @@ class SandboxOptions(CommonOptions, total=False):
 
     #: A directory of the host's to read, write and work in, in place of a private one.
     workspace: str | os.PathLike[str]
+    #: The id of a snapshot, whose files the sandbox starts with.
+    snapshot: str
 
 
 def policy_of(options: Mapping[str, Any], known: type, taker: str) -> dict[str, Any]:

@@ -107,6 +107,14 @@ class Sandbox:
         """Removes a file, or a directory with all that it holds."""
         run(self._session.ask_about(path, "remove"))
 
+    def snapshot(self) -> str:
+        """Saves all files, and gives an id for `restore` or for `Sandbox(snapshot=…)`. It outlasts this program."""
+        return run(self._session.snapshot())
+
+    def restore(self, snapshot: str) -> None:
+        """Makes the files what they were in a snapshot. Processes and variables stay as they are."""
+        run(self._session.ask("restore", {"snapshot": snapshot}))
+
 
 class Process:
     """A command that `spawn` has started. To iterate over it is to `read` until it ends."""

@@ -46,6 +46,7 @@ class Session:
             "python": sys.executable,
             **current_secrets(policy),
             "explain": bool(options.get("explain")),
+            "snapshot": options.get("snapshot"),
         }
         if options.get("workspace") is not None:
             params["workspace"] = os.fspath(options["workspace"])
@@ -107,6 +108,9 @@ class Session:
         content = as_bytes(data)
         for start in range(0, len(content) or 1, CHUNK_BYTES):
             yield from self.ask_about(path, "write", data=spelt(content[start : start + CHUNK_BYTES]), append=start > 0)
+
+    def snapshot(self) -> Steps[str]:
+        return str((yield from self.ask("snapshot", {}))["snapshot"])
 
     def list(self, path: StrPath) -> Steps[list[Entry]]:
         return [_entry(**entry) for entry in (yield from self.ask_about(path, "list"))["entries"]]

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use touba_base::Problem;
 use touba_base::text::printable;
 use touba_tools::Workspace;
-use touba_workspace::{FileRecord, FileStore, StoredFile};
+use touba_workspace::{FileRecord, StoredFile};
 
 use super::args::{HistoryCommand, ProposalsCommand, ReviewArgs};
-use crate::print::{self, Printout};
+use crate::print::{self, Printout, visible_diff};
 
 pub fn history(ReviewArgs { command, place }: ReviewArgs<HistoryCommand>) -> u8 {
     let output = match &command {
@@ -21,7 +21,10 @@ pub fn history(ReviewArgs { command, place }: ReviewArgs<HistoryCommand>) -> u8 
         HistoryCommand::Diff(args) => {
             let StoredFile { record, before, .. } = workspace.records.history.get(&args.id)?;
             let diff = workspace.diff(&record.path, before.as_deref(), workspace.current(&record)?.as_deref());
-            Ok(Printout { json: with_diff(json!(record), &diff), text: visible(&diff, "The file is as it was then.") })
+            Ok(Printout {
+                json: with_diff(json!(record), &diff),
+                text: visible_diff(&diff, "The file is as it was then."),
+            })
         }
         HistoryCommand::Restore(args) => {
             let (record, archived) = workspace.restore(&args.id, None)?;
@@ -39,15 +42,17 @@ pub fn proposals(ReviewArgs { command, place }: ReviewArgs<ProposalsCommand>) ->
     };
     let printout = place.with_workspace(|workspace| match &command {
         ProposalsCommand::List(_) => {
-            let rows =
-                readable(&workspace.records.proposals).iter().map(|record| proposal_row(workspace, record)).collect();
+            let rows = readable(workspace.records.proposals.list())
+                .iter()
+                .map(|record| proposal_row(workspace, record))
+                .collect();
             Ok(list(workspace, "proposals", rows))
         }
         ProposalsCommand::Show(args) => {
             let StoredFile { record, before, after } = workspace.records.proposals.get(&args.id)?;
             let row = proposal_row(workspace, &record);
             let diff = workspace.diff(&record.path, before.as_deref(), after.as_deref());
-            let text = format!("{}\n{}", row.text, visible(&diff, "It changes nothing."));
+            let text = format!("{}\n{}", row.text, visible_diff(&diff, "It changes nothing."));
             Ok(Printout { json: with_diff(row.json, &diff), text })
         }
         ProposalsCommand::Apply(args) => {
@@ -67,7 +72,7 @@ pub fn proposals(ReviewArgs { command, place }: ReviewArgs<ProposalsCommand>) ->
 fn list_versions(workspace: &Workspace, path: &str) -> Result<Printout, Problem> {
     let within = workspace.recorded_name(path)?;
     let mut rows = Vec::new();
-    for record in readable(&workspace.records.history) {
+    for record in readable(workspace.records.history.list()) {
         if Path::new(&record.path).starts_with(&within) {
             let size = record.before.as_ref().map_or("absent".into(), |content| format!("{} bytes", content.bytes));
             rows.push(Printout { json: json!(record), text: line(&record, &size) });
@@ -77,9 +82,9 @@ fn list_versions(workspace: &Workspace, path: &str) -> Result<Printout, Problem>
 }
 
 /// The records that can be read. Each of the others gets a note.
-fn readable(store: &FileStore) -> Vec<FileRecord> {
+fn readable(listed: impl IntoIterator<Item = Result<FileRecord, Problem>>) -> Vec<FileRecord> {
     let mut records = Vec::new();
-    for record in store.list() {
+    for record in listed {
         match record {
             Ok(record) => records.push(record),
             Err(problem) => print::note(&problem.to_string()),
@@ -122,14 +127,4 @@ fn written(FileRecord { id, path, .. }: &FileRecord, verb: &str, archived: &str)
         json: json!({"ok": true, "id": id, "path": path, "archived": archived}),
         text: format!("{verb} {}. `touba history restore {archived}` undoes this.", printable(path)),
     }
-}
-
-/// A diff for a terminal. A person decides by this, so nothing in it may steer the terminal or go unseen.
-fn visible(diff: &str, if_empty: &str) -> String {
-    let show = |c: char| match c {
-        '\t' | '"' | '\'' | '\\' => c.to_string(),
-        _ => c.escape_debug().to_string(),
-    };
-    let lines: Vec<String> = diff.split_terminator('\n').map(|line| line.chars().map(show).collect()).collect();
-    if lines.is_empty() { if_empty.into() } else { lines.join("\n") }
 }

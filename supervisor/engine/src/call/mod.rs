@@ -17,6 +17,7 @@ use std::time::Instant;
 use serde_json::value::RawValue;
 use touba_base::Problem;
 use touba_mechanisms::StartMode;
+use touba_policies::DetailLevel;
 
 use self::answer::Exchange;
 pub use self::pipes::CallOptions;
@@ -24,7 +25,7 @@ pub(crate) use self::prepared::PreparedCall;
 pub(crate) use self::request::is_too_large;
 pub use self::request::{PartInRun, one_line};
 pub use self::trusted::call_trusted;
-use crate::{CallOutcome, Engine, FailureCode, Interrupts, OutcomeError, SandboxSpec};
+use crate::{CallOutcome, Engine, FailureCode, Interrupts, OutcomeError, Recorder, SandboxSpec};
 
 impl Engine {
     /// Calls a handler in a new sandbox. When this returns, none of its processes exists.
@@ -57,13 +58,27 @@ impl Engine {
             Ok(request) => request,
             Err(error) => return OutcomeError::Refused(Problem::exhausted(error)).into(),
         };
-        let exchange = match waiting {
-            Some(prepared) => prepared.exchange(self, spec, &request, interrupts).await,
-            None => match PreparedCall::start(self, spec, options, StartMode::AtOnce, part).await {
-                Ok(mut prepared) => prepared.exchange(self, spec, &request, interrupts).await,
-                Err(conclusion) => Exchange::without_output(conclusion),
-            },
+        if let Some(prepared) = waiting {
+            return prepared.exchange(self, spec, &request, interrupts).await.into_outcome(spec, began);
+        }
+
+        let recorder = match Recorder::begin(spec, interrupts).await {
+            Ok(recorder) => recorder,
+            Err(error) => return CallOutcome::unrecorded(error),
         };
-        exchange.into_outcome(spec, began)
+        let (engine, began) = (recorder.engine(self), Instant::now());
+        let exchange = match PreparedCall::start(&engine, spec, options, StartMode::AtOnce, part).await {
+            Ok(mut prepared) => prepared.exchange(&engine, spec, &request, interrupts).await,
+            Err(conclusion) => Exchange::without_output(conclusion),
+        };
+        let mut outcome = exchange.into_outcome(spec, began);
+        outcome.changes = recorder.end().await;
+        let may_speak = outcome.ok || spec.view.policy.error_detail != DetailLevel::None;
+        if let Some(changes) = &mut outcome.changes
+            && !may_speak
+        {
+            changes.drop_paths();
+        }
+        outcome
     }
 }

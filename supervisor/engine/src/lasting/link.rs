@@ -117,7 +117,7 @@ impl Link {
     pub async fn until_ended(&self) -> Ended {
         let ended = self.ended.clone().wait_for(Option::is_some).await.ok().and_then(|ended| ended.clone());
         // The task that follows the sandbox is dropped only with the runtime.
-        ended.unwrap_or_else(|| Ended { cause: lost(), usage: Usage::default(), set_aside: Vec::new() })
+        ended.unwrap_or_else(|| Ended { cause: lost(), usage: Usage::default(), set_aside: Vec::new(), changes: None })
     }
 }
 

@@ -8,6 +8,7 @@
 //! | --- | --- |
 //! | `link` | sends requests, and ends the sandbox if a reply is wrong or late |
 //! | `files` | reads, writes and lists files |
+//! | `snapshots` | saves and restores all files |
 //! | `process` | follows one command, and holds its timeout |
 //! | `output` | keeps what a command has printed |
 //! | `interpreter` | runs cells of Python in one such command |
@@ -19,11 +20,13 @@ mod interpreter;
 mod link;
 mod output;
 mod process;
+mod snapshots;
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 
 use nix::errno::Errno;
 use serde::Serialize;
@@ -36,6 +39,7 @@ pub use touba_frames::{Entry, Spawn, TerminalSize, Wiring};
 use touba_mechanisms::StartMode;
 use touba_policies::{Bounds, Policy};
 use touba_resolve::{Request, Target};
+use touba_workspace::changes::ChangeSummary;
 use touba_workspace::guards::SetAside;
 
 pub use self::cell::{Cell, CellRequest, CellResult, Step, ToolReply};
@@ -44,7 +48,7 @@ use self::link::{Link, Switchboard};
 pub use self::output::Unread;
 pub use self::process::{CommandResult, Process};
 use crate::sandbox::{Conclusion, HandlerIo};
-use crate::{Engine, Failure, SandboxSpec, Usage, capture, own_program};
+use crate::{Engine, Failure, Recorder, SandboxSpec, Usage, capture, own_program};
 
 /// The hidden command of the calling program that must run the sandbox agent.
 pub const AGENT_COMMAND: &str = "sandbox-agent";
@@ -73,6 +77,8 @@ pub struct Ended {
     pub cause: Problem,
     pub usage: Usage,
     pub set_aside: Vec<SetAside>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<ChangeSummary>,
 }
 
 /// Dropping this ends the sandbox, without waiting.
@@ -80,6 +86,9 @@ pub struct LastingSandbox {
     /// The real path of its working directory, as its agent says.
     pub directory: String,
     shared: Arc<Shared>,
+    spec: Weak<SandboxSpec>,
+    /// The launcher's pidfd.
+    launcher: OwnedFd,
 }
 
 /// What the tasks of one sandbox share.
@@ -108,7 +117,8 @@ impl LastingSandbox {
     pub async fn open(engine: Engine, spec: Arc<SandboxSpec>) -> Result<Self, Problem> {
         let redactor = spec.view.redactor()?;
         let (bounds, start) = (spec.view.bounds, spec.view.lasting.clone());
-        let link = launch(engine, spec).await?;
+        let weak_spec = Arc::downgrade(&spec);
+        let (link, launcher) = launch(engine, spec).await?;
         let shared = Shared {
             link,
             bounds,
@@ -118,7 +128,7 @@ impl LastingSandbox {
             interpreter: Mutex::default(),
             has_an_untold_restart: false.into(),
         };
-        let mut sandbox = Self { directory: String::new(), shared: Arc::new(shared) };
+        let mut sandbox = Self { directory: String::new(), shared: Arc::new(shared), spec: weak_spec, launcher };
         match sandbox.shared.link.ask::<String>(AgentRequest::Start(start.files), Vec::new()).await {
             Ok((directory, _)) => sandbox.directory = sandbox.shared.redactor.text(&directory),
             Err(LastingError::Problem(problem)) => return Err(problem),
@@ -153,8 +163,10 @@ pub fn closed() -> Problem {
     FailureCode::Cancelled.because("the sandbox has been closed", "Open another.")
 }
 
-/// Launches the agent, and leaves a task to follow it to its end.
-async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<Link, Problem> {
+/// Launches the agent, and leaves a task to follow it to its end. Also gives the launcher's pidfd.
+async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<(Link, OwnedFd), Problem> {
+    let recorder = Recorder::begin_as(&spec.view, spec.undoing.as_ref()).await?;
+    let engine = recorder.engine(&engine);
     let (agents_requests, requests) = io::pipe().map_err(Problem::exhausted)?;
     let requests = pipe::Sender::from_owned_fd(requests.into()).map_err(Problem::exhausted)?;
     let (replies, agents_replies) = capture::output_pipe().map_err(Problem::exhausted)?;
@@ -165,6 +177,7 @@ async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<Link, Problem>
         Ok(sandbox) => sandbox,
         Err(conclusion) => return Err(ended(conclusion, None).cause),
     };
+    let launcher = sandbox.launcher().map_err(Problem::exhausted)?;
 
     let (link, Switchboard { mut interrupts, mut traffic, ended: has_ended }) = Link::new();
     let cause = link.cause();
@@ -180,9 +193,10 @@ async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<Link, Problem>
         };
         // The guards' placeholders go with these, and nobody may hear of the end before that.
         drop((sandbox, spec));
-        has_ended.send_replace(Some(ended(conclusion, cause.get().cloned())));
+        let changes = recorder.end().await;
+        has_ended.send_replace(Some(Ended { changes, ..ended(conclusion, cause.get().cloned()) }));
     });
-    Ok(link)
+    Ok((link, launcher))
 }
 
 /// Says why a sandbox ended. `asked` is the reason why the supervisor wanted that, but the launcher's report decides.
@@ -190,7 +204,7 @@ fn ended(conclusion: Conclusion, asked: Option<Problem>) -> Ended {
     let Conclusion { summary, set_aside } = conclusion;
     let summary = match summary {
         Ok(summary) => summary,
-        Err(refusal) => return Ended { cause: refusal, usage: Usage::default(), set_aside },
+        Err(refusal) => return Ended { cause: refusal, usage: Usage::default(), set_aside, changes: None },
     };
     let code = Failure::of(summary.as_ref()).map_or(FailureCode::Lost, |failure| failure.code);
     let at_its_limit = |what: &str, option: &str| {
@@ -203,5 +217,5 @@ fn ended(conclusion: Conclusion, asked: Option<Problem>) -> Ended {
         FailureCode::TasksExceeded => at_its_limit("processes and threads", "max_tasks"),
         _ => asked.unwrap_or_else(link::lost),
     };
-    Ended { cause, usage: Usage::of(summary.as_ref()), set_aside }
+    Ended { cause, usage: Usage::of(summary.as_ref()), set_aside, changes: None }
 }

@@ -22,6 +22,7 @@ use touba_resolve::{Request, Role, SecretSource};
 
 use self::supply::Supply;
 use self::templates::Templates;
+use crate::recorder::Undoing;
 use crate::{CallOptions, CallOutcome, Engine, FailureCode, Interrupt, Interrupts, OutcomeError, within};
 
 /// The sandboxes that are kept ready for one handler.
@@ -42,11 +43,15 @@ impl Pool {
     /// All pools share `room`, of which each sandbox that waits takes one permit.
     pub async fn open(
         engine: Engine,
-        request: Request,
+        mut request: Request,
         options: CallOptions,
-        size: usize,
+        mut size: usize,
         room: Arc<Semaphore>,
     ) -> Result<Self> {
+        // A handler can write while it loads, which no call's recording would cover.
+        if Undoing::applies_to(&request) {
+            (request.role, size) = (Role::Plain, 0);
+        }
         let kind = if request.role == Role::Template { Kind::Templates(Templates::new(size)) } else { Kind::Spares };
         let supply = Supply::new(engine, request, options, size, room).await?;
         let generation = supply.latest_generation().await;

@@ -119,7 +119,8 @@ impl StartingSandbox<'_> {
         let plan = self.send_plan(io, mounts, reporter)?;
         let announced = self.until_announced(&plan).await?;
         self.take_over(announced, proxy_rules)?;
-        let held: Vec<_> = self.guards.locks().into_iter().map(|lock| (DescriptorName::Held, lock)).collect();
+        let locks = self.guards.locks().into_iter().chain(self.engine.recordings_mark.as_ref().map(AsFd::as_fd));
+        let held: Vec<_> = locks.map(|lock| (DescriptorName::Held, lock)).collect();
         // If the launcher has refused or gone meanwhile, watching will show it.
         let _ = self.processes.control.send(LauncherCommand::Begin, &held);
         Ok(plan)

@@ -124,6 +124,11 @@ impl LiveSandbox {
         Conclusion { summary, set_aside: self.guards.take_set_aside() }
     }
 
+    /// Gives the launcher's pidfd, by which the sandbox's files can be reached.
+    pub fn launcher(&self) -> std::io::Result<OwnedFd> {
+        self.processes.launcher.as_ref().ok_or(std::io::ErrorKind::NotFound)?.handle()
+    }
+
     /// Kills the sandbox, and returns once it is gone.
     pub async fn discard(mut self) {
         self.destroy(Teardown::Kill).await;

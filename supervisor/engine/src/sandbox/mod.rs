@@ -30,6 +30,7 @@ impl Engine {
             view: spec.view.without_program(),
             enforcement: spec.enforcement.clone(),
             guard: spec.guard.clone(),
+            undoing: None,
         });
         let (_, mut no_interrupts) = mpsc::unbounded_channel();
         let summary = self.run(&spec, HandlerIo::default(), &mut no_interrupts).await.summary?;

@@ -43,6 +43,7 @@ impl CodingAgent {
 
         let own_words = [&profile.command].into_iter().chain(&profile.args).map(OsString::from);
         request.target = Target::Program(own_words.chain(arguments.iter().cloned()).collect());
+        request.works_in_steps = true;
         Ok(Self { request, warnings, profile })
     }
 

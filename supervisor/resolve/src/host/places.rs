@@ -27,8 +27,11 @@ impl OwnPlaces {
     }
 
     pub(crate) fn find(reader: &HostReader, programs: &[PathBuf], caches: &[PathBuf]) -> Self {
+        // Any other lies in a directory of settings, which is protected whole.
+        let linked = undo_settings_files().into_iter().filter(|file| file.is_symlink()).collect();
         Self {
-            files: [programs.into(), users_files::<Preset>(reader), users_files::<AgentProfile>(reader)].concat(),
+            files: [programs.into(), users_files::<Preset>(reader), users_files::<AgentProfile>(reader), linked]
+                .concat(),
             settings: settings_directories(),
             hidden: caches.iter().cloned().chain(records_place()).collect(),
         }
@@ -60,6 +63,11 @@ pub fn name_of_records(workspace: &Path) -> String {
     let name = workspace.file_name().unwrap_or_default().to_string_lossy();
     let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
     format!("{name}-{}", hash_of_records(workspace))
+}
+
+/// The files that may say what is recorded for an undo, the user's first.
+pub fn undo_settings_files() -> Vec<PathBuf> {
+    settings_directories().iter().map(|directory| directory.join("undo.toml")).collect()
 }
 
 /// Where the user, and then the administrator, keep settings of their own.

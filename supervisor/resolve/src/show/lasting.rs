@@ -24,7 +24,7 @@ use crate::view::Lasting;
 use crate::view::tree::Origin;
 
 /// The working directory of a sandbox that has no workspace.
-pub(crate) const PRIVATE_DIRECTORY: &str = "/.touba/work";
+pub const PRIVATE_DIRECTORY: &str = "/.touba/work";
 const ENVIRONMENT: &str = "/.touba/venv";
 /// Programs expect to write here too.
 const LASTING_TEMP: &str = "/var/tmp";

@@ -31,6 +31,8 @@ pub struct View {
 
     /// Every path that exists for the handler, apart from `/proc`, `/dev` and the scratch space.
     pub tree: FileTree,
+    /// The real paths of the policy's `write_paths`.
+    pub write_grants: Vec<PathBuf>,
     /// Whether what the handler builds may be run: files in its scratch space, or in a grant to read and write.
     pub runs_what_it_builds: bool,
     /// A tree whose programs may be run, although the handler need not have built them.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use touba_base::Result;
 use touba_tools::{DirectoryListing, Document, Saved, Workspace, proposal_version, restore_version};
-use touba_workspace::{FileRecord, FileStore, StoredFile};
+use touba_workspace::{FileRecord, StoredFile};
 
 use super::routes::Nothing;
 use super::{DONE, Done, Limit, Page, ProjectPath};
@@ -122,16 +122,21 @@ pub(super) fn remove(studio: &Arc<Studio>, ProjectPath { project }: ProjectPath,
     change(studio, &project, |workspace| workspace.save(&removal.path, None, Some(&removal.version)))
 }
 
-/// Gives a page of a store's records, newest first. A record that is damaged does not hide the others.
+/// Gives a page of records, which come oldest first, with the newest first. A record that is damaged does not hide the others.
 fn page(
     workspace: &Workspace,
-    store: &FileStore,
+    records: Vec<Result<FileRecord>>,
     RecordSelection { path, before, limit: Limit(limit) }: RecordSelection,
 ) -> Result<Page<FileRecord>> {
     let within = workspace.recorded_name(path.as_deref().unwrap_or("."))?;
-    let numbers = store.numbers().into_iter().rev().filter(|number| before.is_none_or(|before| *number < before));
-    let records = numbers.filter_map(|number| store.record(&number.to_string()).ok());
-    let chosen = records.filter(|record| Path::new(&record.path).starts_with(&within));
+    let is_earlier =
+        |record: &FileRecord| before.is_none_or(|before| record.id.parse().is_ok_and(|id: u64| id < before));
+    let chosen = records
+        .into_iter()
+        .rev()
+        .flatten()
+        .filter(is_earlier)
+        .filter(|record| Path::new(&record.path).starts_with(&within));
     Ok(Page::of(chosen.take(limit as usize + 1).collect(), limit, |record| record.id.clone()))
 }
 
@@ -140,7 +145,7 @@ pub(super) fn history(
     ProjectPath { project }: ProjectPath,
     selection: RecordSelection,
 ) -> Result<Page<FileRecord>> {
-    workspace(studio, &project).and_then(|workspace| page(&workspace, &workspace.records.history, selection))
+    workspace(studio, &project).and_then(|workspace| page(&workspace, workspace.records.history.list(), selection))
 }
 
 pub(super) fn proposals(
@@ -148,7 +153,8 @@ pub(super) fn proposals(
     ProjectPath { project }: ProjectPath,
     selection: RecordSelection,
 ) -> Result<Page<FileRecord>> {
-    workspace(studio, &project).and_then(|workspace| page(&workspace, &workspace.records.proposals, selection))
+    workspace(studio, &project)
+        .and_then(|workspace| page(&workspace, workspace.records.proposals.list().collect(), selection))
 }
 
 pub(super) fn version(studio: &Arc<Studio>, RecordPath { project, id }: RecordPath, _: Nothing) -> Result<Comparison> {

@@ -67,7 +67,8 @@ fn describe(settings: &ToolSettings) -> String {
     format!(
         "Runs one program in a sandbox, with no shell, and gives its exit code and output. Allowed: {allowed}. It \
          {files}, and {network}. It is stopped after {usual} s, or `timeout_seconds` up to {most}, and nothing keeps \
-         running afterwards. Past {bytes} bytes, the middle of a stream is cut. Git's hooks and config, the settings \
+         running afterwards. Past {bytes} bytes, the middle of a stream is cut. `changes` lists what it did to the files, which only \
+         the user can undo. Git's hooks and config, the settings \
          of hook managers, agents and editors, and Touba's own are read-only. A new one is refused, or renamed and \
          listed in `set_aside`. If git then shows such a file as changed or deleted, do not commit that: tell the \
          user.{gates}",

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use touba_base::{Code, FailureCode, RefusalCode, Result};
-use touba_engine::{DenialLog, ExecOutcome, Input, OutcomeError};
+use touba_engine::{DenialLog, Engine, ExecOutcome, Input, OutcomeError, Recorder, SandboxSpec};
 use touba_policies::{Bounds, Grant};
 use touba_resolve::{Agent, Request, Target};
 use touba_workspace::ToolEnd;
@@ -105,11 +105,10 @@ impl Toolbox {
                 self.workspace.note(warning.to_owned());
             }
         }
-        let stdin = Input::Bytes(launch.stdin.as_bytes());
-        let mut interrupts = interrupts_of(cancel);
-        let outcome = async { engine.exec_captured(&spec?, stdin, &mut interrupts).await };
-        let mut outcome = outcome.await.unwrap_or_else(ExecOutcome::from);
-
+        let (mut outcome, recorder) = match exec(&engine, spec, launch.stdin.as_bytes(), cancel).await {
+            Ok((outcome, recorder)) => (outcome, Some(recorder)),
+            Err(error) => (error.into(), None),
+        };
         if let Some(running) = running {
             if let Some(OutcomeError::Refused(refusal)) = &mut outcome.error
                 && refusal.code == RefusalCode::UnsupportedPolicy
@@ -120,6 +119,11 @@ impl Toolbox {
             }
             let this = self.clone();
             outcome.set_aside.extend(blocking(move || this.guard.end(&this.workspace.records, running)).await?);
+        }
+        // This comes after the sweep, so that what was set aside is recorded under its new name.
+        if let Some(recorder) = recorder {
+            outcome.changes = recorder.end().await;
+            end.changes.extend(outcome.changes.as_ref().and_then(|changes| changes.id.clone()));
         }
         self.workspace.report_set_aside(&mut outcome.set_aside, end);
         // Of several gates, the journal keeps the first that failed.
@@ -183,6 +187,20 @@ impl Toolbox {
             ..Request::new(policy, Target::Program(words), root.clone())
         }
     }
+}
+
+/// Runs a command, and gives its recording, which is still to be ended. An error means that none was begun.
+async fn exec(
+    engine: &Engine,
+    spec: Result<Arc<SandboxSpec>>,
+    stdin: &[u8],
+    cancel: &CancellationToken,
+) -> Result<(ExecOutcome, Recorder), OutcomeError> {
+    let spec = spec.map_err(OutcomeError::Refused)?;
+    let mut interrupts = interrupts_of(cancel);
+    let recorder = Recorder::begin(&spec, &mut interrupts).await?;
+    let outcome = engine.exec_recorded(&recorder, &spec, Input::Bytes(stdin), &mut interrupts).await;
+    Ok((outcome.unwrap_or_else(ExecOutcome::from), recorder))
 }
 
 fn code_of(error: &OutcomeError) -> Code {

@@ -13,7 +13,8 @@ use nix::unistd::{AccessFlags, faccessat};
 use touba_base::paths::parent;
 use touba_base::redact::MARK;
 use touba_base::{Result, ToolCode};
-use touba_workspace::NewRecord;
+use touba_workspace::changes::{ChangeSummary, RecordedWrite};
+use touba_workspace::{NewRecord, ToolEnd};
 
 use super::encoding::Text;
 use super::swap::{FileVersion, Slot};
@@ -39,20 +40,27 @@ pub(crate) struct FileWrite<'a> {
     pub mode: Option<u32>,
 }
 
+/// What has been recorded of a write.
+pub(crate) struct WriteRecord {
+    /// The id, in the history, of the version that was replaced.
+    pub archived: String,
+    pub changes: Option<ChangeSummary>,
+}
+
 impl Workspace {
-    /// Archives a file and changes it in one step, and gives the id of the archived version. The caller holds the
-    /// workspace's lock.
-    pub(crate) fn write(&self, change: &FileWrite, edit: &mut Edit) -> Result<String> {
+    /// Archives a file and changes it in one step, and notes that in `end`. The caller holds the workspace's lock.
+    pub(crate) fn write(&self, change: &FileWrite, end: &mut ToolEnd, edit: &mut Edit) -> Result<WriteRecord> {
         for attempt in 0..ATTEMPTS {
             let (path, old) = self.read_for(change)?;
             let name = name_of(&path)?;
             let new = edit(&path, old.as_ref())?;
             let failed = |error| unusable(&path, &error);
             check_size(&path, new.as_ref().map_or(0, Vec::len) as u64)?;
+            let recorded = RecordedWrite::begin(&self.records, change.cause, &path, &self.redactor)?;
             let slot = self.slot(&path, new.is_some()).map_err(failed)?;
             let draft = new.map(|bytes| slot.draft(&bytes, old.as_ref(), change.mode)).transpose().map_err(failed)?;
 
-            let id = self.records.history.add(record_of(name, change, old.as_ref(), None))?;
+            let id = recorded.archive(&record_of(name, change, old.as_ref(), None))?;
             let is_done = match (draft, &old) {
                 (Some(draft), Some(old)) => draft.replace(old),
                 (Some(draft), None) => draft.create(),
@@ -61,9 +69,13 @@ impl Workspace {
             };
             if matches!(is_done, Ok(true)) {
                 slot.directory.sync_all().map_err(failed)?;
-                return Ok(id);
+                // The file has been written, and the next use of the records finds that.
+                let changes = recorded.end().unwrap_or_else(|it| Some(ChangeSummary::not_recorded(it.message)));
+                end.archived = Some(id.clone());
+                end.changes.extend(changes.as_ref().and_then(|changes| changes.id.clone()));
+                return Ok(WriteRecord { archived: id, changes });
             }
-            self.records.history.remove(&id)?;
+            recorded.unarchive(&id)?;
             is_done.map_err(failed)?;
             std::thread::sleep(Duration::from_millis(attempt * 5));
         }

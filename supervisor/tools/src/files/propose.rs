@@ -4,18 +4,23 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use touba_base::{Result, WorkspaceCode};
 use touba_workspace::ToolEnd;
+use touba_workspace::changes::ChangeSummary;
 
 use crate::files::change::{Edit, FileWrite};
 use crate::settings::WorkspaceMode;
 use crate::workspace::Workspace;
 
-// The part of a tool's output that names its proposal.
+// The part of a tool's output that names its proposal or its change.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Proposed {
     /// In the mode `propose`: the file is unchanged until the user applies the proposal with this id.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "String")]
     proposal: Option<String>,
+    /// What changed. The key is absent if the file is as it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "ChangeSummary", default)]
+    changes: Option<ChangeSummary>,
 }
 
 impl Workspace {
@@ -28,15 +33,16 @@ impl Workspace {
         edit: &mut Edit,
     ) -> Result<Proposed> {
         let _lock = self.records.lock()?;
+        let mut changes = None;
         match mode {
-            WorkspaceMode::Restricted => end.archived = Some(self.write(change, edit)?),
+            WorkspaceMode::Restricted => changes = self.write(change, end, edit)?.changes,
             WorkspaceMode::Propose => end.proposal = Some(self.propose(change, edit)?),
             WorkspaceMode::ReadOnly => {
                 let hint = "Describe the change to the user.";
                 return Err(WorkspaceCode::ReadOnly.because("the workspace is in the mode `read_only`", hint));
             }
         }
-        Ok(Proposed { proposal: end.proposal.clone() })
+        Ok(Proposed { proposal: end.proposal.clone(), changes })
     }
 }
 

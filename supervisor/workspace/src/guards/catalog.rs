@@ -107,6 +107,11 @@ pub fn fixed_paths() -> impl Iterator<Item = &'static Path> {
     OWN_NAMES.iter().map(Path::new).chain(CATALOG.client_paths())
 }
 
+/// Whether a path has the name of a placeholder, in whatever project.
+pub(crate) fn may_be_a_placeholder(path: &Path) -> bool {
+    CATALOG.placeholder_places("".as_ref()).iter().any(|name| path.ends_with(name))
+}
+
 /// Whether a name is one that git, Touba or a client has fixed, and so says nothing that a handler chose.
 pub(super) fn is_fixed_name(name: &str) -> bool {
     fixed_paths().flatten().any(|fixed| fixed == name) || GITS_NAMES.contains(&name)

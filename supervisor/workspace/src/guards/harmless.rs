@@ -7,7 +7,7 @@ use std::path::Path;
 use touba_base::paths::parent;
 use touba_resolve::HostReader;
 
-use super::scan::{Found, Kind, pointed_to, read_text};
+use super::scan::{Found, Kind, pointed_to};
 
 /// The keys that can make git run nothing, by section.
 const KEYS: [(&str, &str); 14] = [
@@ -30,22 +30,29 @@ const KEYS: [(&str, &str); 14] = [
 /// `is_inside` says whether a real path is one that the handler may write anyway.
 pub(super) fn is_harmless(found: &Found, is_inside: &dyn Fn(&Path) -> bool) -> bool {
     let Some(stat) = found.stat else { return true };
-    // Through a second name, a later call could change a file that is by then taken for the user's.
-    let is_plain_file = stat.is_file() && stat.nlink() == 1;
-    let leads_inside = |to: &Path| parent(found.path).join(to).canonicalize().is_ok_and(|real| is_inside(&real));
-    // The scan has logged these files already.
-    let reader = HostReader::default();
     match found.kind {
-        Kind::Config if is_plain_file => {
-            read_text(&reader, found.path).is_some_and(|text| is_plain(&text, &leads_inside))
+        // Through a second name, a later call could change a file that is by then taken for the user's.
+        Kind::Config | Kind::Pointer if stat.is_file() && stat.nlink() == 1 => {
+            // The scan has logged these files already.
+            let bytes = HostReader::default().read_bytes(found.path);
+            bytes.is_some_and(|bytes| is_harmless_file(found.path, found.kind, &bytes, is_inside))
         }
-        Kind::Pointer if is_plain_file && found.path.ends_with("commondir") => {
-            parent(parent(found.path)).ends_with("worktrees") && pointed_to(&reader, found.path) == Some("../..".into())
-        }
-        Kind::Pointer if is_plain_file => pointed_to(&reader, found.path).is_some_and(|to| leads_inside(&to)),
         Kind::Hooks if stat.is_dir() => fs::read_dir(found.path).is_ok_and(|mut entries| {
             entries.all(|entry| entry.is_ok_and(|entry| entry.path().extension().is_some_and(|it| it == "sample")))
         }),
+        _ => false,
+    }
+}
+
+/// Whether a regular file with these bytes would be harmless at a path.
+pub(super) fn is_harmless_file(path: &Path, kind: Kind, bytes: &[u8], is_inside: &dyn Fn(&Path) -> bool) -> bool {
+    let leads_inside = |to: &Path| parent(path).join(to).canonicalize().is_ok_and(|real| is_inside(&real));
+    match kind {
+        Kind::Config => is_plain(&String::from_utf8_lossy(bytes), &leads_inside),
+        Kind::Pointer if path.ends_with("commondir") => {
+            parent(parent(path)).ends_with("worktrees") && pointed_to(path, bytes) == Some("../..".into())
+        }
+        Kind::Pointer => pointed_to(path, bytes).is_some_and(|to| leads_inside(&to)),
         _ => false,
     }
 }

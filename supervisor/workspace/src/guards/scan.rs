@@ -140,10 +140,9 @@ fn is_command(setting: &Setting) -> bool {
     COMMAND_KEYS.contains(&setting.key.as_str())
 }
 
-/// Where a `.git` or `commondir` file points.
-pub(super) fn pointed_to(reader: &HostReader, file: &Path) -> Option<PathBuf> {
-    let bytes = reader.read_bytes(file)?;
-    let line = if file.ends_with("commondir") { &bytes } else { bytes.strip_prefix(b"gitdir: ")? };
+/// Where a `.git` or `commondir` file with these bytes points.
+pub(super) fn pointed_to(file: &Path, bytes: &[u8]) -> Option<PathBuf> {
+    let line = if file.ends_with("commondir") { bytes } else { bytes.strip_prefix(b"gitdir: ")? };
     let end = line.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
     Some(OsString::from_vec(line[..end].into()).into())
 }
@@ -201,11 +200,8 @@ impl<'a> Scan<'a> {
         match self.follow(directory, name.as_ref(), Kind::Pointer) {
             Some((real, stat)) if stat.is_dir() => self.repository(&real, tree, depth),
             Some((real, _)) => {
-                let Some((target, _)) =
-                    pointed_to(self.reader, &real).and_then(|to| self.follow(directory, &to, Kind::Way))
-                else {
-                    return;
-                };
+                let to = self.reader.read_bytes(&real).and_then(|bytes| pointed_to(&real, &bytes));
+                let Some((target, _)) = to.and_then(|to| self.follow(directory, &to, Kind::Way)) else { return };
                 match name {
                     "commondir" => self.repository(&target, tree, depth),
                     _ => self.if_repository(&target, tree, depth),

@@ -67,7 +67,7 @@ pub(super) fn reopen(directory: &Path) -> io::Result<()> {
     set_mode(&directory, directory.metadata()?.permissions().mode() | 0o700)
 }
 
-/// Changes the mode of a directory that was opened with `O_PATH`, which `fchmod` refuses.
-pub(super) fn set_mode(directory: &File, mode: u32) -> io::Result<()> {
-    fs::set_permissions(format!("/proc/self/fd/{}", directory.as_raw_fd()), Permissions::from_mode(mode))
+/// Changes the mode of a file or directory that was opened with `O_PATH`, which `fchmod` refuses.
+pub(crate) fn set_mode(held: &File, mode: u32) -> io::Result<()> {
+    fs::set_permissions(format!("/proc/self/fd/{}", held.as_raw_fd()), Permissions::from_mode(mode))
 }

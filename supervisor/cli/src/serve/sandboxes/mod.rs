@@ -94,6 +94,8 @@ impl Sandboxes {
                 "read" => self.read(parse(params)?).await,
                 "write" => self.write(parse(params)?).await,
                 "list" | "stat" | "remove" | "mkdir" => self.at_path(method, parse(params)?).await,
+                "snapshot" => self.snapshot(parse(params)?).await,
+                "restore" => self.restore(parse(params)?).await,
                 "run_code" => self.run_code(parse(params)?).await,
                 "resume" => self.resume(parse(params)?).await,
                 "interrupt" => self.interrupt(parse(params)?),
@@ -136,6 +138,12 @@ impl Sandboxes {
             resolved => resolved?,
         };
         let sandbox = LastingSandbox::open(engine, spec).await?;
+        if let Some(snapshot) = params.snapshot
+            && let Err(error) = sandbox.restore(snapshot).await
+        {
+            sandbox.close().await;
+            return Err(error.into());
+        }
 
         let id = format!("s{}", 1 + self.opened.fetch_add(1, Ordering::Relaxed));
         let answer = json(&json!({"id": id, "directory": sandbox.directory}));
@@ -252,6 +260,15 @@ impl Sandboxes {
             "remove" => sandbox.remove(path).await?,
             _ => sandbox.make_directory(path).await?,
         }
+        Ok("{}".into())
+    }
+
+    async fn snapshot(&self, params: CloseParams) -> Answer {
+        Ok(json(&json!({"snapshot": self.get(&params.id)?.sandbox.snapshot().await?})))
+    }
+
+    async fn restore(&self, params: params::Restore) -> Answer {
+        self.get(&params.id)?.sandbox.restore(params.snapshot).await?;
         Ok("{}".into())
     }
 

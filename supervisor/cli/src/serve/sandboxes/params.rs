@@ -25,6 +25,16 @@ pub struct Open {
     pub python: Option<PathBuf>,
     #[serde(default)]
     pub explain: bool,
+    /// The id of a snapshot whose files it is to start with.
+    pub snapshot: Option<String>,
+}
+
+/// The parameters of `sandbox.restore`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Restore {
+    pub id: String,
+    pub snapshot: String,
 }
 
 /// The parameters of `sandbox.exec` and `sandbox.spawn`.

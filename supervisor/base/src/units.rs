@@ -54,6 +54,14 @@ pub fn show_size(bytes: u64) -> String {
     show(bytes, &SIZES)
 }
 
+/// Writes a size that was measured, to about two digits.
+pub fn rough_size(bytes: u64) -> String {
+    match SIZES.iter().find(|(_, scale)| bytes >= *scale && *scale > 1) {
+        Some((name, scale)) => format!("{:.1} {name}", bytes as f64 / *scale as f64),
+        None => format!("{bytes} bytes"),
+    }
+}
+
 /// Writes a value in the largest unit that is exact.
 fn show(value: u64, units: &[(&str, u64)]) -> String {
     let (name, scale) = units.iter().find(|(_, scale)| value.is_multiple_of(*scale)).unwrap_or(&("", 1));

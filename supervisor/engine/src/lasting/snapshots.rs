@@ -1,0 +1,68 @@
+//! Saves and restores a lasting sandbox's files. The supervisor does that itself, and asks the agent for none of them.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use touba_base::{Problem, Result};
+use touba_frames::Request;
+use touba_resolve::{PRIVATE_DIRECTORY, Role};
+use touba_workspace::changes::{Progress, SandboxFiles};
+
+use super::{LastingResult, LastingSandbox};
+use crate::process::open_directory_of;
+use crate::recorder::{StopOnDrop, Undoing};
+use crate::{Recorder, SandboxSpec};
+
+impl LastingSandbox {
+    /// Saves the files, and gives the snapshot's id.
+    pub async fn snapshot(&self) -> LastingResult<String> {
+        let spec = self.spec().await?;
+        self.with_files(spec, |files, progress| files.save(progress)).await
+    }
+
+    /// Makes the files what they were in a snapshot. Processes and variables stay as they are.
+    pub async fn restore(&self, id: String) -> LastingResult<()> {
+        let spec = self.spec().await?;
+        // What this takes from a workspace may be the user's own work, so it can be undone.
+        let command = vec!["(restore a snapshot)".into()];
+        let undoing = Undoing { command, is_required: false, has_steps: false };
+        let needs_recording = has_workspace(&spec) && !spec.is_recorded();
+        let recorder = Recorder::begin_as(&spec.view, needs_recording.then_some(&undoing)).await?;
+        let starting_files = spec.view.lasting.files.clone();
+        let restored = self.with_files(spec, move |files, progress| files.restore(&id, progress)).await;
+        recorder.end().await;
+        restored?;
+        // Those of the snapshot may be for another Python, or other packages.
+        self.shared.link.ask::<String>(Request::Start(starting_files), Vec::new()).await.map(drop)
+    }
+
+    /// The spec goes when the sandbox ends, since the guards' placeholders go with it.
+    async fn spec(&self) -> LastingResult<Arc<SandboxSpec>> {
+        match self.spec.upgrade().filter(|_| !self.has_ended()) {
+            Some(spec) => Ok(spec),
+            None => Err(self.shared.link.until_ended().await.cause.into()),
+        }
+    }
+
+    async fn with_files<T: Send + 'static>(
+        &self,
+        spec: Arc<SandboxSpec>,
+        work: impl FnOnce(&SandboxFiles, &Progress) -> Result<T> + Send + 'static,
+    ) -> LastingResult<T> {
+        let scratch = open_directory_of(&self.launcher, spec.enforcement.scratch()).map_err(Problem::exhausted)?;
+        let progress = StopOnDrop::default();
+        let threads_progress = progress.0.clone();
+        let done = tokio::task::spawn_blocking(move || work(&files_of(&spec, scratch), &threads_progress)).await;
+        Ok(done.map_err(|error| Problem::exhausted(std::io::Error::other(error)))??)
+    }
+}
+
+fn has_workspace(spec: &SandboxSpec) -> bool {
+    spec.view.role == Role::Lasting { has_workspace: true }
+}
+
+fn files_of(spec: &SandboxSpec, scratch: OwnedFd) -> SandboxFiles<'_> {
+    let [private, work] = spec.enforcement.places_in_scratch(PRIVATE_DIRECTORY.as_ref());
+    let workspace = has_workspace(spec).then(|| spec.view.base.clone());
+    SandboxFiles { view: &spec.view, scratch, private, work, workspace }
+}

@@ -1,0 +1,42 @@
+//! Two things about git that an undo must know, or it would annoy its user and could break a repository.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use touba_base::paths::parent;
+use touba_resolve::git_index;
+
+use super::left_out::is_gits;
+use super::node::{Edit, Node};
+use super::store::Store;
+use super::touched::changed_since;
+use super::tree::Tree;
+
+const MAX_INDEX_BYTES: u64 = 256 << 20;
+
+/// Whether two versions of a path are an index of git's with the same files staged. `git status` writes the index
+/// anew to note the files' times, and so does every editor and prompt that runs it. That is no change to anyone.
+pub(super) fn is_only_refreshed(store: &Store, path: &Path, one: Option<Node>, other: Option<Node>) -> bool {
+    let staged = |node: Option<Node>| {
+        let node = node.filter(|node| node.kind() == libc::S_IFREG && node.size <= MAX_INDEX_BYTES)?;
+        git_index::entries(&store.read(node.digest()?).ok()?)
+    };
+    path.ends_with("index") && is_gits(path) && staged(one).is_some_and(|one| Some(one) == staged(other))
+}
+
+/// Gives the repository whose objects a path lies among.
+pub(super) fn repository_of_object(path: &Path) -> Option<&Path> {
+    let is_a_store = |above: &&Path| above.ends_with("objects") && is_gits(above);
+    path.ancestors().skip(1).filter(is_a_store).last().map(parent)
+}
+
+/// Gives the repositories that have been used since `time`, apart from these edits. A later commit may need the
+/// objects that the edits added, and an object that nothing needs does no harm.
+pub(super) fn used_since<'a>(tree: &Tree, edits: &'a [Edit], time: i64) -> BTreeSet<&'a Path> {
+    let repositories: BTreeSet<_> = edits.iter().filter_map(|edit| repository_of_object(&edit.path)).collect();
+    let repositories = Vec::from_iter(repositories);
+    let edited: HashSet<_> = edits.iter().map(|edit| edit.path.as_os_str()).collect();
+    let counts = |path: &Path, node: &Node| !node.is_directory() && !edited.contains(path.as_os_str());
+    let answers = changed_since(tree, &repositories, time, counts);
+    repositories.into_iter().zip(answers).filter(|(_, is_used)| *is_used).map(|(repository, _)| repository).collect()
+}

@@ -1,0 +1,99 @@
+//! What is not copied is named when it changes, and is never destroyed by an undo.
+
+use serde_json::json;
+use touba_tests::{on_main_hosts, project};
+
+use super::{change, change_with, fingerprint, set, store_holds, undo};
+
+#[test]
+fn what_tools_rebuild_is_named_and_sources_of_the_same_name_are_kept() {
+    on_main_hosts(|p| {
+        for name in ["web/node_modules/a/b/c.js", "target/debug/x", "env/lib/x.py", "src/__pycache__/x.pyc"] {
+            p.write(name, "rebuilt-content");
+        }
+        p.write("env/pyvenv.cfg", "");
+        p.write("vendor/node_modules/tracked.js", "source");
+        p.write("src/target/mod.rs", "source");
+        p.sh("git init -q && git add vendor && git update-ref refs/heads/node_modules/x $(git -c user.name=a \
+              -c user.email=a commit-tree -m x $(git write-tree))")
+            .succeeded();
+        assert!(change(p, "cat web/node_modules/a/b/c.js").is_null());
+
+        let changes = change(
+            p,
+            "echo x >> web/node_modules/a/b/c.js; touch -r env/pyvenv.cfg web/node_modules/a/b/c.js
+                                 rm -r target env/lib src/target vendor .git/refs/heads/node_modules; mkdir .venv",
+        );
+        assert_eq!(changes["left_out"]["paths"], json!([".venv/", "env/", "target/", "web/node_modules/"]));
+        let left = undo(p, &[]).succeeded().json()["left"].take();
+        assert_eq!(left.as_array().unwrap().len(), 4, "{left}");
+        assert_eq!([p.read("src/target/mod.rs"), p.read("vendor/node_modules/tracked.js")], ["source"; 2]);
+        assert!(p.exists(".git/refs/heads/node_modules/x") && !store_holds(p, "rebuilt-content"));
+    });
+}
+
+#[test]
+fn a_command_cannot_have_its_losses_left_out() {
+    let p = project();
+    p.write("src/work", "mine");
+    change(&p, "touch src/CACHEDIR.TAG src/pyvenv.cfg");
+    change(&p, "rm src/work; chmod 0 src");
+    undo(&p, &[]).succeeded();
+    assert_eq!(p.read("src/work"), "mine");
+}
+
+#[test]
+fn the_user_changes_the_list_and_the_size() {
+    let p = project();
+    let own = format!("[workspaces.{:?}]\nleave_out = ['/data', '!node_modules', '!wanted.bin']", p.text(""));
+    set(&p, &format!("max_file = '1KiB'\nleave_out = ['*.iso']\n{own}\n[workspaces.'/other']\nleave_out = ['*']"));
+    p.sh("mkdir data node_modules; touch data/a x.iso node_modules/a; head -c 2000 /dev/zero | tee large.bin > wanted.bin");
+    let changes = change(&p, "rm -r ./*");
+    assert_eq!(changes["left_out"]["paths"], json!(["data/", "large.bin", "x.iso"]));
+    assert_eq!(changes["removed"]["paths"], json!(["node_modules/", "wanted.bin", "node_modules/a"]));
+
+    for (flawed, words) in
+        [("max_age = 30", "undo.toml:1"), ("\nleave_outs = []", "undo.toml:2"), ("version = 2", "`version` 1")]
+    {
+        set(&p, flawed);
+        p.touba(&["exec", "--undoable", "--rw", ".", "--output", "json", "--", "true"])
+            .refused("Unavailable", &[words]);
+    }
+}
+
+#[test]
+fn a_large_file_is_moved_back_and_never_lost() {
+    let p = project();
+    set(&p, "max_file = '1KiB'");
+    p.sh("mkdir -p app/node_modules; touch app/node_modules/x; echo small > small; head -c 2000 /dev/urandom > app/large");
+    let before = fingerprint(&p);
+    for line in ["mv app moved", "chmod 600 app/large", "mv app/large elsewhere"] {
+        change(&p, line);
+        assert_eq!(undo(&p, &[]).succeeded().json()["left"], json!([]), "{line}");
+        assert_eq!(fingerprint(&p), before, "{line}");
+    }
+
+    change(&p, "cp app/large copy; rm app/large");
+    undo(&p, &["--force"]).succeeded();
+    assert!(p.exists("copy"));
+    change(&p, "cat copy > small");
+    undo(&p, &[]).problem("WorkspaceUndoConflict", &["small would be lost"]);
+    undo(&p, &["--force"]).succeeded();
+    assert_eq!(p.read("small"), "small\n");
+}
+
+#[test]
+fn a_denied_path_is_never_copied() {
+    on_main_hosts(|p| {
+        p.write(".env", "denied-one");
+        p.write("keys/key", "denied-two");
+        p.write("a/b.pem", "denied-three");
+        p.write("open", "open-content");
+        let flags = ["--deny", ".env", "--deny", "keys", "--deny", "**/*.pem"];
+        let changes = change_with(p, &flags, "rm open; printf %s-%s denied four > new.pem");
+        assert_eq!(changes["left_out"]["paths"], json!(["new.pem"]));
+        undo(p, &["--force"]).succeeded();
+        assert!(store_holds(p, "open-content") && !store_holds(p, "denied-"));
+        assert_eq!([p.read(".env"), p.read("open")], ["denied-one", "open-content"]);
+    });
+}
