@@ -25,7 +25,8 @@ impl StatusLine {
     pub fn show(&mut self, message: &str) {
         if io::stderr().is_terminal() {
             self.is_shown = true;
-            let _ = write!(io::stderr(), "{}touba: {}", Self::ERASE, printable(message));
+            // It is one write, or the line would flicker.
+            let _ = io::stderr().write_all(format!("{}touba: {}", Self::ERASE, printable(message)).as_bytes());
         }
     }
 }

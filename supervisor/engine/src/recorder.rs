@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -67,10 +67,30 @@ enum State {
     Recording {
         /// The lock that the launcher is to hold.
         mark: Arc<OwnedFd>,
-        /// A message ends the recording. If this is dropped without one, the recording's watcher does so.
-        end: mpsc::Sender<()>,
+        /// If this is dropped before the recording has ended, its watcher ends it.
+        orders: Arc<mpsc::Sender<Order>>,
         ended: oneshot::Receiver<Result<Option<ChangeSummary>>>,
     },
+}
+
+/// What a recording's thread is told.
+enum Order {
+    /// End the present step, and then drop this.
+    EndStep(oneshot::Sender<()>),
+    End,
+}
+
+/// Ends the present step of a recording, if there is one.
+#[derive(Default)]
+pub(crate) struct StepEnder(Weak<mpsc::Sender<Order>>);
+
+impl StepEnder {
+    pub async fn end_step(&self) {
+        let (done, is_done) = oneshot::channel();
+        if self.0.upgrade().is_some_and(|orders| orders.send(Order::EndStep(done)).is_ok()) {
+            let _ = is_done.await;
+        }
+    }
 }
 
 /// Stops a snapshot that nobody waits for any more.
@@ -113,6 +133,19 @@ impl Recorder {
         }
     }
 
+    /// Takes the snapshot before a lasting sandbox's own is restored in its workspace.
+    pub(crate) async fn begin_for_a_restore(view: &View) -> Result<Self> {
+        let state = start(Subject::of_a_restore(view), false).await;
+        state.map(Self).map_err(|problem| problem.about("cannot keep a copy of what the restore would replace"))
+    }
+
+    pub(crate) fn step_ender(&self) -> StepEnder {
+        match &self.0 {
+            State::Recording { orders, .. } => StepEnder(Arc::downgrade(orders)),
+            State::Off | State::Failed(_) => StepEnder::default(),
+        }
+    }
+
     /// Gives the engine with which the sandbox is to be launched.
     pub(crate) fn engine(&self, engine: &Engine) -> Engine {
         let mut engine = engine.clone();
@@ -127,8 +160,8 @@ impl Recorder {
         match self.0 {
             State::Off => None,
             State::Failed(reason) => Some(ChangeSummary::not_recorded(reason)),
-            State::Recording { end, ended, .. } => {
-                let _ = end.send(());
+            State::Recording { orders, ended, .. } => {
+                let _ = orders.send(Order::End);
                 match ended.await.ok()? {
                     Ok(summary) => summary,
                     Err(problem) => {
@@ -152,12 +185,12 @@ async fn start(subject: Subject, has_steps: bool) -> Result<State> {
     let progress = StopOnDrop::default();
     let (has_begun, mut begun) = oneshot::channel();
     let (has_ended, ended) = oneshot::channel();
-    let (end, is_to_end) = mpsc::channel();
+    let (orders, received) = mpsc::channel();
     let threads_progress = progress.0.clone();
     let record = move || match Recording::begin(subject, &threads_progress) {
-        Ok(Some(recording)) => {
+        Ok(Some(mut recording)) => {
             let _ = has_begun.send(Ok(Some(recording.mark())));
-            if let Some(summary) = follow(recording, has_steps, &is_to_end) {
+            if let Some(summary) = follow(&mut recording, has_steps, &received) {
                 let _ = has_ended.send(summary);
             }
         }
@@ -176,19 +209,20 @@ async fn start(subject: Subject, has_steps: bool) -> Result<State> {
             }
         }
     };
-    Ok(mark.map_or(State::Off, |mark| State::Recording { mark, end, ended }))
+    Ok(mark.map_or(State::Off, |mark| State::Recording { mark, orders: orders.into(), ended }))
 }
 
 /// Waits for the word to end a recording, and ends it. Gives `None` if no word will come.
 fn follow(
-    mut recording: Recording,
+    recording: &mut Recording,
     has_steps: bool,
-    is_to_end: &mpsc::Receiver<()>,
+    orders: &mpsc::Receiver<Order>,
 ) -> Option<Result<Option<ChangeSummary>>> {
     let mut pause = if has_steps { PAUSE } else { Duration::MAX };
     loop {
-        match is_to_end.recv_timeout(pause) {
-            Ok(()) => return Some(recording.end()),
+        match orders.recv_timeout(pause) {
+            Ok(Order::End) => return Some(recording.end()),
+            Ok(Order::EndStep(_done)) => drop(recording.end_step()),
             Err(mpsc::RecvTimeoutError::Disconnected) => return None,
             Err(mpsc::RecvTimeoutError::Timeout) => {
                 // What a step misses, a later one finds.

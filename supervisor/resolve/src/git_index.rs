@@ -22,13 +22,21 @@ pub struct IndexEntry {
     flags: u16,
 }
 
-/// Gives the entries of an index, in the order of their names. Gives `None` if it is malformed, or split in two.
-pub fn entries(bytes: &[u8]) -> Option<Vec<IndexEntry>> {
-    // Only the repository's settings say whether objects are named by SHA-1 or by SHA-256.
-    entries_with(bytes, 20).or_else(|| entries_with(bytes, 32))
+/// An index, without what only saves git from looking at the work tree.
+#[derive(PartialEq)]
+pub struct Staged {
+    /// They are in the order of their names.
+    pub entries: Vec<IndexEntry>,
+    extensions: Vec<u8>,
 }
 
-fn entries_with(bytes: &[u8], hash_bytes: usize) -> Option<Vec<IndexEntry>> {
+/// Gives `None` if the index is malformed, or split in two.
+pub fn parse(bytes: &[u8]) -> Option<Staged> {
+    // Only the repository's settings say whether objects are named by SHA-1 or by SHA-256.
+    parse_with(bytes, 20).or_else(|| parse_with(bytes, 32))
+}
+
+fn parse_with(bytes: &[u8], hash_bytes: usize) -> Option<Staged> {
     let mut rest = bytes.strip_prefix(b"DIRC\0\0\0")?;
     let version = *rest.split_off_first().filter(|version| (2..=4).contains(*version))?;
     let count = u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?);
@@ -56,7 +64,17 @@ fn entries_with(bytes: &[u8], hash_bytes: usize) -> Option<Vec<IndexEntry>> {
         }
         entries.push(IndexEntry { name, staged, flags });
     }
-    if rest.starts_with(b"link") { None } else { Some(entries) }
+    let mut extensions = Vec::new();
+    while rest.len() != hash_bytes {
+        let length = u32::from_be_bytes(rest.get(4..8)?.try_into().ok()?);
+        let extension = rest.split_off(..8 + length as usize)?;
+        match &extension[..4] {
+            b"link" => return None,
+            b"UNTR" | b"FSMN" | b"EOIE" | b"IEOT" => {}
+            _ => extensions.extend(extension),
+        }
+    }
+    Some(Staged { entries, extensions })
 }
 
 /// Reads a number of seven bits a byte, in git's form, which has one spelling for each.
@@ -92,7 +110,7 @@ impl Index {
         if !file.exists() {
             return Self(Some(Vec::new()));
         }
-        Self(reader.read_bytes(&file).and_then(|bytes| entries(&bytes)))
+        Self(reader.read_bytes(&file).and_then(|bytes| Some(parse(&bytes)?.entries)))
     }
 
     /// `name` starts at the top of the work tree. Gives `None` if the index cannot be read.

@@ -1,6 +1,7 @@
 """Snapshots of a sandbox's files."""
 
 import asyncio
+import contextlib
 import os
 import subprocess
 import sys
@@ -81,6 +82,34 @@ def test_an_undoable_sandbox_is_recorded():
         box.remove("file")
     subprocess.run(["touba", "undo"], check=True)
     assert Path("file").read_text() == "mine"
+
+
+@pytest.mark.parametrize("undoable", [False, True])
+def test_a_restore_loses_no_work_of_the_users(undoable):
+    with touba.Sandbox(workspace=".", undoable=undoable) as box:
+        saved = box.snapshot()
+        Path("new").write_text("mine")
+        box.restore(saved)
+        assert not Path("new").exists()
+        subprocess.run(["touba", "undo"], check=True)
+        assert Path("new").read_text() == "mine"
+
+        subprocess.run(["truncate", "-s", "101M", "large"], check=True)
+        with pytest.raises(touba.ToubaError, match="would lose large"):
+            box.restore(saved)
+    assert Path("large").exists() and Path("new").exists()
+
+
+def test_a_plant_is_set_aside_although_the_sandbox_ends_while_it_is_restored():
+    box = touba.Sandbox(workspace=".")
+    box.exec("mkdir a; cd a; seq 2000 | xargs touch; echo {} > ../touba.project.json")
+    saved = box.snapshot()
+    box.exec("rm -r a touba.project.json")
+    box.spawn("for _ in $(seq 3000); do test -e a && kill -9 -1; sleep .01; done")
+    with contextlib.suppress(touba.ToubaError):
+        box.restore(saved)
+    box.close()
+    assert [path.name for path in Path().glob("touba.project.json*")] not in ([], ["touba.project.json"])
 
 
 def test_what_cannot_be_restored_says_why(box):

@@ -109,3 +109,19 @@ print(os.read(outer, 200)); touba.send_signal(signal.SIGINT); print(touba.wait(3
         "{said}"
     );
 }
+
+#[test]
+fn files_that_cost_a_command_nothing_neither_end_the_recording_nor_are_all_read() {
+    let p = project();
+    set(&p, "max_store = '8MiB'");
+    p.write("work", "mine");
+    let changes = change(&p, "truncate -s 900K $(seq 30)");
+    assert!(changes["added"]["count"] == 9 && changes["left_out"]["count"] == 21, "{changes}");
+    for _ in 0..3 {
+        change(&p, "echo more >> work");
+    }
+    p.write("work", "mine again");
+    change(&p, "rm work");
+    undo(&p, &[]).succeeded();
+    assert_eq!(p.read("work"), "mine again");
+}

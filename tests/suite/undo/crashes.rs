@@ -28,7 +28,8 @@ fn if_every_process_is_killed_the_next_use_finds_the_change_and_keeps_its_secret
     const KEY: &str = "dummy-key-0123456789";
     let p = project();
     p.write("work", "mine");
-    let words = ["exec", "--dev", "--secret", "KEY", "--", "sh", "-c", "echo $KEY > leak; rm work; sleep 60"];
+    let words =
+        ["exec", "--dev", "--secret", "KEY", "--", "sh", "-c", "echo $KEY | tee $KEY > leak; rm work; sleep 60"];
     let running = Running::start(p.command("touba", &words).env("KEY", KEY));
     assert!(eventually(30, || !p.exists("work")));
     for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
@@ -37,13 +38,14 @@ fn if_every_process_is_killed_the_next_use_finds_the_change_and_keeps_its_secret
         }
     }
     running.finish();
-    let shown = p.touba(&["changes", "show"]).succeeded();
-    assert!(
-        shown.stdout.contains("added leak") && !shown.stdout.contains(KEY) && shown.stderr.contains("Set KEY"),
-        "{shown:?}"
-    );
-    assert!(p.touba_with(("KEY", KEY), &["changes", "show"]).stdout.contains("+[redacted]"));
-    undo(&p, &[]).succeeded();
+    change(&p, "rm leak");
+    for id in ["1", "2"] {
+        let shown = p.touba(&["changes", "show", id]).succeeded();
+        assert!(!shown.stdout.contains(KEY) && shown.stderr.contains("Set KEY"), "{shown:?}");
+        let shown = p.touba_with(("KEY", KEY), &["changes", "show", id]).stdout;
+        assert!(shown.contains("[redacted]") && !shown.contains(KEY), "{shown}");
+    }
+    undo(&p, &["--since", "1"]).succeeded();
     assert_eq!(p.read("work"), "mine");
 }
 

@@ -61,3 +61,13 @@ fn placeholders_are_no_change_and_the_settings_of_a_branch_are() {
     undo(&p, &[]).succeeded();
     assert_eq!(fingerprint(&p), before);
 }
+
+#[test]
+fn nor_is_a_directory_moved_back_to_where_it_would_be_obeyed() {
+    let p = project();
+    p.sh("git init -q inner && git -C inner config core.hooksPath .cache").succeeded();
+    change(&p, "mkdir inner/.cache .cache; touch {inner/.cache,.cache}/pre-commit");
+    change(&p, "mv inner/.cache one; mv .cache other");
+    let left = undo(&p, &[]).succeeded().json()["left"].take();
+    assert!(left[0]["path"] == "one" && p.exists(".cache") && !p.exists("inner/.cache"), "{left}");
+}

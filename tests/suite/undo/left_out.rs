@@ -67,7 +67,7 @@ fn a_large_file_is_moved_back_and_never_lost() {
     set(&p, "max_file = '1KiB'");
     p.sh("mkdir -p app/node_modules; touch app/node_modules/x; echo small > small; head -c 2000 /dev/urandom > app/large");
     let before = fingerprint(&p);
-    for line in ["mv app moved", "chmod 600 app/large", "mv app/large elsewhere"] {
+    for line in ["mv app moved", "chmod 600 app/large", "mv app/large elsewhere", "mv app/node_modules app/old"] {
         change(&p, line);
         assert_eq!(undo(&p, &[]).succeeded().json()["left"], json!([]), "{line}");
         assert_eq!(fingerprint(&p), before, "{line}");
@@ -96,4 +96,40 @@ fn a_denied_path_is_never_copied() {
         assert!(store_holds(p, "open-content") && !store_holds(p, "denied-"));
         assert_eq!([p.read(".env"), p.read("open")], ["denied-one", "open-content"]);
     });
+}
+
+#[test]
+fn a_repository_is_never_left_out_for_a_mark_nor_what_git_has_come_to_track() {
+    let p = project();
+    p.sh("git init -q; git init -q inner; touch inner/pyvenv.cfg; mkdir target; echo one > target/file").succeeded();
+    change(&p, "true");
+    p.sh("git add target; echo two > target/file").succeeded();
+    let before = fingerprint(&p);
+    change(&p, "rm -rf inner target");
+    undo(&p, &[]).succeeded();
+    assert_eq!(fingerprint(&p), before);
+}
+
+#[test]
+fn an_outcome_tells_nothing_of_what_the_command_cannot_read() {
+    let p = project();
+    p.sh("git init -q ../tmp/outside; cd ../tmp/outside; mkdir tracked; touch tracked/x; git add .").succeeded();
+    let line = "mkdir -p a/{tracked,other}; touch a/{tracked,other}/CACHEDIR.TAG
+                echo gitdir: $PWD/../tmp/outside/.git > a/.git";
+    assert_eq!(change(&p, line)["left_out"]["paths"], json!(["a/other/", "a/tracked/"]));
+
+    p.write("out/d/private-name", "");
+    let write_only = |words: &[&str]| {
+        let words = [&["exec", "--undoable", "--write", "out", "--output", "json", "--"], words].concat();
+        p.touba(&words).succeeded().json()["changes"]["added"].take()
+    };
+    assert_eq!(write_only(&["touch", "out/new"])["paths"], json!(["out/new"]));
+    assert_eq!(write_only(&["mv", "out/d", "out/e"]), json!({"count": 2, "paths": []}));
+}
+
+#[test]
+fn an_index_that_is_damaged_has_changed() {
+    let p = project();
+    p.init_git();
+    assert_eq!(change(&p, "head -c 40 /dev/urandom >> .git/index")["changed"]["paths"], json!([".git/index"]));
 }

@@ -51,7 +51,9 @@ pub fn undo(args: UndoArgs) -> u8 {
 /// Says on one line what a command has changed, and how to undo it.
 pub fn remark_on(summary: &ChangeSummary) -> Option<String> {
     let id = summary.id.as_ref()?;
+    let has_copies = [&summary.added, &summary.changed, &summary.removed].iter().any(|group| group.count > 0);
     Some(match &summary.first_id {
+        _ if !has_copies => format!("Change {id}: {summary}. No copy is kept of that."),
         Some(first) => format!("Changes {first} to {id}: {summary}. `touba undo --since {first}` puts all back."),
         None => format!("Change {id}: {summary}. `touba undo {id}` puts that back."),
     })

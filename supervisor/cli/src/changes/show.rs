@@ -42,15 +42,14 @@ pub fn change(log: &ChangeLog, id: Option<&str>, paths: &[PathBuf]) -> Result<Pr
     let (mut diff, mut hidden) = (String::new(), 0);
     if !shown.missing_secrets.is_empty() {
         let names = shown.missing_secrets.join(" and ");
-        print::note(&format!("These files may hold a secret that is no longer known. Set {names} to see the diffs."));
+        print::note(&format!("Its files may hold a secret that is no longer known. Set {names} to see them."));
     }
     for path in &shown.paths {
         if path.is_gits && paths.is_empty() && !path.path.ends_with(".git/") && left_out(path).is_none() {
             hidden += 1;
             continue;
         }
-        let has_room = diff.len() < MAX_DIFF_BYTES && shown.missing_secrets.is_empty();
-        let texts = if has_room { log.texts(path)? } else { None };
+        let texts = if diff.len() < MAX_DIFF_BYTES { log.texts(path)? } else { None };
         diff += &format!("{}\n", printable(&headline(path)));
         diff += &body(path, texts, &shown);
     }

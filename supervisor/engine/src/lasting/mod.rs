@@ -31,7 +31,7 @@ use std::sync::{Arc, Weak};
 use nix::errno::Errno;
 use serde::Serialize;
 use tokio::net::unix::pipe;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
 use touba_base::{FailureCode, Problem, Redactor, RefusalCode};
 use touba_frames::Request as AgentRequest;
 pub use touba_frames::interpreter::{BINARY_FORMS, Bundle, CellError};
@@ -47,6 +47,7 @@ pub use self::files::Chunk;
 use self::link::{Link, Switchboard};
 pub use self::output::Unread;
 pub use self::process::{CommandResult, Process};
+use crate::recorder::StepEnder;
 use crate::sandbox::{Conclusion, HandlerIo};
 use crate::{Engine, Failure, Recorder, SandboxSpec, Usage, capture, own_program};
 
@@ -89,6 +90,16 @@ pub struct LastingSandbox {
     spec: Weak<SandboxSpec>,
     /// The launcher's pidfd.
     launcher: OwnedFd,
+    outside_writers: Arc<Semaphore>,
+    steps: StepEnder,
+}
+
+/// What the owner of a sandbox needs of its launch.
+struct Launched {
+    link: Link,
+    launcher: OwnedFd,
+    outside_writers: Arc<Semaphore>,
+    steps: StepEnder,
 }
 
 /// What the tasks of one sandbox share.
@@ -118,7 +129,7 @@ impl LastingSandbox {
         let redactor = spec.view.redactor()?;
         let (bounds, start) = (spec.view.bounds, spec.view.lasting.clone());
         let weak_spec = Arc::downgrade(&spec);
-        let (link, launcher) = launch(engine, spec).await?;
+        let Launched { link, launcher, outside_writers, steps } = launch(engine, spec).await?;
         let shared = Shared {
             link,
             bounds,
@@ -128,7 +139,14 @@ impl LastingSandbox {
             interpreter: Mutex::default(),
             has_an_untold_restart: false.into(),
         };
-        let mut sandbox = Self { directory: String::new(), shared: Arc::new(shared), spec: weak_spec, launcher };
+        let mut sandbox = Self {
+            directory: String::new(),
+            shared: Arc::new(shared),
+            spec: weak_spec,
+            launcher,
+            outside_writers,
+            steps,
+        };
         match sandbox.shared.link.ask::<String>(AgentRequest::Start(start.files), Vec::new()).await {
             Ok((directory, _)) => sandbox.directory = sandbox.shared.redactor.text(&directory),
             Err(LastingError::Problem(problem)) => return Err(problem),
@@ -163,8 +181,8 @@ pub fn closed() -> Problem {
     FailureCode::Cancelled.because("the sandbox has been closed", "Open another.")
 }
 
-/// Launches the agent, and leaves a task to follow it to its end. Also gives the launcher's pidfd.
-async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<(Link, OwnedFd), Problem> {
+/// Launches the agent, and leaves a task to follow it to its end.
+async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<Launched, Problem> {
     let recorder = Recorder::begin_as(&spec.view, spec.undoing.as_ref()).await?;
     let engine = recorder.engine(&engine);
     let (agents_requests, requests) = io::pipe().map_err(Problem::exhausted)?;
@@ -178,6 +196,8 @@ async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<(Link, OwnedFd
         Err(conclusion) => return Err(ended(conclusion, None).cause),
     };
     let launcher = sandbox.launcher().map_err(Problem::exhausted)?;
+
+    let (outside_writers, steps) = (sandbox.outside_writers.clone(), recorder.step_ender());
 
     let (link, Switchboard { mut interrupts, mut traffic, ended: has_ended }) = Link::new();
     let cause = link.cause();
@@ -196,7 +216,7 @@ async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<(Link, OwnedFd
         let changes = recorder.end().await;
         has_ended.send_replace(Some(Ended { changes, ..ended(conclusion, cause.get().cloned()) }));
     });
-    Ok((link, launcher))
+    Ok(Launched { link, launcher, outside_writers, steps })
 }
 
 /// Says why a sandbox ended. `asked` is the reason why the supervisor wanted that, but the launcher's report decides.

@@ -8,9 +8,9 @@ use touba_frames::Request;
 use touba_resolve::{PRIVATE_DIRECTORY, Role};
 use touba_workspace::changes::{Progress, SandboxFiles};
 
-use super::{LastingResult, LastingSandbox};
+use super::{LastingResult, LastingSandbox, closed};
 use crate::process::open_directory_of;
-use crate::recorder::{StopOnDrop, Undoing};
+use crate::recorder::StopOnDrop;
 use crate::{Recorder, SandboxSpec};
 
 impl LastingSandbox {
@@ -22,15 +22,24 @@ impl LastingSandbox {
 
     /// Makes the files what they were in a snapshot. Processes and variables stay as they are.
     pub async fn restore(&self, id: String) -> LastingResult<()> {
-        let spec = self.spec().await?;
-        // What this takes from a workspace may be the user's own work, so it can be undone.
-        let command = vec!["(restore a snapshot)".into()];
-        let undoing = Undoing { command, is_required: false, has_steps: false };
-        let needs_recording = has_workspace(&spec) && !spec.is_recorded();
-        let recorder = Recorder::begin_as(&spec.view, needs_recording.then_some(&undoing)).await?;
+        // The guards' last sweep waits for this, since what is restored may be something that the sandbox planted.
+        let turn = self.outside_writers.clone().acquire_owned().await;
+        let Ok(turn) = turn else { return Err(self.shared.link.until_ended().await.cause.into()) };
+        let Some(spec) = self.spec.upgrade() else { return Err(closed().into()) };
+        let mut recorder = None;
+        if has_workspace(&spec) {
+            self.steps.end_step().await;
+            recorder = Some(Recorder::begin_for_a_restore(&spec.view).await?);
+        }
         let starting_files = spec.view.lasting.files.clone();
-        let restored = self.with_files(spec, move |files, progress| files.restore(&id, progress)).await;
-        recorder.end().await;
+        let restore = move |files: &SandboxFiles, progress: &Progress| {
+            let _turn = turn;
+            files.restore(&id, progress)
+        };
+        let restored = self.with_files(spec, restore).await;
+        if let Some(recorder) = recorder {
+            recorder.end().await;
+        }
         restored?;
         // Those of the snapshot may be for another Python, or other packages.
         self.shared.link.ask::<String>(Request::Start(starting_files), Vec::new()).await.map(drop)

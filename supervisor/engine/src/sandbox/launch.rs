@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use tokio::sync::Semaphore;
 use touba_base::{Problem, RefusalCode, Result};
 use touba_egress::{Proxy, ProxyRules};
 use touba_mechanisms::{LaunchFacts, StartMode, plan};
@@ -193,7 +194,15 @@ impl StartingSandbox<'_> {
     fn into_live(self, plan: Plan) -> LiveSandbox {
         tracing::debug!("handler starting");
         let Self { mode, processes, gate, claims, guards, .. } = self;
-        LiveSandbox { state: State::first(mode), processes, plan, gate, claims, guards }
+        LiveSandbox {
+            state: State::first(mode),
+            processes,
+            plan,
+            gate,
+            claims,
+            guards,
+            outside_writers: Semaphore::new(1).into(),
+        }
     }
 
     /// Ends a sandbox that could not begin. A memory limit can be so low that it was the cause.

@@ -1,9 +1,10 @@
 //! A sandbox from the moment at which its handler may start until its last process is gone.
 
 use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 use touba_base::{Problem, Result};
 use touba_protocol::{DescriptorName, Ending, LauncherCommand, LauncherReport, Plan, ProcessStatus, Summary, Waiter};
@@ -68,6 +69,8 @@ pub(crate) struct LiveSandbox {
     /// These are held while the sandbox is active.
     pub(super) claims: Claims,
     pub(super) guards: Guards,
+    /// Whoever writes its files from outside holds the one permit of this. It is closed when the sandbox ends.
+    pub outside_writers: Arc<Semaphore>,
 }
 
 impl LiveSandbox {
@@ -159,6 +162,8 @@ impl LiveSandbox {
             return;
         }
         self.processes.tear_down(teardown).await;
+        let _last_turn = self.outside_writers.acquire().await;
+        self.outside_writers.close();
         if was_active {
             self.guards.sweep();
         }

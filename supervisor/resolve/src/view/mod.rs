@@ -129,6 +129,11 @@ impl View {
         self.tree.restricted(Restriction::Denied)
     }
 
+    /// Whether the handler could list and read what lies at this real path.
+    pub fn may_read(&self, path: &Path) -> bool {
+        self.tree.rights_at(path).contains(Rights::READ)
+    }
+
     /// Whether the handler could change or make a file at this real path.
     pub fn may_write(&self, path: &Path) -> bool {
         let is_hidden = |above| self.tree.get(above).is_some_and(|entry| entry.restriction == Restriction::Denied);

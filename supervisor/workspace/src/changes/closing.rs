@@ -71,9 +71,11 @@ pub(super) fn recover(store: &Store, progress: &Progress) -> Result<Vec<OpenChan
     Ok(open)
 }
 
-/// Gives how many bytes a command may add from now on. It never makes room by dropping anything.
+/// Gives how many bytes a command may add from now on. It never makes room by dropping anything, and it leaves some
+/// for the user's own edits, without which the next command could not be recorded.
 pub(super) fn allowance_now(store: &Store, change: &OpenChange) -> Result<u64> {
-    let room = change.settings.max_store_bytes.saturating_sub(store.size()?);
+    let limit = change.settings.max_store_bytes;
+    let room = (limit - limit / 16).saturating_sub(store.size()?);
     Ok(room.min(change.settings.share_of_a_command()))
 }
 

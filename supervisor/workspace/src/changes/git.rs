@@ -19,7 +19,7 @@ const MAX_INDEX_BYTES: u64 = 256 << 20;
 pub(super) fn is_only_refreshed(store: &Store, path: &Path, one: Option<Node>, other: Option<Node>) -> bool {
     let staged = |node: Option<Node>| {
         let node = node.filter(|node| node.kind() == libc::S_IFREG && node.size <= MAX_INDEX_BYTES)?;
-        git_index::entries(&store.read(node.digest()?).ok()?)
+        git_index::parse(&store.read(node.digest()?).ok()?)
     };
     path.ends_with("index") && is_gits(path) && staged(one).is_some_and(|one| Some(one) == staged(other))
 }

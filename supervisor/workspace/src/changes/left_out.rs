@@ -1,19 +1,17 @@
 //! Decides what is not copied: what is denied or too large, what the user lists, and directories that tools rebuild.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::fs::Metadata;
-use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::path::Path;
 
 use ignore::Match;
 use ignore::gitignore::Gitignore;
 use touba_base::paths::parent;
-use touba_resolve::{CurrentDenials, git_index};
+use touba_resolve::CurrentDenials;
 
 use super::node::{Node, Omission};
 use super::scope::{Place, Scope};
+use super::tracked::Tracked;
 use super::tree::Tree;
 
 /// Directories of these names are rebuilt, wherever they lie.
@@ -27,7 +25,6 @@ const OFTEN_REBUILT: [&str; 2] = ["target", "venv"];
 const BUILD_FILES: [&str; 3] = ["Cargo.toml", "pom.xml", "build.sbt"];
 /// A cache and a virtual environment of any name have one of these.
 const MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
-const MAX_INDEX_BYTES: u64 = 256 << 20;
 
 /// The rules of one scan.
 pub(super) struct LeftOut<'a> {
@@ -37,8 +34,9 @@ pub(super) struct LeftOut<'a> {
     pub patterns: Gitignore,
     pub max_file_bytes: u64,
     pub rebuilt: Rebuilt,
-    /// The names that git tracks, in order, by the top of their work tree.
-    pub tracked: Mutex<HashMap<PathBuf, Vec<Vec<u8>>>>,
+    pub tracked: Tracked,
+    /// The inode and the mtime of each directory that was left out, by which it is known after a move.
+    pub known_directories: HashSet<(u64, i64)>,
 }
 
 /// What becomes of directories that tools rebuild.
@@ -70,7 +68,7 @@ impl LeftOut<'_> {
     }
 
     /// `known` is the directory that the last scan saw there.
-    pub fn directory(&self, path: &Path, known: Option<&Node>) -> Option<Omission> {
+    pub fn directory(&self, path: &Path, node: &Node, known: Option<&Node>) -> Option<Omission> {
         if self.denials.covers(path) {
             return Some(Omission::Denied);
         }
@@ -79,16 +77,17 @@ impl LeftOut<'_> {
             _ if self.scope.place_at(path).is_some() => false,
             Match::Ignore(_) => true,
             Match::Whitelist(_) => false,
-            Match::None => self.is_rebuilt(path, known),
+            Match::None => self.is_rebuilt(path, node, known),
         };
         is_listed.then_some(Omission::Listed)
     }
 
-    fn is_rebuilt(&self, path: &Path, known: Option<&Node>) -> bool {
+    fn is_rebuilt(&self, path: &Path, node: &Node, known: Option<&Node>) -> bool {
         let was_left_out = known.is_some_and(|known| known.omission() == Some(Omission::Listed));
         match self.rebuilt {
             Rebuilt::Kept => return false,
             Rebuilt::JudgedIfNew if known.is_some() => return was_left_out,
+            Rebuilt::JudgedIfNew if self.known_directories.contains(&(node.inode, node.modified)) => return true,
             Rebuilt::Judged | Rebuilt::JudgedIfNew => {}
         }
         let is_named = |names: &[&str]| names.iter().any(|name| path.file_name() == Some(name.as_ref()));
@@ -101,22 +100,9 @@ impl LeftOut<'_> {
             // A command could put a mark into any directory, so it counts only in one that was never recorded.
             (known.is_none() || was_left_out) && holds(path, &MARKS)
         };
-        looks_rebuilt && !is_gits(path) && (was_left_out || !self.holds_a_tracked_file(path))
-    }
-
-    fn holds_a_tracked_file(&self, directory: &Path) -> bool {
-        let mut above = directory.ancestors().skip(1);
-        let Some(top) = above.find(|above| self.tree.has(&above.join(".git"))) else { return false };
-        let mut tracked = self.tracked.lock().unwrap_or_else(PoisonError::into_inner);
-        let names = tracked.entry(top.into()).or_insert_with(|| self.read_index(top).unwrap_or_default());
-        let start = [directory.strip_prefix(top).unwrap_or(directory).as_os_str().as_bytes(), b"/"].concat();
-        names.get(names.partition_point(|name| *name < start)).is_some_and(|name| name.starts_with(&start))
-    }
-
-    fn read_index(&self, top: &Path) -> Option<Vec<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        let directory = git_index::directory_of(top)?;
-        self.tree.read(&directory.join("index")).ok()?.take(MAX_INDEX_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(git_index::entries(&bytes)?.into_iter().map(|entry| entry.name).collect())
+        looks_rebuilt
+            && !is_gits(path)
+            && !holds(path, &[".git"])
+            && !self.tracked.has_a_file_in(path, self.tree, self.scope)
     }
 }

@@ -1,6 +1,6 @@
 //! A workspace's changes, for a person to read. The comments on fields are what `docs/undo.md` says of the JSON.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -148,11 +148,13 @@ impl ChangeLog {
         };
         let redactor = self.redactor(change)?;
         let mut edits = self.store()?.edits(change.key)?;
+        let missing_secrets = self.missing_secrets(&edits)?;
         self.check_paths(&edits, paths, &redactor)?;
         edits.retain(|edit| paths.is_empty() || paths.iter().any(|path| edit.path.starts_with(path)));
 
-        let mut missing_secrets = change.about.unsought_secrets.clone();
-        missing_secrets.retain(|name| std::env::var_os(name).is_none_or(|value| value.is_empty()));
+        if !missing_secrets.is_empty() {
+            edits.clear();
+        }
         let describe = |edit: Edit| ChangedPath {
             path: name_of(&edit.path, &self.workspace, &redactor),
             before: edit.before.map(version_of),
@@ -175,6 +177,25 @@ impl ChangeLog {
         Ok(Some(Texts { before: before?, after: after? }))
     }
 
+    /// Gives the secrets whose variables are not set, of each change that was not searched for them and that has a path
+    /// or a content in common with these edits.
+    fn missing_secrets(&self, edits: &[Edit]) -> Result<Vec<String>> {
+        let digests = |edit: &Edit| [edit.before, edit.after].into_iter().filter_map(|node| node?.digest().copied());
+        let paths: HashSet<_> = edits.iter().map(|edit| &edit.path).collect();
+        let contents: HashSet<_> = edits.iter().flat_map(digests).collect();
+        let is_shared = |edit: &Edit| paths.contains(&edit.path) || digests(edit).any(|it| contents.contains(&it));
+
+        let (store, mut missing) = (self.store()?, BTreeSet::new());
+        for change in store.changes()? {
+            let mut names = change.about.unsought_secrets;
+            names.retain(|name| std::env::var_os(name).is_none_or(|value| value.is_empty()));
+            if !names.is_empty() && store.edits(change.key)?.iter().any(is_shared) {
+                missing.extend(names);
+            }
+        }
+        Ok(missing.into_iter().collect())
+    }
+
     fn changes(&self) -> Result<Vec<Change>> {
         let all = self.store.as_ref().map(Store::changes).transpose()?.unwrap_or_default();
         Ok(all.into_iter().filter(|change| self.is_about(change)).collect())
@@ -191,7 +212,8 @@ impl ChangeLog {
 
     pub(super) fn redactor(&self, change: &Change) -> Result<Redactor> {
         let mut secrets = self.store()?.secrets(change.key)?;
-        let values = change.about.unsought_secrets.iter().filter_map(std::env::var_os);
+        let unsought = self.store()?.changes()?.into_iter().flat_map(|change| change.about.unsought_secrets);
+        let values = BTreeSet::from_iter(unsought).into_iter().filter_map(std::env::var_os);
         secrets.extend(values.map(std::ffi::OsString::into_encoded_bytes));
         Ok(Redactor::new(secrets.iter().map(Vec::as_slice)))
     }

@@ -38,6 +38,7 @@ mod snapshots;
 mod store;
 mod summary;
 mod touched;
+mod tracked;
 mod tree;
 mod undo;
 mod walk;

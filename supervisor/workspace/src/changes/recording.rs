@@ -13,13 +13,14 @@ use touba_base::{Redactor, Result, WorkspaceCode, byte_lock};
 use touba_resolve::View;
 
 use super::closing::{Mark, allowance_now, close, recover};
-use super::node::file_clock;
+use super::node::{Edit, file_clock};
 use super::progress::Progress;
 use super::scan::{Purpose, Scan, Scanned};
 use super::scope::Scope;
 use super::settings::Settings;
 use super::store::{About, Kind, OpenChange, Store, now_ms};
 use super::summary::{ChangeSummary, merge};
+use super::walk::KnownPaths;
 use super::{place_of, watcher};
 
 /// So many words of a command are kept.
@@ -34,6 +35,8 @@ pub struct Subject {
     redactor: Redactor,
     /// Whether the caller has asked for that, so that the user's settings cannot turn it off.
     is_asked_for: bool,
+    /// The write grants that the handler cannot read.
+    write_only: Vec<PathBuf>,
 }
 
 impl Subject {
@@ -53,7 +56,15 @@ impl Subject {
             unsought_secrets: view.policy.secrets.clone(),
             ..About::default()
         };
-        Self { about, scope: Scope::writable(view, &view.write_grants), redactor, is_asked_for }
+        let write_only = view.write_grants.iter().filter(|grant| !view.may_read(grant)).cloned().collect();
+        Self { about, scope: Scope::writable(view, &view.write_grants), redactor, is_asked_for, write_only }
+    }
+
+    /// The restoring of a lasting sandbox's snapshot. That can take the user's own work, so it is always recorded.
+    pub fn of_a_restore(view: &View) -> Self {
+        let mut subject = Self::of(view, &["(restore a snapshot)".into()], true);
+        subject.about.is_a_restore = true;
+        subject
     }
 }
 
@@ -62,10 +73,13 @@ pub struct Recording {
     place: PathBuf,
     number: i64,
     redactor: Redactor,
+    write_only: Vec<PathBuf>,
     /// How many more bytes the command may add to the store.
     allowance: u64,
     /// When the present step was first seen to change something.
     step_began: Option<Instant>,
+    /// What the store knew after the last scan, with the version of that.
+    known: Option<(KnownPaths, i64)>,
     supervisors_mark: OwnedFd,
     sandboxes_mark: Arc<OwnedFd>,
     watcher: Option<Child>,
@@ -79,7 +93,7 @@ pub(super) fn new_recording_number() -> i64 {
 impl Recording {
     /// Takes the snapshot, which is on the disk when this returns. Gives `None` if the user has turned recording off.
     pub fn begin(
-        Subject { mut about, scope, redactor, is_asked_for }: Subject,
+        Subject { mut about, scope, redactor, is_asked_for, write_only }: Subject,
         progress: &Progress,
     ) -> Result<Option<Self>> {
         let workspace = PathBuf::from(&about.workspace);
@@ -94,7 +108,7 @@ impl Recording {
         // What had no room earlier gets it only in a store that is half empty.
         let allowance = (settings.max_store_bytes / 2).saturating_sub(store.size()?);
         let (store, purpose) = (&store, Purpose::Before);
-        Scan {
+        let scanned = Scan {
             store,
             workspace: &workspace,
             scope: &scope,
@@ -123,8 +137,10 @@ impl Recording {
             place: store.place.clone(),
             number,
             redactor,
+            write_only,
             allowance: change.settings.share_of_a_command(),
             step_began: None,
+            known: scanned.known.zip(Some(store.known_version()?)),
             supervisors_mark,
             sandboxes_mark: sandboxes_mark.into(),
             watcher: watcher::start(&store.place, number),
@@ -140,10 +156,19 @@ impl Recording {
     ///
     /// It gives the time that a look takes when there is nothing to copy.
     pub fn step(&mut self) -> Result<Duration> {
+        self.step_within(LONGEST_STEP)
+    }
+
+    /// Makes a change of all that has happened so far, even if more is happening.
+    pub fn end_step(&mut self) -> Result<()> {
+        self.step_within(Duration::ZERO).map(drop)
+    }
+
+    fn step_within(&mut self, longest: Duration) -> Result<Duration> {
         let (store, change, scanned) = self.scan(false)?;
         if store.has_edits(change.key)? {
             let began = self.step_began.get_or_insert_with(Instant::now);
-            if !scanned.has_news || began.elapsed() > LONGEST_STEP {
+            if !scanned.has_news || began.elapsed() >= longest {
                 let about = About { began: file_clock(), ..change.about.clone() };
                 close(&store, &change, &scanned.unlisted, Some(&self.redactor))?;
                 store.open_change(self.number, about, change.scope, change.settings)?;
@@ -151,14 +176,17 @@ impl Recording {
             }
         }
         store.commit()?;
+        self.known = scanned.known.zip(Some(store.known_version()?));
         Ok(scanned.walk_time)
     }
 
     /// Closes the last change, and sums up all. Call this when no process of the command's is left.
-    pub fn end(mut self) -> Result<Option<ChangeSummary>> {
+    pub fn end(&mut self) -> Result<Option<ChangeSummary>> {
         let (store, change, scanned) = self.scan(true)?;
         close(&store, &change, &scanned.unlisted, Some(&self.redactor))?;
         store.commit()?;
+        // To free this takes milliseconds, for which the caller need not wait.
+        self.known = scanned.known.zip(Some(store.known_version()?));
         if let Some(mut watcher) = self.watcher.take() {
             let _ = watcher.kill();
             let _ = watcher.wait();
@@ -167,8 +195,18 @@ impl Recording {
         let steps = store.changes_of(self.number)?;
         let (Some(first), Some(last)) = (steps.first(), steps.last()) else { return Ok(None) };
         let edits: Vec<_> = steps.iter().map(|step| store.edits(step.key)).collect::<Result<_>>()?;
-        let summary = ChangeSummary::of(last.id, &merge(edits).0, Path::new(&change.about.workspace), &self.redactor);
+        let (edits, _) = merge(edits);
+        let mut summary = ChangeSummary::of(last.id, &edits, Path::new(&change.about.workspace), &self.redactor);
+        if edits.iter().any(|edit| self.could_reveal(edit)) {
+            summary.drop_paths();
+        }
         Ok(Some(ChangeSummary { first_id: (first.id != last.id).then(|| first.id.to_string()), ..summary }))
+    }
+
+    /// By moving a directory that it cannot list, a handler would have the names in it listed.
+    fn could_reveal(&self, Edit { path, before, after }: &Edit) -> bool {
+        let has_lost_its_place = before.is_some_and(|before| after.is_none_or(|after| after.inode != before.inode));
+        has_lost_its_place && self.write_only.iter().any(|grant| path.starts_with(grant))
     }
 
     fn scan(&mut self, has_ended: bool) -> Result<(Store, OpenChange, Scanned)> {
@@ -182,7 +220,9 @@ impl Recording {
         let change = running.iter().find(|open| open.recording == self.number).ok_or_else(lost)?.clone();
         let purpose = if has_ended { Purpose::After(change.about.command_began) } else { Purpose::Meanwhile };
         let allowance = self.allowance.min(allowance_now(&store, &change)?);
-        let scanned = Scan { purpose, allowance, ..Scan::of(&store, &change, &running, &progress) }.run()?;
+        let version = store.known_version()?;
+        let known = self.known.take().filter(|(_, its_version)| *its_version == version).map(|(known, _)| known);
+        let scanned = Scan { purpose, allowance, ..Scan::of(&store, &change, &running, &progress) }.run_from(known)?;
         self.allowance -= allowance - scanned.allowance;
         Ok((store, change, scanned))
     }

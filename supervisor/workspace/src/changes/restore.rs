@@ -67,18 +67,12 @@ impl<'a> Restorer<'a> {
     }
 
     /// Opens directories to their owner, removes what is to go, and makes the directories that are missing.
-    ///
-    /// `moves` are paths that only have to be renamed, each from the first to the second. They are not among the edits.
-    pub fn clear_the_way(&mut self, edits: &[Edit], moves: &[(PathBuf, PathBuf)]) {
+    pub fn clear_the_way(&mut self, edits: &[Edit]) {
         for Edit { path, before, .. } in edits {
             if let Some(directory) = before.filter(|node| node.is_directory() && lacks(node, 0o700)) {
                 let _ = self.tree.directory(path).and_then(|held| set_mode(&held, directory.permissions() | 0o700));
             }
         }
-        let must_go = |edit: &&Edit| match (edit.before, edit.after) {
-            (Some(before), Some(after)) => before.is_directory() != after.is_directory(),
-            (before, _) => before.is_some(),
-        };
         for edit in edits.iter().rev().filter(must_go) {
             self.attempt(&edit.path, |this| this.remove(edit));
         }
@@ -87,6 +81,10 @@ impl<'a> Restorer<'a> {
                 self.attempt(&edit.path, |this| this.make_directory(edit));
             }
         }
+    }
+
+    /// Renames paths that are not among the edits, each from the first to the second.
+    pub fn rename(&mut self, moves: &[&(PathBuf, PathBuf)], edits: &[Edit]) {
         for (from, to) in moves {
             self.attempt(to, |this| {
                 let (source, destination) = (this.tree.directory(parent(from))?, this.tree.directory(parent(to))?);
@@ -256,6 +254,13 @@ impl<'a> Restorer<'a> {
     fn hold_draft(&self, path: &Path, node: &Node) -> Result<File, Setback> {
         let held = self.tree.open(path, OFlag::O_PATH)?;
         if Node::of(&held.metadata()?).kind() == node.kind() { Ok(held) } else { Err(Setback::Changed) }
+    }
+}
+
+fn must_go(edit: &&Edit) -> bool {
+    match (edit.before, edit.after) {
+        (Some(before), Some(after)) => before.is_directory() != after.is_directory(),
+        (before, _) => before.is_some(),
     }
 }
 

@@ -16,12 +16,14 @@ use super::scope::Scope;
 use super::settings::Settings;
 use super::store::{OpenChange, Store};
 use super::tree::{LiftedModes, Tree};
-use super::walk::{Doubt, KnownPaths, Survey, Walk, unreadable};
+use super::walk::{Doubt, Known, KnownPaths, Survey, Walk, unreadable};
 
 /// After so many bytes, what has been copied is committed. So a snapshot that is cut short need not begin again.
 const COMMIT_BYTES: u64 = 256 << 20;
 /// The most that the new paths of one scan may take, which is enough for about two million.
 pub(super) const MAX_PATHS_BYTES: u64 = 512 << 20;
+
+const MAX_STALE_PATHS: usize = 2000;
 
 pub(super) struct Scan<'a> {
     pub store: &'a Store,
@@ -55,19 +57,26 @@ pub(super) struct Scanned {
     pub allowance: u64,
     /// The directories that were not looked into.
     pub unlisted: Vec<(PathBuf, Node)>,
+    /// What the store now knows of the scope, unless much of that is new.
+    pub known: Option<KnownPaths>,
 }
 
 impl Scan<'_> {
     pub fn run(&self) -> Result<Scanned> {
+        self.run_from(None)
+    }
+
+    /// Reading what the store knows takes a third of a scan's time, so a caller that still has it can give it.
+    pub fn run_from(&self, known: Option<KnownPaths>) -> Result<Scanned> {
         let tree = Tree::host().map_err(|error| unreadable("/".as_ref(), &error))?;
         let began = Instant::now();
-        let known = self.store.known(self.scope)?;
+        let known = known.map_or_else(|| self.store.known(self.scope), Ok)?;
         let modes = LiftedModes::new(&tree);
         let mut survey = self.walk(&tree, &known, &modes)?;
         let walk_time = began.elapsed();
         let (files, others) = self.sort_out(std::mem::take(&mut survey.differing), &known);
         if self.purpose == Purpose::Before {
-            self.check_room(&survey, &files)?;
+            self.check_room(&survey, &files, &known)?;
         }
 
         let mut has_news = self.note_what_has_gone(&known, &survey)?;
@@ -98,7 +107,29 @@ impl Scan<'_> {
             }
         }
         let allowance = self.allowance - (allowance - copier.allowance);
-        Ok(Scanned { has_news, walk_time, allowance, unlisted: survey.unlisted })
+        let differing = files.iter().map(|file| &file.path).chain(others.iter().map(|(path, _)| path));
+        let known = self.bring_up_to_date(known, differing)?;
+        Ok(Scanned { has_news, walk_time, allowance, unlisted: survey.unlisted, known })
+    }
+
+    /// Makes what a walk has used fit for the next, if that is quicker than to read it anew.
+    fn bring_up_to_date<'p>(
+        &self,
+        mut known: KnownPaths,
+        differing: impl Iterator<Item = &'p PathBuf>,
+    ) -> Result<Option<KnownPaths>> {
+        let unseen = known.iter().filter(|(_, known)| !known.is_seen.swap(false, Relaxed)).map(|(path, _)| path.into());
+        let stale: Vec<PathBuf> = unseen.chain(differing.cloned()).take(MAX_STALE_PATHS).collect();
+        if stale.len() == MAX_STALE_PATHS {
+            return Ok(None);
+        }
+        for path in stale {
+            match self.store.known_at(&path)? {
+                Some(node) => known.insert(path.into(), Known { node, is_seen: false.into() }),
+                None => known.remove(path.as_os_str()),
+            };
+        }
+        Ok(Some(known))
     }
 
     fn walk(&self, tree: &Tree, known: &KnownPaths, modes: &LiftedModes) -> Result<Survey> {
@@ -112,6 +143,11 @@ impl Scan<'_> {
             max_file_bytes: self.settings.max_file_bytes,
             rebuilt: if is_quiet { Rebuilt::Judged } else { Rebuilt::JudgedIfNew },
             tracked: Default::default(),
+            known_directories: known
+                .values()
+                .filter(|known| known.node.is_directory() && known.node.omission() == Some(Omission::Listed))
+                .map(|known| (known.node.inode, known.node.modified))
+                .collect(),
         };
         let doubt = match self.purpose {
             Purpose::Before => Doubt::Unkept,
@@ -144,14 +180,34 @@ impl Scan<'_> {
         if size_of(files.iter().filter(|file| !file.is_required)) > self.allowance {
             files.sort_by_key(|file| file.node.size);
         }
+        // Even to find that there is no room for a file takes time, and a command can make sparse ones at no cost.
+        let mut may_be_read = self.settings.max_store_bytes;
+        files.retain(|Wanted { path, node, is_required }| {
+            let known = known.get(path.as_os_str()).filter(|known| known.node.has_the_stamp_of(node));
+            if *is_required || known.is_some_and(|known| known.node.digest().is_some()) {
+                return true;
+            }
+            may_be_read = may_be_read.saturating_sub(node.size);
+            if may_be_read == 0 {
+                others.push((path.clone(), *node));
+            }
+            may_be_read > 0
+        });
         (files, others)
     }
 
-    fn check_room(&self, survey: &Survey, files: &[Wanted]) -> Result<()> {
+    fn check_room(&self, survey: &Survey, files: &[Wanted], known: &KnownPaths) -> Result<()> {
         let needed = size_of(files.iter().filter(|file| file.is_required));
-        let (whole, limit) = (survey.kept_bytes + needed, self.settings.max_store_bytes);
-        if let Some((path, _)) = survey.crowded.iter().find(|(path, _)| self.to_blame(path).next().is_none()) {
-            return Err(too_much(format!("there are too many files, for example in {}", path.display())));
+        let (mut whole, limit) = (survey.kept_bytes + needed, self.settings.max_store_bytes);
+        // No path is named, since an earlier call may have chosen it.
+        if survey.crowded.iter().any(|(path, _)| self.to_blame(path).next().is_none()) {
+            return Err(too_much("the write grants have too many files".into()));
+        }
+        if whole > limit {
+            // A command can make any number of files with the same content, which the store has only once.
+            let seen = known.values().filter(|known| known.is_seen.load(Relaxed));
+            let sizes: HashMap<_, _> = seen.filter_map(|known| Some((known.node.digest()?, known.node.size))).collect();
+            whole = survey.kept_bytes.min(sizes.values().sum()) + needed;
         }
         if whole > limit {
             let [whole, limit] = [whole, limit].map(rough_size);
@@ -207,7 +263,8 @@ impl Scan<'_> {
     }
 
     fn to_blame(&self, path: &Path) -> impl Iterator<Item = &OpenChange> {
-        self.blamed.iter().filter(move |open| open.scope.covers(path))
+        let is_restored = self.blamed.iter().any(|open| open.about.is_a_restore && open.scope.covers(path));
+        self.blamed.iter().filter(move |open| open.about.is_a_restore == is_restored && open.scope.covers(path))
     }
 }
 

@@ -107,6 +107,13 @@ impl Scope {
         self.place_of(path) == Some(Place::Skipped) || self.is_brokered(path)
     }
 
+    /// Whether a path is, or lies in, one that the policy denies.
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        let Ok(denials) = self.denials() else { return true };
+        let denials = denials.now();
+        path.ancestors().any(|above| denials.covers(above))
+    }
+
     pub fn denials(&self) -> Result<Denials> {
         Denials::new(self.denied.iter().map(PathBuf::from).collect())
     }

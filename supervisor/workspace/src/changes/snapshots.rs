@@ -93,17 +93,38 @@ impl SandboxFiles<'_> {
             let message = "the snapshot has files in /tmp, and this sandbox's policy leaves it no /tmp of its own";
             return Err(WorkspaceCode::Invalid.because(message, "Grant nothing beneath /tmp for reading alone."));
         }
-        for part in &parts {
+        // The working directory is the last part, and if it is refused, nothing has been changed.
+        for part in parts.iter().rev() {
             let edits = part.edits_to(&saved, &store, progress)?;
+            if part.name == "work" {
+                self.check_nothing_is_lost(&edits, &part.scope)?;
+            }
             let mut restorer = Restorer::new(&part.tree, &store, new_recording_number());
             // Python compares a module's mtime with the one that its compiled file names.
             restorer.keeps_times = true;
-            restorer.clear_the_way(&edits, &[]);
+            restorer.clear_the_way(&edits);
             for edit in &edits {
                 restorer.put(edit);
             }
             restorer.finish(&edits);
             restorer.setbacks.into_values().try_for_each(not_restored)?;
+        }
+        Ok(())
+    }
+
+    /// A file of a workspace may be the user's own, so none is replaced that an undo could not bring back.
+    fn check_nothing_is_lost(&self, edits: &[Edit], scope: &Scope) -> Result<()> {
+        let Some(workspace) = &self.workspace else { return Ok(()) };
+        let Some(store) = Store::reading(&place_of(Some(workspace))?)? else { return Ok(()) };
+        let known = store.known(scope)?;
+        for edit in edits.iter().filter(|edit| edit.before.is_some_and(|before| before.has_bytes())) {
+            let omission = known.get(edit.path.as_os_str()).and_then(|known| known.node.omission());
+            if let Some(omission @ (Omission::TooLarge | Omission::NoRoom)) = omission {
+                let name = text::shorten(&edit.name(workspace, &self.view.redactor()?));
+                let message = format!("that would lose {name}, of which no copy can be kept: {}", omission.reason());
+                let hint = "Remove it first, or raise `max_file` or `max_store`. See docs/undo.md.";
+                return Err(WorkspaceCode::UndoConflict.because(message, hint));
+            }
         }
         Ok(())
     }
@@ -177,6 +198,7 @@ impl Part {
             max_file_bytes: u64::MAX,
             rebuilt: Rebuilt::Kept,
             tracked: Default::default(),
+            known_directories: Default::default(),
         };
         let (known, room_for_paths) = (&KnownPaths::new(), (MAX_PATHS_BYTES as i64).into());
         let survey = Walk { rules: &rules, known, doubt: Doubt::None, modes, room_for_paths, progress }.run()?;

@@ -143,7 +143,7 @@ impl Walk<'_> {
         if survey.failure.is_some() || self.progress.check().is_err() {
             return;
         }
-        let mut omission = self.rules.directory(path, self.known_directory(path));
+        let mut omission = self.rules.directory(path, &node, self.known_directory(path));
         if omission.is_none() && path.as_os_str().len() > MAX_PATH_BYTES {
             omission = Some(Omission::TooLarge);
         }

@@ -37,11 +37,20 @@ impl<'a> Obeyed<'a> {
         obeyed
     }
 
+    /// Whether a real path is obeyed, or lies in or above one that is.
+    pub fn is_at_or_around(&self, path: &Path) -> bool {
+        self.has_one_at_or_beneath(path) || path.ancestors().any(|above| self.paths.contains_key(above))
+    }
+
+    fn has_one_at_or_beneath(&self, path: &Path) -> bool {
+        let mut later = self.paths.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
+        later.next().is_some_and(|(obeyed, _)| obeyed.starts_with(path))
+    }
+
     /// Whether the host could be made to run something by a file or a link at this real path.
     pub fn would_be_a_plant(&self, path: &Path, is_link: bool, replacement: impl FnOnce() -> Replacement) -> bool {
         let is_inside = |path: &Path| self.roots.iter().any(|root| path.starts_with(root));
-        let mut later = self.paths.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
-        if is_link && later.next().is_some_and(|(obeyed, _)| obeyed.starts_with(path)) {
+        if is_link && self.has_one_at_or_beneath(path) {
             return true;
         }
         let mut above = path.ancestors().filter_map(|above| self.paths.get_key_value(above));

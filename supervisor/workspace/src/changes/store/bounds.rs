@@ -89,7 +89,7 @@ impl Store {
 
     /// Drops all that is older than a time, and frees its room.
     pub fn prune(&self, time: i64) -> Result<()> {
-        self.drop_older(time, "recording NOT IN (SELECT recording FROM changes WHERE id IS NULL)")?;
+        self.drop_older(time, CLOSED)?;
         self.collect()
     }
 
@@ -142,6 +142,7 @@ impl Store {
             needed.push(range_beneath(root));
         }
         needed.sort();
+        self.has_changed_known.set(true);
         let mut from = Vec::new();
         for [start, end] in needed {
             self.run("DELETE FROM known WHERE path >= ? AND path < ?", [&from, &start])?;

@@ -47,6 +47,9 @@ pub(in crate::changes) struct About {
     /// Its Touba was killed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_interrupted: bool,
+    /// It puts back a lasting sandbox's snapshot. What changes meanwhile is put down to no other command.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_a_restore: bool,
     /// The names of the secrets that its files have not been searched for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unsought_secrets: Vec<String>,

@@ -31,11 +31,17 @@ impl Store {
         Ok(known)
     }
 
+    /// Gives a number that each commit changes, if that changes what is known.
+    pub fn known_version(&self) -> Result<i64> {
+        self.counter("known")
+    }
+
     pub fn known_at(&self, path: &Path) -> Result<Option<Node>> {
         self.value("SELECT node FROM known WHERE path = ?", [bytes_of(path)])
     }
 
     pub fn set_known(&self, path: &Path, node: Option<Node>) -> Result<()> {
+        self.has_changed_known.set(true);
         match node {
             Some(node) => self.run("REPLACE INTO known VALUES (?, ?)", (bytes_of(path), node))?,
             None => self.run("DELETE FROM known WHERE path = ?", [bytes_of(path)])?,

@@ -46,6 +46,8 @@ pub(super) struct Store {
     /// The place, held open and locked.
     pub directory: Lock,
     has_new_large_files: Cell<bool>,
+    /// Whether the table of known paths has changed since the last commit.
+    has_changed_known: Cell<bool>,
 }
 
 pub(super) struct Lock(pub File);
@@ -103,7 +105,13 @@ impl Store {
         let made = open_file_with(File::options().append(true).create(true).mode(0o600), &path);
         drop(made.map_err(|error| failed("create", &path, &error))?);
         let database = Connection::open(&path).map_err(|error| describe(place, &error))?;
-        let store = Self { database, place: place.into(), directory, has_new_large_files: false.into() };
+        let store = Self {
+            database,
+            place: place.into(),
+            directory,
+            has_new_large_files: false.into(),
+            has_changed_known: false.into(),
+        };
         store.prepare()?;
         Ok(store)
     }
@@ -135,6 +143,9 @@ impl Store {
     pub fn commit(&self) -> Result<()> {
         if self.has_new_large_files.take() {
             self.large_files().sync().map_err(|error| self.failed("write to", &error))?;
+        }
+        if self.has_changed_known.take() {
+            self.set_counter("known", self.known_version()? + 1)?;
         }
         self.with(|db| db.execute_batch("COMMIT; BEGIN"))
     }

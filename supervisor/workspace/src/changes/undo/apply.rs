@@ -30,14 +30,20 @@ pub(super) fn apply(store: &Store, tree: &Tree, undo: &mut Change, edits: &[Edit
     let moves: Vec<_> = undo.about.moves.iter().map(|(from, to)| (from.into(), to.into())).collect();
     let moves: Vec<_> = moves.into_iter().filter(|(from, _): &(PathBuf, PathBuf)| tree.has(from)).collect();
     let mut restorer = Restorer::new(tree, store, undo.recording);
-    restorer.clear_the_way(edits, &moves);
+    restorer.clear_the_way(edits);
     let is_a_commands = |edit: &&Edit| edit.after.is_some_and(|after| after.is_a_commands && !after.is_directory());
     let (commands, users): (Vec<_>, Vec<_>) = edits.iter().partition(is_a_commands);
+    let (blocked, users): (Vec<_>, Vec<_>) = users.into_iter().partition(|it| restorer.setbacks.contains_key(&it.path));
     for edit in users {
         restorer.put(edit);
     }
-    if !commands.is_empty() {
-        put_but_no_plant(store, tree, undo, &mut restorer, &commands, &mut applied)?;
+    if !commands.is_empty() || !moves.is_empty() {
+        let doubtful = Doubtful { files: &commands, moves: &moves };
+        put_but_no_plant(store, tree, undo, &mut restorer, edits, doubtful, &mut applied)?;
+    }
+    // A move may have emptied a directory that stood in their way.
+    for edit in blocked {
+        restorer.put(edit);
     }
     restorer.sync(edits);
     restorer.finish(edits);
@@ -54,18 +60,27 @@ pub(super) fn apply(store: &Store, tree: &Tree, undo: &mut Change, edits: &[Edit
     Ok(applied)
 }
 
-/// Restores files that a confined command made, unless the host would obey them. The user's own are in place by now,
-/// so whatever those name is known to be obeyed too.
+/// What a confined command may have made.
+struct Doubtful<'a> {
+    files: &'a [&'a Edit],
+    /// These were left out, so nothing is known of what they hold.
+    moves: &'a [(PathBuf, PathBuf)],
+}
+
+/// Restores what is doubtful, unless the host would obey it. The user's own files are in place by now, so whatever
+/// those name is known to be obeyed too.
 fn put_but_no_plant(
     store: &Store,
     tree: &Tree,
     undo: &mut Change,
     restorer: &mut Restorer,
-    edits: &[&Edit],
+    all_edits: &[Edit],
+    Doubtful { files: edits, moves }: Doubtful,
     applied: &mut Applied,
 ) -> Result<()> {
     let roots = undo.about.roots();
-    let repositories = repositories_above(tree, edits, &roots);
+    let paths = edits.iter().map(|edit| &*edit.path).chain(moves.iter().map(|(_, to)| &**to));
+    let repositories = repositories_above(tree, paths, &roots);
     let guard = match undo.about.guard.clone() {
         Some(guard) => guard,
         None => RestoreGuard::note(&roots, Path::new(&undo.about.workspace), &repositories),
@@ -81,6 +96,12 @@ fn put_but_no_plant(
         restorer.put(edit);
     }
     let obeyed = Obeyed::find(&roots, Path::new(&undo.about.workspace), &repositories);
+    let (plants, moves): (Vec<_>, Vec<_>) = moves.iter().partition(|(_, to)| obeyed.is_at_or_around(to));
+    for (from, _) in plants {
+        let reason = "what it holds is unknown, and in its old place it would steer git, a client or Touba";
+        applied.left.push((from.clone(), reason.into()));
+    }
+    restorer.rename(&moves, all_edits);
     let bytes_of = |node: Option<Node>| store.read(node.filter(|node| node.size <= MAX_SHOWN_BYTES)?.digest()?).ok();
     for edit in others {
         let is_link = edit.after.is_some_and(|after| after.kind() == libc::S_IFLNK);
@@ -104,14 +125,14 @@ fn put_but_no_plant(
 }
 
 /// Gives the directories above these paths that are repositories, or are about to be.
-fn repositories_above(tree: &Tree, edits: &[&Edit], roots: &[PathBuf]) -> Vec<PathBuf> {
+fn repositories_above<'a>(tree: &Tree, paths: impl Iterator<Item = &'a Path>, roots: &[PathBuf]) -> Vec<PathBuf> {
     const SIGNS: [&str; 3] = [".git", "HEAD", ".touba"];
     let (mut seen, mut found) = (BTreeSet::new(), BTreeSet::new());
-    for edit in edits {
-        if SIGNS.iter().any(|sign| edit.path.ends_with(sign)) {
-            found.insert(parent(&edit.path));
+    for path in paths {
+        if SIGNS.iter().any(|sign| path.ends_with(sign)) {
+            found.insert(parent(path));
         }
-        for above in edit.path.ancestors().skip(1) {
+        for above in path.ancestors().skip(1) {
             if !roots.iter().any(|root| above.starts_with(root)) || !seen.insert(above) {
                 break;
             }
