@@ -72,3 +72,25 @@ fn one_bad_step_of_an_agent_is_undone_alone_while_it_runs() {
         assert_eq!(p.listing("."), [p.path("src"), p.path("src/work")]);
     });
 }
+
+#[test]
+fn an_older_change_is_not_taken_for_the_newest_while_that_is_being_made() {
+    let p = project();
+    change(&p, "touch good");
+    let running = start(&p, "begun", "touch bad ../tmp/begun; wait_for go");
+    undo(&p, &[]).problem("WorkspaceUndoConflict", &["still being recorded"]);
+    p.write("../tmp/go", "");
+    running.finish().succeeded();
+    undo(&p, &[]).succeeded();
+    assert!(p.exists("good") && !p.exists("bad"));
+}
+
+#[test]
+fn a_branch_that_git_has_packed_since_is_a_conflict() {
+    let p = project();
+    p.init_git();
+    change(&p, "git branch made");
+    p.sh("git pack-refs --all").succeeded();
+    undo(&p, &[]).problem("WorkspaceUndoConflict", &["refs/heads/made was packed"]);
+    assert_eq!(undo(&p, &["--force"]).succeeded().json()["left"][0]["path"], ".git/refs/heads/made");
+}

@@ -31,7 +31,7 @@ pub enum ChangesCommand {
     Show {
         /// The change [default: the newest]
         id: Option<String>,
-        /// Only this file or directory, from the workspace. It also shows git's own files
+        /// Only this file or directory, from here or from --workspace. It also shows git's own files
         #[arg(long = "path", value_name = "PATH")]
         paths: Vec<PathBuf>,
         #[command(flatten)]
@@ -67,7 +67,7 @@ pub struct UndoArgs {
     /// Undo this change and every later one, together
     #[arg(long, value_name = "ID", conflicts_with = "id")]
     pub since: Option<String>,
-    /// Only this file or directory, from the workspace
+    /// Only this file or directory, from here or from --workspace
     #[arg(long = "path", value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// Overwrite what was changed since

@@ -140,7 +140,13 @@ fn in_the_journal(workspace: &Path, id: Option<String>, undo: impl FnOnce() -> R
 fn describe(Undone { undid, changes, finished, left, failed }: &Undone) -> String {
     let verb = if *finished { "Finished the interrupted undo of" } else { "Undid" };
     let id = changes.id.as_deref().unwrap_or_default();
-    let mut lines = vec![format!("{verb} {}: {changes}. `touba undo {id}` undoes this.", show::changes_named(undid))];
+    let named = show::changes_named(undid);
+    let groups = [&changes.added, &changes.changed, &changes.removed, &changes.left_out];
+    let mut lines = vec![match groups.iter().any(|group| group.count > 0) {
+        true => format!("{verb} {named}: {changes}. `touba undo {id}` undoes this."),
+        false if left.is_empty() && failed.is_empty() => format!("The files are already as they were before {named}."),
+        false => format!("Nothing of {named} could be put back."),
+    }];
     for (title, remarks) in [("Not put back", left), ("Failed", failed)] {
         lines.extend(
             remarks.iter().take(MAX_REMARKS).map(|Remark { path, reason }| format!("{title}: {path}: {reason}.")),
@@ -161,7 +167,7 @@ fn prune(place: &PlaceArgs, args: &PruneArgs) -> Result<Printout> {
         includes_old_history: args.old_history,
     })?;
     let [freed, size] = [pruned.freed_bytes, pruned.bytes].map(rough_size);
-    let text = format!("Dropped {} records, which freed {freed}. The store now takes {size}.", pruned.dropped);
+    let text = format!("Records dropped: {}. That freed {freed}, and the store now takes {size}.", pruned.dropped);
     let mut json = json!(pruned);
     json["ok"] = true.into();
     Ok(Printout { json, text })

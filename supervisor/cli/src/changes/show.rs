@@ -95,7 +95,7 @@ fn facts_of(record: &ChangeRecord) -> String {
     let states = [
         (record.undone, "undone"),
         (record.unfinished, "unfinished: run `touba undo`"),
-        (record.interrupted, "Touba was killed"),
+        (record.interrupted, "interrupted: Touba was killed"),
         (record.overlapped, "overlapped another command"),
     ];
     let mut facts: Vec<_> =

@@ -1,6 +1,7 @@
-//! Two things about git that an undo must know, or it would annoy its user and could break a repository.
+//! What an undo must know about git, or it would annoy its user and could break a repository.
 
 use std::collections::{BTreeSet, HashSet};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use touba_base::paths::parent;
@@ -22,6 +23,21 @@ pub(super) fn is_only_refreshed(store: &Store, path: &Path, one: Option<Node>, o
         git_index::parse(&store.read(node.digest()?).ok()?)
     };
     path.ends_with("index") && is_gits(path) && staged(one).is_some_and(|one| Some(one) == staged(other))
+}
+
+/// Gives the git directory in which a path is a reference, and the name of that.
+pub(super) fn name_of_ref(path: &Path) -> Option<(&Path, &Path)> {
+    let is_a_repository = |above: &&Path| is_gits(above) && path.starts_with(above.join("refs"));
+    let repository = path.ancestors().find(is_a_repository)?;
+    Some((repository, path.strip_prefix(repository).ok()?))
+}
+
+/// Whether a reference that has no file of its own is in `packed-refs`, where `git gc` moves it.
+pub(super) fn has_been_packed(tree: &Tree, path: &Path) -> bool {
+    let Some((repository, name)) = name_of_ref(path) else { return false };
+    let Ok(file) = tree.read(&repository.join("packed-refs")) else { return false };
+    let ending = [b" ", name.as_os_str().as_encoded_bytes()].concat();
+    BufReader::new(file.take(MAX_INDEX_BYTES)).split(b'\n').map_while(Result::ok).any(|line| line.ends_with(&ending))
 }
 
 /// Gives the repository whose objects a path lies among.

@@ -201,7 +201,7 @@ impl Scan<'_> {
         let (mut whole, limit) = (survey.kept_bytes + needed, self.settings.max_store_bytes);
         // No path is named, since an earlier call may have chosen it.
         if survey.crowded.iter().any(|(path, _)| self.to_blame(path).next().is_none()) {
-            return Err(too_much("the write grants have too many files".into()));
+            return Err(too_much("the write grants have too many files for the store".into()));
         }
         if whole > limit {
             // A command can make any number of files with the same content, which the store has only once.

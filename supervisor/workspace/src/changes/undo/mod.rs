@@ -15,6 +15,7 @@ use touba_base::{Problem, Redactor, Result, WorkspaceCode};
 
 use self::apply::{Applied, apply, close};
 use self::plan::{Plan, Planner};
+use super::closing::allowance_now;
 use super::git;
 use super::log::{ChangeLog, undone};
 use super::node::{Edit, Node, Omission, file_clock, is_same};
@@ -130,8 +131,13 @@ impl ChangeLog {
             let end = if request.includes_later { changes.len() } else { index + 1 };
             return Ok(changes[index..end].into());
         }
+        let (store, progress) = (self.store()?, Progress::default());
         for open in &self.running {
-            if self.store()?.has_edits(open.key)? {
+            // What the user wants undone may have happened since the last look.
+            let allowance = allowance_now(store, open)?;
+            Scan { allowance, ..Scan::of(store, open, &self.running, &progress) }.run()?;
+            store.commit()?;
+            if store.has_edits(open.key)? {
                 let hint = "Try again in a moment, or give the id of an earlier change.";
                 return Err(WorkspaceCode::UndoConflict.because("the newest change is still being recorded", hint));
             }
@@ -140,7 +146,8 @@ impl ChangeLog {
         changes.retain(|change| change.about.kind != Kind::Undo && !undone.contains(&change.id));
         match changes.pop() {
             Some(newest) => Ok(vec![newest]),
-            None => Err(self.nothing_to("undo")),
+            None if undone.is_empty() => Err(self.nothing_to("undo")),
+            None => Err(self.nothing_to("undo").with_hint("Every change that is recorded has been undone.")),
         }
     }
 
@@ -163,8 +170,13 @@ impl ChangeLog {
         if plan.conflicts.len() > MAX_NAMED {
             named.push(format!("and {} more paths are in conflict", plan.conflicts.len() - MAX_NAMED));
         }
-        let hint = "Nothing was changed. Undo the later changes first, choose other paths with --path, or overwrite \
-                    these with --force.";
+        let mut hint = String::from(
+            "Nothing was changed. If a later change did that, undo it first. Or choose other paths with --path, or \
+             overwrite these with --force.",
+        );
+        if plan.conflicts.iter().any(|(path, _)| git::name_of_ref(path).is_some()) {
+            hint += " That takes any later commit off its branch.";
+        }
         WorkspaceCode::UndoConflict.because(named.join("; "), hint)
     }
 

@@ -120,6 +120,13 @@ impl Planner<'_> {
             }
         }
         let may_be_needed = git::repository_of_object(path).is_some_and(|it| self.used_repositories.contains(it));
+        if now.is_none() && wanted.is_none() && git::has_been_packed(self.tree, path) {
+            if self.is_forced {
+                plan.left.push((path.clone(), "git has packed it since. `git update-ref` can set it".into()));
+            } else {
+                plan.conflicts.push((path.clone(), "was packed by git since"));
+            }
+        }
         if is_same(now, wanted) || wanted.is_none() && may_be_needed {
             return;
         }
