@@ -1,4 +1,4 @@
-.PHONY: demo test test-slow test-frameworks test-conda test-release test-field test-advice test-agents test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
+.PHONY: demo test test-slow test-frameworks test-network test-conda test-release test-field test-advice test-agents test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
@@ -12,10 +12,11 @@ DIST_NEEDS = system-python npm dpkg-shlibdeps rpmbuild
 # What the tests below would each install when their turn came.
 .PHONY: downloads test-build
 downloads:
-	@scripts/install-missing.sh $(TEST_NEEDS) $(GUEST_NEEDS) $(DIST_NEEDS) lintian shellcheck
+	@scripts/install-missing.sh $(TEST_NEEDS) $(GUEST_NEEDS) $(DIST_NEEDS) lintian shellcheck ip ssh
 	@tests/install-packages.sh && tests/install-packages.sh conda
 	@tests/kernels/run.sh fetch
 	@tests/frameworks/install.sh
+	@tests/network/install.sh
 
 # Tests spend much of their time waiting, so on a small machine each core gets two. A larger count is left to cargo,
 # which unlike nproc knows of a container's CPU quota.
@@ -46,7 +47,11 @@ test-frameworks: test-build
 	@scripts/install-missing.sh ip
 	tests/frameworks/run.sh target/debug
 
-# Needs micromamba.
+# These two need micromamba.
+test-network: test-build
+	@scripts/install-missing.sh ip ssh
+	tests/network/run.sh target/debug
+
 test-conda: test-build
 	@tests/install-packages.sh conda
 	cargo test --workspace --locked --test suite -- --ignored conda
@@ -111,7 +116,7 @@ bench:
 	/usr/bin/python3 tests/bench/speed.py target/release /var/tmp/touba-bench-peers-$$(id -u) docs
 	/usr/bin/python3 tests/bench/runs.py target/release
 	/usr/bin/python3 tests/bench/studio.py target/release
-	/usr/bin/python3 tests/bench/network.py target/release
+	/usr/bin/python3 tests/bench/network.py target/release $$(tests/network/install.sh)
 	/usr/bin/python3 tests/bench/undo.py target/release
 	PYTHONPATH=$(CURDIR)/sdk/python/src /var/tmp/touba-bench-peers-$$(id -u)/jupyter/bin/python tests/bench/lasting.py target/release
 	/usr/bin/python3 tests/bench/tools.py target/release /var/tmp/touba-bench-peers-$$(id -u)

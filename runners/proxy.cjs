@@ -1,5 +1,6 @@
-// Loaded into every Node of a call that has named hosts. Node before 24 ignores the proxy variables, so this leads each
-// of its TCP connections through the proxy, beneath TLS and whatever library is used. It enforces nothing.
+// Loaded into every Node of a call that has named hosts, only where no broker can redirect its connections. Node ignores
+// the proxy variables, so this leads each of its TCP connections through the proxy, beneath TLS and whatever library is
+// used. It enforces nothing.
 "use strict";
 const net = require("node:net");
 

@@ -35,6 +35,9 @@ package_of() {
     apt-get:c++) echo g++ ;;
     dnf:ip) echo iproute ;;
     *:ip) echo iproute2 ;;
+    apt-get:ssh) echo openssh-client ;;
+    dnf:ssh) echo openssh-clients ;;
+    pacman:ssh) echo openssh ;;
     *:rg) echo ripgrep ;;
     *:unshare) echo util-linux ;;
     apt-get:pgrep) echo procps ;;

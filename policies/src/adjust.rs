@@ -66,6 +66,7 @@ impl Policy {
         self.grants.retain(|grant| !matches!(grant, Grant::Network | Grant::NetworkLocal));
         self.sandbox.local_sockets.clear();
         self.sandbox.network_hosts = None;
+        self.sandbox.published_ports.clear();
         // Without its hosts, such a secret would be handed over in clear.
         let unseen = std::mem::take(&mut self.sandbox.secret_hosts);
         self.secrets.retain(|name| !unseen.contains_key(name));
@@ -82,6 +83,7 @@ fn copy_whole(option: &PolicyOption, from: &Policy, to: &mut Policy) {
         OptionKind::OnePath(field) | OptionKind::Program(field) => copy(field, from, to),
         OptionKind::Names(field) | OptionKind::Secrets(field) => copy(field, from, to),
         OptionKind::Hosts(field) => copy(field, from, to),
+        OptionKind::Ports(field) => copy(field, from, to),
         OptionKind::Variables(field) => copy(field, from, to),
         OptionKind::SecretHosts(field) => copy(field, from, to),
         OptionKind::Number { field, .. } => copy(field, from, to),
@@ -118,6 +120,7 @@ mod tests {
                 "dev": true, "read_paths": ["r", "/r"], "write_paths": ["w"], "code_paths": ["c"], "deny_paths": ["d"],
                 "protect_paths": ["p"], "local_sockets": ["s"], "state_dir": "state", "interpreter": "python3",
                 "allowed_commands": ["ls", "bin/tool"], "presets": ["git", "mine"], "packages": ["x"], "env": {"A": "b"},
+                "published_ports": [1],
                 "network_hosts": ["a"], "secret_hosts": {"UNSEEN": ["a"]}, "limits": {"max_tasks": 7}
             }
         }"#;
@@ -148,7 +151,7 @@ mod tests {
         assert_eq!(
             dropped.join(" ").replace("sandbox.", ""),
             "grants dev read_paths write_paths code_paths packages interpreter presets allowed_commands state_dir \
-             local_sockets network_hosts secrets secret_hosts error_detail"
+             local_sockets network_hosts published_ports secrets secret_hosts error_detail"
         );
     }
 

@@ -40,6 +40,10 @@ impl Binding {
             let hint = "Set `sandbox.required` to true: trusted host code has the host's network, and its secrets.";
             return Err(invalid("sandbox.network_hosts", message, hint));
         }
+        if !policy.sandbox.published_ports.is_empty() {
+            let hint = "Remove it. Whatever came in or went out there would be in no record of the run.";
+            return Err(invalid("sandbox.published_ports", "a binding cannot publish a port", hint));
+        }
         let requires_approval = std::mem::take(&mut policy.requires_approval);
         policy.check()?;
         Ok(Self { handler, requires_approval, expose, policy })

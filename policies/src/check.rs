@@ -21,6 +21,7 @@ impl Policy {
         self.check_grants()?;
         self.check_hosts()?;
         self.check_secret_hosts()?;
+        self.check_ports()?;
         self.check_environment()
     }
 
@@ -107,6 +108,15 @@ impl Policy {
                 let hint = "Write host, *.host or host:port, with no scheme or path, and in ASCII (xn--…).";
                 return Err(invalid(key, message, hint));
             }
+        }
+        Ok(())
+    }
+
+    fn check_ports(&self) -> Result<(), KeyRefusal> {
+        if self.has_whole_network() && !self.sandbox.published_ports.is_empty() {
+            let message = "no port can be published together with the host's whole network";
+            let hint = "Leave it out: in the host's network, a server is reachable as it is.";
+            return Err(invalid("sandbox.published_ports", message, hint));
         }
         Ok(())
     }

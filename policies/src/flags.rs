@@ -7,6 +7,7 @@ use touba_base::{Problem, RefusalCode};
 
 use crate::options::{OptionKind, PolicyOption};
 use crate::policy::{DetailLevel, Grant, Policy};
+use crate::ports::PublishedPort;
 
 /// One use of a flag.
 #[derive(Clone)]
@@ -24,6 +25,7 @@ pub enum FlagValue {
     Path(PathBuf),
     /// A number, in the unit of its key.
     Number(u64),
+    Port(PublishedPort),
     /// Any other value.
     Text(String),
 }
@@ -63,6 +65,7 @@ impl Policy {
             }
             (OptionKind::Number { field, .. }, FlagValue::Number(number)) => *field.get_mut(self) = Some(number),
             (OptionKind::Names(field), FlagValue::Text(name)) => field.get_mut(self).push(name),
+            (OptionKind::Ports(field), FlagValue::Port(port)) => field.get_mut(self).push(port),
             (OptionKind::Hosts(_), FlagValue::Text(host)) => self.add_host(&host),
             (OptionKind::Secrets(_), FlagValue::Text(secret)) => self.add_secret(&secret),
             (OptionKind::Variables(field), FlagValue::Text(assignment)) => {
@@ -121,6 +124,7 @@ mod tests {
             OptionKind::Paths(_) | OptionKind::OnePath(_) | OptionKind::Programs(_) | OptionKind::Program(_) => {
                 FlagValue::Path(text.into())
             }
+            OptionKind::Ports(_) => FlagValue::Port("1".parse().unwrap()),
             OptionKind::Detail(_) => FlagValue::Text("message".into()),
             _ => FlagValue::Text(text.into()),
         };

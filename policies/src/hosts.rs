@@ -97,7 +97,14 @@ impl HostPattern {
         self.host.is_loopback()
     }
 
-    fn has_host(&self, host: &Host) -> bool {
+    /// Gives a destination at this port that it matches, if there is any.
+    pub fn example_at(&self, port: u16) -> Option<Destination> {
+        let host = if self.is_wild { Host::Name(format!("any.{}", self.host)) } else { self.host.clone() };
+        self.has_port(port).then_some(Destination { host, port })
+    }
+
+    /// Whether it allows a connection to this host at any port.
+    pub fn has_host(&self, host: &Host) -> bool {
         match (&self.host, host) {
             (Host::Name(own), Host::Name(name)) if self.is_wild => {
                 name.strip_suffix(own.as_str()).is_some_and(|rest| rest.ends_with('.'))
@@ -114,8 +121,14 @@ impl HostPattern {
     }
 }
 
+impl From<Destination> for HostPattern {
+    fn from(Destination { host, port }: Destination) -> Self {
+        Self { host, is_wild: false, port: Some(port) }
+    }
+}
+
 /// Reads a port from 1 up, in digits alone. Rust's own reader also takes a sign.
-fn parse_port(text: &str) -> Option<u16> {
+pub(crate) fn parse_port(text: &str) -> Option<u16> {
     if !text.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }

@@ -32,6 +32,7 @@ mod handler;
 mod hosts;
 pub mod options;
 mod policy;
+mod ports;
 pub mod preset;
 mod rights;
 
@@ -45,4 +46,5 @@ pub use flags::{FlagValue, GivenFlag};
 pub use handler::{Handler, HandlerKind};
 pub use hosts::{Destination, Host, HostPattern};
 pub use policy::{DetailLevel, Grant, Limits, MAX_PATHS, MAX_TIMEOUT_MS, Policy, Sandbox, placeholder, too_many_paths};
+pub use ports::{PROXY_PORT, PublishedPort};
 pub use rights::Rights;

@@ -13,6 +13,7 @@ use touba_base::{Problem, RefusalCode};
 
 use crate::handler::Handler;
 use crate::hosts::HostPattern;
+use crate::ports::PublishedPort;
 
 /// How many paths a policy may name, and how many files its code may expand to.
 pub const MAX_PATHS: usize = 100_000;
@@ -145,6 +146,9 @@ pub struct Sandbox {
     pub network_hosts: Option<Vec<String>>,
     /// For a secret that the handler never holds: the hosts, among `network_hosts`, to which the proxy sends it.
     pub secret_hosts: BTreeMap<String, Vec<String>>,
+    /// Ports inside that are reachable on the host's 127.0.0.1, each as `PORT` or `HOST_PORT:PORT`. With host port 0,
+    /// the system chooses.
+    pub published_ports: Vec<PublishedPort>,
 }
 
 /// Bounds on the whole call.

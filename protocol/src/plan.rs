@@ -12,7 +12,7 @@ pub struct Plan {
     pub landlock_abi: u32,
     /// The inode of a network namespace that the launcher must not find itself in.
     pub foreign_network: Option<u64>,
-    /// A port of the sandbox's own loopback, on which the launcher makes the listener of the supervisor's proxy.
+    /// A port of the sandbox's own network, on which the launcher makes the listener of the supervisor's proxy.
     pub proxy_port: Option<u16>,
     /// The mounts that the launcher checks before anything runs.
     pub mounts: Vec<MountCheck>,

@@ -43,6 +43,12 @@ as_user touba call --timeout 5m --read data tools.py:totals --input '{"file": "d
 as_user setpriv --no-new-privs touba exec -- true
 touba exec -- true
 
+echo "# There too, a plain socket finds a listed name and reaches it."
+/touba/busybox httpd -p 127.0.0.1:8000 -h .
+reach='import socket; s = socket.create_connection(("a.localhost", 8000)); s.send(b"GET / HTTP/1.0\r\n\r\n"); print(s.recv(4))'
+as_user touba exec --timeout 5m --allow-host a.localhost:8000 -- python3 -c "$reach" | grep -F HTTP
+refused Refused as_user touba exec --timeout 5m --allow-host a.localhost:8001 -- python3 -c "${reach/a.local/local}"
+
 echo "# What Touba starts does not get the right, and no helper can be the user's own."
 as_user touba exec -- cat /proc/self/attr/current | grep -F 'touba//&touba-child'
 as_user cp /usr/bin/{bwrap,touba,touba-sandbox} /home/user

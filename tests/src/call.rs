@@ -24,7 +24,9 @@ impl Project {
         let id = server.result("open", open)["id"].take();
         let outcome = server.call(&id, input);
         let is_too_large = outcome["error"]["code"] == "ToolHandlerPayloadTooLarge";
-        assert!(server.was_warm() || is_too_large, "{outcome}\n{}", server.stderr());
+        // A function whose changes are recorded is not kept warm.
+        let is_recorded = arguments.contains(&"--dev");
+        assert!(server.was_warm() || is_too_large || is_recorded, "{outcome}\n{}", server.stderr());
         let stderr = server.finish().succeeded().stderr;
         Run { status: (outcome["ok"] != true).into(), stdout: format!("{outcome}\n"), stderr }
     }

@@ -1,7 +1,7 @@
 //! The seccomp program against the kernel, with allowed and altered arguments.
 
 use libc::*;
-use touba_tests::{Mode, on_every_host, on_main_hosts};
+use touba_tests::{on_every_host, on_main_hosts};
 
 fn call(number: c_long, arguments: &str) -> String {
     format!("syscall({number}, {arguments})")
@@ -114,7 +114,7 @@ fn under_dev_a_call_can_debug_its_own_processes_and_no_other() {
             (format!("{child}; {}", peek(SYS_process_vm_readv, "child")), "EFAULT"),
             (call(SYS_personality, &ADDR_NO_RANDOMIZE.to_string()), "ok"),
         ];
-        for (flag, is_allowed) in [("--dev", p.host.mode != Mode::Fork), ("--allow-process", false)] {
+        for (flag, is_allowed) in [("--dev", true), ("--allow-process", false)] {
             let result = |allowed| if is_allowed { allowed } else { "EPERM" };
             p.expect(&[flag], &of_a_child.each_ref().map(|(snippet, allowed)| (snippet.as_str(), result(*allowed))));
         }

@@ -129,7 +129,7 @@ fn announce(control: &OwnedFd, plan: &Plan) -> nix::Result<()> {
         made.push((DescriptorName::MountNamespace, namespace.into()));
     }
     if let Some(port) = plan.proxy_port {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|_| Errno::last())?;
+        let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).map_err(|_| Errno::last())?;
         made.push((DescriptorName::ProxyListener, listener.into()));
     }
     let attached: Vec<_> = made.iter().map(|(name, file)| (*name, file.as_fd())).collect();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::policy::{DetailLevel, Grant, Policy};
+use crate::ports::PublishedPort;
 
 /// One thing that a policy can ask for, with its name in a file, on the command line and in the SDKs.
 ///
@@ -34,6 +35,8 @@ pub enum OptionKind {
     Names(Field<Vec<String>>),
     /// Host patterns. An empty list differs from none: it allows no host.
     Hosts(Field<Option<Vec<String>>>),
+    /// Ports to publish.
+    Ports(Field<Vec<PublishedPort>>),
     /// Variables with their values.
     Variables(Field<BTreeMap<String, String>>),
     /// The names of secrets. A flag may add `@HOST` to one.
@@ -143,6 +146,7 @@ impl PolicyOption {
             OptionKind::OnePath(field) | OptionKind::Program(field) => Some(field.key),
             OptionKind::Names(field) | OptionKind::Secrets(field) => Some(field.key),
             OptionKind::Hosts(field) => Some(field.key),
+            OptionKind::Ports(field) => Some(field.key),
             OptionKind::Variables(field) => Some(field.key),
             OptionKind::SecretHosts(field) => Some(field.key),
             OptionKind::Number { field, .. } => Some(field.key),
@@ -159,6 +163,7 @@ impl PolicyOption {
             OptionKind::OnePath(field) | OptionKind::Program(field) => field.get(policy).iter().len(),
             OptionKind::Names(field) | OptionKind::Secrets(field) => field.get(policy).len(),
             OptionKind::Hosts(field) => field.get(policy).as_ref().map_or(0, Vec::len),
+            OptionKind::Ports(field) => field.get(policy).len(),
             OptionKind::Variables(field) => field.get(policy).len(),
             OptionKind::SecretHosts(field) => field.get(policy).len(),
             OptionKind::Number { field, .. } => field.get(policy).iter().len(),

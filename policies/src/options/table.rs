@@ -6,8 +6,8 @@ use touba_base::paths::is_bare_name;
 
 use super::row::InWorkspace::{Kept, KeptIf};
 use super::row::OptionKind::{
-    Boolean, Detail, Hosts, Names, Number, OnePath, Paths, Program, Programs, SecretHosts, Secrets, Shorthand, Switch,
-    Variables,
+    Boolean, Detail, Hosts, Names, Number, OnePath, Paths, Ports, Program, Programs, SecretHosts, Secrets, Shorthand,
+    Switch, Variables,
 };
 use super::row::Unit::{Bytes, Count, Milliseconds};
 use super::row::{Field, PolicyOption, Unit};
@@ -104,16 +104,16 @@ pub static OPTIONS: &[PolicyOption] = &[
         .sdk("sockets"),
     PolicyOption::new(Hosts(field!(sandbox.network_hosts)))
         .needs(&[Network])
-        .flag(
-            "allow-host",
-            "HOST",
-            "A host to reach through Touba's proxy: HOST, *.HOST or HOST:PORT. No port means 80 and 443",
-        )
+        .flag("allow-host", "HOST", "A host to reach: HOST, *.HOST or HOST:PORT. No port means 80 and 443")
         .sdk("allow_hosts"),
     PolicyOption::new(Switch)
         .needs(&[Network])
         .bare_flag("allow-network", "Allow the host's whole network")
         .sdk("allow_network"),
+    PolicyOption::new(Ports(field!(sandbox.published_ports)))
+        .flag("publish", "[HOST_PORT:]PORT", "Make a port inside reachable on 127.0.0.1. Host port 0 is any free one")
+        .sdk("publish")
+        .copied_to_drafts(),
     PolicyOption::new(Variables(field!(sandbox.env)))
         .flag("env", "NAME=VALUE", "Set a variable for the handler")
         .sdk("env")

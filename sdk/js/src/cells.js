@@ -61,8 +61,8 @@ async function call(tools, { name, args, kwargs }) {
 }
 
 /** @param {any} result */
-function cellOf({ text, stdout, stderr, error, results, timed_out: timedOut, truncated, restarted }) {
+function cellOf({ text, stdout, stderr, error, results, timed_out: timedOut, truncated, restarted, network_problems: networkProblems }) {
   const pngs = results.flatMap((/** @type {any} */ result) => result["image/png"] ?? []);
   const images = pngs.map((/** @type {string} */ png) => Buffer.from(png, "base64"));
-  return { text, stdout, stderr, error, results, images, timedOut, truncated, restarted };
+  return { text, stdout, stderr, error, results, images, timedOut, truncated, restarted, ...(networkProblems && { networkProblems }) };
 }

@@ -32,8 +32,8 @@ export function refuseUnknown(options, known) {
  * @param {any} answer
  * @returns {CommandResult}
  */
-function resultOf({ exit_code: exitCode, signal, stdout, stderr, timed_out: timedOut, truncated }) {
-  return { exitCode, signal, stdout, stderr, timedOut, truncated };
+function resultOf({ exit_code: exitCode, signal, stdout, stderr, timed_out: timedOut, truncated, network_problems: networkProblems }) {
+  return { exitCode, signal, stdout, stderr, timedOut, truncated, ...(networkProblems && { networkProblems }) };
 }
 
 /**

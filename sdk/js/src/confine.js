@@ -6,7 +6,9 @@ import { handlerFor } from "./function.js";
 import { grantImports } from "./imports.js";
 import { snapshot } from "./json.js";
 import { Opening } from "./opening.js";
-import { currentSecrets, policyOf, wholeMilliseconds } from "./policy.js";
+import { policyOf, wholeMilliseconds } from "./policy.js";
+import { Asker } from "./questions.js";
+import { currentSecrets, givenIn } from "./secrets.js";
 import { serverIn } from "./server.js";
 
 const OWN_OPTIONS = ["function", "pool", "reuse", "imports", "raises", "showStderr"];
@@ -28,13 +30,14 @@ export function confine(target, options = {}) {
   // A call that is explained starts a sandbox of its own.
   const { pool, reuse } = options.explain ? { pool: 0, reuse: undefined } : options;
   const directory = process.cwd();
+  const [asker, givenSecrets] = [new Asker(options), givenIn(options.secrets)];
 
   /** @type {Opening | undefined} */
   let opened;
 
   /** @param {object | undefined} secrets */
   function open(secrets) {
-    const params = { handler, policy: structuredClone(policy), pool, reuse, secrets, show_stderr: options.showStderr };
+    const params = { handler, policy: structuredClone(policy), pool, reuse, secrets, show_stderr: options.showStderr, ask_hosts: asker.name };
     if (options.imports) grantImports(params.policy.sandbox, directory, file, specifiers);
     return new Opening(serverIn(directory), params);
   }
@@ -44,7 +47,7 @@ export function confine(target, options = {}) {
    * @param {import("../types/index.js").CallOptions} [callOptions]
    */
   async function call(given = {}, { signal, abortSignal, timeoutMs } = {}) {
-    const secrets = currentSecrets(policy);
+    const secrets = currentSecrets(policy, givenSecrets);
     const params = { input: snapshot(given), secrets, timeout_ms: wholeMilliseconds(timeoutMs), explain: options.explain };
     // It opens again after a refusal, whose cause may be gone, and after the server has died.
     if (!opened?.isUsable) opened = open(secrets);

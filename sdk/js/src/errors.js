@@ -7,7 +7,9 @@ export class ToubaError extends Error {
     const place = error.position && `at ${Object.values(error.position).join(":")}`;
     const line = [error.code, error.class, place, error.message, error.hint && `(${error.hint})`].filter(Boolean).join(" ");
     const said = error.detail ? `: ${error.detail.name}: ${error.detail.message}` : "";
-    super([line + said, ...(error.denied ?? []).map((/** @type {string} */ denial) => `denied: ${denial}`)].join("\n"));
+    const denials = (error.denied ?? []).map((/** @type {string} */ denial) => `denied: ${denial}`);
+    const problems = (error.networkProblems ?? []).map((/** @type {any} */ { host, reason }) => `network: ${host ? `${host}: ` : ""}${reason}`);
+    super([line + said, ...(denials.length ? denials : problems)].join("\n"));
     this.name = "ToubaError";
     this.code = error.code;
     this.class = error.class;
@@ -15,6 +17,7 @@ export class ToubaError extends Error {
     this.hint = error.hint;
     if (error.detail) this.detail = error.detail;
     if (error.denied) this.denied = error.denied;
+    if (error.networkProblems) this.networkProblems = error.networkProblems;
   }
 
   /**
@@ -45,7 +48,7 @@ export function valueOf(outcome, raises) {
   for (const line of denied ?? []) process.stderr.write(`touba: denied: ${line}\n`);
   if (outcome.ok) return outcome.value;
 
-  const error = new ToubaError({ ...outcome.error, denied });
+  const error = new ToubaError({ ...outcome.error, denied, networkProblems: outcome.network_problems });
   const names = error.detail && error.code === "ToolHandlerProcessError" ? [error.detail.name, error.class] : [];
   const [Own] = names.flatMap((name) => raises.filter((kind) => kind.name === name));
   throw Own ? Object.assign(new Own(error.detail.message), { cause: error }) : error;

@@ -19,6 +19,7 @@ export const POLICY_OPTIONS = [
   "sockets",
   "allowHosts",
   "allowNetwork",
+  "publish",
   "env",
   "secrets",
   "errorDetail",
@@ -45,6 +46,7 @@ export const LISTS = {
   allowCommands: [["allowed_commands"], ["process"]],
   sockets: [["local_sockets"], ["network_local"]],
   allowHosts: [["network_hosts"], ["network"]],
+  publish: [["published_ports"], []],
   secrets: [[], ["secret_read"]],
 };
 
@@ -90,6 +92,7 @@ export const BY_FLAG = {
   "socket": "sockets",
   "allow-host": "allowHosts",
   "allow-network": "allowNetwork",
+  "publish": "publish",
   "env": "env",
   "secret": "secrets",
   "error-detail": "errorDetail",

@@ -1,6 +1,7 @@
 // From options to a policy.
 
 import { LISTS, POLICY_OPTIONS, SWITCHES, VALUES } from "./options.js";
+import { entriesOf } from "./secrets.js";
 
 /**
  * The policy, as in a file, that the options come to. It throws a TypeError for one that is unknown or misused.
@@ -10,7 +11,7 @@ import { LISTS, POLICY_OPTIONS, SWITCHES, VALUES } from "./options.js";
  */
 export function policyOf(options, taker, ownOptions) {
   // A restriction that is misspelt must not be dropped.
-  const known = [...POLICY_OPTIONS, "policy", "explain", ...ownOptions];
+  const known = [...POLICY_OPTIONS, "policy", "explain", "askHosts", ...ownOptions];
   const unknown = Object.keys(options).find((name) => !known.includes(name));
   if (unknown) throw new TypeError(`${taker}() has no option "${unknown}"; it has ${known.join(", ")}`);
 
@@ -21,8 +22,9 @@ export function policyOf(options, taker, ownOptions) {
   }
   policy.grants = new Set(policy.grants);
   policy.sandbox ??= {};
-  addLists(policy, options);
-  for (const secret of options.secrets ?? []) addSecret(policy, secret);
+  const secrets = entriesOf(options.secrets);
+  addLists(policy, { ...options, secrets });
+  for (const secret of secrets ?? []) addSecret(policy, secret);
   if (options.allowNetwork === true && policy.sandbox.network_hosts) {
     throw new TypeError("allowNetwork cannot be given together with hosts");
   }
@@ -91,7 +93,7 @@ function addLists({ sandbox, grants }, options) {
 function addSecret(policy, secret) {
   const [name, host] = secret.split(/@(.*)/s);
   policy.secrets ??= [];
-  policy.secrets.push(name);
+  if (!policy.secrets.includes(name)) policy.secrets.push(name);
   if (host === undefined) return;
 
   const { sandbox } = policy;
@@ -116,13 +118,4 @@ function set(policy, dottedKey, value) {
     inner = inner[key];
   }
   inner[keys[keys.length - 1]] = value;
-}
-
-/**
- * A policy's secrets as they are now. The server's variables are those of its start.
- * @param {{ secrets?: unknown }} policy
- */
-export function currentSecrets({ secrets }) {
-  if (!Array.isArray(secrets) || !secrets.length) return undefined;
-  return Object.fromEntries(secrets.map((name) => [name, process.env[name] ?? ""]));
 }

@@ -95,6 +95,11 @@ export class Sandbox {
     await this.#session.askAbout(path, "remove", { path });
   }
 
+  /** @param {number} port */
+  async publish(port, hostPort = 0) {
+    return (await this.#session.ask("publish", { port, host_port: hostPort })).host_port;
+  }
+
   async snapshot() {
     return (await this.#session.ask("snapshot", {})).snapshot;
   }

@@ -2,6 +2,7 @@
 import { spawn } from "node:child_process";
 
 import { ToubaError, errorOf } from "./errors.js";
+import { answerTo } from "./questions.js";
 
 export const MAX_LINE_BYTES = 32 * 2 ** 20;
 // A full server reads nothing, not even a cancellation. So requests are held back at three quarters of its room.
@@ -65,7 +66,7 @@ export class Server {
       const lines = text.split("\n");
       lines[0] = begun + lines[0];
       begun = lines.pop();
-      for (const line of lines) this.#settle(JSON.parse(line));
+      for (const line of lines) this.#take(JSON.parse(line));
     });
   }
 
@@ -110,6 +111,13 @@ export class Server {
       this.#room -= cost;
       this.#child.stdin.write(line);
     }
+  }
+
+  /** @param {any} message */
+  async #take(message) {
+    if (message.method !== "question") return this.#settle(message);
+    const params = { question: message.params.question, answer: await answerTo(message.params) };
+    if (this.isAlive) this.#child.stdin.write(lineOf({ method: "answer", params }));
   }
 
   /** @param {{ id: number, result?: unknown, error?: { message?: string, data?: any } }} response */

@@ -1,6 +1,8 @@
 // One lasting sandbox in the server.
 import { ToubaError } from "./errors.js";
-import { currentSecrets, policyOf } from "./policy.js";
+import { policyOf } from "./policy.js";
+import { Asker } from "./questions.js";
+import { currentSecrets, givenIn } from "./secrets.js";
 import { serverIn } from "./server.js";
 
 /** How many bytes one request carries. */
@@ -48,7 +50,9 @@ export class Session {
   constructor(options) {
     const policy = policyOf(options, "Sandbox", ["workspace", "snapshot"]);
     const { workspace, explain, snapshot } = options;
-    const params = { policy, secrets: currentSecrets(policy), workspace, explain, snapshot };
+    this.asker = new Asker(options);
+    const secrets = currentSecrets(policy, givenIn(options.secrets));
+    const params = { policy, secrets, workspace, explain, snapshot, ask_hosts: this.asker.name };
     this.#server = serverIn(process.cwd());
     /** @type {Promise<{ id: string, directory: string }>} */
     this.opened = this.#server.request("sandbox.open", params);

@@ -8,6 +8,25 @@ export interface CommonOptions extends PolicyOptions {
   policy?: { grants?: string[]; sandbox?: Record<string, unknown>; [key: string]: unknown };
   /** Say on stderr what the sandbox denies, and what would allow it. This is slower. */
   explain?: boolean;
+  /** Is called with each host and port that is not listed. The connection waits for its answer. */
+  askHosts?: (host: string, port: number) => HostAnswer | Promise<HostAnswer>;
+}
+
+/** With "run", it is allowed until the function or the sandbox is closed. */
+export type HostAnswer = "once" | "run" | "no";
+
+/** A secret by its value. With `hosts`, the sandbox gets a placeholder, and the value goes to those hosts alone. */
+export class Secret {
+  constructor(value: string, options?: { hosts: string[] });
+  readonly hosts: string[] | undefined;
+}
+
+/** A host that was refused or failed, or a request in which a secret was not filled in. */
+export interface NetworkProblem {
+  /** With its port, if that is known. A function's failure names it only with `errorDetail`. */
+  host?: string;
+  code: string;
+  reason: string;
 }
 
 /** The options of `confine`. */
@@ -54,6 +73,7 @@ export class ToubaError extends Error {
   readonly detail?: { name: string; message: string; traceback?: string };
   /** With `explain`, a line for each thing that the sandbox denied. */
   readonly denied?: string[];
+  readonly networkProblems?: NetworkProblem[];
 }
 
 /** What a run's entry is given. */

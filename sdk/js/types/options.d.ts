@@ -1,4 +1,5 @@
 // Written by `make contracts` from policies/src/options/table.rs. Do not edit.
+import type { Secret } from "./index.js";
 
 /** Like the flags that they are named for, these imply their grants. */
 export interface PolicyOptions {
@@ -36,10 +37,12 @@ export interface PolicyOptions {
   allowHosts?: string[];
   /** Like `--allow-network`. */
   allowNetwork?: boolean;
+  /** Like `--publish`. */
+  publish?: (number | string)[];
   /** Like `--env`. */
   env?: Record<string, string>;
-  /** Each is NAME, or NAME@HOST for one that the function never holds. */
-  secrets?: string[];
+  /** Each is NAME, or NAME@HOST for one that the function never holds. Or each name with its `Secret`. */
+  secrets?: string[] | Record<string, Secret>;
   /** Like `--error-detail`. */
   errorDetail?: "none" | "message" | "traceback";
   /** Like `--timeout`. */

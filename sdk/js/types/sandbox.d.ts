@@ -1,5 +1,5 @@
 /// <reference lib="esnext.disposable" />
-import type { CommonOptions } from "./index.js";
+import type { CommonOptions, NetworkProblem } from "./index.js";
 
 /** The options of a `Sandbox`, whose `timeoutMs` is its lifetime. */
 export interface SandboxOptions extends CommonOptions {
@@ -50,6 +50,8 @@ export interface CommandResult {
   timedOut: boolean;
   /** Whether the middle of either stream was cut out. */
   truncated: boolean;
+  /** The hosts that were refused or failed since the last result, if any were. */
+  networkProblems?: NetworkProblem[];
 }
 
 /** All that one `runCode` has given. A cell that fails is a result too. */
@@ -68,6 +70,8 @@ export interface Cell {
   truncated: boolean;
   /** Whether the variables of earlier cells are lost. */
   restarted: boolean;
+  /** The hosts that were refused or failed since the last result, if any were. */
+  networkProblems?: NetworkProblem[];
 }
 
 /** A file or directory. All but `isLink` describe what a link leads to, if it leads anywhere. */
@@ -134,6 +138,9 @@ export class Sandbox implements AsyncDisposable {
   mkdir(path: string): Promise<void>;
   /** Removes a file, or a directory with all that it holds. */
   remove(path: string): Promise<void>;
+
+  /** Makes a port inside reachable on 127.0.0.1, and gives the port that it has there. By default, any free one. */
+  publish(port: number, hostPort?: number): Promise<number>;
 
   /** Saves all files, and gives an id for `restore` or for the option `snapshot`. It outlasts this program. */
   snapshot(): Promise<string>;

@@ -42,6 +42,9 @@ pub struct Cell {
     pub truncated: bool,
     /// Whether the variables of earlier cells are lost.
     pub restarted: bool,
+    /// The hosts that were refused or failed since the last result.
+    #[serde(default)]
+    pub network_problems: Vec<crate::NetworkProblem>,
 }
 
 #[derive(Deserialize)]

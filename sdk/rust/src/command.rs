@@ -32,6 +32,9 @@ pub struct CommandResult {
     pub timed_out: bool,
     /// Whether the middle of either stream was cut out.
     pub truncated: bool,
+    /// The hosts that were refused or failed since the last result.
+    #[serde(default)]
+    pub network_problems: Vec<crate::NetworkProblem>,
 }
 
 /// What a command or a cell has printed since it was last read.

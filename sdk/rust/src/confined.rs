@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::client::with_secrets;
+use crate::client::{Secret, with_secrets};
 use crate::command::milliseconds;
 use crate::connection::Connection;
 use crate::{Cancel, Error};
@@ -14,8 +14,8 @@ use crate::{Cancel, Error};
 pub struct Confined {
     pub(crate) connection: Arc<Connection>,
     pub(crate) id: Value,
-    /// The secrets that each call reads from this process's variables.
-    pub(crate) secrets: Vec<String>,
+    /// The secrets that each call sends.
+    pub(crate) secrets: Vec<Secret>,
 }
 
 /// The options of one call.
@@ -50,7 +50,11 @@ impl Confined {
             params["timeout_ms"] = milliseconds(options.timeout);
         }
         let mut outcome = self.connection.request("call", &params, options.cancel.as_ref())?;
-        if outcome["ok"] == true { Ok(outcome["value"].take()) } else { Err(Error::from_json(&outcome["error"])) }
+        if outcome["ok"] == true {
+            return Ok(outcome["value"].take());
+        }
+        let network_problems = serde_json::from_value(outcome["network_problems"].take()).ok();
+        Err(Error { network_problems, ..Error::from_json(&outcome["error"]) })
     }
 }
 

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::json::decode;
+use crate::network::Askers;
 use crate::{Cancel, Error};
 
 const MAX_LINE_BYTES: usize = 32 << 20;
@@ -30,6 +31,7 @@ pub(crate) struct Connection {
     /// The requests that wait for an answer. It is `None` once the server has gone.
     pending: Arc<Mutex<Option<Waiters>>>,
     count: AtomicU64,
+    pub askers: Arc<Askers>,
 }
 
 impl Connection {
@@ -50,11 +52,19 @@ impl Connection {
         let input = Arc::new(Mutex::new(server.stdin.take()));
         let output = server.stdout.take().expect("it is piped");
         let pending = Arc::new(Mutex::new(Some(HashMap::new())));
-        let connection = Self { server, input, pending: pending.clone(), count: 0.into() };
+        let askers = Arc::<Askers>::default();
+        let connection =
+            Self { server, input: input.clone(), pending: pending.clone(), count: 0.into(), askers: askers.clone() };
         std::thread::spawn(move || {
             for line in BufReader::new(output).lines().map_while(Result::ok) {
                 // Only the id is read here, so that a result that cannot be decoded fails its own call and no other.
-                let Ok(Addressed { id }) = serde_json::from_str(&line) else { continue };
+                let Ok(Addressed { id }) = serde_json::from_str(&line) else {
+                    if let Ok(question) = serde_json::from_str(&line) {
+                        let (askers, input) = (askers.clone(), input.clone());
+                        std::thread::spawn(move || send(&input, &askers.answer(question)));
+                    }
+                    continue;
+                };
                 let waiter = lock(&pending).as_mut().and_then(|pending| pending.remove(&id));
                 if let Some(waiter) = waiter {
                     let _ = waiter.send(line);

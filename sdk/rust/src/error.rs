@@ -5,6 +5,8 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::NetworkProblem;
+
 /// The JSON-RPC error of a request that was cancelled.
 const CANCELLED: i64 = -32800;
 
@@ -24,6 +26,8 @@ pub struct Error {
     pub hint: Option<String>,
     /// What the function said, which the policy's `error_detail` asks for.
     pub detail: Option<Box<Detail>>,
+    /// The hosts that were refused or failed, if any were.
+    pub network_problems: Option<Box<[NetworkProblem]>>,
 }
 
 /// An exception in a sandbox's own words. They can hold data, and need not be true.

@@ -34,6 +34,7 @@ mod confined;
 mod connection;
 mod error;
 mod json;
+mod network;
 mod sandbox;
 
 pub use cancel::Cancel;
@@ -42,4 +43,5 @@ pub use client::{Client, Reuse, confine, confine_with};
 pub use command::{CommandResult, Exec, Output, Process};
 pub use confined::{CallOptions, Confined};
 pub use error::{Detail, Error, Position};
+pub use network::{HostAnswer, NetworkProblem};
 pub use sandbox::{Entry, Sandbox};

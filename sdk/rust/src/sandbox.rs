@@ -102,6 +102,11 @@ impl Sandbox {
         self.ask("remove", json!({"path": path}), None).map(drop)
     }
 
+    /// Makes a port inside reachable on 127.0.0.1, and gives the port that it has there. With 0, that is any free one.
+    pub fn publish(&self, port: u16, host_port: u16) -> Result<u16, Error> {
+        typed(self.ask("publish", json!({"port": port, "host_port": host_port}), None)?["host_port"].take())
+    }
+
     /// Saves all files, and gives an id with which this or another sandbox can [`restore`](Self::restore) them.
     pub fn snapshot(&self) -> Result<String, Error> {
         typed(self.ask("snapshot", json!({}), None)?["snapshot"].take())

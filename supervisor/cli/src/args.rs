@@ -34,6 +34,8 @@ pub enum Command {
     /// Run a whole coding agent under --dev, with its API's hosts, a key that it never holds and a HOME of its own
     #[command(override_usage = "touba agent NAME [OPTIONS] [-- ARGS...]")]
     Agent(AgentArgs),
+    /// Answer the questions of --ask-hosts here, for an agent or any program that has its own terminal
+    Answer,
     /// Answer JSON-RPC 2.0 requests on stdio, a message a line, for runtimes and the SDKs
     Serve(ServeArgs),
     /// Qualify this host by attempting, confined, each kind of denied action
@@ -151,6 +153,9 @@ pub struct CallArgs {
     /// Say on stderr what is denied, and which flag would allow it. For an author: paths can hold data
     #[arg(long)]
     pub explain: bool,
+    /// Ask whether a host that is not listed may be reached. The connection waits meanwhile
+    #[arg(long)]
+    pub ask_hosts: bool,
     #[command(flatten)]
     pub policy: PolicyArgs,
 }
@@ -167,6 +172,9 @@ pub struct ExecArgs {
     /// Say on stderr what is denied, and which flag would allow it. For an author: paths can hold data
     #[arg(long)]
     pub explain: bool,
+    /// Ask whether a host that is not listed may be reached. The connection waits meanwhile
+    #[arg(long)]
+    pub ask_hosts: bool,
     #[command(flatten)]
     pub policy: PolicyArgs,
 }
@@ -183,6 +191,9 @@ pub struct AgentArgs {
     /// Say on stderr what is denied, and which flag would allow it. For an author: paths can hold data
     #[arg(long)]
     pub explain: bool,
+    /// Ask whether a host that is not listed may be reached. The connection waits meanwhile
+    #[arg(long)]
+    pub ask_hosts: bool,
     #[command(flatten)]
     pub policy: PolicyArgs,
 }

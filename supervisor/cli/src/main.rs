@@ -8,6 +8,7 @@
 
 mod about;
 mod args;
+mod ask;
 mod changes;
 mod contracts;
 mod diagnostics;
@@ -52,6 +53,7 @@ fn dispatch(command: Command) -> u8 {
         Command::Call(args) => run::call(args),
         Command::Exec(args) => run::exec(args),
         Command::Agent(args) => run::agent(args),
+        Command::Answer => ask::answer(),
         Command::Serve(args) => serve::run(args),
         Command::Probe { apparmor_profile: true, .. } => probe::apparmor_profile(),
         Command::Probe { output, .. } => probe::run(output),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use touba_base::{Problem, RefusalCode, text};
 use touba_policies::options::{OPTIONS, OptionKind, PolicyOption, Unit};
-use touba_policies::{DetailLevel, FlagValue, GivenFlag, Policy};
+use touba_policies::{DetailLevel, FlagValue, GivenFlag, Policy, PublishedPort};
 use touba_resolve::{Request, Target};
 
 use crate::process::working_directory;
@@ -111,6 +111,7 @@ fn argument_of(option: &PolicyOption) -> Option<Arg> {
         }
         OnePath(_) | Program(_) => argument.value_parser(value_parser!(PathBuf)),
         Names(_) | Hosts(_) | Variables(_) | Secrets(_) | SecretHosts(_) => argument.action(ArgAction::Append),
+        Ports(_) => argument.action(ArgAction::Append).value_parser(value_parser!(PublishedPort)),
         Detail(_) => argument.value_parser(DetailLevel::NAMES),
         Number { unit: Unit::Milliseconds, .. } => argument.value_parser(units::milliseconds),
         Number { unit: Unit::Bytes, .. } => argument.value_parser(units::bytes),
@@ -131,6 +132,7 @@ fn values_of(option: &PolicyOption, name: &str, matches: &ArgMatches) -> Vec<Fla
         Names(_) | Hosts(_) | Variables(_) | Secrets(_) | SecretHosts(_) | Detail(_) => {
             matches.get_many(name).unwrap_or_default().cloned().map(FlagValue::Text).collect()
         }
+        Ports(_) => matches.get_many(name).unwrap_or_default().copied().map(FlagValue::Port).collect(),
         Number { .. } => matches.get_many(name).unwrap_or_default().copied().map(FlagValue::Number).collect(),
     }
 }

@@ -1,6 +1,7 @@
 //! `touba call`, `touba exec` and `touba agent`.
 
 use std::io::{IsTerminal, stderr};
+use std::path::Path;
 use std::sync::Arc;
 
 use touba_base::Problem;
@@ -11,6 +12,7 @@ use touba_policies::Bounds;
 use touba_resolve::{CodingAgent, Request, Target};
 
 use crate::args::{AgentArgs, CallArgs, ExecArgs};
+use crate::ask::{self, Operator, TerminalUse};
 use crate::diagnostics::Diagnostics;
 use crate::explain::Explanation;
 use crate::input::{self, InputError};
@@ -32,11 +34,27 @@ impl From<Problem> for NotCalled {
 }
 
 /// Resolves a request on this host, and prints its warnings.
-fn resolve(request: &Request, explanation: Option<&Explanation>) -> Result<(Engine, Arc<SandboxSpec>), Problem> {
+fn resolve(
+    request: &Request,
+    explanation: Option<&Explanation>,
+    operator: Option<&Operator>,
+) -> Result<(Engine, Arc<SandboxSpec>), Problem> {
     let engine = Engine::new()?.observed_by(explanation.map(Explanation::observer));
+    let engine = engine.asking(operator.map(|operator| operator.0.clone()));
     let spec = engine.resolve(request)?;
     print::notes(&spec.view.warnings);
     Ok((engine, spec))
+}
+
+/// Gives the person who is asked about hosts, if that is wanted.
+fn operator_of(request: &Request, is_wanted: bool, terminal: TerminalUse) -> Result<Option<Operator>, Problem> {
+    let program = match &request.target {
+        Target::Function { file, .. } => file.as_path(),
+        Target::Program(words) => words.first().map_or("".as_ref(), Path::new),
+        Target::Nothing => "".as_ref(),
+    };
+    let subject = || format!("{} in {}", program.file_name().unwrap_or_default().display(), request.base.display());
+    is_wanted.then(|| Operator::new(subject(), terminal)).transpose()
 }
 
 pub fn call(args: CallArgs) -> u8 {
@@ -63,7 +81,9 @@ fn attempt_call(args: &CallArgs, target: Target) -> Result<(CallOutcome, Bounds)
     let diagnostics = args.handler_diagnostics.as_deref().map(Diagnostics::open).transpose()?;
     request.protected.extend(args.handler_diagnostics.clone());
     let explanation = args.explain.then(|| Explanation::new(request.base.clone()));
-    let (engine, spec) = resolve(&request, explanation.as_ref())?;
+    let terminal = if args.show_stderr { TerminalUse::Output } else { TerminalUse::None };
+    let operator = operator_of(&request, args.ask_hosts, terminal)?;
+    let (engine, spec) = resolve(&request, explanation.as_ref(), operator.as_ref())?;
 
     let outcome = match input {
         Some(input) => block_on(async {
@@ -96,6 +116,7 @@ fn print_call(outcome: &CallOutcome, advice: Option<String>, format: Option<Form
         return print::json(outcome, status);
     }
     print::notes(outcome.changes.as_ref().and_then(changes::remark_on));
+    print::notes(outcome.network_problems.iter().map(ask::describe));
     match &outcome.error {
         None => print::result(outcome.value.as_ref().map_or("", |value| value.get()), status),
         Some(OutcomeError::Refused(refusal)) => print::problem(refusal, status),
@@ -151,18 +172,20 @@ fn print_exec(attempt: Result<(ExecOutcome, Bounds), Problem>, format: Format) -
 fn attempt_exec(args: &ExecArgs) -> Result<(ExecOutcome, Bounds), Problem> {
     let request = args.policy.request(Target::Program(args.program.clone()))?;
     let explanation = args.explain.then(|| Explanation::new(request.base.clone()));
-    let (engine, spec) = resolve(&request, explanation.as_ref())?;
-    let output = match args.output {
-        Format::Json => Output::Captured,
-        Format::Text => Output::Streamed,
+    let (output, terminal) = match args.output {
+        Format::Json => (Output::Captured, TerminalUse::None),
+        Format::Text => (Output::Streamed, TerminalUse::Output),
     };
+    let operator = operator_of(&request, args.ask_hosts, terminal)?;
+    let (engine, spec) = resolve(&request, explanation.as_ref(), operator.as_ref())?;
     run_command(&engine, &spec, output, explanation)
 }
 
 fn attempt_agent(args: &AgentArgs) -> Result<(ExecOutcome, Bounds), Problem> {
     let agent = CodingAgent::new(&args.name, &args.arguments, args.policy.request(Target::Nothing)?)?;
     let explanation = args.explain.then(|| Explanation::new(agent.request.base.clone()));
-    let (engine, spec) = resolve(&agent.request, explanation.as_ref())?;
+    let operator = operator_of(&agent.request, args.ask_hosts, TerminalUse::WholeScreen)?;
+    let (engine, spec) = resolve(&agent.request, explanation.as_ref(), operator.as_ref())?;
     print::notes(&agent.warnings);
     if let Some(home) = &spec.view.state_directory {
         agent.furnish(home)?;
@@ -178,6 +201,11 @@ fn run_command(
 ) -> Result<(ExecOutcome, Bounds), Problem> {
     block_on(async {
         let outcome = engine.exec(spec, output, &mut signals::forwarding()?).await;
+        // A script that reads the stderr of a command without hosts should not hear of each look for an update.
+        let has_hosts = !spec.view.policy.hosts().is_empty();
+        if output == Output::Streamed && explanation.is_none() && (has_hosts || !outcome.ok || stderr().is_terminal()) {
+            print::notes(outcome.network_problems.iter().map(ask::describe));
+        }
         if let (Some(explanation), Some(OutcomeError::Failed(_))) = (explanation, &outcome.error) {
             explanation.after_a_failure();
             if !spec.view.policy.sandbox.dev && !spec.view.policy.sandbox.write_paths.is_empty() {

@@ -9,7 +9,7 @@ use serde_json::json;
 use touba_base::Problem;
 use touba_base::text::printable;
 use touba_engine::{Engine, OutcomeError, SandboxSpec};
-use touba_policies::{Grant, Rights};
+use touba_policies::{Grant, PublishedPort, Rights};
 use touba_resolve::{CodingAgent, Origin, Request, Target};
 
 use crate::args::InspectArgs;
@@ -85,6 +85,7 @@ struct RightsSummary<'a> {
     local_sockets: Vec<String>,
     network: &'static str,
     network_hosts: &'a [String],
+    published_ports: &'a [PublishedPort],
     secrets: &'a [String],
     secret_hosts: &'a BTreeMap<String, Vec<String>>,
     child_processes: bool,
@@ -130,6 +131,7 @@ impl<'a> RightsSummary<'a> {
             local_sockets: data(Rights::CONNECT),
             network,
             network_hosts,
+            published_ports: &spec.view.policy.sandbox.published_ports,
             secrets: &spec.view.policy.secrets,
             secret_hosts: &spec.view.policy.sandbox.secret_hosts,
             child_processes: spec.view.policy.has(Grant::Process),
@@ -178,6 +180,11 @@ impl<'a> RightsSummary<'a> {
             "host" => table.line("network", "the host's whole network"),
             _ => table.line("network", "none"),
         }
+        let published = |port: &PublishedPort| match port.host_port {
+            0 => format!("port {}, at any free port of 127.0.0.1", port.port),
+            host_port => format!("port {}, at 127.0.0.1:{host_port}", port.port),
+        };
+        table.list("published", &self.published_ports.iter().map(published).collect::<Vec<_>>());
         let secrets: Vec<_> = self.secrets.iter().map(|name| self.describe_secret(name)).collect();
         table.list("secrets", &secrets);
         table.line("children", if self.child_processes { "allowed" } else { "denied" });

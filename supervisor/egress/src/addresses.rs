@@ -7,6 +7,9 @@ use touba_policies::{Destination, Host, HostPattern};
 
 use crate::denial::Denial;
 
+/// What `localhost` means.
+pub(crate) const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
 /// The IPv4 ranges that are not public, each as its start and the length of its prefix.
 const NOT_PUBLIC: [([u8; 4], u32); 14] = [
     ([0, 0, 0, 0], 8),        // this host
@@ -25,7 +28,7 @@ const NOT_PUBLIC: [([u8; 4], u32); 14] = [
     ([224, 0, 0, 0], 3),      // multicast, reserved and broadcast
 ];
 
-fn is_public(address: IpAddr) -> bool {
+pub(crate) fn is_public(address: IpAddr) -> bool {
     let embedded = |high: u16, low: u16| is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into());
     match address {
         IpAddr::V4(address) => !NOT_PUBLIC
@@ -56,11 +59,10 @@ pub(crate) async fn allowed<R: Future<Output = io::Result<Vec<IpAddr>>>>(
     if !is_listed(hosts, destination) {
         return Err(Denial::Unlisted);
     }
-    let loopback = || vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     let found = match &destination.host {
         Host::Address(address) => return Ok(vec![*address]),
         // Whoever lists such a name means this machine.
-        host if host.is_loopback() => return Ok(loopback()),
+        host if host.is_loopback() => return Ok(LOOPBACK.into()),
         Host::Name(name) => resolve(name.clone()).await?,
     };
     let is_allowed = |address: &IpAddr| {

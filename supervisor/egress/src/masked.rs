@@ -1,37 +1,93 @@
 //! Masks secrets in what a server sends. A mask is as long as what it hides, so a reply's length stays valid.
 
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use hyper::body::{Body, Bytes, Frame};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Bytes, Frame};
+use hyper::header::{self, HeaderValue};
+use hyper::{HeaderMap, Response};
 use touba_base::Redactor;
 use touba_base::redact::{Stream, Style};
 
-pub(crate) const MASK: Style = Style::Mask(b'*');
+use crate::decoded::decode;
+pub use crate::forward::{Body, Reply};
 
-/// A reply's body, without its trailers.
-pub(crate) struct Masked<B> {
-    body: Option<B>,
-    stream: Stream,
+pub(crate) const MASK: Style = Style::Mask(b'*');
+/// A message of gRPC begins with a flag that says whether it is compressed, and four bytes of length.
+const PREFIX_BYTES: usize = 5;
+
+/// Gives a reply with all that `redactor` knows masked, or the reason why that cannot be done.
+pub fn reply(reply: Reply, redactor: &Redactor) -> Result<Reply, &'static str> {
+    let (mut head, mut body) = reply.into_parts();
+    // A reply to HEAD has no body, whatever its headers say.
+    if !body.is_end_stream() {
+        body = without_encoding(&mut head.headers, body)?;
+        let kind = head.headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+        let is_grpc = kind == b"application/grpc" || kind.starts_with(b"application/grpc+");
+        let (stream, messages) = (redactor.stream(MASK), is_grpc.then(Messages::default));
+        body = Masked { body: Some(body), redactor: redactor.clone(), stream, messages, trailers: None }.boxed_unsync();
+    }
+    // It is built anew, since the head also carries the reason phrase and the names as they were spelt.
+    let mut reply = Response::new(body);
+    *reply.status_mut() = head.status;
+    *reply.headers_mut() = mask_headers(&head.headers, redactor);
+    Ok(reply)
 }
 
-impl<B> Masked<B> {
-    pub fn new(body: B, redactor: &Redactor) -> Self {
-        Self { body: Some(body), stream: redactor.stream(MASK) }
+fn without_encoding(headers: &mut HeaderMap, body: Body) -> Result<Body, &'static str> {
+    const UNKNOWN: &str = "the reply is compressed in a way that Touba cannot read, so it cannot be masked";
+    let mut encodings = Vec::new();
+    for value in [header::CONTENT_ENCODING, header::TRANSFER_ENCODING].iter().flat_map(|name| headers.get_all(name)) {
+        let names = value.to_str().map_err(|_| UNKNOWN)?.split(',').map(|name| name.trim().to_ascii_lowercase());
+        encodings.extend(names.filter(|name| !["", "identity", "chunked", "none", "utf-8"].contains(&name.as_str())));
+    }
+    match &encodings[..] {
+        [] => Ok(body),
+        [encoding] => {
+            for name in [header::CONTENT_ENCODING, header::TRANSFER_ENCODING, header::CONTENT_LENGTH] {
+                headers.remove(name);
+            }
+            decode(body, encoding).ok_or(UNKNOWN)
+        }
+        _ => Err(UNKNOWN),
     }
 }
 
-impl<B: Body<Data = Bytes> + Unpin> Body for Masked<B> {
-    type Data = Bytes;
-    type Error = B::Error;
+fn mask_headers(headers: &HeaderMap, redactor: &Redactor) -> HeaderMap {
+    let mut masked = HeaderMap::new();
+    for (name, value) in headers.iter().filter(|(name, _)| !redactor.finds_in_lower_case(name.as_str())) {
+        if let Ok(value) = HeaderValue::from_bytes(&redactor.whole(value.as_bytes(), MASK)) {
+            masked.append(name.clone(), value);
+        }
+    }
+    masked
+}
 
-    fn poll_frame(self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let Self { body, stream } = self.get_mut();
+struct Masked {
+    /// This is taken when it has given all of its bytes.
+    body: Option<Body>,
+    redactor: Redactor,
+    stream: Stream,
+    messages: Option<Messages>,
+    trailers: Option<HeaderMap>,
+}
+
+impl hyper::body::Body for Masked {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Self { body, redactor, stream, messages, trailers } = self.get_mut();
         while let Some(source) = body {
-            let bytes = match ready!(Pin::new(source).poll_frame(context)?) {
-                // A handler may be able to have its own text sent back, and so to try guesses at the secret.
-                Some(frame) => stream.push_blindly(&frame.into_data().unwrap_or_default()).into_owned(),
-                None => {
+            let frame = ready!(Pin::new(source).poll_frame(context)?);
+            // A handler may be able to have its own text sent back, and so to try guesses at the secret.
+            let bytes = match (frame.map(Frame::into_data), &mut *messages) {
+                (Some(Ok(data)), Some(messages)) => messages.mask(&data, stream)?,
+                (Some(Ok(data)), None) => stream.push_blindly(&data).into_owned(),
+                (end, _) => {
+                    *trailers = end.and_then(|end| Some(mask_headers(end.err()?.trailers_ref()?, redactor)));
                     *body = None;
                     stream.finish()
                 }
@@ -40,6 +96,44 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Masked<B> {
                 return Poll::Ready(Some(Ok(Frame::data(bytes.into()))));
             }
         }
-        Poll::Ready(None)
+        Poll::Ready(trailers.take().map(|trailers| Ok(Frame::trailers(trailers))))
+    }
+}
+
+/// Follows the messages of gRPC, so that nothing is held past the end of one, for which the client may be waiting.
+#[derive(Default)]
+struct Messages {
+    /// As much of the next message's prefix as has come.
+    prefix: Vec<u8>,
+    /// How much of the present message is still to come.
+    left: usize,
+}
+
+impl Messages {
+    fn mask(&mut self, mut data: &[u8], stream: &mut Stream) -> io::Result<Vec<u8>> {
+        let mut masked = Vec::new();
+        while !data.is_empty() {
+            let wanted = if self.left > 0 { self.left } else { PREFIX_BYTES - self.prefix.len() };
+            let (part, rest) = data.split_at(wanted.min(data.len()));
+            data = rest;
+            if self.left > 0 {
+                self.left -= part.len();
+            } else {
+                self.prefix.extend(part);
+                match self.prefix[..] {
+                    [0, a, b, c, d] => {
+                        (self.left, self.prefix) = (u32::from_be_bytes([a, b, c, d]) as usize, Vec::new())
+                    }
+                    [0, ..] => {}
+                    _ => return Err(io::Error::other("a message is compressed, so it cannot be masked")),
+                }
+            }
+            masked.extend(stream.push_blindly(part).iter());
+            // The next message begins with a zero, which no secret has in it.
+            if self.left == 0 && self.prefix.is_empty() {
+                masked.extend(stream.finish());
+            }
+        }
+        Ok(masked)
     }
 }

@@ -2,8 +2,8 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
+use hyper::{HeaderMap, Uri};
 use memchr::memmem;
 use touba_base::Redactor;
 use touba_policies::{Destination, HostPattern};
@@ -48,6 +48,19 @@ impl Secret {
 /// Makes the redactor that masks these secrets in a reply.
 pub(crate) fn redactor<'a>(secrets: impl Iterator<Item = &'a Secret>) -> Redactor {
     Redactor::with_unseen(&[], &secrets.map(|secret| secret.value.as_slice()).collect::<Vec<_>>())
+}
+
+/// Makes a redactor that finds the placeholders of these secrets, also in Base64.
+pub(crate) fn placeholders(secrets: &[Secret]) -> Redactor {
+    Redactor::with_unseen(&[], &secrets.iter().map(|secret| secret.placeholder.as_bytes()).collect::<Vec<_>>())
+}
+
+pub(crate) fn is_in(headers: &HeaderMap, placeholders: &Redactor) -> bool {
+    headers.values().any(|value| placeholders.finds(value.as_bytes()))
+}
+
+pub(crate) fn is_in_url(url: &Uri, placeholders: &Redactor) -> bool {
+    url.path_and_query().is_some_and(|path| placeholders.finds(path.as_str().as_bytes()))
 }
 
 /// Replaces the secrets' placeholders in every header but `Host`, and inside the Base64 of basic authentication.

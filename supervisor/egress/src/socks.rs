@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use touba_policies::{Destination, Host};
 
-use crate::connection::Connection;
+use crate::call::Connection;
 use crate::denial::Denial;
 use crate::dial::Purpose;
 
@@ -33,15 +33,15 @@ impl Connection {
         let destination = match request(&mut client).await? {
             (CONNECT, Some(destination)) => destination,
             (CONNECT, None) => {
-                self.deny(None, Denial::Malformed);
+                self.call.deny(None, Denial::Malformed);
                 return client.write_all(&reply(NOT_ALLOWED)).await;
             }
             _ => return client.write_all(&reply(UNSUPPORTED)).await,
         };
-        match self.dial(&destination, Purpose::Tunnel).await {
+        match self.call.reach(&destination, Purpose::Tunnel).await {
             Ok(server) => {
                 client.write_all(&reply(DONE)).await?;
-                self.tunnel(client, server.stream, destination).await
+                self.tunnel(client, server, destination).await
             }
             Err(Denial::Failed(_)) => client.write_all(&reply(UNREACHABLE)).await,
             Err(_) => client.write_all(&reply(NOT_ALLOWED)).await,

@@ -1,4 +1,4 @@
-//! Both sides of an intercepted connection. The authority's key is made on first use, and never leaves this process.
+//! The handler's side of an intercepted connection. The authority's key is made on first use, and never leaves this process.
 
 use std::io;
 use std::sync::{Arc, LazyLock};
@@ -9,29 +9,40 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tokio::net::TcpStream;
-use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use tokio_rustls::{TlsAcceptor, server};
 use touba_policies::Host;
 
-use crate::connection::Stream;
+use crate::call::Stream;
 
-const HTTP_1: &[u8] = b"http/1.1";
+/// What is spoken inside TLS.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Protocol {
+    Http1,
+    Http2,
+}
+
+impl Protocol {
+    /// Chooses among a client's offers. Not every server speaks HTTP/2, so that is for clients that speak nothing else.
+    pub fn among<'a>(offers: impl Iterator<Item = &'a [u8]>) -> Self {
+        let offers: Vec<_> = offers.collect();
+        let needs_http_2 = offers.contains(&Self::Http2.name()) && !offers.contains(&Self::Http1.name());
+        if needs_http_2 { Self::Http2 } else { Self::Http1 }
+    }
+
+    pub fn name(self) -> &'static [u8] {
+        match self {
+            Self::Http1 => b"http/1.1",
+            Self::Http2 => b"h2",
+        }
+    }
+}
 
 /// The authorities that the supervisor trusts: those of `SSL_CERT_FILE` and `SSL_CERT_DIR`, or else the system's.
-static ROOTS: LazyLock<Vec<CertificateDer<'static>>> = LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
-
-static CLIENT: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(ROOTS.iter().cloned());
-    let settings = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    let mut settings =
-        settings.expect("ring has the default versions").with_root_certificates(roots).with_no_client_auth();
-    settings.alpn_protocols = vec![HTTP_1.into()];
-    settings.into()
-});
+pub(crate) static ROOTS: LazyLock<Vec<CertificateDer<'static>>> =
+    LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
 
 static AUTHORITY: LazyLock<Result<CertifiedIssuer<'static, KeyPair>, rcgen::Error>> = LazyLock::new(|| {
     let mut params = CertificateParams::default();
@@ -42,7 +53,7 @@ static AUTHORITY: LazyLock<Result<CertifiedIssuer<'static, KeyPair>, rcgen::Erro
 });
 
 #[expect(deprecated, reason = "it has no post-quantum key exchange, but the other provider takes minutes to build")]
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
@@ -62,12 +73,12 @@ pub fn certificates(with_authority: bool) -> io::Result<String> {
     Ok(text)
 }
 
-fn name_of(host: &Host) -> String {
+pub(crate) fn name_of(host: &Host) -> String {
     host.to_string().trim_matches(['[', ']']).into()
 }
 
 /// Answers the handler as the host would.
-pub(crate) async fn accept<S: Stream>(client: S, host: &Host) -> io::Result<server::TlsStream<S>> {
+pub(crate) async fn accept<S: Stream>(client: S, host: &Host, protocol: Protocol) -> io::Result<server::TlsStream<S>> {
     let mut params = CertificateParams::new([name_of(host)]).map_err(io::Error::other)?;
     params.distinguished_name.push(DnType::CommonName, "Intercepted by Touba");
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -79,12 +90,6 @@ pub(crate) async fn accept<S: Stream>(client: S, host: &Host) -> io::Result<serv
     let settings = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let settings = settings.and_then(|it| it.with_no_client_auth().with_single_cert(chain, key.into()));
     let mut settings = settings.map_err(io::Error::other)?;
-    settings.alpn_protocols = vec![HTTP_1.into()];
+    settings.alpn_protocols = vec![protocol.name().into()];
     TlsAcceptor::from(Arc::new(settings)).accept(client).await
-}
-
-/// Begins TLS with a server, and fails unless it proves that it is the host.
-pub(crate) async fn verify(server: TcpStream, host: &Host) -> io::Result<client::TlsStream<TcpStream>> {
-    let name = ServerName::try_from(name_of(host)).map_err(io::Error::other)?;
-    TlsConnector::from(CLIENT.clone()).connect(name, server).await
 }

@@ -4,12 +4,13 @@ use std::io;
 
 use rustls::server::Acceptor;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
-use tokio::net::TcpStream;
 use touba_policies::{Destination, Host};
 
-use crate::connection::{Connection, Stream};
-use crate::denial::Denial;
-use crate::tls;
+use crate::addresses::is_listed;
+use crate::call::{Connection, Stream};
+use crate::denial::{Denial, Unfilled};
+use crate::dial::{Dialled, Peer};
+use crate::tls::Protocol;
 
 const UPLOAD_BYTES: usize = 64 << 10;
 const DOWNLOAD_BYTES: usize = 256 << 10;
@@ -22,18 +23,17 @@ const ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 /// What a client's first bytes turn out to be.
 enum Opening {
     Plain,
-    Tls { name: Option<String> },
+    Tls { name: Option<String>, protocol: Protocol },
     BrokenTls,
 }
 
 impl Connection {
     /// Carries bytes between a client and the server that was dialled for it, until either closes.
-    pub(crate) async fn tunnel(
-        self,
-        mut client: impl Stream,
-        mut server: TcpStream,
-        destination: Destination,
-    ) -> io::Result<()> {
+    pub(crate) async fn tunnel(self, mut client: impl Stream, dialled: Dialled, asked: Destination) -> io::Result<()> {
+        let Dialled { stream: mut server, peer } = dialled;
+        if peer == Peer::Inside {
+            return copy(client, server).await;
+        }
         // In some protocols the server speaks first.
         let mut sent = Vec::with_capacity(4096);
         let mut greeting = [0; 1024];
@@ -46,27 +46,41 @@ impl Connection {
                 },
             }
         }
-        let is_tls = match opening(&mut client, &mut sent).await? {
-            Opening::Plain => false,
-            Opening::Tls { name }
-                if name.as_ref().is_none_or(|it| Host::parse(it).as_ref() == Some(&destination.host)) =>
-            {
-                true
+        match opening(&mut client, &mut sent).await? {
+            Opening::Plain if self.call.placeholders.finds(&sent) => {
+                self.call.deny(Some(&asked), Denial::Unfilled(Unfilled::WithoutTls));
+            }
+            Opening::Plain => {}
+            Opening::Tls { name, protocol } if let Some(destination) = self.named(name.as_deref(), &asked) => {
+                if self.call.rules.secrets.iter().any(|secret| secret.is_for(&destination)) {
+                    let (reader, writer) = tokio::io::split(client);
+                    let client = tokio::io::join(io::Cursor::new(sent).chain(reader), writer);
+                    return self.intercept(client, server, destination, protocol).await;
+                }
             }
             Opening::Tls { .. } | Opening::BrokenTls => {
-                self.deny(Some(&destination), Denial::OtherName);
+                self.call.deny(Some(&asked), Denial::OtherName);
                 return client.write_all(&ALERT).await;
             }
-        };
-        if is_tls && self.rules.secrets.iter().any(|secret| secret.is_for(&destination)) {
-            let (reader, writer) = tokio::io::split(client);
-            let client =
-                tls::accept(tokio::io::join(io::Cursor::new(sent).chain(reader), writer), &destination.host).await?;
-            return self.serve_intercepted(client, server, destination).await;
         }
         server.write_all(&sent).await?;
-        copy_bidirectional_with_sizes(&mut client, &mut server, UPLOAD_BYTES, DOWNLOAD_BYTES).await.map(drop)
+        server.flush().await?;
+        copy(client, server).await
     }
+
+    /// Gives the destination that a TLS hello names, unless that is another than was dialled. All listed names of this
+    /// machine lead to the same server, and a client that connects by itself does not say which it means.
+    fn named(&self, name: Option<&str>, dialled: &Destination) -> Option<Destination> {
+        let Some(name) = name else { return Some(dialled.clone()) };
+        let named = Destination { host: Host::parse(name)?, port: dialled.port };
+        let is_this_machine = named.host.is_loopback() && dialled.host.is_loopback();
+        (named == *dialled || is_this_machine && is_listed(&self.call.rules.hosts, &named)).then_some(named)
+    }
+}
+
+/// Copies both ways, until both sides have closed.
+pub(crate) async fn copy(mut client: impl Stream, mut server: impl Stream) -> io::Result<()> {
+    copy_bidirectional_with_sizes(&mut client, &mut server, UPLOAD_BYTES, DOWNLOAD_BYTES).await.map(drop)
 }
 
 /// Reads on until it is clear what the client is speaking. Nothing has gone to the server by then.
@@ -83,7 +97,9 @@ async fn opening(client: &mut impl Stream, sent: &mut Vec<u8>) -> io::Result<Ope
             taken += length;
             match acceptor.accept() {
                 Ok(Some(accepted)) => {
-                    return Ok(Opening::Tls { name: accepted.client_hello().server_name().map(Into::into) });
+                    let hello = accepted.client_hello();
+                    let protocol = Protocol::among(hello.alpn().into_iter().flatten());
+                    return Ok(Opening::Tls { name: hello.server_name().map(Into::into), protocol });
                 }
                 Ok(None) => {}
                 Err(_) => return Ok(Opening::BrokenTls),

@@ -89,6 +89,7 @@ impl Engine {
         let (error_pipe, commands_errors) = capture::output_pipe().map_err(Problem::exhausted)?;
         let io = HandlerIo {
             descriptors: vec![(0, commands_input.into()), (1, commands_output), (2, commands_errors)],
+            is_a_command: true,
             copies: relays.take_copies(),
             ..HandlerIo::default()
         };
@@ -196,6 +197,7 @@ fn connect_to_own_stdio(relays: &mut Relays, limit: Option<u64>) -> io::Result<(
     let io = HandlerIo {
         descriptors: vec![(0, input), (1, output), (2, errors)],
         has_terminal: terminal.is_some(),
+        is_a_command: true,
         copies: relays.take_copies(),
         call_id: None,
     };
@@ -219,6 +221,7 @@ fn outcome(conclusion: Conclusion, began: Instant) -> Result<ExecOutcome> {
         duration_ms: Some(began.elapsed().as_millis() as u64),
         usage: Some(Usage::of(summary.as_ref())),
         set_aside: conclusion.set_aside,
+        network_problems: conclusion.network_problems,
         ..ExecOutcome::default()
     })
 }

@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use touba_base::{Problem, RefusalCode, Result};
+use touba_egress::Questions;
 use touba_protocol::{MAX_ABI_VARIABLE, MIN_LANDLOCK_ABI};
 use touba_resolve::{OwnPlaces, cache};
 
@@ -32,6 +33,7 @@ pub struct Engine {
     /// Where each call gets a cgroup, if this account has such a place.
     pub(crate) cgroups: Option<PathBuf>,
     pub(crate) observer: Option<Observer>,
+    pub(crate) questions: Option<Arc<Questions>>,
     /// The lock of a recording, which each launcher that this starts is to hold.
     pub(crate) recordings_mark: Option<Arc<OwnedFd>>,
     bwrap_version: Arc<OnceLock<Option<[u32; 3]>>>,
@@ -46,6 +48,7 @@ impl Engine {
             caches: cache::places(),
             cgroups: cgroup::delegated(),
             observer: None,
+            questions: None,
             recordings_mark: None,
             bwrap_version: Arc::default(),
         })
@@ -54,6 +57,11 @@ impl Engine {
     /// Has every call that it resolves and starts report what is denied.
     pub fn observed_by(self, observer: Option<Observer>) -> Self {
         Self { observer, ..self }
+    }
+
+    /// Has every call that it resolves and starts put its questions about hosts that are not listed.
+    pub fn asking(self, questions: Option<Arc<Questions>>) -> Self {
+        Self { questions, ..self }
     }
 
     /// Asking costs a process, so a call asks only when the answer matters.

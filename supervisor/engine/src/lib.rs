@@ -15,7 +15,8 @@
 //! 1. `call` or `exec` makes the handler's pipes. It never gets a descriptor of the caller's. If its changes are to be
 //!    undoable, a [`Recorder`] takes a snapshot first.
 //! 2. `sandbox::launch` starts bubblewrap, has the mechanism write down what the launcher is to apply, and sends that.
-//! 3. If the seccomp filter refers system calls to a listener, the `broker` answers them.
+//! 3. If the seccomp filter refers system calls to a listener, the `broker` answers them. `network` serves the
+//!    names, the proxy and the published ports.
 //! 4. `sandbox::LiveSandbox` takes the sandbox through its states until the launcher reports, and waits until its last
 //!    process is gone. Meanwhile `capture` or `relay` reads what the handler writes.
 //! 5. The launcher's summary and that output become the outcome. For a launch that failed, `remedy` finds the words.
@@ -28,12 +29,13 @@ mod broker;
 mod call;
 mod capture;
 mod cgroup;
-mod egress;
+pub mod console;
 mod exec;
 mod explain;
 mod head_and_tail;
 mod host;
 pub mod lasting;
+mod network;
 mod open_files;
 mod outcome;
 mod pool;
@@ -53,6 +55,7 @@ pub use call::{CallOptions, PartInRun, call_trusted, one_line};
 pub use exec::{Input, Output};
 pub use explain::{DenialLog, DeniedAttempt, Digest, Observer, PolicyEntry};
 pub use host::{Engine, own_path, own_places, own_program};
+pub use network::{NetworkProblem, NetworkProblemCode};
 pub use open_files::allow_open_files;
 pub use outcome::{CallOutcome, Detail, ExecOutcome, Failure, FailureCode, OutcomeError, Position, Usage};
 pub use pool::Pool;
@@ -61,3 +64,4 @@ pub use sandbox::{Interrupt, Interrupts};
 pub use spec::{Kept, SandboxSpec};
 pub use sys::is_ignored;
 pub use timer::within;
+pub use touba_egress::{Answer as HostAnswer, Question, Questions};

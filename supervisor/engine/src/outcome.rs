@@ -10,6 +10,8 @@ use touba_protocol::{Class, Ending, ProcessStatus, Summary};
 use touba_workspace::changes::ChangeSummary;
 use touba_workspace::guards::SetAside;
 
+use crate::NetworkProblem;
+
 /// The outcome of `touba call`.
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct CallOutcome {
@@ -36,6 +38,9 @@ pub struct CallOutcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "ChangeSummary", default)]
     pub changes: Option<ChangeSummary>,
+    /// The last 20 hosts that were refused or failed. The key is absent if there are none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub network_problems: Vec<NetworkProblem>,
 }
 
 /// The outcome of `touba exec --output json`.
@@ -70,6 +75,9 @@ pub struct ExecOutcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "ChangeSummary", default)]
     pub changes: Option<ChangeSummary>,
+    /// The last 20 hosts that were refused or failed. The key is absent if there are none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub network_problems: Vec<NetworkProblem>,
     /// Why streamed output could not be written where the caller sent it.
     #[serde(skip)]
     pub undelivered: Option<nix::errno::Errno>,

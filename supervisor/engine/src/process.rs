@@ -70,17 +70,23 @@ impl Drop for Process {
     }
 }
 
-/// Opens a directory as the process with this pidfd sees it. No link is followed.
-pub(crate) fn open_directory_of(pidfd: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+/// Opens a file of `/proc/PID`, for the process with this pidfd.
+pub(crate) fn open_file_of(pidfd: &OwnedFd, name: &str, flags: OFlag) -> io::Result<OwnedFd> {
     let id = || {
         let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()))?;
         let id = about.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse::<u32>().ok());
         id.ok_or(io::Error::from(Errno::ESRCH))
     };
-    let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-    let root = open(format!("/proc/{}/root", id()?).as_str(), flags, Mode::empty())?;
+    let file = open(format!("/proc/{}/{name}", id()?).as_str(), flags | OFlag::O_CLOEXEC, Mode::empty())?;
     // While the process is still there, its id cannot have been another's.
     id()?;
+    Ok(file)
+}
+
+/// Opens a directory as the process with this pidfd sees it. No link is followed.
+pub(crate) fn open_directory_of(pidfd: &OwnedFd, path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+    let root = open_file_of(pidfd, "root", flags)?;
     let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_SYMLINKS);
     Ok(openat2(root, path, how)?)
 }

@@ -16,6 +16,7 @@ use touba_base::Redactor;
 use touba_base::redact::{Stream, Style};
 
 use crate::capture::{CHUNK_BYTES, MAX_PIPE_BYTES};
+use crate::console;
 use crate::head_and_tail::HeadAndTail;
 use crate::terminal::Suspender;
 
@@ -110,7 +111,13 @@ fn copy_input(to: OwnedFd, is_gone: &PipeReader, suspender: Option<Suspender>) {
     // A shell's background job would be stopped for reading its terminal.
     let _ = SigSet::from(Signal::SIGTTIN).thread_block();
     while wait(stdin.as_fd(), is_gone) == Woken::Data {
-        let length = match read(&stdin, &mut buffer) {
+        let typed = {
+            // A question may have taken the terminal meanwhile, and its answer is not for the handler.
+            let _terminal = console::share();
+            let is_still_there = poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1);
+            if is_still_there { read(&stdin, &mut buffer) } else { Err(Errno::EAGAIN) }
+        };
+        let length = match typed {
             Ok(length @ 1..) => length,
             Err(Errno::EINTR | Errno::EAGAIN) => continue,
             _ => return,
@@ -128,14 +135,18 @@ fn copy_input(to: OwnedFd, is_gone: &PipeReader, suspender: Option<Suspender>) {
 /// Copies one output to its end. Under a limit, its head is passed on as it comes, and its tail at the end.
 fn copy_output(from: OwnedFd, to: BorrowedFd, is_gone: &PipeReader, redacted: Stream, limit: Option<u64>) -> Delivery {
     let mut kept = limit.map(HeadAndTail::new);
+    let show = |bytes: &[u8]| {
+        let _terminal = console::share();
+        write_all(to, bytes)
+    };
     let pass_on = |bytes: &[u8]| match &mut kept {
-        Some(kept) => write_all(to, kept.push(bytes)),
-        None => write_all(to, bytes),
+        Some(kept) => show(kept.push(bytes)),
+        None => show(bytes),
     };
     let mut copied = copy_redacted(from, is_gone, redacted, pass_on);
     let tail = kept.map(HeadAndTail::finish).unwrap_or_default();
     if copied.is_ok() {
-        copied = write_all(to, &tail.bytes);
+        copied = show(&tail.bytes);
     }
     let error = match copied {
         Ok(()) | Err(Errno::EPIPE) => None,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
-use touba_base::{Problem, Result};
+use touba_base::{Problem, RefusalCode, Result};
 use touba_mechanisms::Enforcement;
 use touba_mechanisms::bubblewrap::{self, Lease, Setup};
 use touba_resolve::{Draft, HostFacts, HostReader, OwnPlaces, ReadLog, Request, View};
@@ -74,6 +74,10 @@ impl Engine {
     /// This is where the mechanism is chosen.
     fn resolve_with(&self, reader: &HostReader, request: &Request) -> Result<SandboxSpec> {
         request.policy.check().map_err(|(_, refusal)| refusal)?;
+        if self.questions.is_some() && request.policy.has_whole_network() {
+            let message = "nobody can be asked about a host, since the host's whole network is granted";
+            return Err(RefusalCode::PolicyInvalid.because(message, "Leave out one of the two."));
+        }
         bubblewrap::check(&request.policy, self.landlock_abi)?;
         let draft = Draft::new(reader, request, &self.facts(&self.programs()))?;
         let (guard, guarded_paths) = Guard::set_up(reader, request, &draft)?;
@@ -102,6 +106,8 @@ impl Engine {
     fn facts<'a>(&'a self, programs: &'a [PathBuf]) -> HostFacts<'a> {
         HostFacts {
             is_observed: self.observer.is_some(),
+            asks_about_hosts: self.questions.is_some(),
+            can_broker,
             own_program: own_path(),
             launcher: &self.launcher,
             programs,

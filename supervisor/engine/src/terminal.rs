@@ -10,7 +10,7 @@ use nix::sys::signal::{SigSet, Signal, killpg, raise};
 use nix::sys::termios::{LocalFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 
-use crate::sys;
+use crate::{console, sys};
 
 /// A private terminal. While this lives, the caller's terminal passes every key on, and the private one interprets it.
 pub(crate) struct Terminal {
@@ -37,6 +37,7 @@ impl Terminal {
         let mut raw = settings.clone();
         cfmakeraw(&mut raw);
         tcsetattr(stdin(), SetArg::TCSADRAIN, &raw)?;
+        console::set_private_terminal(pair.master.try_clone().ok());
         let terminal = Self { outer: pair.master, settings };
         terminal.follow_size();
         Ok((terminal, pair.slave))
@@ -54,6 +55,8 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
+        console::set_private_terminal(None);
+        let _after_any_question = console::share();
         // Flushing drops what the terminal answered to the handler's queries, which the shell would read as typed.
         let _ = tcsetattr(stdin(), SetArg::TCSAFLUSH, &self.settings);
     }
@@ -119,6 +122,6 @@ impl Suspender {
     }
 }
 
-fn reads_lines(terminal: BorrowedFd) -> bool {
+pub(crate) fn reads_lines(terminal: BorrowedFd) -> bool {
     tcgetattr(terminal).is_ok_and(|settings| settings.local_flags.contains(LocalFlags::ICANON))
 }

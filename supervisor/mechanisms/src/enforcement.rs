@@ -68,9 +68,19 @@ impl Enforcement {
         environment
     }
 
-    /// Whether the seccomp program always refers `connect` and `listen`, for the broker to serve.
-    pub fn brokers_sockets(&self) -> bool {
+    /// Whether the seccomp program refers `connect` and `listen`, because only the broker can guard Unix sockets.
+    pub fn brokers_unix_sockets(&self) -> bool {
         self.abilities.unix_sockets == UnixSockets::Brokered
+    }
+
+    /// Whether it refers those two calls for the broker to lead connections to the proxy.
+    pub fn is_redirected(&self) -> bool {
+        self.abilities.is_redirected
+    }
+
+    /// Whether it refers each `socket` that is one of [`seccomp::INTERNET_SOCKETS`], for the broker to make.
+    pub fn is_given_sockets(&self) -> bool {
+        self.abilities.is_given_sockets
     }
 
     /// Whether it refers each `chmod` that asks for the setgid bit and not for the setuid bit.
@@ -84,7 +94,7 @@ impl Enforcement {
     }
 
     pub fn brokers_anything(&self) -> bool {
-        self.brokers_sockets() || self.brokers_setgid() || self.brokers_renames()
+        self.brokers_unix_sockets() || self.is_redirected() || self.brokers_setgid() || self.brokers_renames()
     }
 
     /// Gives the seccomp program that `--dev` would bring, which is the same if the policy has that.

@@ -8,10 +8,10 @@ use std::path::Path;
 
 use nix::unistd::{SysconfVar, getuid, sysconf};
 use touba_base::{Problem, Result};
-use touba_policies::{Bounds, Rights};
+use touba_policies::{Bounds, PROXY_PORT, Rights};
 use touba_protocol::{LandlockRights, MountCheck, Plan, PlanLimits, Rule, Waiter};
+use touba_resolve::View;
 use touba_resolve::runners::FAULT_DESCRIPTOR;
-use touba_resolve::{PROXY_PORT, View};
 
 use crate::Enforcement;
 use crate::seccomp::Referrals;
@@ -63,7 +63,7 @@ pub fn plan(view: &View, enforcement: &Enforcement, launch: LaunchFacts) -> Resu
     Ok(Plan {
         landlock_abi: enforcement.landlock_abi,
         foreign_network: if view.policy.has_whole_network() { None } else { Some(own_network()?) },
-        proxy_port: view.has_proxy.then_some(PROXY_PORT),
+        proxy_port: (view.has_proxy && !enforcement.is_given_sockets()).then_some(PROXY_PORT),
         mounts: launch.mounts,
         rules: enforcement.rules.iter().map(|(path, rights)| rule(path, *rights)).collect(),
         has_listener: launch.referrals.need_a_listener() || enforcement.brokers_anything(),

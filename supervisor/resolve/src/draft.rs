@@ -84,12 +84,12 @@ impl<'a> Draft<'a> {
         presets.apply_baseline(&mut found, &mut programs, Baseline::Base)?;
 
         let hosts = policy.hosts();
-        let has_proxy = !policy.has_whole_network() && (host.is_observed || !hosts.is_empty());
+        let has_proxy = !policy.has_whole_network() && (host.is_observed || host.asks_about_hosts || !hosts.is_empty());
         if policy.has_whole_network() {
             presets.apply_baseline(&mut found, &mut programs, Baseline::Network)?;
         } else if has_proxy {
             let has_unseen_secrets = !sandbox.secret_hosts.is_empty();
-            proxy::show(&mut found, &hosts, &(host.certificates)(has_unseen_secrets)?);
+            proxy::show(&mut found, &hosts, &(host.certificates)(has_unseen_secrets)?, (host.can_broker)());
         }
         found.tree.add_text("/etc/hosts".as_ref(), "127.0.0.1 localhost touba\n::1 localhost\n");
 
@@ -257,8 +257,12 @@ impl<'a> Draft<'a> {
         notes.extend(warnings.iter().cloned());
 
         let state_directory = self.grants.state_directory;
-        let own = environment::own(state_directory.as_deref(), &self.directory, &self.handlers_path);
+        let mut own = environment::own(state_directory.as_deref(), &self.directory, &self.handlers_path);
         let is_lasting = matches!(request.role, Role::Lasting { .. });
+        let runs_tools = policy.sandbox.dev || is_lasting || request.agent.is_some() || effects.applied.contains("npm");
+        if runs_tools && !self.has_proxy && !policy.has_whole_network() {
+            own.extend(environment::without_retries());
+        }
         Ok(View {
             secrets: request.secrets.clone(),
             bounds: if is_lasting { Bounds::of_lasting(&policy) } else { Bounds::of(&policy) },
@@ -342,8 +346,16 @@ mod tests {
         policy.sandbox.deny_paths.push("**/key.*".into());
         let request = Request::new(policy, Target::Nothing, folder.root.clone());
         let (launcher, certificates) = (Path::new("/usr/bin/true"), |_| unreachable!("there is no proxy"));
-        let host =
-            HostFacts { is_observed: false, own_program: launcher, launcher, programs: &[], caches: &[], certificates };
+        let host = HostFacts {
+            is_observed: false,
+            asks_about_hosts: false,
+            can_broker: || true,
+            own_program: launcher,
+            launcher,
+            programs: &[],
+            caches: &[],
+            certificates,
+        };
 
         let reader = HostReader::with_log();
         let view = Draft::new(&reader, &request, &host).unwrap().restrict(&GuardedPaths::default()).unwrap();

@@ -26,6 +26,12 @@ pub(crate) fn own(state_directory: Option<&Path>, working_directory: &Path, path
     variables
 }
 
+/// Without a network, package managers try again for up to a minute. These make them fail at once, and so say why.
+pub(crate) fn without_retries() -> Variables {
+    let names = ["npm_config_fetch_retries", "PIP_RETRIES", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"];
+    names.into_iter().map(|name| (name.into(), "0".into())).collect()
+}
+
 /// Each of these overrides the ones before: Touba's own, those that the stages found, the policy's, and placeholders.
 pub(crate) fn merge(own: Variables, found: Variables, sandbox: &Sandbox) -> Variables {
     let mut variables = own;

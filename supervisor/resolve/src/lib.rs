@@ -65,7 +65,6 @@ pub use secrets::SecretSource;
 pub use show::lasting::PRIVATE_DIRECTORY;
 pub use show::observation::MISSING_MODULES;
 pub use show::project::has_an_interpreter;
-pub use show::proxy::PROXY_PORT;
 pub use show::search_path::is_installed_outside;
 pub use view::tree::{Entry, FileTree, Node, Origin, Restriction, Shown};
 pub use view::{Lasting, Pins, View};

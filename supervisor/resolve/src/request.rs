@@ -160,6 +160,10 @@ fn from_both(path: &Path, base: &Path, workspace: &Path) -> Vec<PathBuf> {
 pub struct HostFacts<'a> {
     /// Whether someone wants to hear what is denied, as under `--explain`.
     pub is_observed: bool,
+    /// Whether an operator is asked about hosts that are not listed.
+    pub asks_about_hosts: bool,
+    /// Says whether the supervisor could act on a handler's behalf.
+    pub can_broker: fn() -> bool,
     /// `touba` itself, which some sandboxes run.
     pub own_program: &'a Path,
     /// The launcher starts inside the sandbox, so its libraries must be there.

@@ -77,7 +77,7 @@ impl Toolbox {
             let interpreter = match &mut *kept {
                 Some(interpreter) => interpreter,
                 none => {
-                    none.insert(Interpreter { sandbox: LastingSandbox::open(self.engine.clone(), spec).await?, basis })
+                    none.insert(Interpreter { sandbox: LastingSandbox::open(self.asking_engine(), spec).await?, basis })
                 }
             };
             let request = CellRequest { code, timeout: Some(timeout), tools: Vec::new(), streams: false };
@@ -112,13 +112,15 @@ impl Toolbox {
         policy.timeout_ms = None;
         let sandbox = &mut policy.sandbox;
         sandbox.limits.max_output_bytes = Some(self.settings.output_bytes);
+        // The commands need those.
+        sandbox.published_ports.clear();
         sandbox.read_paths.push(root.clone());
         sandbox.write_paths.retain(|path| !overlap(&real_so_far(path), root));
         sandbox.state_dir.take_if(|path| overlap(&real_so_far(path), root));
         sandbox.interpreter = sandbox.interpreter.take().or_else(|| programs.of_the_project("python", false));
         let python = sandbox.interpreter.clone();
 
-        let spec = self.engine.resolve(&Request {
+        let spec = self.asking_engine().resolve(&Request {
             role: Role::Lasting { has_workspace: true },
             protected: self.config.iter().cloned().collect(),
             hidden: vec![root.join(RUN_RECORDS)],

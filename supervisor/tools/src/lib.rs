@@ -26,6 +26,7 @@ mod editor;
 mod files;
 mod interpreter;
 pub mod mcp;
+mod mcp_questions;
 mod mcp_stdio;
 mod near_name;
 mod paths;

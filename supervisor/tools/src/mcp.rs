@@ -1,5 +1,6 @@
 //! The Model Context Protocol on stdio. A client may begin with `initialize`, or go straight to its requests.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,11 +13,15 @@ use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
-use touba_base::{Result, ToolCode};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use touba_base::{Problem, Result, ToolCode};
+use touba_engine::Question;
 
 use crate::catalog::run_code::{self, Image};
+use crate::mcp_questions;
+pub use crate::mcp_questions::Asking;
 use crate::mcp_stdio::Stdio;
 use crate::tool::ToolListing;
 use crate::toolbox::Toolbox;
@@ -25,6 +30,7 @@ use crate::toolbox::Toolbox;
 const MAX_CALLS: u32 = 256;
 /// The limit on the inputs of all calls together. Each takes at least an equal share.
 const MAX_INPUT_BYTES: u32 = 256 << 20;
+const LONGEST_PARKING: Duration = Duration::from_secs(600);
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 /// What a call gives: a value, or an error with a `code`.
@@ -80,15 +86,26 @@ impl Offer for WorkspaceOffer {
 }
 
 struct McpServer<O> {
-    offer: O,
+    offer: Arc<O>,
     room: Arc<Semaphore>,
+    asking: Option<Asking>,
+    /// The calls whose result so far is a question, by the state that the client is to repeat.
+    parked: Arc<Mutex<HashMap<String, (RunningCall, Question)>>>,
+}
+
+/// A tool's call, which may outlast the request that began it. Dropping this cancels it.
+struct RunningCall {
+    name: String,
+    answer: JoinHandle<ToolAnswer>,
+    cancel: DropGuard,
+    _room: Arc<OwnedSemaphorePermit>,
 }
 
 /// Serves until the input ends or `stop` is cancelled. No call is running when it returns. `Err` says what was wrong.
-pub async fn serve(offer: impl Offer, stop: CancellationToken) -> Result<(), String> {
-    let room = Arc::new(Semaphore::new(MAX_INPUT_BYTES as usize));
+pub async fn serve(offer: impl Offer, asking: Option<Asking>, stop: CancellationToken) -> Result<(), String> {
+    let (room, parked) = (Arc::new(Semaphore::new(MAX_INPUT_BYTES as usize)), Arc::default());
     let transport = Stdio::open().map_err(|error| error.to_string())?;
-    let server = McpServer { offer, room: room.clone() };
+    let server = McpServer { offer: offer.into(), room: room.clone(), asking, parked: Arc::clone(&parked) };
     let failure = transport.failure.subscribe();
     let served = match server.serve_with_ct(transport, stop).await {
         Ok(running) => running.waiting().await.map(drop).map_err(|error| error.to_string()),
@@ -96,11 +113,41 @@ pub async fn serve(offer: impl Offer, stop: CancellationToken) -> Result<(), Str
         // The error would quote the message.
         Err(_) => Err("the client did not begin with `initialize` or another request".into()),
     };
+    parked.lock().await.clear();
     let _all = room.acquire_many(MAX_INPUT_BYTES).await;
     if let Some(cause) = &*failure.borrow() {
         return Err(format!("cannot write an answer: {cause}"));
     }
     served
+}
+
+impl<O: Offer> McpServer<O> {
+    fn start(&self, request: CallToolRequestParams) -> Result<RunningCall, Problem> {
+        let (name, input) = (request.name.to_string(), Value::Object(request.arguments.unwrap_or_default()));
+        let share = weight(&input).clamp((MAX_INPUT_BYTES / MAX_CALLS) as usize, MAX_INPUT_BYTES as usize);
+        let busy = |_| ToolCode::Busy.because("too many calls are under way", "Wait for some to end, and call again.");
+        let room = Arc::new(self.room.clone().try_acquire_many_owned(share as u32).map_err(busy)?);
+        let (offer, cancel) = (self.offer.clone(), CancellationToken::new());
+        let (tasks_room, tasks_cancel) = (room.clone(), cancel.clone());
+        let answer = tokio::spawn(async move {
+            let _room = tasks_room;
+            offer.call(&request.name, input, tasks_cancel).await
+        });
+        Ok(RunningCall { name, answer, cancel: cancel.drop_guard(), _room: room })
+    }
+
+    /// Keeps a call until the client comes back with an answer, and gives the question.
+    async fn park(&self, call: RunningCall, question: Question) -> CallToolResponse {
+        let state = touba_records::random_hex::<16>();
+        let result = mcp_questions::as_a_result(&question, state.clone());
+        self.parked.lock().await.insert(state.clone(), (call, question));
+        let parked = self.parked.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(LONGEST_PARKING).await;
+            parked.lock().await.remove(&state);
+        });
+        result.into()
+    }
 }
 
 impl<O: Offer> ServerHandler for McpServer<O> {
@@ -130,20 +177,37 @@ impl<O: Offer> ServerHandler for McpServer<O> {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let input = Value::Object(request.arguments.unwrap_or_default());
-        let share = weight(&input).clamp((MAX_INPUT_BYTES / MAX_CALLS) as usize, MAX_INPUT_BYTES as usize);
-        let Ok(_room) = self.room.try_acquire_many(share as u32) else {
-            let problem =
-                ToolCode::Busy.because("too many calls are under way", "Wait for some to end, and call again.");
-            return Ok(failure(&problem).into());
+        let mut call = match &request.request_state {
+            Some(state) => {
+                let unknown = || ErrorData::invalid_params("that call no longer waits. Make it anew", None);
+                let (call, question) = self.parked.lock().await.remove(state).ok_or_else(unknown)?;
+                mcp_questions::answer_from(question, request.input_responses.as_ref());
+                call
+            }
+            None => match self.start(request) {
+                Ok(call) => call,
+                Err(problem) => return Ok(failure(&problem).into()),
+            },
+        };
+        let question = async {
+            match &self.asking {
+                Some(asking) => asking.during_a_call(&context).await,
+                None => std::future::pending().await,
+            }
         };
         let answer = tokio::select! {
             biased;
-            answer = self.offer.call(&request.name, input, context.ct.clone()) => answer,
-            never = report_progress(&request.name, &context) => match never {},
+            answer = &mut call.answer => answer,
+            () = context.ct.cancelled() => {
+                drop(call.cancel);
+                call.answer.await
+            }
+            question = question => return Ok(self.park(call, question).await),
+            never = report_progress(&call.name, &context) => match never {},
         };
+        let answer = answer.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         match answer {
-            Ok(value) if self.offer.gives_images(&request.name) => Ok(with_images(&value).into()),
+            Ok(value) if self.offer.gives_images(&call.name) => Ok(with_images(&value).into()),
             Ok(value) => {
                 let mut result = CallToolResult::success(vec![ContentBlock::text(value.get())]);
                 result.structured_content =

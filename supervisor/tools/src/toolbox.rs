@@ -1,10 +1,11 @@
 //! A workspace that is open for calls, with all that its tools share.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{Mutex, Semaphore};
 use touba_base::{GivenWarnings, Result, WorkspaceCode};
-use touba_engine::Engine;
+use touba_engine::{Engine, Questions};
 use touba_resolve::{Denials, SecretSource};
 use touba_workspace::WorkspaceRecords;
 use touba_workspace::guards::GuardRecord;
@@ -31,6 +32,8 @@ pub struct Toolbox {
     pub(crate) turns: Semaphore,
     /// Has a permit for each parser that may run.
     pub(crate) parsers: Semaphore,
+    /// Once this is set, commands and cells ask about hosts that are not listed.
+    pub questions: OnceLock<Arc<Questions>>,
     /// A call of `run_code` holds this lock.
     pub(crate) interpreter: Mutex<Option<Interpreter>>,
 }
@@ -77,7 +80,13 @@ impl Toolbox {
         let turns = Semaphore::new(MAX_COMMANDS);
         let parsers = Semaphore::new(parsers_at_once());
         let warnings = GivenWarnings::default();
-        Ok(Self { workspace, settings, engine, config, guard, warnings, turns, parsers, interpreter: None.into() })
+        let (questions, interpreter) = (OnceLock::new(), None.into());
+        Ok(Self { workspace, settings, engine, config, guard, warnings, turns, parsers, questions, interpreter })
+    }
+
+    /// Gives the engine for what may reach hosts.
+    pub(crate) fn asking_engine(&self) -> Engine {
+        self.engine.clone().asking(self.questions.get().cloned())
     }
 
     /// Gives the names of the gates, in the order of the settings.

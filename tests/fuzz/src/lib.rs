@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod journal;
 pub mod messages;
+pub mod network;
 pub mod proxy;
 pub mod texts;
 
@@ -30,7 +31,7 @@ mod source;
 /// Says whether the input was accepted.
 pub type Check = fn(&[u8]) -> bool;
 
-pub const TARGETS: [(&str, Check); 9] = [
+pub const TARGETS: [(&str, Check); 11] = [
     ("agent", agent::check),
     ("plan", messages::plan),
     ("report", messages::report),
@@ -39,5 +40,7 @@ pub const TARGETS: [(&str, Check); 9] = [
     ("policy", texts::policy),
     ("settings", texts::settings),
     ("proxy", proxy::check),
+    ("names", network::names),
+    ("reply", network::reply),
     ("journal", journal::check),
 ];

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Runtime;
-use touba_egress::{Proxy, ProxyRules};
+use touba_egress::{Proxy, ProxyRules, Sockets, StandIns};
 use touba_policies::HostPattern;
 
 struct Scene {
@@ -54,9 +54,10 @@ pub fn check(input: &[u8]) -> bool {
         input = replaced(&replaced(&input, word, port.to_string().as_bytes()), short, &port.to_be_bytes());
     }
     let hosts = ["127.0.0.1", "localhost"].map(|host| HostPattern::parse(&format!("{host}:{allowed}")).unwrap());
-    let rules = Arc::new(ProxyRules { hosts: hosts.into(), secrets: Vec::new(), listener: None });
+    let rules = Arc::new(ProxyRules { hosts: hosts.into(), ..ProxyRules::default() });
     let reply = runtime.block_on(async {
-        let proxy = Proxy::start(front.try_clone().unwrap(), rules).unwrap();
+        let sockets = Sockets { listener: Some(front.try_clone().unwrap()), ..Sockets::default() };
+        let proxy = Proxy::start(sockets, rules, StandIns::default()).unwrap();
         let (mut client, mut reply) =
             (tokio::net::TcpStream::connect(front.local_addr().unwrap()).await.unwrap(), Vec::new());
         let (mut reader, mut writer) = client.split();

@@ -52,7 +52,7 @@ fn real_clients_reach_the_listed_server_unchanged_and_no_other() {
 }
 
 #[test]
-fn the_proxy_is_the_only_way_out_and_an_empty_list_has_none() {
+fn a_listed_port_is_the_only_way_out_and_an_empty_list_has_none() {
     on_every_host(|p| {
         let web = Web::start(p, "web", None);
         p.write(
@@ -72,7 +72,7 @@ fn the_proxy_is_the_only_way_out_and_an_empty_list_has_none() {
         let policy = json!({"grants": ["network"], "sandbox": {"network_hosts": [host]}});
         let mut server = p.serve(&[]);
         let id = server.open("tool.py", policy, 1);
-        assert!(server.call(&id, web.port)["value"] == json!([false, true]) && !web.log().contains("datagram"));
+        assert!(server.call(&id, web.port)["value"] == json!([true, true]) && !web.log().contains("datagram"));
         assert_eq!(call(&["--allow-network"]).value(), json!([true, true]));
         assert!(eventually(5, || web.log().contains("datagram")));
     });

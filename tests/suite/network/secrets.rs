@@ -30,7 +30,7 @@ fn the_secret_reaches_its_host_over_verified_tls_and_nothing_else() {
         let echoed = show(format!("https://{}/echo", own.host()), "");
         let mask = "*".repeat(KEY.len());
         assert!(own.log().contains(KEY) && echoed.matches(&mask).count() == 2 && !echoed.contains(KEY), "{echoed}");
-        assert!(show(format!("https://{}/gzip", own.host()), "").contains("502"));
+        assert!(show(format!("https://{}/gzip", own.host()), "").contains(&format!("b'{mask}'")));
         assert!(show(format!("https://{}/echo", own.host()), ", Host='other.localhost'").contains("403"));
         assert!(
             show(format!("https://{}/echo", forged.host()), "").contains("could not be verified")

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use touba_client::{CallOptions, Cancel, Client, Code, Error, Exec, Reuse};
+use touba_client::{CallOptions, Cancel, Client, Code, Error, Exec, HostAnswer, Reuse};
 use touba_tests::{Project, eventually, project};
 
 const SHORT: Duration = Duration::from_millis(200);
@@ -104,4 +104,24 @@ fn a_snapshot_is_restored_in_another_sandbox() {
     one.write("file", b"saved").unwrap();
     other.restore(&one.snapshot().unwrap()).unwrap();
     assert_eq!(other.read("file").unwrap(), b"saved");
+}
+
+#[test]
+fn a_client_has_secrets_by_value_answers_questions_and_publishes() {
+    let p = project();
+    let (asked, questions) = std::sync::mpsc::channel();
+    let client = client(&p).with_secret("KEY", "dummy-value").asking(move |host, port| {
+        asked.send(format!("{host}:{port}")).unwrap();
+        HostAnswer::No
+    });
+    let sandbox = client.sandbox(&json!({"grants": ["secret_read"], "secrets": ["KEY"]}), None).unwrap();
+    let code = "import os, socket; print(os.environ['KEY'][::-1]); socket.create_connection(('a.invalid', 80)).recv(1)";
+    let cell = sandbox.run_code(Code::new(code)).unwrap();
+    assert_eq!((cell.stdout.trim(), &*cell.network_problems[0].reason), ("eulav-ymmud", "the operator refused it"));
+    assert_eq!(questions.try_recv().unwrap(), "a.invalid:80");
+
+    sandbox.run_code(Code::new("server = socket.create_server(('127.0.0.1', 3000))")).unwrap();
+    let mut outside = std::net::TcpStream::connect(("127.0.0.1", sandbox.publish(3000, 0).unwrap())).unwrap();
+    std::io::Write::write_all(&mut outside, b"in").unwrap();
+    assert_eq!(sandbox.run_code(Code::new("server.accept()[0].recv(2)")).unwrap().text.unwrap(), "b'in'");
 }

@@ -82,10 +82,7 @@ fn a_write_makes_parents_and_overwrites_only_when_asked() {
         let write = |input: Value| p.tool("write_to_file", input);
         write(json!({"path": "a/b/c", "content": "é"})).problem("FileNotFound", &["a/b", "create_parents"]);
         assert!(!p.exists("a"));
-        assert_eq!(
-            write(json!({"path": "a/b/c", "content": "é", "create_parents": true})).value(),
-            json!({"bytes": 2})
-        );
+        assert_eq!(write(json!({"path": "a/b/c", "content": "é", "create_parents": true})).value()["bytes"], 2);
         write(json!({"path": "a/b/c", "content": "x"})).problem("FileExists", &["overwrite"]);
         write(json!({"path": "a", "content": "x", "overwrite": true})).problem("FileUnusable", &["directory"]);
         p.sh("touch a/usual").succeeded();
@@ -114,7 +111,7 @@ fn an_edit_keeps_every_other_byte_with_the_mode_and_the_owner() {
         ];
         for (before, old, new, after, line) in cases {
             p.script("file", before);
-            assert_eq!(replace(p, "file", old, new).value(), json!({"line": line}));
+            assert_eq!(replace(p, "file", old, new).value()["line"], line);
             assert!(fs::read(p.path("file")).unwrap() == after && p.mode("file") == 0o755, "{old:?}");
         }
         p.write("file", b"caf\xe9\n");
@@ -156,7 +153,7 @@ fn no_concurrent_edit_is_lost() {
     let edit = |n: usize| json!({"path": "file", "old_text": format!("<{n}>"), "new_text": format!("[{n}]")});
     let ids: Vec<_> = (0..40).map(|n| servers[n % 2].send_tool("replace_file_content", edit(n))).collect();
     for (n, id) in ids.iter().enumerate() {
-        assert_eq!(servers[n % 2].tool_answer(*id), Ok(json!({"line": n + 1})));
+        assert_eq!(servers[n % 2].tool_answer(*id).unwrap()["line"], n + 1);
     }
     assert_eq!(p.read("file"), (0..40).map(|n| format!("[{n}]\n")).collect::<String>());
 

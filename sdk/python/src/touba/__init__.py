@@ -6,8 +6,9 @@
 from typing import TYPE_CHECKING, Any
 
 from ._confine import Confined, confine
-from ._errors import Detail, Position, ToubaError
+from ._errors import Detail, NetworkProblem, Position, ToubaError
 from ._run import Run
+from ._secrets import Secret
 
 if TYPE_CHECKING:
     from ._async_sandbox import AsyncProcess, AsyncSandbox
@@ -23,10 +24,12 @@ __all__ = [
     "Confined",
     "Detail",
     "Entry",
+    "NetworkProblem",
     "Position",
     "Process",
     "Run",
     "Sandbox",
+    "Secret",
     "ToubaError",
     "confine",
 ]

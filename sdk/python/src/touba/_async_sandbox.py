@@ -27,6 +27,7 @@ class AsyncSandbox:
         self._session = Session(options, "AsyncSandbox")
 
     async def __aenter__(self) -> Self:
+        self._session.asker.note_loop()
         await run_async(self._session.open())
         return self
 
@@ -98,6 +99,9 @@ class AsyncSandbox:
 
     async def remove(self, path: StrPath) -> None:
         await run_async(self._session.ask_about(path, "remove"))
+
+    async def publish(self, port: int, host_port: int = 0) -> int:
+        return await run_async(self._session.publish(port, host_port))
 
     async def snapshot(self) -> str:
         return await run_async(self._session.snapshot())

@@ -251,4 +251,4 @@ def confine(target: Any = ..., **options: Unpack[Options]) -> Any:
     if source:
         sandbox.setdefault("interpreter", sys.executable)
     complete = functools.partial(_with_imports, source) if source and options.get("imports") else dict
-    return Confined(Handler(params, complete), target if callable(target) else None, options)
+    return Confined(Handler(params, options, complete), target if callable(target) else None, options)

@@ -19,6 +19,22 @@ class Detail(NamedTuple):
     traceback: str | None = None
 
 
+class NetworkProblem(NamedTuple):
+    """A host that was refused or failed, or a request in which a secret was not filled in."""
+
+    #: With its port, if that is known. A function's failure names it only with `error_detail`.
+    host: str | None
+    code: str
+    reason: str
+
+    @classmethod
+    def all_in(cls, outcome: dict[str, Any]) -> list[NetworkProblem]:
+        return [cls(one.get("host"), one["code"], one["reason"]) for one in outcome.get("network_problems", [])]
+
+    def __str__(self) -> str:
+        return f"{self.host}: {self.reason}" if self.host else self.reason
+
+
 class ToubaError(Exception):
     """A call that was refused, or that ran and failed. Unless you ask, it holds nothing that the function said."""
 
@@ -35,10 +51,12 @@ class ToubaError(Exception):
         self.detail = Detail(**error["detail"]) if "detail" in error else None
         #: With `explain`, a line for each thing that the sandbox denied.
         self.denied: list[str] = error.get("denied", [])
+        self.network_problems = NetworkProblem.all_in(error)
 
     def __str__(self) -> str:
         place = self.position and "at " + ":".join(str(part) for part in self.position if part)
         line = " ".join(filter(None, [self.code, self.class_, place, self.message, self.hint and f"({self.hint})"]))
         if self.detail:
             line += f": {self.detail.name}: {self.detail.message}"
-        return "\n".join([line, *(f"denied: {denial}" for denial in self.denied)])
+        denials = [f"denied: {denial}" for denial in self.denied]
+        return "\n".join([line, *(denials or [f"network: {problem}" for problem in self.network_problems])])

@@ -5,27 +5,32 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from ._opening import Opening
-from ._policy import current_secrets
+from ._questions import Asker
+from ._secrets import current_secrets, given_in
 from ._server import server_in
 
 
 class Handler:
     """Threads and tasks may share it. `complete` gives the parameters of `open`, with what has to be read for them."""
 
-    def __init__(self, params: dict[str, Any], complete: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> None:
-        self._params = params
+    def __init__(
+        self, params: dict[str, Any], options: Mapping[str, Any], complete: Callable[[dict[str, Any]], dict[str, Any]]
+    ) -> None:
+        self._asker = Asker(options)
+        self._params = {**params, **self._asker.params}
+        self._given_secrets = given_in(options)
         self._complete = complete
         self._directory = os.getcwd()
         self._opened: Opening | None = None
         self._lock = threading.Lock()
 
     def secrets(self) -> dict[str, Any]:
-        return current_secrets(self._params["policy"])
+        return current_secrets(self._params["policy"], self._given_secrets)
 
     def call(self, params: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
         """Gives the outcome of a call."""
@@ -40,6 +45,7 @@ class Handler:
     async def call_async(self, params: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
         import asyncio
 
+        self._asker.note_loop()
         with self._open(secrets) as opened:
             # Other calls wait for the same opening, so cancelling this one must not cancel that.
             handle = await asyncio.shield(asyncio.wrap_future(opened.handle))

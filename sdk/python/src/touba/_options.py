@@ -6,6 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict
 
+from ._secrets import Secret
+
 Paths = Sequence[str | os.PathLike[str]]
 
 
@@ -44,10 +46,12 @@ class PolicyOptions(TypedDict, total=False):
     allow_hosts: Sequence[str]
     #: Like `--allow-network`.
     allow_network: bool
+    #: Like `--publish`.
+    publish: Sequence[int | str]
     #: Like `--env`.
     env: Mapping[str, str]
-    #: Each is NAME, or NAME@HOST for one that the function never holds.
-    secrets: Sequence[str]
+    #: Each is NAME, or NAME@HOST for one that the function never holds. Or each name with its `Secret`.
+    secrets: Sequence[str] | Mapping[str, Secret]
     #: Like `--error-detail`.
     error_detail: Literal["none", "message", "traceback"]
     #: Like `--timeout`. In seconds.
@@ -81,6 +85,7 @@ LISTS: dict[str, tuple[list[str], list[str]]] = {
     "allow_commands": (["allowed_commands"], ["process"]),
     "sockets": (["local_sockets"], ["network_local"]),
     "allow_hosts": (["network_hosts"], ["network"]),
+    "publish": (["published_ports"], []),
     "secrets": ([], ["secret_read"]),
 }
 
@@ -126,6 +131,7 @@ BY_FLAG = {
     "socket": "sockets",
     "allow-host": "allow_hosts",
     "allow-network": "allow_network",
+    "publish": "publish",
     "env": "env",
     "secret": "secrets",
     "error-detail": "error_detail",

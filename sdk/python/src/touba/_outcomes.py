@@ -27,7 +27,8 @@ def value_of(outcome: dict[str, Any], raises: Sequence[type[Exception]]) -> Any:
     if outcome["ok"]:
         return outcome["value"]
 
-    error = ToubaError({**outcome["error"], "denied": denied} if denied else outcome["error"])
+    more = {"denied": denied, "network_problems": outcome.get("network_problems")}
+    error = ToubaError({**outcome["error"], **{key: value for key, value in more.items() if value}})
     note = error.detail and error.detail.traceback or ADVICE.get(error.class_ or error.code)
     if note and hasattr(error, "add_note"):
         error.add_note(note)

@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from ._options import LISTS, SWITCHES, VALUES, PolicyOptions
+from ._questions import AskHosts
+from ._secrets import entries_of
 
 
 class CommonOptions(PolicyOptions, total=False):
@@ -17,6 +19,8 @@ class CommonOptions(PolicyOptions, total=False):
     policy: Mapping[str, Any]
     #: Say on stderr what the sandbox denies, and what would allow it. This is slower.
     explain: bool
+    #: Is called with each host and port that is not listed, and returns "once", "run" or "no".
+    ask_hosts: AskHosts
 
 
 class Options(CommonOptions, total=False):
@@ -56,6 +60,8 @@ def policy_of(options: Mapping[str, Any], known: type, taker: str) -> dict[str, 
     policy = copy.deepcopy(dict(given.get("policy", {})))
     policy["grants"] = list(policy.get("grants", []))
     sandbox = policy.setdefault("sandbox", {})
+    if isinstance(given.get("secrets"), Mapping):
+        given["secrets"] = entries_of(given["secrets"])
     _add_lists(policy, given)
     for secret in given.get("secrets", []):
         _add_secret(policy, secret)
@@ -110,10 +116,10 @@ def _add_lists(policy: dict[str, Any], given: dict[str, Any]) -> None:
         # Taken letter by letter, "/data" would grant "/".
         if isinstance(value, (str, bytes, os.PathLike)):
             raise TypeError(f"{name} takes a list: write {name}=[...]")
-        # Only its keys would be read, so `secrets={"KEY": value}` would silently use the variable's value.
+        # Only its keys would be read.
         if isinstance(value, Mapping):
             raise TypeError(f"{name} takes a list of names, not a mapping: write {name}=[...]")
-        items = [os.fspath(item) for item in value]
+        items = [item if isinstance(item, int) else os.fspath(item) for item in value]
         if not items:
             continue
         for key in keys:
@@ -127,7 +133,7 @@ def _add_lists(policy: dict[str, Any], given: dict[str, Any]) -> None:
 def _add_secret(policy: dict[str, Any], secret: str) -> None:
     """Adds NAME, or NAME@HOST, which also allows that host."""
     name, at, host = secret.partition("@")
-    policy["secrets"] = [*policy.get("secrets", []), name]
+    policy["secrets"] = list(dict.fromkeys([*policy.get("secrets", []), name]))
     if at:
         sandbox = policy["sandbox"]
         sandbox.setdefault("secret_hosts", {}).setdefault(name, []).append(host)
@@ -141,20 +147,3 @@ def _set(policy: dict[str, Any], dotted_key: str, value: object) -> None:
     for key in outer:
         inner = inner.setdefault(key, {})
     inner[last] = value
-
-
-def current_secrets(policy: dict[str, Any]) -> dict[str, Any]:
-    """The params that give a policy's secrets as they are now. The server's variables are those of its start."""
-    if not policy.get("secrets"):
-        return {}
-    values = {name: os.environ.get(name, "") for name in map(str, policy["secrets"])}
-    return {"secrets": {name: _as_json(value) for name, value in values.items()}}
-
-
-def _as_json(value: str) -> str | list[int]:
-    """A variable as a string, or as a list of bytes if it is not UTF-8."""
-    raw = os.fsencode(value)
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return list(raw)

@@ -6,6 +6,8 @@ import base64
 from dataclasses import dataclass, field
 from typing import Any
 
+from ._errors import NetworkProblem
+
 
 @dataclass(frozen=True)
 class CommandResult:
@@ -19,6 +21,8 @@ class CommandResult:
     timed_out: bool
     #: Whether the middle of either stream was cut out.
     truncated: bool
+    #: The hosts that were refused or failed since the last result.
+    network_problems: list[NetworkProblem] = field(default_factory=list, hash=False)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class Cell:
     truncated: bool
     #: Whether the variables of earlier cells are lost.
     restarted: bool
+    #: The hosts that were refused or failed since the last result.
+    network_problems: list[NetworkProblem] = field(default_factory=list, hash=False)
 
     @property
     def images(self) -> list[bytes]:

@@ -107,6 +107,10 @@ class Sandbox:
         """Removes a file, or a directory with all that it holds."""
         run(self._session.ask_about(path, "remove"))
 
+    def publish(self, port: int, host_port: int = 0) -> int:
+        """Makes a port inside reachable on 127.0.0.1, and gives the port that it has there. By default, any free one."""
+        return run(self._session.publish(port, host_port))
+
     def snapshot(self) -> str:
         """Saves all files, and gives an id for `restore` or for `Sandbox(snapshot=…)`. It outlasts this program."""
         return run(self._session.snapshot())

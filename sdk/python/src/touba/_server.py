@@ -16,6 +16,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
+from . import _questions
 from ._errors import ToubaError
 from ._window import Window
 
@@ -128,7 +129,11 @@ class Server:
         try:
             with open(self._output.fileno(), "rb", closefd=False) as lines:
                 for line in lines:
-                    self._settle(_decode(line))
+                    message = _decode(line)
+                    if message.get("method") == "question":
+                        _questions.put(message["params"], functools.partial(self.notify, "answer"))
+                    else:
+                        self._settle(message)
         finally:
             self.is_alive = False
             self._lose_all()

@@ -11,9 +11,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from ._errors import ToubaError
-from ._policy import SandboxOptions, current_secrets, policy_of
+from ._errors import NetworkProblem, ToubaError
+from ._policy import SandboxOptions, policy_of
+from ._questions import Asker
 from ._results import Entry
+from ._secrets import current_secrets, given_in
 from ._server import Server, server_in
 from ._steps import Steps
 
@@ -41,10 +43,12 @@ class Session:
 
     def __init__(self, options: SandboxOptions, taker: str) -> None:
         policy = policy_of(options, SandboxOptions, taker)
+        self.asker = Asker(options)
         params = {
             "policy": policy,
             "python": sys.executable,
-            **current_secrets(policy),
+            **current_secrets(policy, given_in(options)),
+            **self.asker.params,
             "explain": bool(options.get("explain")),
             "snapshot": options.get("snapshot"),
         }
@@ -112,6 +116,9 @@ class Session:
     def snapshot(self) -> Steps[str]:
         return str((yield from self.ask("snapshot", {}))["snapshot"])
 
+    def publish(self, port: int, host_port: int) -> Steps[int]:
+        return int((yield from self.ask("publish", {"port": port, "host_port": host_port}))["host_port"])
+
     def list(self, path: StrPath) -> Steps[list[Entry]]:
         return [_entry(**entry) for entry in (yield from self.ask_about(path, "list"))["entries"]]
 
@@ -125,6 +132,7 @@ def _entry(modified_ms: int, **fields: Any) -> Entry:
 
 def known_fields(kind: type[T], answer: dict[str, Any]) -> T:
     """Makes a result of an answer, to which a later server may have added."""
+    answer = {**answer, "network_problems": NetworkProblem.all_in(answer)}
     return kind(**{name: answer[name] for name in kind.__annotations__})
 
 

@@ -178,6 +178,7 @@ impl PolicyDocument {
             OptionKind::Programs(field) => list(field.get(given).iter().map(program)),
             OptionKind::Boolean(field) if *field.get(given) => json!(true),
             OptionKind::Detail(field) if *field.get(given) != DetailLevel::None => json!(field.get(given)),
+            OptionKind::Ports(field) => list(field.get(given).iter().map(|port| json!(port))),
             OptionKind::Hosts(field) => json!(field.get(given)),
             OptionKind::SecretHosts(field) if !field.get(given).is_empty() => json!(field.get(given)),
             OptionKind::Names(field) | OptionKind::Secrets(field) => {

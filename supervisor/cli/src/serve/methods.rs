@@ -13,12 +13,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use touba_base::{Problem, RefusalCode};
 use touba_engine::{
     CallOptions, CallOutcome, DenialLog, ExecOutcome, FailureCode, Input, Interrupts, OutcomeError, PartInRun, Pool,
+    Questions,
 };
 use touba_policies::Bounds;
 use touba_resolve::{Request, Role, SecretSource};
 
 use super::framing::{RpcError, json};
 use super::params::{self, CallParams, CloseParams, ExecParams, NoParams, OpenParams, Reuse};
+use super::questions::OpenQuestions;
 use super::resolver::Resolver;
 use super::sandboxes::Sandboxes;
 use crate::diagnostics::Diagnostics;
@@ -57,6 +59,7 @@ struct Call<'a> {
     timeout: Option<Duration>,
     /// Where its denials go, if it is to be explained.
     log: Option<&'a DenialLog>,
+    questions: Option<&'a Arc<Questions>>,
 }
 
 #[derive(Serialize)]
@@ -88,10 +91,15 @@ pub async fn unless_cancelled<T>(interrupts: &mut Interrupts, work: impl Future<
 }
 
 impl Methods {
-    pub fn new(base: PathBuf, options: CallOptions, diagnostics: Option<PathBuf>) -> Result<Self, Problem> {
+    pub fn new(
+        base: PathBuf,
+        options: CallOptions,
+        diagnostics: Option<PathBuf>,
+        questions: Arc<OpenQuestions>,
+    ) -> Result<Self, Problem> {
         Ok(Self {
             diagnostics: diagnostics.as_deref().map(Diagnostics::open).transpose()?,
-            resolver: Resolver::new(base, diagnostics),
+            resolver: Resolver::new(base, diagnostics, questions),
             options,
             sandboxes: Sandboxes::default(),
             pools: Mutex::default(),
@@ -121,6 +129,7 @@ impl Methods {
                 Ok(json(&outcome.unwrap_or_else(ExecOutcome::from)))
             }
             "open" => unless_cancelled(interrupts, self.open(params::parse(params)?)).await.unwrap_or_else(cancelled),
+            "answer" => self.resolver.questions.answer(params::parse(params)?),
             "close" => self.close(params::parse(params)?).await,
             "probe" => {
                 let NoParams {} = params::parse(params)?;
@@ -128,7 +137,7 @@ impl Methods {
             }
             _ => Err(RpcError::new(
                 RpcError::UNKNOWN_METHOD,
-                "the methods are open, call, exec, cancel, close, probe and sandbox.…",
+                "the methods are open, call, exec, cancel, answer, close, probe and sandbox.…",
             )),
         }
     }
@@ -160,7 +169,8 @@ impl Methods {
         let request =
             Request { role, ..self.resolver.request(params.handler.target(), params.policy.as_deref(), secrets)? };
         let options = CallOptions { show_stderr: self.options.show_stderr || params.show_stderr };
-        let pool = Pool::open(self.resolver.engine.clone()?, request, options, size, self.waiting.clone()).await?;
+        let engine = self.resolver.engine.clone()?.asking(self.resolver.questions_of(params.ask_hosts));
+        let pool = Pool::open(engine, request, options, size, self.waiting.clone()).await?;
         self.resolver.warn(&pool.warnings().await);
         let id = format!("h{}", 1 + self.opened.fetch_add(1, Ordering::Relaxed));
         lock(&self.pools).insert(id.clone(), (Arc::new(pool), place));
@@ -186,11 +196,13 @@ impl Methods {
         let input = params.input.unwrap_or_else(empty_object);
         let secrets = params.secrets.map(SecretSource::from);
         let log = params.explain.then(DenialLog::default);
-        let call = Call { input: &input, timeout: params.timeout_ms, log: log.as_ref() };
+        let questions = self.resolver.questions_of(params.ask_hosts);
+        let call = Call { input: &input, timeout: params.timeout_ms, log: log.as_ref(), questions: questions.as_ref() };
         let outcome = match (params.id, params.handler, params.policy) {
-            (Some(id), None, None) => {
+            (Some(id), None, None) if questions.is_none() => {
                 let pool = lock(&self.pools).get(&id).map(|(pool, _)| pool.clone()).ok_or_else(not_open)?;
-                self.call_pooled(&pool, call, secrets, interrupts, turn).await
+                let questions = pool.questions();
+                self.call_pooled(&pool, Call { questions: questions.as_ref(), ..call }, secrets, interrupts, turn).await
             }
             (None, Some(handler), policy) => {
                 match self.resolver.request(handler.target(), policy.as_deref(), secrets) {
@@ -199,7 +211,7 @@ impl Methods {
                 }
             }
             _ => {
-                let cause = "give either `id`, or `handler` with its `policy`";
+                let cause = "give either `id`, or `handler` with its `policy` and its `ask_hosts`";
                 return Err(RpcError::new(RpcError::INVALID_PARAMS, cause));
             }
         };
@@ -254,7 +266,7 @@ impl Methods {
         if let Some(timeout) = call.timeout {
             request.policy.timeout_ms = Some(timeout.as_millis() as u64);
         }
-        match self.resolver.resolve(request, call.log.map(DenialLog::observer)).await {
+        match self.resolver.resolve(request, call.log.map(DenialLog::observer), call.questions.cloned()).await {
             Ok((engine, spec)) => engine.call(&spec, call.input, options, PartInRun::Alone, interrupts).await,
             Err(refusal) => OutcomeError::Refused(refusal).into(),
         }
@@ -271,7 +283,7 @@ impl Methods {
         }
         let secrets = params.secrets.map(SecretSource::from);
         let request = self.resolver.request(params::program(params.argv), params.policy.as_deref(), secrets)?;
-        let (engine, spec) = self.resolver.resolve(request, None).await?;
+        let (engine, spec) = self.resolver.resolve(request, None, self.resolver.questions_of(params.ask_hosts)).await?;
         engine.exec_captured(&spec, Input::Bytes(params.stdin.as_bytes()), interrupts).await
     }
 }

@@ -7,6 +7,7 @@ mod framing;
 mod methods;
 mod params;
 mod planned;
+mod questions;
 mod resolver;
 mod sandboxes;
 
@@ -26,6 +27,7 @@ use touba_runs::{Caller, RunReport};
 use self::framing::{BadLine, MAX_LINE_BYTES, Message, RpcError, response};
 use self::methods::{Methods, lock};
 use self::planned::PlannedMethods;
+use self::questions::OpenQuestions;
 use crate::args::ServeArgs;
 use crate::process::{self, block_on};
 use crate::{print, runs, signals, status};
@@ -69,9 +71,11 @@ pub fn run(args: ServeArgs) -> u8 {
 
 async fn start(args: ServeArgs) -> Result<u8, Problem> {
     let call = CallOptions { show_stderr: args.show_stderr };
+    let output = mpsc::channel(1);
     let Some(plan) = &args.run_plan else {
-        let methods = Methods::new(process::working_directory()?, call, args.handler_diagnostics)?;
-        return serve(Service::Open(methods.into())).await;
+        let questions = OpenQuestions::new(&output.0);
+        let methods = Methods::new(process::working_directory()?, call, args.handler_diagnostics, questions)?;
+        return serve(Service::Open(methods.into()), output).await;
     };
     let input = match args.run.read_served_input() {
         Ok(input) => input,
@@ -82,15 +86,17 @@ async fn start(args: ServeArgs) -> Result<u8, Problem> {
         Err(problem) => return Ok(runs::explain(&RunReport::refused(problem))),
     };
     match touba_runs::start(options).await {
-        Ok(run) => serve(Service::Planned(PlannedMethods::new(run).into())).await,
+        Ok(run) => serve(Service::Planned(PlannedMethods::new(run).into()), output).await,
         Err(report) => Ok(runs::explain(&report)),
     }
 }
 
 /// Answers requests until the client has gone or a signal comes. Returns the exit status.
-async fn serve(service: Service) -> Result<u8, Problem> {
+async fn serve(
+    service: Service,
+    (responses, receiver): (mpsc::Sender<String>, mpsc::Receiver<String>),
+) -> Result<u8, Problem> {
     let (sender, mut requests) = mpsc::channel(1);
-    let (responses, receiver) = mpsc::channel(1);
     let (written, all_written) = tokio::sync::oneshot::channel();
     thread::Builder::new()
         .spawn(move || framing::read_requests(io::stdin().lock(), &sender))

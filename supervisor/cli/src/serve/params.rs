@@ -28,6 +28,7 @@ pub struct OpenParams {
     pub handler: HandlerParam,
     pub policy: Option<Box<RawValue>>,
     pub secrets: Option<Secrets>,
+    pub ask_hosts: Option<String>,
     #[serde(default, deserialize_with = "count")]
     pub pool: Option<usize>,
     #[serde(default)]
@@ -67,6 +68,7 @@ pub struct CallParams {
     pub handler: Option<HandlerParam>,
     pub policy: Option<Box<RawValue>>,
     pub secrets: Option<Secrets>,
+    pub ask_hosts: Option<String>,
     #[serde(default, deserialize_with = "even_null")]
     pub input: Option<Box<RawValue>>,
     /// This takes the place of the policy's timeout.
@@ -100,6 +102,7 @@ pub struct ExecParams {
     pub argv: Vec<String>,
     pub policy: Option<Box<RawValue>>,
     pub secrets: Option<Secrets>,
+    pub ask_hosts: Option<String>,
     #[serde(default)]
     pub stdin: String,
 }
@@ -109,6 +112,14 @@ pub struct ExecParams {
 #[serde(deny_unknown_fields)]
 pub struct CancelParams {
     pub request: serde_json::Value,
+}
+
+/// The parameters of `answer`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AnswerParams {
+    pub question: u64,
+    pub answer: String,
 }
 
 /// The parameters of `close`.

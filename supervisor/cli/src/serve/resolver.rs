@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use touba_base::{GivenWarnings, Problem};
-use touba_engine::{Engine, Observer, SandboxSpec};
+use touba_engine::{Engine, Observer, Questions, SandboxSpec};
 use touba_policies::Policy;
 use touba_resolve::{Request, SecretSource, Target};
 
+use super::questions::OpenQuestions;
 use crate::print;
 
 /// What all the requests of one server are resolved with.
@@ -20,12 +21,13 @@ pub struct Resolver {
     /// The diagnostics file, which no handler may change.
     protected: Vec<PathBuf>,
     warnings: GivenWarnings,
+    pub questions: Arc<OpenQuestions>,
 }
 
 impl Resolver {
-    pub fn new(base: PathBuf, diagnostics: Option<PathBuf>) -> Self {
+    pub fn new(base: PathBuf, diagnostics: Option<PathBuf>, questions: Arc<OpenQuestions>) -> Self {
         let protected = diagnostics.iter().map(|path| base.join(path)).collect();
-        Self { engine: Engine::new(), base, protected, warnings: GivenWarnings::default() }
+        Self { engine: Engine::new(), base, protected, warnings: GivenWarnings::default(), questions }
     }
 
     pub fn policy(text: Option<&RawValue>) -> Result<Policy, Problem> {
@@ -45,14 +47,20 @@ impl Resolver {
         })
     }
 
+    /// Gives the questions about hosts, if the client has given a name under which it wants them.
+    pub fn questions_of(&self, asker: Option<String>) -> Option<Arc<Questions>> {
+        asker.map(|asker| self.questions.begin(asker))
+    }
+
     /// Resolves a request on another thread. That can read many files, which must not hold up the other requests.
     pub async fn resolve(
         &self,
         request: Request,
         observer: Option<Observer>,
+        questions: Option<Arc<Questions>>,
     ) -> Result<(Engine, Arc<SandboxSpec>), Problem> {
         let request = Request { protected: self.protected.clone(), ..request };
-        let engine = self.engine.clone()?.observed_by(observer);
+        let engine = self.engine.clone()?.observed_by(observer).asking(questions);
         let resolve = move || engine.resolve(&request).map(|spec| (engine, spec));
         let (engine, spec) = tokio::task::spawn_blocking(resolve).await.map_err(Problem::exhausted)??;
         self.warn(&spec.view.warnings);

@@ -53,8 +53,11 @@ pub struct McpArgs {
     pub place: WorkspaceArgs,
     #[command(flatten)]
     pub restrictions: RestrictionArgs,
+    /// Ask whether a host that is not listed may be reached: in the client if it can ask, or else in `touba answer`
+    #[arg(long)]
+    pub ask_hosts: bool,
     /// Offer this project's tool bindings in place of the six tools, under the plan's rules
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["config", "deny", "protect"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["config", "deny", "protect", "ask_hosts"])]
     pub run_plan: Option<PathBuf>,
     #[command(flatten)]
     pub run: PlannedRunArgs,

@@ -8,13 +8,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use touba_base::{Code, Problem, ToolCode, WorkspaceCode};
-use touba_engine::{CallOptions, FailureCode};
+use touba_engine::{CallOptions, FailureCode, Questions};
 use touba_runs::Caller;
 use touba_tools::mcp::{self, Offer, WorkspaceOffer};
 use touba_tools::{CancellationToken, Restrictions, ToolOutcome, Toolbox, Workspace};
 
 use self::args::{McpArgs, RestrictionArgs, ToolArgs, WorkspaceArgs};
 use self::planned::BindingOffer;
+use crate::ask::{self, TerminalUse};
 use crate::input::{empty_object, json_flag};
 use crate::process::{self, block_on, working_directory};
 use crate::runs::args::PlannedRunArgs;
@@ -106,14 +107,32 @@ pub fn mcp(args: McpArgs) -> u8 {
     let served = match &args.run_plan {
         Some(plan) => block_on(serve_bindings(plan, &args.run)).flatten(),
         None => args.place.with_toolbox(&args.restrictions, |toolbox| {
-            block_on(async {
-                let status = serve(WorkspaceOffer { toolbox: toolbox.clone(), note: print::note }).await;
+            let asking = args.ask_hosts.then(|| begin_asking(toolbox)).transpose()?;
+            let status = block_on(async {
+                let status = serve(WorkspaceOffer { toolbox: toolbox.clone(), note: print::note }, asking).await;
                 toolbox.close_interpreter().await;
                 status
-            })?
+            })?;
+            let allowed = toolbox.questions.get().map(|questions| questions.allowed()).unwrap_or_default();
+            if !allowed.is_empty() {
+                let hosts = serde_json::json!(allowed.iter().map(ToString::to_string).collect::<Vec<_>>());
+                print::note(&format!(
+                    "To allow these hosts without asking, add to the settings' `network_hosts`: {hosts}"
+                ));
+            }
+            status
         }),
     };
     served.unwrap_or_else(|problem| print::problem(&problem, status::REFUSED))
+}
+
+fn begin_asking(toolbox: &Toolbox) -> Result<mcp::Asking, Problem> {
+    let (questions, received) = Questions::new();
+    let (elsewhere, left_over) = tokio::sync::mpsc::unbounded_channel();
+    let subject = format!("an agent's command in {}", toolbox.workspace.root().display());
+    ask::ask_in_turn(left_over, subject, TerminalUse::WholeScreen)?;
+    toolbox.questions.get_or_init(|| questions);
+    Ok(mcp::Asking::new(received, elsewhere))
 }
 
 /// Admits a run, and offers its tool bindings.
@@ -124,13 +143,13 @@ async fn serve_bindings(plan: &Path, args: &PlannedRunArgs) -> Result<u8, Proble
     };
     let options = args.options(plan, input, CallOptions::default(), None, Caller::Model)?;
     match BindingOffer::admit(options).await {
-        Ok(offer) => serve(offer).await,
+        Ok(offer) => serve(offer, None).await,
         Err(report) => Ok(runs::explain(&report)),
     }
 }
 
-async fn serve(offer: impl Offer) -> Result<u8, Problem> {
-    if let Err(cause) = mcp::serve(offer, cancelled_by_a_signal()?).await {
+async fn serve(offer: impl Offer, asking: Option<mcp::Asking>) -> Result<u8, Problem> {
+    if let Err(cause) = mcp::serve(offer, asking, cancelled_by_a_signal()?).await {
         print::note(&cause);
         return Ok(status::FAILED);
     }

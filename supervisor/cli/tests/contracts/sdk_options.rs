@@ -27,7 +27,9 @@ fn declarations() -> Vec<Declaration> {
         let mut js_name = camel_case(python_name);
         let (python_type, js_type) = match option.kind {
             OptionKind::Paths(_) | OptionKind::Programs(_) | OptionKind::Shorthand(_) => ("Paths", "string[]"),
-            OptionKind::Names(_) | OptionKind::Hosts(_) | OptionKind::Secrets(_) => ("Sequence[str]", "string[]"),
+            OptionKind::Names(_) | OptionKind::Hosts(_) => ("Sequence[str]", "string[]"),
+            OptionKind::Secrets(_) => ("Sequence[str] | Mapping[str, Secret]", "string[] | Record<string, Secret>"),
+            OptionKind::Ports(_) => ("Sequence[int | str]", "(number | string)[]"),
             OptionKind::Variables(_) => ("Mapping[str, str]", "Record<string, string>"),
             OptionKind::Switch | OptionKind::Boolean(_) => ("bool", "boolean"),
             // Python counts seconds, and JavaScript milliseconds.
@@ -61,7 +63,10 @@ fn camel_case(name: &str) -> String {
 impl Declaration {
     fn comment(&self) -> String {
         match self.option.kind {
-            OptionKind::Secrets(_) => "Each is NAME, or NAME@HOST for one that the function never holds.".into(),
+            OptionKind::Secrets(_) => {
+                "Each is NAME, or NAME@HOST for one that the function never holds. Or each name with its `Secret`."
+                    .into()
+            }
             OptionKind::Number { unit: Unit::Bytes, .. } => {
                 format!("Like `--{}`. In bytes, or with a unit, as in \"256M\".", self.flag())
             }
@@ -89,7 +94,7 @@ impl Declaration {
         let keys: Vec<_> = match self.option.kind {
             // The SDKs take each secret apart themselves.
             OptionKind::Secrets(_) => Vec::new(),
-            _ if self.js_type == "string[]" => {
+            _ if self.js_type.ends_with("[]") => {
                 self.option.expanded().into_iter().filter_map(PolicyOption::key).collect()
             }
             _ => return None,
@@ -143,6 +148,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict
+
+from ._secrets import Secret
 
 Paths = Sequence[str | os.PathLike[str]]
 
@@ -223,6 +230,7 @@ pub fn typescript() -> String {
     }
     format!(
         "// {NOTICE}
+import type {{ Secret }} from \"./index.js\";
 
 /** Like the flags that they are named for, these imply their grants. */
 export interface PolicyOptions {{

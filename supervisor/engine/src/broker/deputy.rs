@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use touba_mechanisms::seccomp::RENAME;
 
 use super::listener::{self, Answer};
-use super::sockets::SocketBroker;
+use super::sockets::{SocketBroker, given};
 use super::{git_config, setgid};
+use crate::network::Network;
 use crate::{SandboxSpec, sys};
 
 /// Each thread holds up to three descriptors. While this many calls block, further ones wait.
@@ -29,6 +30,7 @@ pub(crate) fn is_possible() -> bool {
 /// Acts for one sandbox.
 pub(crate) struct Deputy {
     sockets: Option<SocketBroker>,
+    gives_sockets_of: Option<Arc<Network>>,
     sets_setgid: bool,
     /// The guarded files in which git may change the settings of branches.
     git_configs: Vec<PathBuf>,
@@ -44,12 +46,20 @@ struct Queue {
 
 impl Deputy {
     /// Gives `None` if the sandbox's filter refers nothing to a deputy.
-    pub fn for_spec(SandboxSpec { view, enforcement, .. }: &SandboxSpec) -> Option<Arc<Self>> {
+    pub fn for_spec(
+        SandboxSpec { view, enforcement, .. }: &SandboxSpec,
+        network: Option<&Arc<Network>>,
+    ) -> Option<Arc<Self>> {
         if !enforcement.brokers_anything() {
             return None;
         }
+        let redirects_in = network.filter(|_| enforcement.is_redirected()).cloned();
+        let guards_unix_sockets = enforcement.brokers_unix_sockets();
+        let has_work = guards_unix_sockets || redirects_in.is_some();
+        let sockets = SocketBroker::new(guards_unix_sockets, view.policy.has_whole_network(), redirects_in);
         Some(Arc::new(Self {
-            sockets: enforcement.brokers_sockets().then(|| SocketBroker::new(view.policy.has_whole_network())),
+            sockets: has_work.then_some(sockets),
+            gives_sockets_of: network.filter(|_| enforcement.is_given_sockets()).cloned(),
             sets_setgid: enforcement.brokers_setgid(),
             git_configs: if enforcement.brokers_renames() { view.git_configs.clone() } else { Vec::new() },
             queue: Mutex::default(),
@@ -59,6 +69,7 @@ impl Deputy {
     /// Whether a system call is one that [`Self::serve`] must answer. Its registers alone decide that.
     pub(super) fn takes(&self, call: &libc::seccomp_data) -> bool {
         self.sockets.is_some() && SocketBroker::takes(call)
+            || self.gives_sockets_of.is_some() && given::takes(call)
             || self.sets_setgid && setgid::mode_of(call).is_some()
             || !self.git_configs.is_empty() && i64::from(call.nr) == RENAME
     }
@@ -98,6 +109,11 @@ impl Deputy {
     fn act(&self, listener: BorrowedFd, notice: &libc::seccomp_notif) -> Answer {
         if let Some(mode) = setgid::mode_of(&notice.data) {
             return setgid::answer(listener, notice, mode);
+        }
+        if let Some(network) = &self.gives_sockets_of
+            && given::takes(&notice.data)
+        {
+            return given::answer(listener, notice, network);
         }
         match &self.sockets {
             Some(sockets) if SocketBroker::takes(&notice.data) => sockets.answer(listener, notice),

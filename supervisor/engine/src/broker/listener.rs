@@ -16,6 +16,8 @@ pub(super) enum Answer {
     Continue,
     /// The broker has done it in the task's place, and it succeeds.
     Done,
+    /// The broker has done it, and has sent the result with a descriptor.
+    Sent,
     /// It does not happen, and fails with this errno.
     Fail(i32),
 }
@@ -62,6 +64,7 @@ pub(super) fn answer(listener: BorrowedFd, notice: &libc::seccomp_notif, answer:
     let (error, flags) = match answer {
         Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
         Answer::Done => (0, 0),
+        Answer::Sent => return,
         Answer::Fail(errno) => (-errno, 0),
     };
     let response = libc::seccomp_notif_resp { id: notice.id, val: 0, error, flags };

@@ -58,7 +58,8 @@ impl Exchange {
                 OutcomeError::Failed(Failure { detail, ..failure }).into()
             }
         };
-        CallOutcome { duration_ms, usage: Some(Usage::of(summary.as_ref())), set_aside, ..outcome }
+        let (usage, network_problems) = (Some(Usage::of(summary.as_ref())), self.conclusion.network_problems);
+        CallOutcome { duration_ms, usage, set_aside, network_problems, ..outcome }
     }
 }
 

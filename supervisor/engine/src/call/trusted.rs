@@ -66,7 +66,11 @@ async fn exchange(
     }
     let request = request::write(view, input, &part).map_err(Problem::exhausted)?;
     let (output, summary) = run(command, view, &request, interrupts).await.map_err(Problem::exhausted)?;
-    Ok(Exchange { output, conclusion: Conclusion { summary: Ok(Some(summary)), set_aside: Vec::new() }, redactor })
+    Ok(Exchange {
+        output,
+        conclusion: Conclusion { summary: Ok(Some(summary)), set_aside: Vec::new(), network_problems: Vec::new() },
+        redactor,
+    })
 }
 
 /// Makes the handler's command, in a process group of its own and with no stdio.

@@ -81,7 +81,9 @@ impl Explainer {
         for attempt in attempt::of_call(task, call, arguments) {
             let denial = match attempt {
                 Attempt::Path(attempt) => self.judge.judge(task, &attempt),
-                Attempt::Address(address) => others::connection(&self.judge.view, task, address),
+                Attempt::Address(address) => {
+                    others::connection(&self.judge.view, self.judge.enforcement.is_redirected(), task, address)
+                }
             };
             denials.extend(denial);
         }

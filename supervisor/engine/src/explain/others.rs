@@ -5,8 +5,8 @@ use std::path::Path;
 
 use syscalls::Sysno;
 use touba_mechanisms::bubblewrap::SOCKETS_ABI;
-use touba_policies::{Destination, Host};
-use touba_resolve::{PROXY_PORT, View};
+use touba_policies::{Destination, Host, PROXY_PORT};
+use touba_resolve::View;
 
 use super::discreet;
 use super::policy_entry::PolicyEntry;
@@ -105,10 +105,15 @@ fn is_for_name_lookup(task: Task, socket_type: i32) -> bool {
 }
 
 /// Explains a connection that does not go to the proxy, if it will fail for that reason.
-pub(super) fn connection(view: &View, task: Task, address: SocketAddr) -> Option<DeniedAttempt> {
+pub(super) fn connection(view: &View, is_redirected: bool, task: Task, address: SocketAddr) -> Option<DeniedAttempt> {
     let (ip, port) = (address.ip(), address.port());
     let is_local = ip.is_loopback() || ip.is_unspecified();
     if view.policy.has_whole_network() || port == 0 {
+        return None;
+    }
+    // The proxy then tells of all that it refuses, by its name.
+    let is_listed_here = view.policy.hosts().iter().any(|it| it.is_loopback() && it.example_at(port).is_some());
+    if is_redirected && if is_local { is_listed_here } else { port != DNS_PORT } {
         return None;
     }
     if is_local && (port == PROXY_PORT || is_served(task, port)) {
@@ -121,7 +126,9 @@ pub(super) fn connection(view: &View, task: Task, address: SocketAddr) -> Option
     let host = if is_local { Host::Name("localhost".into()) } else { Host::Address(ip) };
     let destination = Destination { host, port };
     let around = "the program does not use the proxy in `https_proxy`. Make it do so, or grant the whole network";
-    let (attempt, remedy) = if port == DNS_PORT {
+    let (attempt, remedy) = if port == DNS_PORT && is_redirected {
+        (format!("ask the name server {ip}"), Err("only the one in /etc/resolv.conf can be reached".into()))
+    } else if port == DNS_PORT {
         ("look a name up".into(), Err(around.into()))
     } else if view.policy.hosts().iter().any(|listed| listed.matches(&destination)) {
         (format!("reach {destination} directly"), Err(around.into()))

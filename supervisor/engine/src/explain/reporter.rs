@@ -59,6 +59,8 @@ impl Reporter {
         let reporter = self.clone();
         Arc::new(move |destination, denial| {
             let remedy = match (destination, denial) {
+                // The explainer knows whether the host has such a server.
+                (_, Denial::NobodyInside) => return,
                 (Some(destination), Denial::Unlisted) => Ok(PolicyEntry::Host(destination.clone())),
                 (Some(asked), Denial::Private(address)) => {
                     Ok(PolicyEntry::Host(Destination { host: Host::Address(*address), port: asked.port }))

@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use touba_frames::interpreter::{Bundle, CellError};
 
 use super::{LastingResult, LastingSandbox, Process, Shared, Unread, interpreter, link};
+use crate::NetworkProblem;
 
 /// A cell that is to be run.
 pub struct CellRequest {
@@ -36,6 +37,9 @@ pub struct CellResult {
     pub truncated: bool,
     /// Whether the variables of earlier cells are lost.
     pub restarted: bool,
+    /// The hosts that were refused or failed since the last result.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub network_problems: Vec<NetworkProblem>,
 }
 
 /// What happens next in a cell.

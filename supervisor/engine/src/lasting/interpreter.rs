@@ -62,7 +62,10 @@ pub(super) async fn run_cell(shared: Arc<Shared>, request: CellRequest, caller: 
     let result =
         CellResult { restarted: shared.has_an_untold_restart.load(Ordering::Relaxed), ..CellResult::default() };
     let run = Run { shared: &shared, request: &request, caller: &caller, result, result_bytes: 0, tool_call: None };
-    let last_step = run.in_interpreter(&shared, &mut kept).await;
+    let mut last_step = run.in_interpreter(&shared, &mut kept).await;
+    if let Ok(Step::Done(result, _)) = &mut last_step {
+        result.network_problems = shared.take_network_problems();
+    }
     if matches!(&last_step, Ok(Step::Done(result, _)) if result.restarted) {
         shared.has_an_untold_restart.store(true, Ordering::Relaxed);
     }

@@ -37,7 +37,7 @@ use touba_frames::Request as AgentRequest;
 pub use touba_frames::interpreter::{BINARY_FORMS, Bundle, CellError};
 pub use touba_frames::{Entry, Spawn, TerminalSize, Wiring};
 use touba_mechanisms::StartMode;
-use touba_policies::{Bounds, Policy};
+use touba_policies::{Bounds, Policy, PublishedPort};
 use touba_resolve::{Request, Target};
 use touba_workspace::changes::ChangeSummary;
 use touba_workspace::guards::SetAside;
@@ -47,6 +47,7 @@ pub use self::files::Chunk;
 use self::link::{Link, Switchboard};
 pub use self::output::Unread;
 pub use self::process::{CommandResult, Process};
+use crate::network::{Network, NetworkProblem};
 use crate::recorder::StepEnder;
 use crate::sandbox::{Conclusion, HandlerIo};
 use crate::{Engine, Failure, Recorder, SandboxSpec, Usage, capture, own_program};
@@ -98,6 +99,7 @@ pub struct LastingSandbox {
 struct Launched {
     link: Link,
     launcher: OwnedFd,
+    network: Option<Arc<Network>>,
     outside_writers: Arc<Semaphore>,
     steps: StepEnder,
 }
@@ -105,6 +107,8 @@ struct Launched {
 /// What the tasks of one sandbox share.
 struct Shared {
     link: Link,
+    /// It has none of its own if it is in the host's.
+    network: Option<Arc<Network>>,
     bounds: Bounds,
     redactor: Redactor,
     /// How many processes have been asked for, from which the next one's number is made.
@@ -129,9 +133,10 @@ impl LastingSandbox {
         let redactor = spec.view.redactor()?;
         let (bounds, start) = (spec.view.bounds, spec.view.lasting.clone());
         let weak_spec = Arc::downgrade(&spec);
-        let Launched { link, launcher, outside_writers, steps } = launch(engine, spec).await?;
+        let Launched { link, launcher, network, outside_writers, steps } = launch(engine, spec).await?;
         let shared = Shared {
             link,
+            network,
             bounds,
             redactor,
             processes: 0.into(),
@@ -159,6 +164,19 @@ impl LastingSandbox {
         Ok(sandbox)
     }
 
+    /// Makes a port inside reachable on the host's loopback, and gives the port that it has there.
+    pub async fn publish(&self, port: PublishedPort) -> LastingResult<u16> {
+        let Some(network) = &self.shared.network else {
+            let message = "no port can be published together with the host's whole network";
+            let hint = "In the host's network, a server is reachable as it is.";
+            return Err(RefusalCode::PolicyInvalid.because(message, hint).into());
+        };
+        if self.has_ended() {
+            return Err(self.shared.link.until_ended().await.cause.into());
+        }
+        Ok(network.publish(port)?)
+    }
+
     pub fn has_ended(&self) -> bool {
         self.shared.link.has_ended()
     }
@@ -167,6 +185,12 @@ impl LastingSandbox {
     pub async fn close(&self) -> Ended {
         self.shared.link.end(closed());
         self.shared.link.until_ended().await
+    }
+}
+
+impl Shared {
+    fn take_network_problems(&self) -> Vec<NetworkProblem> {
+        self.network.as_ref().map(|network| network.take_problems()).unwrap_or_default()
     }
 }
 
@@ -190,13 +214,14 @@ async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<Launched, Prob
     let (replies, agents_replies) = capture::output_pipe().map_err(Problem::exhausted)?;
     let (errors, agents_errors) = capture::output_pipe().map_err(Problem::exhausted)?;
     let descriptors = vec![(0, agents_requests.into()), (1, agents_replies), (2, agents_errors)];
-    let io = HandlerIo { descriptors, ..HandlerIo::default() };
+    let io = HandlerIo { descriptors, is_a_command: true, ..HandlerIo::default() };
     let mut sandbox = match engine.launch(&spec, io, StartMode::AtOnce).await {
         Ok(sandbox) => sandbox,
         Err(conclusion) => return Err(ended(conclusion, None).cause),
     };
     let launcher = sandbox.launcher().map_err(Problem::exhausted)?;
 
+    let network = sandbox.network();
     let (outside_writers, steps) = (sandbox.outside_writers.clone(), recorder.step_ender());
 
     let (link, Switchboard { mut interrupts, mut traffic, ended: has_ended }) = Link::new();
@@ -216,12 +241,12 @@ async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<Launched, Prob
         let changes = recorder.end().await;
         has_ended.send_replace(Some(Ended { changes, ..ended(conclusion, cause.get().cloned()) }));
     });
-    Ok(Launched { link, launcher, outside_writers, steps })
+    Ok(Launched { link, launcher, network, outside_writers, steps })
 }
 
 /// Says why a sandbox ended. `asked` is the reason why the supervisor wanted that, but the launcher's report decides.
 fn ended(conclusion: Conclusion, asked: Option<Problem>) -> Ended {
-    let Conclusion { summary, set_aside } = conclusion;
+    let Conclusion { summary, set_aside, .. } = conclusion;
     let summary = match summary {
         Ok(summary) => summary,
         Err(refusal) => return Ended { cause: refusal, usage: Usage::default(), set_aside, changes: None },

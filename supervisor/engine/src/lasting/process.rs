@@ -13,6 +13,7 @@ use touba_frames::{Exit, Polled, Request, Spawn, TerminalSize, Wiring};
 use super::link::{misbehaved, stalled};
 use super::output::{Output, READERS_PATIENCE, Unread};
 use super::{LastingError, LastingResult, LastingSandbox, Shared};
+use crate::NetworkProblem;
 use crate::timer::expired;
 
 /// How long the agent may take to end a command. After that, the whole sandbox is ended.
@@ -32,6 +33,9 @@ pub struct CommandResult {
     pub timed_out: bool,
     /// Whether the middle of either stream was cut out.
     pub truncated: bool,
+    /// The hosts that were refused or failed since the last result.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub network_problems: Vec<NetworkProblem>,
 }
 
 pub struct Process {
@@ -80,7 +84,7 @@ impl Process {
             number: shared.processes.fetch_add(1, Ordering::Relaxed),
             state: watch::Sender::new(State { pid: None, output, killing: None, end: None }),
         });
-        let this = process.clone();
+        let (this, is_a_command) = (process.clone(), channel.is_none());
         tokio::spawn(async move {
             // These begin in this order, and the first poll does not wait for the reply to the start.
             let follow = async { tokio::try_join!(biased; this.spawn(command, input), this.relay(channel)) };
@@ -89,7 +93,9 @@ impl Process {
                 followed = follow => followed.map(|((), exit)| exit),
                 error = this.kill_when_due(timeout) => Err(error),
             };
-            this.state.send_modify(|state| state.end = Some(exit.map(|exit| Arc::new(state.result(exit)))));
+            // The interpreter's go to its cell.
+            let problems = if is_a_command { this.shared.take_network_problems() } else { Vec::new() };
+            this.state.send_modify(|state| state.end = Some(exit.map(|exit| Arc::new(state.result(exit, problems)))));
         });
         process
     }
@@ -246,7 +252,7 @@ impl Process {
 }
 
 impl State {
-    fn result(&mut self, exit: Exit) -> CommandResult {
+    fn result(&mut self, exit: Exit, network_problems: Vec<NetworkProblem>) -> CommandResult {
         let (exit_code, signal) = match exit {
             Exit::Code(code) => (code.into(), None),
             Exit::Signal(number) => (SIGNALLED + i32::from(number), Some(number.into())),
@@ -260,6 +266,7 @@ impl State {
             truncated: stdout.is_cut || stderr.is_cut,
             stdout: stdout.text,
             stderr: stderr.text,
+            network_problems,
         }
     }
 }

@@ -23,12 +23,13 @@ use touba_resolve::{Request, Role, SecretSource};
 use self::supply::Supply;
 use self::templates::Templates;
 use crate::recorder::Undoing;
-use crate::{CallOptions, CallOutcome, Engine, FailureCode, Interrupt, Interrupts, OutcomeError, within};
+use crate::{CallOptions, CallOutcome, Engine, FailureCode, Interrupt, Interrupts, OutcomeError, Questions, within};
 
 /// The sandboxes that are kept ready for one handler.
 pub struct Pool {
     supply: Supply,
     kind: Kind,
+    questions: Option<Arc<Questions>>,
 }
 
 /// What a pool keeps.
@@ -48,11 +49,12 @@ impl Pool {
         mut size: usize,
         room: Arc<Semaphore>,
     ) -> Result<Self> {
-        // A handler can write while it loads, which no call's recording would cover.
-        if Undoing::applies_to(&request) {
+        // A handler can write while it loads, which no call's recording would cover. And a port has only one owner.
+        if Undoing::applies_to(&request) || !request.policy.sandbox.published_ports.is_empty() {
             (request.role, size) = (Role::Plain, 0);
         }
         let kind = if request.role == Role::Template { Kind::Templates(Templates::new(size)) } else { Kind::Spares };
+        let questions = engine.questions.clone();
         let supply = Supply::new(engine, request, options, size, room).await?;
         let generation = supply.latest_generation().await;
         match kind {
@@ -60,7 +62,7 @@ impl Pool {
             Kind::Templates(_) => templates::refill(&supply, &generation),
         }
         generation.until_loaded().await;
-        Ok(Self { supply, kind })
+        Ok(Self { supply, kind, questions })
     }
 
     /// Gives what whoever opened the pool should be told about its policy.
@@ -123,6 +125,11 @@ impl Pool {
     /// Gives what the pool was opened with, for a call that needs a sandbox of another kind.
     pub fn origin(&self) -> (&Request, CallOptions) {
         self.supply.origin()
+    }
+
+    /// Gives the questions that its calls put, if they put any.
+    pub fn questions(&self) -> Option<Arc<Questions>> {
+        self.questions.clone()
     }
 
     /// Ends the sandboxes that wait. Calls that are running go on.

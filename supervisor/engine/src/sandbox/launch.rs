@@ -1,13 +1,12 @@
 //! From a resolved policy to a sandbox whose handler may start.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use tokio::sync::Semaphore;
 use touba_base::{Problem, RefusalCode, Result};
-use touba_egress::{Proxy, ProxyRules};
 use touba_mechanisms::{LaunchFacts, StartMode, plan};
 use touba_policies::Grant;
 use touba_protocol::channel::ReceiveError;
@@ -28,9 +27,10 @@ use crate::broker::deputy::Deputy;
 use crate::broker::{Broker, ForkGate};
 use crate::cgroup::Cgroup;
 use crate::explain::{Explainer, Reporter};
+use crate::network::Network;
 use crate::process::Process;
 use crate::timer::within;
-use crate::{Engine, SandboxSpec, egress, open_files, remedy};
+use crate::{Engine, SandboxSpec, open_files, remedy};
 
 /// How long bubblewrap may take to build the sandbox.
 const SET_UP_LIMIT: Duration = Duration::from_secs(30);
@@ -56,7 +56,7 @@ impl Engine {
     ) -> Result<LiveSandbox, Conclusion> {
         open_files::check()?;
         let reporter = self.observer.clone().map(|observer| Reporter::new(observer, &spec.view));
-        let proxy_rules = egress::rules(&spec.view, reporter.as_ref().map(Reporter::for_the_proxy))?;
+        let network = Network::for_launch(self, spec, mode, io.is_a_command, reporter.as_ref())?;
         let mut setup = bubblewrap::set_up(self, spec).await?;
         let mut claims = Claims::new(&setup.mounts);
         claims.take(self).await?;
@@ -74,7 +74,7 @@ impl Engine {
             launcher: None,
             mount_namespace: None,
             cgroup,
-            proxy: None,
+            network,
             _leases: setup.leases,
         };
         let mut sandbox = StartingSandbox {
@@ -86,7 +86,7 @@ impl Engine {
             claims,
             guards: Guards::new(spec),
         };
-        let begun = sandbox.begin(io, setup.checks, reporter, proxy_rules).await;
+        let begun = sandbox.begin(io, setup.checks, reporter).await;
         sandbox.claims.mounting_is_done();
         match begun {
             Ok(plan) => Ok(sandbox.into_live(plan)),
@@ -109,17 +109,11 @@ impl Engine {
 
 impl StartingSandbox<'_> {
     /// Sends the launcher its plan and, once it has announced itself, leave to begin. Gives that plan.
-    async fn begin(
-        &mut self,
-        io: HandlerIo,
-        mounts: Vec<MountCheck>,
-        reporter: Option<Reporter>,
-        proxy_rules: Option<Arc<ProxyRules>>,
-    ) -> Result<Plan> {
+    async fn begin(&mut self, io: HandlerIo, mounts: Vec<MountCheck>, reporter: Option<Reporter>) -> Result<Plan> {
         // bubblewrap takes milliseconds to start, in which the threads and the plan are made.
         let plan = self.send_plan(io, mounts, reporter)?;
         let announced = self.until_announced(&plan).await?;
-        self.take_over(announced, proxy_rules)?;
+        self.take_over(announced)?;
         let locks = self.guards.locks().into_iter().chain(self.engine.recordings_mark.as_ref().map(AsFd::as_fd));
         let held: Vec<_> = locks.map(|lock| (DescriptorName::Held, lock)).collect();
         // If the launcher has refused or gone meanwhile, watching will show it.
@@ -130,7 +124,8 @@ impl StartingSandbox<'_> {
     fn send_plan(&self, io: HandlerIo, mounts: Vec<MountCheck>, reporter: Option<Reporter>) -> Result<Plan> {
         io.copies.start().map_err(Problem::exhausted)?;
         let explainer = reporter.map(|reporter| Explainer::new(reporter, self.spec));
-        let broker = Broker { gate: self.gate.clone(), deputy: Deputy::for_spec(self.spec), explainer };
+        let deputy = Deputy::for_spec(self.spec, self.processes.network.as_ref());
+        let broker = Broker { gate: self.gate.clone(), deputy, explainer };
         let facts = LaunchFacts {
             mode: self.mode,
             mounts,
@@ -178,15 +173,15 @@ impl StartingSandbox<'_> {
     }
 
     /// Puts each of the launcher's descriptors to its use.
-    fn take_over(&mut self, mut announced: Descriptors, proxy_rules: Option<Arc<ProxyRules>>) -> Result<()> {
+    fn take_over(&mut self, mut announced: Descriptors) -> Result<()> {
         // Only a launcher of another build would send other descriptors than these.
         let mismatch = |WrongDescriptors| remedy::version_mismatch();
         let pidfd = announced.take(DescriptorName::LauncherPidfd).map_err(mismatch)?;
-        self.processes.launcher = Some(Process::new(pidfd).map_err(Problem::exhausted)?);
+        let launcher = self.processes.launcher.insert(Process::new(pidfd).map_err(Problem::exhausted)?);
         self.processes.mount_namespace = announced.take_optional(DescriptorName::MountNamespace);
-        if let Some(rules) = proxy_rules {
-            let listener: OwnedFd = announced.take(DescriptorName::ProxyListener).map_err(mismatch)?;
-            self.processes.proxy = Some(Proxy::start(listener.into(), rules).map_err(Problem::exhausted)?);
+        if let Some(network) = &self.processes.network {
+            let listener = network.takes_a_listener().then(|| announced.take(DescriptorName::ProxyListener));
+            network.start(&launcher.handle().map_err(Problem::exhausted)?, listener.transpose().map_err(mismatch)?)?;
         }
         announced.finish().map_err(mismatch)
     }
@@ -213,6 +208,6 @@ impl StartingSandbox<'_> {
             Some(out_of_memory) => Ok(Some(out_of_memory)),
             None => Err(refusal),
         };
-        Conclusion { summary, set_aside: self.guards.take_set_aside() }
+        Conclusion { summary, set_aside: self.guards.take_set_aside(), network_problems: Vec::new() }
     }
 }

@@ -15,6 +15,7 @@ use super::guards::Guards;
 use super::processes::{LAUNCHER_SLACK, ProcessTree, Teardown, killed};
 use super::state::{Event, State};
 use crate::broker::ForkGate;
+use crate::network::{Network, NetworkProblem};
 use crate::relay::Copies;
 use crate::timer::{expired, within};
 use crate::{Engine, remedy};
@@ -39,6 +40,8 @@ pub(crate) struct HandlerIo {
     pub descriptors: Vec<(RawFd, OwnedFd)>,
     /// Whether descriptor 0 is a private terminal.
     pub has_terminal: bool,
+    /// Whether its output is the point, so that its outcome may name the hosts that it wanted.
+    pub is_a_command: bool,
     /// What serves the other ends of the descriptors.
     pub copies: Copies,
     /// The id of a step of a run, for the handler's environment.
@@ -51,11 +54,12 @@ pub(crate) struct Conclusion {
     pub summary: Result<Option<Summary>>,
     /// The guarded files that the handler planted.
     pub set_aside: Vec<SetAside>,
+    pub network_problems: Vec<NetworkProblem>,
 }
 
 impl From<Problem> for Conclusion {
     fn from(refusal: Problem) -> Self {
-        Self { summary: Err(refusal), set_aside: Vec::new() }
+        Self { summary: Err(refusal), set_aside: Vec::new(), network_problems: Vec::new() }
     }
 }
 
@@ -90,6 +94,11 @@ impl LiveSandbox {
         if !self.advance(Event::Fork) || io.copies.start().is_err() || self.claims.take(engine).await.is_err() {
             return false;
         }
+        if let Some(network) = &self.processes.network
+            && !network.renew().await
+        {
+            return false;
+        }
         // The gate closes when this function ends or is dropped, and so before the call can be given its input.
         let _open_gate = self.gate.as_ref().map(ForkGate::open_for_one_call);
         let attached: Vec<_> =
@@ -114,6 +123,7 @@ impl LiveSandbox {
         let has_exited =
             matches!(summary, Ok(Some(Summary { ending: Ending::Handler, status: ProcessStatus::Exited(_), .. })));
         if is_template && has_exited && self.advance(Event::ForkExited) {
+            self.processes.stop_network().await;
             self.settle();
         } else {
             // A template's launcher may stay after its report.
@@ -124,7 +134,12 @@ impl LiveSandbox {
                 summary = Ok(Some(out_of_memory));
             }
         }
-        Conclusion { summary, set_aside: self.guards.take_set_aside() }
+        let network_problems = self.network().map(|network| network.take_problems()).unwrap_or_default();
+        Conclusion { summary, set_aside: self.guards.take_set_aside(), network_problems }
+    }
+
+    pub fn network(&self) -> Option<Arc<Network>> {
+        self.processes.network.clone()
     }
 
     /// Gives the launcher's pidfd, by which the sandbox's files can be reached.

@@ -1,13 +1,13 @@
 //! bubblewrap and the launcher of one sandbox, with all that must last as long as they do.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::prctl::set_child_subreaper;
 use nix::sys::signal::{Signal, killpg};
 use tokio::io::AsyncReadExt;
-use touba_egress::Proxy;
 use touba_mechanisms::bubblewrap::Lease;
 use touba_protocol::channel::{self, ReceiveError};
 use touba_protocol::{Descriptors, Ending, LauncherReport, ProcessStatus, Summary};
@@ -15,6 +15,7 @@ use touba_protocol::{Descriptors, Ending, LauncherReport, ProcessStatus, Summary
 use super::bubblewrap::Bubblewrap;
 use crate::async_channel::AsyncChannel;
 use crate::cgroup::Cgroup;
+use crate::network::Network;
 use crate::process::Process;
 use crate::timer::within;
 
@@ -32,7 +33,7 @@ pub(super) struct ProcessTree {
     /// The sandbox's mount namespace, which takes half a millisecond to let go of.
     pub mount_namespace: Option<OwnedFd>,
     pub cgroup: Option<Cgroup>,
-    pub proxy: Option<Proxy>,
+    pub network: Option<Arc<Network>>,
     /// These keep the staged trees from being evicted.
     pub _leases: Vec<Lease>,
 }
@@ -108,8 +109,12 @@ impl ProcessTree {
             self.bwrap.process.kill();
             self.bwrap.process.until_gone().await;
         }
-        if let Some(proxy) = self.proxy.take() {
-            proxy.stop().await;
+        self.stop_network().await;
+    }
+
+    pub async fn stop_network(&self) {
+        if let Some(network) = &self.network {
+            network.stop().await;
         }
     }
 

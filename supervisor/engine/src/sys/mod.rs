@@ -1,6 +1,8 @@
 //! The engine's only unsafe code: system calls that have no safe wrapper.
 #![allow(unsafe_code)]
 
+mod borrowed;
+mod network;
 mod seccomp;
 mod sockets;
 mod spawn;
@@ -17,7 +19,10 @@ use nix::errno::Errno;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-pub(crate) use self::seccomp::{answer_notice, is_notice_pending, receive_notice, wake_promptly};
+pub(crate) use self::network::NetworkNamespace;
+pub(crate) use self::seccomp::{
+    answer_notice, answer_with_descriptor, is_notice_pending, receive_notice, wake_promptly,
+};
 pub(crate) use self::sockets::{
     connect, copy_descriptor, drop_effective_capabilities, filters_allow_a_broker, interrupting_signal, open_pidfd,
     open_socket_file,

@@ -3,6 +3,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 /// Takes the next system call that waits at a seccomp listener. This blocks until there is one, whatever the
 /// descriptor's flags.
@@ -31,6 +32,28 @@ pub(crate) fn is_notice_pending(listener: BorrowedFd, id: u64) -> bool {
 pub(crate) fn answer_notice(listener: BorrowedFd, mut answer: libc::seccomp_notif_resp) -> nix::Result<()> {
     // SAFETY: this request takes that record.
     Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) }).map(drop)
+}
+
+/// Answers a notice with a new descriptor of its task's, which is a copy of `file`.
+pub(crate) fn answer_with_descriptor(
+    listener: BorrowedFd,
+    id: u64,
+    file: BorrowedFd,
+    closes_on_exec: bool,
+) -> nix::Result<()> {
+    let request = libc::seccomp_notif_addfd {
+        id,
+        flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+        srcfd: file.as_raw_fd() as u32,
+        newfd: 0,
+        newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+    };
+    // If a signal interrupted this, the notice would count as answered, and the task would get descriptor 0.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    // SAFETY: this request reads that record.
+    let added = Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) });
+    mask.thread_set_mask()?;
+    added.map(drop)
 }
 
 /// Has a notice wake the broker on the core of the task that now waits. Until a notice has been received, a signal can

@@ -10,7 +10,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 
 /// Takes over the descriptor that a system call has just returned.
-fn new_descriptor(result: libc::c_long) -> nix::Result<OwnedFd> {
+pub(super) fn new_descriptor(result: libc::c_long) -> nix::Result<OwnedFd> {
     // SAFETY: each caller passes the result of a call that makes a new descriptor.
     Errno::result(result).map(|number| unsafe { OwnedFd::from_raw_fd(number as RawFd) })
 }

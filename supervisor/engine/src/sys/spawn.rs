@@ -8,10 +8,12 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::Mode;
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, chdir, getegid, geteuid, setsid, write};
+
+use super::borrowed::run_in_a_child;
 
 /// How bubblewrap is started: in a session of its own, with no terminal, no environment and no descriptor but these.
 /// Ctrl-C then reaches only the supervisor, which decides what to pass on.
@@ -27,33 +29,15 @@ pub(crate) struct Spawn<'a> {
 }
 
 impl Spawn<'_> {
-    /// Gives the child's id and pidfd. The standard library would `fork` for this, which copies the supervisor's
-    /// page tables and costs a millisecond. Here the child borrows its memory, as in `posix_spawn`.
+    /// Gives the child's id and pidfd.
     pub fn start(&self) -> io::Result<(Pid, OwnedFd)> {
-        extern "C" fn enter(work: *mut libc::c_void) -> i32 {
-            // SAFETY: this is the pointer that is passed below, whose owner is suspended until the child execs or ends.
-            unsafe { (*work.cast::<&mut dyn FnMut()>())() };
-            1
-        }
         leave_memory_out_of_core_dumps()?;
         let maps = [format!("{0} {0} 1", geteuid()), format!("{0} {0} 1", getegid())];
         let arguments: Vec<_> = self.arguments.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
         let mut failure = None;
-        let mut pidfd = -1;
-        // The type gives the stack its alignment.
-        let mut stack = Vec::<u128>::with_capacity(4096);
-        let mut work: &mut dyn FnMut() = &mut || failure = self.become_child(&maps, &arguments).err();
-
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        // SAFETY: the child has a stack of its own, and only makes system calls: it allocates nothing and takes no
-        // lock. No signal handler runs in it.
-        let child = Errno::result(unsafe {
-            let top = stack.as_mut_ptr().add(stack.capacity());
-            libc::clone(enter, top.cast(), flags, (&raw mut work).cast(), &raw mut pidfd)
-        });
-        mask.thread_set_mask()?;
-        let child = Pid::from_raw(child?);
+        let work = &mut || failure = self.become_child(&maps, &arguments).err();
+        // SAFETY: the child only makes system calls.
+        let (child, pidfd) = unsafe { run_in_a_child(libc::CLONE_PIDFD | libc::SIGCHLD, work) }?;
         // SAFETY: a `clone` that succeeded has stored a new descriptor.
         let pidfd = unsafe { OwnedFd::from_raw_fd(pidfd) };
         if let Some(errno) = failure {

@@ -61,6 +61,13 @@ pub fn compile(view: &View, landlock_abi: u32, can_broker: fn() -> bool) -> Resu
     } else {
         UnixSockets::PairsOnly
     };
+    let is_redirected = view.has_proxy && can_broker();
+    // Connections leave traces in their network, so each fork of a template gets its sockets from a new one.
+    let is_given_sockets = view.has_proxy && view.role == Role::Template;
+    if is_given_sockets && !is_redirected {
+        let message = "fork mode with named hosts needs a seccomp listener, and on this host Touba cannot have one";
+        return Err(RefusalCode::UnsupportedPolicy.because(message, "Leave `reuse` out."));
+    }
     let sandbox = &view.policy.sandbox;
     let scratch = scratch::place(&view.tree);
     Ok(Enforcement {
@@ -74,6 +81,8 @@ pub fn compile(view: &View, landlock_abi: u32, can_broker: fn() -> bool) -> Resu
             // A fork could trace its template, or leave a segment for the next call.
             develops: sandbox.dev && view.role != Role::Template,
             unix_sockets,
+            is_redirected,
+            is_given_sockets,
             brokers_setgid: !sandbox.write_paths.is_empty() && can_broker(),
             brokers_renames: !view.git_configs.is_empty() && can_broker(),
         },

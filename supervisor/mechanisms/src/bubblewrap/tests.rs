@@ -22,6 +22,8 @@ fn view_of(sandbox: &str, grants: &str) -> (TempDir, View) {
     let request = Request::new(policy, Target::Nothing, folder.path().canonicalize().unwrap());
     let (launcher, certificates) = (Path::new("/usr/bin/true"), |_| unreachable!("there is no proxy"));
     let host = HostFacts {
+        asks_about_hosts: false,
+        can_broker: || true,
         is_observed: false,
         own_program: "/bin/true".as_ref(),
         launcher,

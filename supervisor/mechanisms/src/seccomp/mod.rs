@@ -11,7 +11,7 @@ mod syscalls;
 
 pub(crate) use self::assemble::program;
 pub use self::evaluate::errno_of;
-pub use self::syscalls::{CHMODS, RENAME, SYS_FCHMODAT2};
+pub use self::syscalls::{CHMODS, INTERNET_SOCKETS, RENAME, SYS_FCHMODAT2};
 
 /// What a handler may do beyond the calls that every handler has.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +24,10 @@ pub(crate) struct Abilities {
     /// Whether it may debug its own processes, and have the few bytes of System V memory that a database needs.
     pub develops: bool,
     pub unix_sockets: UnixSockets,
+    /// Whether `connect` and `listen` go to the broker, which leads connections to the proxy.
+    pub is_redirected: bool,
+    /// Whether each internet socket is made by the broker, in another network than the sandbox's own.
+    pub is_given_sockets: bool,
     /// Whether a `chmod` that asks for the setgid bit goes to the broker, which gives that to a directory.
     pub brokers_setgid: bool,
     /// Whether each `rename` goes to the broker, which lets git keep the settings of its branches.

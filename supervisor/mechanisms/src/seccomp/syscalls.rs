@@ -146,7 +146,7 @@ pub const CHMODS: &[(i64, u8)] = &[
 /// Calls that go to the broker with any arguments.
 pub(super) fn brokered(abilities: Abilities) -> Vec<i64> {
     let mut calls = Vec::new();
-    if abilities.unix_sockets == UnixSockets::Brokered {
+    if abilities.unix_sockets == UnixSockets::Brokered || abilities.is_redirected {
         calls.extend([SYS_connect, SYS_listen]);
     }
     if abilities.brokers_renames {
@@ -157,11 +157,12 @@ pub(super) fn brokered(abilities: Abilities) -> Vec<i64> {
 
 /// Calls that go to the broker with some arguments.
 pub(super) fn brokered_cases(abilities: Abilities) -> Vec<Case> {
-    if !abilities.brokers_setgid {
-        return Vec::new();
+    let mut cases = if abilities.is_given_sockets { internet_sockets() } else { Vec::new() };
+    if abilities.brokers_setgid {
+        // The bit is harmless on a directory, which this filter cannot tell from a file.
+        cases.extend(CHMODS.iter().map(|(call, mode)| (*call, vec![Masked(*mode, S_ISUID | S_ISGID, S_ISGID)])));
     }
-    // The bit is harmless on a directory, which this filter cannot tell from a file.
-    CHMODS.iter().map(|(call, mode)| (*call, vec![Masked(*mode, S_ISUID | S_ISGID, S_ISGID)])).collect()
+    cases
 }
 
 /// Calls that are allowed with any arguments.
@@ -297,20 +298,31 @@ pub(super) fn process_options(abilities: Abilities) -> Choice {
     Choice { call: SYS_prctl, argument: 0, values, otherwise: EPERM }
 }
 
-fn sockets(abilities: Abilities) -> Vec<Case> {
-    // The rest of the argument holds flags.
-    let kind = |kind: c_int| Masked(1, 0xf, kind as u32);
-    let family = |family: c_int| Is(0, family as u32);
+/// The rest of the argument holds flags.
+fn kind(kind: c_int) -> Test {
+    Masked(1, 0xf, kind as u32)
+}
 
-    // TCP and UDP only. The network namespace decides how far they reach.
+fn family(family: c_int) -> Test {
+    Is(0, family as u32)
+}
+
+/// The types and protocols of internet sockets: TCP and UDP only. The network namespace decides how far they reach.
+pub const INTERNET_SOCKETS: [(c_int, c_int); 4] =
+    [(SOCK_STREAM, 0), (SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, 0), (SOCK_DGRAM, IPPROTO_UDP)];
+
+fn internet_sockets() -> Vec<Case> {
     let mut cases = Vec::new();
     for internet in [AF_INET, AF_INET6] {
-        for (socket_kind, protocol) in
-            [(SOCK_STREAM, 0), (SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, 0), (SOCK_DGRAM, IPPROTO_UDP)]
-        {
+        for (socket_kind, protocol) in INTERNET_SOCKETS {
             cases.push((SYS_socket, vec![family(internet), kind(socket_kind), Is(2, protocol as u32)]));
         }
     }
+    cases
+}
+
+fn sockets(abilities: Abilities) -> Vec<Case> {
+    let mut cases = if abilities.is_given_sockets { Vec::new() } else { internet_sockets() };
     // This is how programs list the interfaces and addresses of the call's own network. Changing one, or sending to
     // anybody but the kernel, needs a capability.
     for socket_kind in [SOCK_RAW, SOCK_DGRAM] {

@@ -17,6 +17,8 @@ fn all_abilities() -> [Abilities; 3] {
         reads_interfaces: is_able,
         develops: is_able,
         unix_sockets,
+        is_redirected: is_able,
+        is_given_sockets: unix_sockets == UnixSockets::Brokered,
         brokers_setgid: is_able,
         brokers_renames: is_able,
     };

@@ -19,10 +19,16 @@ pub(crate) struct Environment<'a> {
 }
 
 /// Whether a marker holds, or `None` if it is malformed.
+///
+/// Python's patch level is not known without running it, so it is enough that the marker holds for the first or for a
+/// late one. A dependency that does not apply is seldom installed.
 pub(crate) fn holds(marker: &str, environment: &Environment) -> Option<bool> {
-    let mut parser = Parser { rest: marker, environment };
-    let holds = parser.any(0)?;
-    parser.rest.trim().is_empty().then_some(holds)
+    let holds_for = |patch_level| {
+        let mut parser = Parser { rest: marker, environment, patch_level };
+        let holds = parser.any(0)?;
+        parser.rest.trim().is_empty().then_some(holds)
+    };
+    Some(holds_for(0)? || holds_for(99)?)
 }
 
 /// The one spelling of a distribution's or an extra's name.
@@ -34,6 +40,7 @@ pub(crate) fn normalise(name: &str) -> String {
 struct Parser<'a> {
     rest: &'a str,
     environment: &'a Environment<'a>,
+    patch_level: u32,
 }
 
 /// One side of a comparison.
@@ -112,8 +119,7 @@ impl Parser<'_> {
         Some(match name {
             "extra" => self.environment.extra.into(),
             "python_version" => format!("{major}.{minor}"),
-            // The patch level is not known without running Python. Taking it as late is nearly always right.
-            "python_full_version" | "implementation_version" => format!("{major}.{minor}.99"),
+            "python_full_version" | "implementation_version" => format!("{major}.{minor}.{}", self.patch_level),
             "os_name" => "posix".into(),
             "sys_platform" => "linux".into(),
             "platform_system" => "Linux".into(),
@@ -151,6 +157,8 @@ mod tests {
             ("python_version<'3.10'", Some(false)),
             ("python_full_version == '3.10.*'", Some(true)),
             ("python_full_version < '3.11.0a7'", Some(true)),
+            ("python_full_version < '3.10.3'", Some(true)),
+            ("python_full_version < '3.9.3'", Some(false)),
             ("sys_platform == 'win32' or os_name != 'nt' and extra == 'Fast_IO'", Some(true)),
             ("(sys_platform == 'linux' or os_name == 'nt') and extra == 'other'", Some(false)),
             ("'linux' in sys_platform and platform_system not in 'Windows Darwin'", Some(true)),

@@ -201,10 +201,6 @@ impl CommandStage<'_, '_> {
     }
 
     fn show_template_runner(&mut self, command: Option<&Command>) -> Result<()> {
-        if !self.request.policy.hosts().is_empty() {
-            let message = "fork mode cannot be used with `sandbox.network_hosts`: calls would share connections";
-            return Err(RefusalCode::UnsupportedPolicy.because(message, "Leave `reuse` out."));
-        }
         let is_python =
             |command: &Command| command.is_function && matches!(command.program.runtime, Runtime::Python(_));
         if !command.is_some_and(is_python) {

@@ -2,19 +2,16 @@
 
 use std::path::Path;
 
-use touba_policies::HostPattern;
+use touba_policies::{HostPattern, PROXY_PORT};
 
 use super::Findings;
 use crate::host::route::Link;
 use crate::host::system::OWN_DIRECTORY;
 use crate::runners;
 
-/// The proxy's port on the call's own loopback. It lies above the ports that the kernel hands out.
-pub const PROXY_PORT: u16 = 61080;
-
 /// `ALL_PROXY` does not name SOCKS, at which some libraries refuse to start without an extra.
 const PROXY_VARIABLES: [&str; 6] = ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
-const CERTIFICATE_VARIABLES: [&str; 8] = [
+const CERTIFICATE_VARIABLES: [&str; 10] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
@@ -23,13 +20,16 @@ const CERTIFICATE_VARIABLES: [&str; 8] = [
     "NODE_EXTRA_CA_CERTS",
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HTTPLIB2_CA_CERTS",
 ];
 /// Where programs that read no variable look for certificates.
 const USUAL_BUNDLES: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
 /// `hosts` are those that the policy lists, and `certificates` those that the handler is to trust, in PEM.
-pub(crate) fn show(found: &mut Findings, hosts: &[HostPattern], certificates: &str) {
+/// `is_redirected` says whether a client can reach them without the proxy's variables.
+pub(crate) fn show(found: &mut Findings, hosts: &[HostPattern], certificates: &str, is_redirected: bool) {
     let bundle = Path::new(OWN_DIRECTORY).join("certificates.pem");
     found.tree.add_text(&bundle, certificates);
     for path in USUAL_BUNDLES {
@@ -47,9 +47,13 @@ pub(crate) fn show(found: &mut Findings, hosts: &[HostPattern], certificates: &s
             found.set_variable(name, "localhost,127.0.0.1,::1");
         }
     }
-    // Node obeys no proxy variable by itself.
-    let preload = runners::NODE_PROXY.show(&mut found.tree);
-    found.set_variable("NODE_OPTIONS", format!("--require {}", preload.display()));
+    if is_redirected {
+        found.tree.add_text("/etc/resolv.conf".as_ref(), "nameserver 127.0.0.1\n");
+    } else {
+        // Node obeys no proxy variable by itself.
+        let preload = runners::NODE_PROXY.show(&mut found.tree);
+        found.set_variable("NODE_OPTIONS", format!("--require {}", preload.display()));
+    }
 }
 
 #[cfg(test)]
@@ -61,7 +65,7 @@ mod tests {
     fn localhost_goes_through_the_proxy_only_if_it_is_listed() {
         for (host, is_bypassed) in [("a.example", true), ("localhost:5432", false)] {
             let mut found = Folder::new().granted(&[], &[]);
-            show(&mut found, &[HostPattern::parse(host).unwrap()], "");
+            show(&mut found, &[HostPattern::parse(host).unwrap()], "", true);
             assert_eq!(found.variables.contains_key("NO_PROXY"), is_bypassed, "{host}");
         }
     }

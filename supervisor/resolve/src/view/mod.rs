@@ -45,7 +45,7 @@ pub struct View {
     pub git_configs: Vec<PathBuf>,
     /// Directories that must be listable even near a write-only grant, because Python imports by listing them.
     pub listed_directories: Vec<PathBuf>,
-    /// Whether it reaches hosts through the proxy. An observed handler always does, so that it names those it wants.
+    /// Whether it reaches hosts through the proxy. One that is observed or asked about does so without any.
     pub has_proxy: bool,
     pub pins: Pins,
 

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use touba_base::{Result, ToolCode};
+use touba_engine::NetworkProblem;
 use touba_engine::lasting::{BINARY_FORMS, CellResult};
 use touba_policies::Bounds;
 
@@ -59,6 +60,10 @@ struct CodeResult {
     truncated: bool,
     /// The variables of earlier calls are lost.
     restarted: bool,
+    /// The hosts that were refused or failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(default)]
+    network_problems: Vec<NetworkProblem>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -93,7 +98,8 @@ async fn run(toolbox: &Arc<Toolbox>, input: RunCode, cancel: &CancellationToken)
 
 /// Keeps of each rich result its image, or else its plain text. `room` bounds those texts together.
 fn for_a_model(cell: CellResult, mut room: usize) -> CodeResult {
-    let CellResult { text, stdout, stderr, error, results, timed_out, mut truncated, restarted } = cell;
+    let CellResult { text, stdout, stderr, error, results, timed_out, mut truncated, restarted, network_problems } =
+        cell;
     let (mut displayed, mut images) = (Vec::new(), Vec::new());
     for bundle in results {
         let form = |kind: &str| serde_json::from_str::<String>(bundle.get(kind)?.get()).ok();
@@ -111,5 +117,5 @@ fn for_a_model(cell: CellResult, mut room: usize) -> CodeResult {
         }
     }
     let error = error.map(|error| error.traceback);
-    CodeResult { text, stdout, stderr, error, displayed, images, timed_out, truncated, restarted }
+    CodeResult { text, stdout, stderr, error, displayed, images, timed_out, truncated, restarted, network_problems }
 }

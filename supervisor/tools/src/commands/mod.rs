@@ -87,7 +87,8 @@ impl Toolbox {
         let this = self.clone();
         let mut request = self.request(&launch);
         let log = launch.explains.then(DenialLog::default);
-        let engine = self.engine.clone().observed_by(log.as_ref().map(DenialLog::observer));
+        let engine = if self.is_offline(&launch) { self.engine.clone() } else { self.asking_engine() };
+        let engine = engine.observed_by(log.as_ref().map(DenialLog::observer));
         let resolver = engine.clone();
         let (running, spec) = blocking(move || {
             this.workspace.paths.check_unmoved()?;
@@ -140,18 +141,24 @@ impl Toolbox {
         Ok(result)
     }
 
+    fn is_offline(&self, launch: &Launch) -> bool {
+        self.settings.tests_are_offline && self.settings.gates.values().any(|gate| is_run_by(gate, launch))
+    }
+
     /// Makes what the engine is asked for: the settings' policy, with the workspace added as the mode allows.
     fn request(&self, launch: &Launch) -> Request {
         let settings = &self.settings;
         let root = &self.workspace.paths.root;
         let mut policy = settings.policy.clone();
-        if settings.tests_are_offline && settings.gates.values().any(|gate| is_run_by(gate, launch)) {
+        if self.is_offline(launch) {
             policy.go_offline();
         }
         let is_utility = UTILITIES.contains(&launch.command.as_str());
         policy.grant(Grant::FilesystemRead);
         policy.grant(Grant::FilesystemWrite);
-        if !is_utility {
+        if is_utility {
+            policy.sandbox.published_ports.clear();
+        } else {
             policy.grant(Grant::Process);
         }
         policy.timeout_ms = Some((launch.timeout.min(settings.max_timeout).as_millis() as u64).max(1));

@@ -1,6 +1,6 @@
 //! The `sandbox.…` methods of `serve`, which are those of lasting sandboxes.
 //!
-//! The server never speaks first. Output that is streamed, and a cell's calls of tools, come as the answers to requests
+//! Output that is streamed, and a cell's calls of tools, come as the answers to requests
 //! that wait for them. So a client that is slow holds its sandbox back, and nothing piles up between the two.
 
 mod handles;
@@ -96,6 +96,7 @@ impl Sandboxes {
                 "list" | "stat" | "remove" | "mkdir" => self.at_path(method, parse(params)?).await,
                 "snapshot" => self.snapshot(parse(params)?).await,
                 "restore" => self.restore(parse(params)?).await,
+                "publish" => self.publish(parse(params)?).await,
                 "run_code" => self.run_code(parse(params)?).await,
                 "resume" => self.resume(parse(params)?).await,
                 "interrupt" => self.interrupt(parse(params)?),
@@ -121,10 +122,12 @@ impl Sandboxes {
         let names_a_python = policy.sandbox.interpreter.is_some();
         let request = lasting::request(policy, &resolver.base, params.workspace.as_deref())?;
         let request = Request { secrets: params.secrets.map(SecretSource::from).unwrap_or_default(), ..request };
+        let questions = resolver.questions_of(params.ask_hosts);
         let resolve_with = |python: Option<PathBuf>| {
             let mut request = request.clone();
             request.policy.sandbox.interpreter = python;
-            resolver.resolve(request, params.explain.then(|| Explanation::new(resolver.base.clone()).observer()))
+            let observer = params.explain.then(|| Explanation::new(resolver.base.clone()).observer());
+            resolver.resolve(request, observer, questions.clone())
         };
         let chosen = request.policy.sandbox.interpreter.clone();
         let is_the_workspaces = chosen.is_some() && !names_a_python;
@@ -270,6 +273,12 @@ impl Sandboxes {
     async fn restore(&self, params: params::Restore) -> Answer {
         self.get(&params.id)?.sandbox.restore(params.snapshot).await?;
         Ok("{}".into())
+    }
+
+    async fn publish(&self, params::Publish { id, port, host_port }: params::Publish) -> Answer {
+        let port = format!("{}:{port}", host_port.unwrap_or(0)).parse();
+        let port = port.map_err(|cause: String| RpcError::new(RpcError::INVALID_PARAMS, cause))?;
+        Ok(json(&json!({"host_port": self.get(&id)?.sandbox.publish(port).await?})))
     }
 
     async fn run_code(&self, params: params::RunCode) -> Answer {

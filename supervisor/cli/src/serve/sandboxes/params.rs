@@ -20,6 +20,7 @@ use crate::serve::params::{Secrets, count, milliseconds};
 pub struct Open {
     pub policy: Option<Box<RawValue>>,
     pub secrets: Option<Secrets>,
+    pub ask_hosts: Option<String>,
     pub workspace: Option<PathBuf>,
     /// The caller's own Python, for a sandbox that gets none from its policy or its workspace.
     pub python: Option<PathBuf>,
@@ -27,6 +28,15 @@ pub struct Open {
     pub explain: bool,
     /// The id of a snapshot whose files it is to start with.
     pub snapshot: Option<String>,
+}
+
+/// The parameters of `sandbox.publish`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Publish {
+    pub id: String,
+    pub port: u16,
+    pub host_port: Option<u16>,
 }
 
 /// The parameters of `sandbox.restore`.

@@ -14,7 +14,7 @@ use super::ticker::Ticks;
 use crate::sys;
 
 /// On its way to a signal's handler, the kernel turns this into EINTR or a restart, as that handler has asked.
-const ERESTARTSYS: i32 = 512;
+pub(super) const ERESTARTSYS: i32 = 512;
 
 /// An error is the errno to answer with.
 pub(super) fn connect(caller: &Caller, address: &[u8]) -> Result<(), i32> {

@@ -1,21 +1,26 @@
-//! Lets a call use its own Unix sockets where Landlock cannot tell them from the host's, which is below ABI 9.
+//! Answers `connect` and `listen`, for either or both of two reasons.
 //!
-//! Seccomp sees neither a socket's family nor an address, so the filter refers every `connect`. None is ever continued,
-//! because another thread could swap the descriptor or the address after the check. The broker copies both, checks its
-//! copies, connects by itself and hands back the result.
+//! **Below ABI 9, Landlock cannot tell a call's own Unix sockets from the host's.** Seccomp sees neither a socket's
+//! family nor an address, so the filter refers every `connect`. None is then ever continued, because another thread could
+//! swap the descriptor or the address after the check. The broker copies both, checks its copies, connects by itself and
+//! hands back the result.
 //!
-//! The filter also refers `listen`, which tells the broker of the call's own sockets. That call reaches nothing, and is
-//! continued.
+//! **A call with hosts has its connections led to the proxy,** by `redirect`.
+//!
+//! `listen` tells the broker of the call's own sockets. That call reaches nothing, and is continued.
 
 mod blocking;
 mod caller;
+pub(super) mod given;
 mod own;
+mod redirect;
 mod socket_file;
 mod ticker;
 
 use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockType, SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
@@ -24,17 +29,21 @@ use self::caller::Caller;
 use self::own::OwnSockets;
 use self::socket_file::{address_of, is_listened_on};
 use super::listener::Answer;
+use crate::network::Network;
 
 /// Makes the connections of one sandbox.
 pub(super) struct SocketBroker {
+    /// Without this, the filter alone would allow each of these calls.
+    guards_unix_sockets: bool,
     /// Whether the sandbox is in the host's network, and so shares the abstract names with the host.
     shares_network: bool,
     own: OwnSockets,
+    redirects_in: Option<Arc<Network>>,
 }
 
 impl SocketBroker {
-    pub fn new(shares_network: bool) -> Self {
-        Self { shares_network, own: OwnSockets::default() }
+    pub fn new(guards_unix_sockets: bool, shares_network: bool, redirects_in: Option<Arc<Network>>) -> Self {
+        Self { guards_unix_sockets, shares_network, own: OwnSockets::default(), redirects_in }
     }
 
     /// Whether a system call is one that [`Self::answer`] must answer.
@@ -52,14 +61,26 @@ impl SocketBroker {
             }
             return Answer::Continue;
         }
-        match caller.and_then(|caller| self.connect(&caller)) {
-            Ok(()) => Answer::Done,
-            Err(errno) => Answer::Fail(errno),
-        }
+        let connected = match caller.as_ref().ok().and_then(|caller| self.redirect(caller)) {
+            Some(connected) => connected,
+            None if self.guards_unix_sockets => caller.and_then(|caller| self.connect(&caller)),
+            None => return Answer::Continue,
+        };
+        connected.map_or_else(Answer::Fail, |()| Answer::Done)
+    }
+
+    fn redirect(&self, caller: &Caller) -> Option<Result<(), i32>> {
+        let redirector = self.redirects_in.as_ref()?.redirector()?;
+        redirect::connect(caller, &caller.address().ok()?, &redirector)
     }
 
     fn note_listener(&self, caller: Caller) -> Result<(), i32> {
-        if family_of(&caller.socket)? == Some(AddressFamily::Unix) {
+        if let Some(redirector) = self.redirects_in.as_ref().and_then(|network| network.redirector())
+            && let Some(address) = redirect::own_address(&caller)
+        {
+            redirector.note_listener(address.port());
+        }
+        if self.guards_unix_sockets && family_of(&caller.socket)? == Some(AddressFamily::Unix) {
             self.own.note(caller, self.shares_network).map_err(number)?;
         }
         Ok(())

@@ -104,6 +104,10 @@ impl Store {
         let path = place.join(DATABASE);
         let made = open_file_with(File::options().append(true).create(true).mode(0o600), &path);
         drop(made.map_err(|error| failed("create", &path, &error))?);
+        // SQLite would wait for ever at a FIFO.
+        if place.join(format!("{DATABASE}-journal")).metadata().is_ok_and(|stat| !stat.is_file()) {
+            return Err(damaged(place));
+        }
         let database = Connection::open(&path).map_err(|error| describe(place, &error))?;
         let store = Self {
             database,

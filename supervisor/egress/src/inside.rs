@@ -1,0 +1,56 @@
+//! Connections to the call's own servers: from a published port, or from its own clients that use the proxy.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use tokio::net::{TcpSocket, TcpStream};
+use touba_policies::{Destination, Host};
+
+use crate::addresses::LOOPBACK;
+use crate::call::{Call, Connection, lock};
+use crate::tunnel;
+
+/// A server inside answers at once, unless its backlog is full.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The sandbox's network.
+pub trait Inside: Send + Sync {
+    /// Makes a TCP socket there that does not block, and is of this address's family.
+    fn socket(&self, address: IpAddr) -> io::Result<std::net::TcpStream>;
+}
+
+impl Call {
+    /// Connects to the call's own server, if it has one at a destination. That goes before one of the host's.
+    pub(crate) async fn reach_its_own(&self, destination: &Destination) -> Option<TcpStream> {
+        if !destination.host.is_loopback() || !lock(&self.own_ports).contains(&destination.port) {
+            return None;
+        }
+        match destination.host {
+            Host::Address(address) => self.connect_inside(&[address], destination.port).await,
+            Host::Name(_) => self.connect_inside(&LOOPBACK, destination.port).await,
+        }
+    }
+
+    async fn connect_inside(&self, addresses: &[IpAddr], port: u16) -> Option<TcpStream> {
+        for address in addresses {
+            let Ok(socket) = self.inside.as_ref()?.socket(*address) else { continue };
+            let attempt = TcpSocket::from_std_stream(socket).connect(SocketAddr::new(*address, port));
+            if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, attempt).await {
+                let _ = stream.set_nodelay(true);
+                return Some(stream);
+            }
+        }
+        None
+    }
+}
+
+impl Connection {
+    /// Serves a client of the host's that has connected to a published port.
+    pub(crate) async fn serve_published(self, client: TcpStream, port: u16) -> io::Result<()> {
+        match self.call.connect_inside(&LOOPBACK, port).await {
+            Some(server) => tunnel::copy(client, server).await,
+            None => client.set_zero_linger(),
+        }
+    }
+}
