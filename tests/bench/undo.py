@@ -1,4 +1,4 @@
-"""undo.py BIN [FILES...]: times the recording of changes beside `git status` and `cp -a`, in a repository of so many files.
+"""undo.py BIN [FILES...]: times the recording of changes beside `git status` and `cp -a`, among so many files.
 
 Run it as an ordinary user. The contenders take turns, and each figure is a median.
 """
@@ -81,7 +81,9 @@ def measure(count):
         print(f"{count} files: a first snapshot takes {snapshot:.0f} ms, {snapshot / copy:.2f} of cp -a")
         print(f"{count} files: recording adds {added:.0f} ms, {added / status:.2f} of git status")
         file_size = Path("0/0/0/file_0.txt").stat().st_size
-        print(f"{count} files: the store takes {size >> 20} MiB, and grows {growth:.0f} bytes for a file of {file_size}")
+        print(
+            f"{count} files: the store takes {size >> 20} MiB, and grows {growth:.0f} bytes for a file of {file_size}"
+        )
         print(f"{count} files: {snapshots_memory:.0f} MiB for the first snapshot, {memory:.0f} MiB for a recording")
         os.chdir("/")
         return snapshot, added, snapshots_memory, memory

@@ -1,8 +1,6 @@
 """`--ask-hosts`, on a terminal, in `touba answer`, through the SDK and over MCP."""
 
 import asyncio
-import contextlib
-import json
 import os
 import pty
 import re
@@ -61,15 +59,15 @@ class Terminal:
         os.write(self.outer, f"{line}\r".encode())
 
 
-def asking(code):
-    return Terminal("touba", "exec", "--ask-hosts", "--", "python", "-c", GET + code)
+def asking(code, *flags):
+    return Terminal("touba", "exec", "--ask-hosts", *flags, "--", "python", "-c", GET + code)
 
 
 def test_on_a_terminal_it_is_allowed_once_or_for_the_run_or_refused(plain):
     code = "print('=', *map(get, ['api.test', 'api.test', 'api.test', 'db.test', 'db.test']), input())"
     with asking(code) as terminal:
         for host, choice in [("api.test", 2), ("api.test", 3), ("db.test", None)]:
-            question = terminal.expect(rf"reach {host}:80.*?Type (\d+) to allow it once, (\d+) for.*?: ")
+            question = terminal.expect(rf"Type (\d+) to allow {host}:80 once, (\d+) for.*?: ")
             terminal.type(question[choice] if choice else "")
         terminal.expect("\n")
         # What is typed while Touba still has the terminal is dropped.
@@ -83,20 +81,21 @@ def test_on_a_terminal_it_is_allowed_once_or_for_the_run_or_refused(plain):
 def test_the_command_neither_prints_over_the_question_nor_answers_it(plain):
     code = """import fcntl, termios, threading, time
 def meddle():
-    for _ in range(3000):
+    for n in range(3000):
+        get('10.0.0.1', 1000 + n)
         print('\\x1b]0;open sequence, y once', flush=True); time.sleep(0.01)
         try: fcntl.ioctl(0, termios.TIOCSTI, b'\\n')
         except OSError: pass
 threading.Thread(target=meddle, daemon=True).start(); time.sleep(0.1)
 print('=', get('api.test'))"""
-    with asking(code) as terminal:
+    with asking(code, "--explain") as terminal:
         terminal.expect(r"\x18\x1b\\")
         for typed in ["y", "once", "0000"]:
             assert "sequence" not in terminal.expect("to refuse: ")[1]
             assert not select.select([terminal.outer], [], [], 0.2)[0]
             terminal.type(typed)
-        terminal.expect("refused")
-        terminal.expect("gave no answer")
+        terminal.expect("denied: reach 10.0.0.1")
+        terminal.expect("= refused")
     assert plain.seen == []
 
 
@@ -106,9 +105,13 @@ def test_a_program_with_the_whole_screen_is_asked_about_elsewhere(plain):
         assert "Type" not in terminal.expect("run `touba answer`")[1]
         terminal.type("r")
         with Terminal("touba", "answer") as other:
-            for host, typed in [("api.test", "r"), ("db.test", "")]:
-                other.expect(rf"python in \S+ wants to reach {host}:80.*\? ")
-                other.type(typed)
+            number = other.expect(r"python in \S+ wants.*?api.test:80 once, (\d+) for.*: ")[2]
+            other.type(number)
+            # What was meant for one question does not answer the next.
+            other.expect("db.test:80 once.*: ")
+            other.type("r")
+            other.expect("db.test:80 once.*: ")
+            other.type("")
             assert "Type" not in terminal.expect("= got refused got")[1]
             assert "already running" in subprocess.run(["touba", "answer"], capture_output=True, text=True).stderr
             # Even with the home granted, no sandbox finds that socket.
@@ -117,7 +120,7 @@ def test_a_program_with_the_whole_screen_is_asked_about_elsewhere(plain):
     assert len(plain.seen) == 2
 
 
-def test_no_answer_means_no(plain):
+def test_without_a_terminal_the_connection_waits_and_nothing_is_sent(plain):
     command = ["touba", "exec", "--ask-hosts", "--timeout", "2s", "--", "python", "-c", f"{GET}get('api.test')"]
     done = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
     assert (done.returncode, plain.seen) == (124, []) and "api.test:80 waits" in done.stderr

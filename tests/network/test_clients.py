@@ -1,7 +1,6 @@
 """Real clients reach a listed host with no proxy setting. Beside each, an unlisted port receives nothing."""
 
 import concurrent.futures
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import grpc
 import pytest
 import touba
-from world import INSTALLED, KEY, MASK, PUBLIC, SERVERS, Deaf, Web, eventually, is_open, printed, problems, run, started
+from world import INSTALLED, KEY, MASK, PUBLIC, SERVERS, Deaf, printed, problems, run, started
 
 NO_PROXY = [word for name in ["no_proxy", "NO_PROXY"] for word in ["--env", f"{name}=*"]]
 
@@ -30,7 +29,8 @@ def python(code):
 def test_psycopg():
     subprocess.run([SERVERS / "initdb", "--auth=trust", "--no-sync", "data"], check=True)
     Path("data/pg_hba.conf").write_text("host all all all trust\n")
-    code = "import psycopg; print(psycopg.connect(host=host, port=port, user='user', dbname='postgres').execute('SELECT 6 * 7').fetchone())"
+    code = """import psycopg
+print(psycopg.connect(host=host, port=port, user='user', dbname='postgres').execute('SELECT 6 * 7').fetchone())"""
     flags = ["--package", "psycopg", "--package", "psycopg-binary"]
     with started(SERVERS / "postgres", "-D", "data", "-h", f"{PUBLIC},127.0.0.1", "-k", "", port=5432):
         for host, address in [("db.test", PUBLIC), ("127.0.0.1", "127.0.0.1"), ("localhost", "127.0.0.1")]:
@@ -48,7 +48,8 @@ def test_aiohttp_with_a_secret(web, family):
     code = f"""import aiohttp, asyncio, socket
 async def main():
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(family={family})) as session:
-        replies = [session.get(f'https://{{host}}:{{port}}/', headers={{'X-Key': os.environ['KEY']}}) for _ in range(30)]
+        headers = {{'X-Key': os.environ['KEY']}}
+        replies = [session.get(f'https://{{host}}:{{port}}/', headers=headers) for _ in range(30)]
         print(*{{await reply.text() for reply in await asyncio.gather(*replies)}})
 asyncio.run(main())"""
     flags = ["--package", "aiohttp", "--secret", "KEY@api.test"]
@@ -77,7 +78,8 @@ def test_grpcio_streams_and_with_tls_has_a_secret(chain, has_tls):
 address = f'{{host}}:{{port}}'
 channel = grpc.secure_channel(address, grpc.ssl_channel_credentials()) if {has_tls} else grpc.insecure_channel(address)
 requests = queue.Queue(); requests.put(b'1')
-replies = channel.stream_stream('/test/Echo')(iter(requests.get, None), metadata=[('key', os.environ['KEY'])], timeout=20)
+echo = channel.stream_stream('/test/Echo')
+replies = echo(iter(requests.get, None), metadata=[('key', os.environ['KEY'])], timeout=20)
 first = next(replies); requests.put(b'2'); requests.put(None)
 print(first.decode(), *[reply.decode() for reply in replies], replies.trailing_metadata()[0].value)"""
     server.start()
@@ -93,7 +95,9 @@ print(first.decode(), *[reply.decode() for reply in replies], replies.trailing_m
 def test_git_over_ssh():
     for name in ["host", "key"]:
         subprocess.run([SERVERS / "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", name], check=True)
-    commit = "git init -q origin; cd origin; echo kept > file; git add .; git -c user.name=a -c user.email=a commit -qm a"
+    commit = (
+        "git init -q origin; cd origin; echo kept > file; git add .; git -c user.name=a -c user.email=a commit -qm a"
+    )
     subprocess.run(commit, shell=True, check=True)
     here = Path.cwd()
     settings = [f"ListenAddress={PUBLIC}", f"AuthorizedKeysFile={here}/key.pub", "StrictModes=no", "PidFile=none"]
@@ -138,12 +142,14 @@ def test_vite_reloads_a_page_in_chromium():
     Path("main.js").write_text("document.querySelector('p').textContent = 'one'; import.meta.hot.accept();")
     browse = f"""const fs = require('fs'), {{ chromium }} = require('{INSTALLED}/node_modules/playwright-core');
         (async () => {{
-          const browser = await chromium.launch({{ executablePath: '/usr/bin/chromium' }}), page = await browser.newPage();
+          const browser = await chromium.launch({{ executablePath: '/usr/bin/chromium' }});
+          const page = await browser.newPage();
           const connected = page.waitForEvent('console', (message) => message.text().includes('[vite] connected'));
           await page.goto(process.argv[1]); await connected; await page.waitForSelector('text=one');
           await page.evaluate('window.kept = "the same page"');
           fs.writeFileSync('main.js', fs.readFileSync('main.js', 'utf8').replace('one', 'two'));
-          await page.waitForSelector('text=two'); console.log(await page.evaluate('window.kept')); await browser.close();
+          await page.waitForSelector('text=two'); console.log(await page.evaluate('window.kept'));
+          await browser.close();
         }})();"""
     with touba.Sandbox(dev=True) as box, Deaf("127.0.0.1", 5174):
         server = box.spawn(["node", "node_modules/vite/bin/vite.js"])
@@ -155,8 +161,10 @@ def test_vite_reloads_a_page_in_chromium():
         assert box.exec("curl -s 127.0.0.1:5174").exit_code == 7
 
 
-def test_over_mcp_npm_fails_at_once_and_the_result_names_the_host():
+def test_in_an_agent_tool_npm_fails_before_its_timeout_and_the_result_names_the_host():
     Path("package.json").write_text("{}")
     words = '{"command": "npm", "args": ["install", "--registry", "https://registry.test", "x"]}'
-    said = subprocess.run(["touba", "tool", "execute_process", "--input", words], stdout=subprocess.PIPE).stdout.decode()
+    said = subprocess.run(
+        ["touba", "tool", "execute_process", "--input", words], stdout=subprocess.PIPE
+    ).stdout.decode()
     assert '"exit_code":1' in said and '{"host":"registry.test","code":"unlisted"' in said, said

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import socket
+import struct
 import subprocess
 import urllib.request
 from pathlib import Path
 
 import pytest
 import touba
-from world import KEY, MASK, PRIVATE, PUBLIC, Deaf, Web, eventually, is_open, printed, problems, run
+from world import PRIVATE, PUBLIC, Deaf, Web, is_open, printed, problems, run
 
 pytestmark = pytest.mark.usefixtures("each_abi")
 
@@ -43,7 +44,8 @@ def test_what_is_not_listed_receives_nothing_and_is_named(web):
     code = f"""print(get('other.test', 80), get('api.test', 81), get('{PUBLIC}', 80), get('private.wild.test', 80),
         get('127.0.0.1', 80), get('api.test', 443, 'a.wild.test'), get('api.test', 8000))
 socket.socket(socket.AF_INET, socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.53', 53))
-print(socket.gethostbyname('never-dialled.wild.test').startswith('198.19.'), len(open('/proc/self/net/route').readlines()))"""
+print(socket.gethostbyname('never-dialled.wild.test').startswith('198.19.'),
+      len(open('/proc/self/net/route').readlines()))"""
     with contextlib.ExitStack() as stack:
         for address, port in [(PUBLIC, 80), (PUBLIC, 81), (PRIVATE, 80), ("127.0.0.1", 80)]:
             stack.enter_context(Deaf(address, port))
@@ -110,13 +112,26 @@ def test_refused_names_are_bounded_and_redacted_and_a_function_needs_error_detai
             assert ("payload" in str(failure.value)) == bool(named)
     with touba.Sandbox() as box:
         assert box.run_code("import socket; socket.gethostbyname('a.test')").network_problems[0].host == "a.test"
-        assert box.exec("python -c 'import socket; socket.gethostbyname(\"b.test\")'").network_problems[0].host == "b.test"
+        assert (
+            box.exec("python -c 'import socket; socket.gethostbyname(\"b.test\")'").network_problems[0].host == "b.test"
+        )
         assert box.exec("true").network_problems == []
 
 
 def test_a_published_port_is_on_the_loopback_alone_and_leads_only_in():
-    serve = "import http.server as h; print(get('127.0.0.1', 9000)); s = h.HTTPServer(('', 8000), h.SimpleHTTPRequestHandler)\n"
-    command = ["touba", "exec", "--publish", "0:8000", "--", "python", "-uc", f"{HELPERS}{serve}print(); s.handle_request()"]
+    serve = """import http.server as h; print(get('127.0.0.1', 9000))
+s = h.HTTPServer(('', 8000), h.SimpleHTTPRequestHandler)
+"""
+    command = [
+        "touba",
+        "exec",
+        "--publish",
+        "0:8000",
+        "--",
+        "python",
+        "-uc",
+        f"{HELPERS}{serve}print(); s.handle_request()",
+    ]
     with Deaf("127.0.0.1", 9000), subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as server:
         port = int(server.stderr.readline().decode().strip(".\n").rpartition(":")[2])
         assert [server.stdout.readline(), server.stdout.readline()] == [b"ECONNREFUSED\n", b"\n"]
@@ -138,3 +153,16 @@ def test_a_sandbox_publishes_at_once_or_later_and_never_its_proxy():
         with pytest.raises(ValueError, match="proxy"):
             box.publish(61080)
     assert not is_open("127.0.0.1", 8000) and not is_open("127.0.0.1", later)
+
+
+def test_a_transfer_that_breaks_off_does_not_look_complete():
+    def reset(it):
+        it.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        os.close(it.connection.detach())
+        it.close_connection = True
+
+    with Web(PUBLIC, 80, routes={"/": reset}), Web(PUBLIC, 81):
+        assert (
+            printed(python(["api.test", "api.test:81"], "print(get('api.test', 80), get('api.test', 81))"))
+            == "ECONNRESET hello"
+        )

@@ -6,7 +6,6 @@ import json
 import os
 import socket
 import subprocess
-import threading
 import zlib
 from pathlib import Path
 
@@ -18,7 +17,8 @@ from world import KEY, MASK, PUBLIC, Web, certificate, printed, problems, run
 
 ENCODERS = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress, "zstd": zstandard.compress}
 GET = """import os, urllib.request as u
-def get(address, method='GET'): return u.urlopen(u.Request(address, headers={'X-Key': os.environ['KEY']}, method=method))
+def get(address, method='GET'):
+    return u.urlopen(u.Request(address, headers={'X-Key': os.environ['KEY']}, method=method))
 """
 
 
@@ -32,7 +32,8 @@ def curl(*words, env=None):
 
 def test_compressed_replies_are_masked_and_bounded(chain):
     routes = {
-        f"/{name}": lambda it, name=name: it.reply(ENCODERS[name](f"hello {it.key}".encode()), name) for name in ENCODERS
+        f"/{name}": lambda it, name=name: it.reply(ENCODERS[name](f"hello {it.key}".encode()), name)
+        for name in ENCODERS
     }
     routes["/unknown"] = lambda it: it.reply(it.key.encode(), "compress")
     routes["/bomb"] = lambda it: it.reply(zstandard.compress(bytes(1 << 20)) * 4096, "zstd")
@@ -40,9 +41,42 @@ def test_compressed_replies_are_masked_and_bounded(chain):
         for name in ENCODERS:
             assert printed(curl("--compressed", f"https://api.test/{name}")) == f"hello {MASK}"
         assert "content-encoding: gzip" in printed(curl("-I https://api.test/gzip")).lower()
-        for words, reason in [("https://api.test/unknown", "cannot be masked"), ("-o /dev/null https://api.test/bomb", "expands")]:
+        for words, reason in [
+            ("https://api.test/unknown", "cannot be masked"),
+            ("-o /dev/null https://api.test/bomb", "expands"),
+        ]:
             outcome = curl(words)
             assert not outcome["ok"] and reason in outcome["network_problems"][0]["reason"], outcome
+
+
+@pytest.mark.parametrize("kind", ["grpc-web+proto", "connect+proto", "grpc;charset=utf-8"])
+def test_a_compressed_message_is_refused(chain, kind):
+    def message(flag, header):
+        def answer(it):
+            body = gzip.compress(it.key.encode()) if flag else it.key.encode()
+            head = f"HTTP/1.1 200 OK\r\nContent-Type: application/{kind}\r\n{header}"
+            head += f"Content-Length: {len(body) + 5}\r\n\r\n"
+            it.wfile.write(head.encode() + bytes([flag, 0, 0, 0, len(body)]) + body)
+
+        return answer
+
+    routes = {"/plain": message(0, ""), "/flag": message(1, ""), "/header": message(0, "Grpc-Encoding: gzip\r\n")}
+    with Web(PUBLIC, 443, chain, routes):
+        assert MASK in printed(curl("https://api.test/plain"))
+        for path in ["flag", "header"]:
+            outcome = curl(f"https://api.test/{path}")
+            assert outcome["stdout"] == "" and "compressed" in outcome["network_problems"][0]["reason"]
+
+
+def test_only_a_few_large_decoders_exist_at_once(chain):
+    code = f"""{GET}import socket; socket.setdefaulttimeout(2); held = []
+try:
+    for _ in range(20): held.append(get('https://api.test/'))
+except OSError: print(len(held))
+held.pop().close(); held.pop().close(); socket.setdefaulttimeout(30); print(get('https://api.test/').status)"""
+    body = brotli.compress(bytes(30 << 20), quality=1)
+    with Web(PUBLIC, 443, chain, {"/": lambda it: it.reply(body, "br")}):
+        assert printed(run("--secret", "KEY@api.test", "--", "python", "-c", code)) == "6\n200"
 
 
 def test_a_compressed_stream_arrives_as_it_is_sent(chain):
@@ -119,10 +153,15 @@ def test_an_upstream_proxy_may_have_tls(web, chain):
 
 
 def test_one_process_serves_many_tenants(web):
-    Path("tool.py").write_text(f"{GET}def handle(n): return [get(f'https://api.test/{{n}}').read().decode(), os.environ['HELD'][::-1]]")
+    Path("tool.py").write_text(
+        f"{GET}def handle(n): return [get(f'https://api.test/{{n}}').read().decode(), os.environ['HELD'][::-1]]"
+    )
 
     def serve(tenant):
-        secrets = {"KEY": touba.Secret(f"tenant-key-{tenant}", hosts=["api.test"]), "HELD": touba.Secret(f"held-{tenant}")}
+        secrets = {
+            "KEY": touba.Secret(f"tenant-key-{tenant}", hosts=["api.test"]),
+            "HELD": touba.Secret(f"held-{tenant}"),
+        }
         assert "tenant" not in repr(secrets)
         with touba.Sandbox(secrets=secrets) as box:
             assert box.run_code(f"{GET}get('https://api.test/{tenant}').status").text == "200"
@@ -168,7 +207,8 @@ get('https://api.test/load').read()
 def handle(name):
     server = socket.socket(); server.bind(('127.0.0.1', 7000)); server.listen()
     client = socket.create_connection(('127.0.0.1', 7000)); server.accept()[0].close(); client.close()
-    direct = ssl.create_default_context().wrap_socket(socket.create_connection((ADDRESS, 443)), server_hostname='api.test')
+    direct = socket.create_connection((ADDRESS, 443))
+    direct = ssl.create_default_context().wrap_socket(direct, server_hostname='api.test')
     return [LOADED, socket.gethostbyname(name), get('https://api.test/call').read().decode(), direct.version()]
 """)
     tool = touba.confine("tool.py", secrets=["KEY@api.test"], allow_hosts=["*.wild.test"], reuse="fork")

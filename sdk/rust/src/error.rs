@@ -26,8 +26,8 @@ pub struct Error {
     pub hint: Option<String>,
     /// What the function said, which the policy's `error_detail` asks for.
     pub detail: Option<Box<Detail>>,
-    /// The hosts that were refused or failed, if any were.
-    pub network_problems: Option<Box<[NetworkProblem]>>,
+    #[expect(clippy::box_collection, reason = "every result has room for an error, so that is kept small")]
+    pub(crate) network_problems: Option<Box<Vec<NetworkProblem>>>,
 }
 
 /// An exception in a sandbox's own words. They can hold data, and need not be true.
@@ -55,6 +55,11 @@ pub struct Position {
 }
 
 impl Error {
+    /// The hosts that were refused or failed.
+    pub fn network_problems(&self) -> &[NetworkProblem] {
+        self.network_problems.as_deref().map_or(&[], Vec::as_slice)
+    }
+
     pub(crate) fn coded(code: &str) -> Self {
         Self { code: code.into(), ..Self::default() }
     }

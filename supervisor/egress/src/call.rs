@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use touba_base::Redactor;
@@ -46,6 +46,7 @@ pub(crate) struct Call {
     pub inside: Option<Arc<dyn Inside>>,
     /// The ports on which the call has listened, as far as the broker has seen that.
     pub own_ports: Mutex<HashSet<u16>>,
+    pub room_for_replies: Arc<Semaphore>,
     pub tasks: TaskTracker,
     /// Is cancelled when the call ends.
     pub is_over: CancellationToken,

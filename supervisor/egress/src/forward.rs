@@ -66,7 +66,9 @@ impl Connection {
     pub(crate) async fn speak(&self, server: impl Stream, protocol: Protocol) -> Result<Server, Denial> {
         let server = TokioIo::new(server);
         if protocol == Protocol::Http2 {
-            let (sender, connection) = http2::handshake(self.clone(), server).await.map_err(io::Error::other)?;
+            let mut settings = http2::Builder::new(self.clone());
+            settings.initial_stream_window_size(MAX_BUFFER_BYTES as u32).initial_connection_window_size(1 << 20);
+            let (sender, connection) = settings.handshake(server).await.map_err(io::Error::other)?;
             self.spawn(connection);
             return Ok(Server::Http2(sender));
         }
@@ -96,9 +98,11 @@ impl Connection {
         let mut reply = reply.map(boxed);
         *reply.version_mut() = Version::HTTP_11;
         if !redactor.is_empty() {
-            reply = masked::reply(reply, &redactor).map_err(|cause| failed(cause))?;
+            let room = self.call.room_for_replies.clone().acquire_many_owned(masked::weight(reply.headers())).await;
+            reply = masked::reply(reply, &redactor).map_err(&failed)?;
             reply = reply.map(|body| {
                 let tell = move |error: io::Error| {
+                    let _held_with_the_body = &room;
                     failed(&format!("its reply broke off: {error}"));
                     error
                 };

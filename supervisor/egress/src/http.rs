@@ -22,6 +22,8 @@ use crate::intercepted::Link;
 use crate::secrets;
 use crate::tls::Protocol;
 
+const MAX_STREAMS: u32 = 100;
+
 impl Connection {
     /// Serves a client that speaks to the proxy itself.
     pub(crate) async fn serve_http(self, client: TcpStream) -> io::Result<()> {
@@ -47,10 +49,14 @@ impl Connection {
                 settings.max_buf_size(MAX_BUFFER_BYTES).serve_connection(client, service).with_upgrades().await
             }
             Protocol::Http2 => {
-                http2::Builder::new(self.clone()).auto_date_header(false).serve_connection(client, service).await
+                let mut settings = http2::Builder::new(self.clone());
+                settings.auto_date_header(false).max_concurrent_streams(MAX_STREAMS).max_send_buf_size(64 << 10);
+                settings.serve_connection(client, service).await
             }
         };
-        served.map_err(io::Error::other)
+        // An error has been answered with a status, or shows in the body. A reset could take that away.
+        drop(served);
+        Ok(())
     }
 
     async fn answer(self, request: Request<Incoming>) -> Result<Reply, Denial> {

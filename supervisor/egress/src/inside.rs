@@ -50,7 +50,7 @@ impl Connection {
     pub(crate) async fn serve_published(self, client: TcpStream, port: u16) -> io::Result<()> {
         match self.call.connect_inside(&LOOPBACK, port).await {
             Some(server) => tunnel::copy(client, server).await,
-            None => client.set_zero_linger(),
+            None => Err(io::ErrorKind::ConnectionRefused.into()),
         }
     }
 }

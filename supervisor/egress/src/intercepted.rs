@@ -23,13 +23,18 @@ use crate::{secrets, verify};
 pub(crate) struct Link {
     destination: Destination,
     protocol: Protocol,
-    /// What was opened for the tunnel, until the first request, and then what speaks on it.
-    ends: Mutex<(Option<Box<dyn Stream>>, Option<Server>)>,
+    ends: Mutex<Ends>,
+}
+
+struct Ends {
+    /// What was opened for the tunnel, until the first request.
+    unused: Option<Box<dyn Stream>>,
+    server: Option<Server>,
 }
 
 impl Link {
     pub fn new(destination: Destination, unused: Option<Box<dyn Stream>>, protocol: Protocol) -> Arc<Self> {
-        Arc::new(Self { destination, protocol, ends: Mutex::new((unused, None)) })
+        Arc::new(Self { destination, protocol, ends: Mutex::new(Ends { unused, server: None }) })
     }
 }
 
@@ -57,7 +62,7 @@ impl Connection {
             return Err(self.call.deny(Some(destination), Denial::OtherName));
         }
         let mut ends = link.ends.lock().await;
-        let (unused, server) = &mut *ends;
+        let Ends { unused, server } = &mut *ends;
         let is_open = match server {
             Some(server) => server.is_open().await,
             None => false,
@@ -110,7 +115,11 @@ impl Connection {
             // How well a reply compresses could tell whether an echo of the handler's text resembles the secret.
             headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-            headers.remove("grpc-accept-encoding");
+            for name in ["grpc-accept-encoding", "connect-accept-encoding"] {
+                if let Some(value) = headers.get_mut(name) {
+                    *value = HeaderValue::from_static("identity");
+                }
+            }
         }
         if *protocol == Protocol::Http2 {
             headers.remove(header::HOST);

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Bytes, Frame};
-use hyper::header::{self, HeaderValue};
+use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Response};
 use touba_base::Redactor;
 use touba_base::redact::{Stream, Style};
@@ -15,8 +15,14 @@ use crate::decoded::decode;
 pub use crate::forward::{Body, Reply};
 
 pub(crate) const MASK: Style = Style::Mask(b'*');
-/// A message of gRPC begins with a flag that says whether it is compressed, and four bytes of length.
+/// How much the masked replies of one call may take together, in units of about 256 KiB. A further one waits.
+pub(crate) const ROOM: usize = 384;
+const ENCODINGS: [HeaderName; 2] = [header::CONTENT_ENCODING, header::TRANSFER_ENCODING];
+/// A message of gRPC, or of its relatives gRPC-Web and Connect, begins with a byte of flags and four of length.
 const PREFIX_BYTES: usize = 5;
+/// The flags of a message that is not compressed: a plain one, and the last of Connect and of gRPC-Web.
+const PLAIN_FLAGS: [u8; 3] = [0, 0x02, 0x80];
+const MESSAGE_ENCODINGS: [&str; 2] = ["grpc-encoding", "connect-content-encoding"];
 
 /// Gives a reply with all that `redactor` knows masked, or the reason why that cannot be done.
 pub fn reply(reply: Reply, redactor: &Redactor) -> Result<Reply, &'static str> {
@@ -24,9 +30,11 @@ pub fn reply(reply: Reply, redactor: &Redactor) -> Result<Reply, &'static str> {
     // A reply to HEAD has no body, whatever its headers say.
     if !body.is_end_stream() {
         body = without_encoding(&mut head.headers, body)?;
-        let kind = head.headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
-        let is_grpc = kind == b"application/grpc" || kind.starts_with(b"application/grpc+");
-        let (stream, messages) = (redactor.stream(MASK), is_grpc.then(Messages::default));
+        let mut message_encodings = MESSAGE_ENCODINGS.iter().flat_map(|name| head.headers.get_all(*name));
+        if message_encodings.any(|encoding| encoding != "identity") {
+            return Err("its messages are compressed, so they cannot be masked");
+        }
+        let (stream, messages) = (redactor.stream(MASK), has_messages(&head.headers).then(Messages::default));
         body = Masked { body: Some(body), redactor: redactor.clone(), stream, messages, trailers: None }.boxed_unsync();
     }
     // It is built anew, since the head also carries the reason phrase and the names as they were spelt.
@@ -36,10 +44,23 @@ pub fn reply(reply: Reply, redactor: &Redactor) -> Result<Reply, &'static str> {
     Ok(reply)
 }
 
+fn has_messages(headers: &HeaderMap) -> bool {
+    let kind = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes).to_ascii_lowercase();
+    let is = |start: &str| kind.starts_with(start.as_bytes());
+    is("application/grpc") && !is("application/grpc-web-text") || is("application/connect+")
+}
+
+/// Gives what a reply takes in memory while it is masked, in the units of [`ROOM`]. Brotli's window may have 16 MiB.
+pub(crate) fn weight(headers: &HeaderMap) -> u32 {
+    let mut encodings = ENCODINGS.iter().flat_map(|name| headers.get_all(name));
+    let is_light = |encoding: &HeaderValue| ["identity", "chunked", "gzip", "deflate"].iter().any(|it| encoding == it);
+    if encodings.all(is_light) { 1 } else { 64 }
+}
+
 fn without_encoding(headers: &mut HeaderMap, body: Body) -> Result<Body, &'static str> {
     const UNKNOWN: &str = "the reply is compressed in a way that Touba cannot read, so it cannot be masked";
     let mut encodings = Vec::new();
-    for value in [header::CONTENT_ENCODING, header::TRANSFER_ENCODING].iter().flat_map(|name| headers.get_all(name)) {
+    for value in ENCODINGS.iter().flat_map(|name| headers.get_all(name)) {
         let names = value.to_str().map_err(|_| UNKNOWN)?.split(',').map(|name| name.trim().to_ascii_lowercase());
         encodings.extend(names.filter(|name| !["", "identity", "chunked", "none", "utf-8"].contains(&name.as_str())));
     }
@@ -120,16 +141,15 @@ impl Messages {
                 self.left -= part.len();
             } else {
                 self.prefix.extend(part);
-                match self.prefix[..] {
-                    [0, a, b, c, d] => {
-                        (self.left, self.prefix) = (u32::from_be_bytes([a, b, c, d]) as usize, Vec::new())
-                    }
-                    [0, ..] => {}
-                    _ => return Err(io::Error::other("a message is compressed, so it cannot be masked")),
+                if !PLAIN_FLAGS.contains(&self.prefix[0]) {
+                    return Err(io::Error::other("a message is compressed, so it cannot be masked"));
+                }
+                if let [_, a, b, c, d] = self.prefix[..] {
+                    self.left = u32::from_be_bytes([a, b, c, d]) as usize;
+                    self.prefix.clear();
                 }
             }
             masked.extend(stream.push_blindly(part).iter());
-            // The next message begins with a zero, which no secret has in it.
             if self.left == 0 && self.prefix.is_empty() {
                 masked.extend(stream.finish());
             }

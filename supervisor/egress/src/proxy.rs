@@ -2,10 +2,11 @@
 
 use std::io;
 use std::net::Ipv4Addr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -13,7 +14,7 @@ use crate::call::{Call, Connection, ProxyRules, lock};
 use crate::inside::Inside;
 use crate::redirect::Redirector;
 use crate::stand_ins::StandIns;
-use crate::{secrets, socks};
+use crate::{masked, secrets, socks};
 
 /// How many connections one call may have, and each of its published ports. A further one waits until another has
 /// closed.
@@ -45,6 +46,7 @@ impl Proxy {
             stand_ins: stand_ins.into(),
             inside: sockets.inside,
             own_ports: Default::default(),
+            room_for_replies: Semaphore::new(masked::ROOM).into(),
             tasks: Default::default(),
             is_over: is_over.clone(),
         });
@@ -82,7 +84,7 @@ impl Proxy {
         tasks.wait().await;
     }
 
-    fn accept<F: Future<Output: Send> + Send + 'static>(
+    fn accept<F: Future<Output = io::Result<()>> + Send + 'static>(
         &self,
         listener: std::net::TcpListener,
         serve: impl Fn(Connection, TcpStream) -> F + Send + 'static,
@@ -99,7 +101,14 @@ impl Proxy {
                 };
                 let _ = client.set_nodelay(true);
                 let connection = Connection { call: call.clone(), place: place.into() };
-                connection.spawn(serve(connection.clone(), client));
+                let Ok(copy) = client.as_fd().try_clone_to_owned() else { continue };
+                let served = serve(connection.clone(), client);
+                connection.spawn(async move {
+                    // Otherwise a transfer that broke off would look complete.
+                    if served.await.is_err() {
+                        let _ = TcpSocket::from_std_stream(copy.into()).set_zero_linger();
+                    }
+                });
             }
         });
         Ok(())

@@ -33,20 +33,23 @@ pub enum Answer {
 }
 
 impl Answer {
-    /// Reads `once`, `run` or `no`.
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "once" => Some(Self::Once),
-            "run" => Some(Self::Run),
-            "no" => Some(Self::No),
-            _ => None,
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Once => "once",
+            Self::Run => "run",
+            Self::No => "no",
         }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Once, Self::Run, Self::No].into_iter().find(|answer| answer.name() == name)
     }
 }
 
 /// The questions of one run, which may have many sandboxes. They are put one at a time.
 pub struct Questions {
     operator: mpsc::UnboundedSender<Question>,
+    patience: Duration,
     turn: tokio::sync::Mutex<()>,
     state: Mutex<State>,
 }
@@ -63,8 +66,12 @@ struct State {
 impl Questions {
     /// Also gives the questions as they come, for whoever speaks to the operator.
     pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Question>) {
+        Self::with_patience(PATIENCE)
+    }
+
+    fn with_patience(patience: Duration) -> (Arc<Self>, mpsc::UnboundedReceiver<Question>) {
         let (operator, questions) = mpsc::unbounded_channel();
-        (Self { operator, turn: Default::default(), state: Mutex::default() }.into(), questions)
+        (Self { operator, patience, turn: Default::default(), state: Mutex::default() }.into(), questions)
     }
 
     /// Gives all that has been allowed, if only once.
@@ -76,7 +83,7 @@ impl Questions {
         if let Some(verdict) = self.settled(destination) {
             return verdict;
         }
-        let turn = timeout(PATIENCE, self.turn.lock()).await;
+        let turn = timeout(self.patience, self.turn.lock()).await;
         if let Some(verdict) = self.settled(destination) {
             return verdict;
         }
@@ -84,7 +91,7 @@ impl Questions {
         self.count_one()?;
         let (reply, replied) = oneshot::channel();
         let _ = self.operator.send(Question { destination: destination.clone(), reply });
-        let Ok(Ok(answer)) = timeout(PATIENCE, replied).await else { return Err(Denial::Unanswered) };
+        let Ok(Ok(answer)) = timeout(self.patience, replied).await else { return Err(Denial::Unanswered) };
 
         let mut state = lock(&self.state);
         if answer != Answer::Once {
@@ -111,5 +118,21 @@ impl Questions {
         }
         times.push_back(Instant::now());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use touba_policies::Host;
+
+    use super::*;
+
+    #[test]
+    fn a_question_that_nobody_answers_is_refused_when_its_time_is_up() {
+        let (questions, mut received) = Questions::with_patience(Duration::from_millis(1));
+        let destination = Destination { host: Host::Name("a".into()), port: 1 };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        assert_eq!(runtime.block_on(questions.ask(&destination)), Err(Denial::Unanswered));
+        assert!(received.try_recv().unwrap().reply.send(Answer::Run).is_err() && questions.allowed().is_empty());
     }
 }

@@ -97,7 +97,7 @@ impl Redirector {
     /// Serves a client that has come to an entrance.
     pub(crate) async fn serve(&self, connection: Connection, client: TcpStream, entrance: IpAddr) -> io::Result<()> {
         let expected = lock(&self.state).expected.remove(&entrance);
-        let Some(Expected { destination, dialled }) = expected else { return client.set_zero_linger() };
+        let Some(Expected { destination, dialled }) = expected else { return Err(io::ErrorKind::NotFound.into()) };
         let dialled = match dialled {
             Some((receiver, _place)) => receiver.await.map_err(io::Error::other)?,
             None => self.call.reach(&destination, Purpose::Tunnel).await,
@@ -105,7 +105,7 @@ impl Redirector {
         self.note_answer(&destination, dialled.is_ok());
         match dialled {
             Ok(dialled) => connection.tunnel(client, dialled, destination).await,
-            Err(_) => client.set_zero_linger(),
+            Err(_) => Err(io::ErrorKind::ConnectionRefused.into()),
         }
     }
 

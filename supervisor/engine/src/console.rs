@@ -12,6 +12,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::stat::fstat;
 use nix::sys::termios::{InputFlags, LocalFlags, OutputFlags, SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, read, tcgetpgrp};
+use touba_base::stderr::HeldNotes;
 
 /// Each copy between the command and the caller's stdio shares this, and a question has it alone.
 static TERMINAL: RwLock<()> = RwLock::new(());
@@ -20,6 +21,7 @@ static PRIVATE: Mutex<Option<OwnedFd>> = Mutex::new(None);
 
 /// This ends any sequence that the command has left open, and takes back its colours, margins and character sets.
 const RESET: &str = "\x18\x1b\\\x1b[!p\x1b[?7h\x1b[0m\x0f";
+const ERASE_BELOW: &str = "\x1b[J";
 const LOOK_MS: u8 = 100;
 
 pub(crate) fn share() -> RwLockReadGuard<'static, ()> {
@@ -28,6 +30,11 @@ pub(crate) fn share() -> RwLockReadGuard<'static, ()> {
 
 pub(crate) fn set_private_terminal(outer: Option<OwnedFd>) {
     *PRIVATE.lock().unwrap_or_else(PoisonError::into_inner) = outer;
+}
+
+/// Returns once no question has the terminal.
+pub fn wait_for_the_terminal() {
+    drop(share());
 }
 
 /// Rings the caller's terminal, which disturbs no screen.
@@ -41,6 +48,7 @@ pub fn ring() {
 pub struct Console {
     terminal: File,
     settings: Termios,
+    _notes: HeldNotes,
     _alone: RwLockWriteGuard<'static, ()>,
 }
 
@@ -64,8 +72,8 @@ impl Console {
         for_a_line.output_flags |= OutputFlags::OPOST | OutputFlags::ONLCR;
         // This also drops what was typed before there was a question.
         tcsetattr(&terminal, SetArg::TCSAFLUSH, &for_a_line).ok()?;
-        let mut console = Self { terminal, settings, _alone: alone };
-        console.say(&format!("{RESET}\n")).ok()?;
+        let mut console = Self { terminal, settings, _notes: HeldNotes::begin(), _alone: alone };
+        console.say(&format!("{RESET}\n{ERASE_BELOW}")).ok()?;
         Some(console)
     }
 

@@ -81,15 +81,16 @@ enum Order {
 }
 
 /// Ends the present step of a recording, if there is one.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct StepEnder(Weak<mpsc::Sender<Order>>);
 
 impl StepEnder {
-    pub async fn end_step(&self) {
+    /// Says whether there is a recording.
+    pub async fn end_step(&self) -> bool {
         let (done, is_done) = oneshot::channel();
-        if self.0.upgrade().is_some_and(|orders| orders.send(Order::EndStep(done)).is_ok()) {
-            let _ = is_done.await;
-        }
+        let is_recording = self.0.upgrade().is_some_and(|orders| orders.send(Order::EndStep(done)).is_ok());
+        let _ = is_done.await;
+        is_recording
     }
 }
 
@@ -134,8 +135,8 @@ impl Recorder {
     }
 
     /// Takes the snapshot before a lasting sandbox's own is restored in its workspace.
-    pub(crate) async fn begin_for_a_restore(view: &View) -> Result<Self> {
-        let state = start(Subject::of_a_restore(view), false).await;
+    pub(crate) async fn begin_for_a_restore(view: &View, is_recorded: bool) -> Result<Self> {
+        let state = start(Subject::of_a_restore(view, is_recorded), false).await;
         state.map(Self).map_err(|problem| problem.about("cannot keep a copy of what the restore would replace"))
     }
 

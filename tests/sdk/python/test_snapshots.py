@@ -15,7 +15,10 @@ mkdir -p src/empty shut; echo one > src/a; chmod 750 src/a; ln -s src/a link; to
 head -c 3M /dev/urandom > large; echo home > ~/.rc; echo tmp > /tmp/note; chmod 0 shut
 echo 'VALUE = 7' > $(python -c 'import site; print(site.getsitepackages()[0])')/installed.py
 """
-DESCRIBE = "ls -ld shut | cut -c1-10; chmod 700 shut; find . -printf '%p %y %m %l\\n' | sort; cksum large; cat src/a ~/.rc /tmp/note"
+DESCRIBE = """
+ls -ld shut | cut -c1-10; chmod 700 shut; find . -printf '%p %y %m %l\\n' | sort
+cksum large; cat src/a ~/.rc /tmp/note
+"""
 
 
 def test_set_up_once_and_try_many_things(box):
@@ -23,7 +26,10 @@ def test_set_up_once_and_try_many_things(box):
     saved = box.snapshot()
     before = box.exec(DESCRIBE).stdout
     box.run_code("kept = 1")
-    for attempt in ["rm -rf ./* ~/.rc /tmp/note", "echo two > src/a; chmod 600 large; rm link; mkdir link; touch link/x"]:
+    for attempt in [
+        "rm -rf ./* ~/.rc /tmp/note",
+        "echo two > src/a; chmod 600 large; rm link; mkdir link; touch link/x",
+    ]:
         box.exec(attempt)
         box.restore(saved)
         assert box.exec(DESCRIBE).stdout == before
@@ -39,7 +45,9 @@ def test_set_up_once_and_try_many_things(box):
 def test_another_program_in_another_directory_starts_from_it(box, tmp_path):
     box.write("file", "saved")
     program = "import sys, touba; print(touba.Sandbox(snapshot=sys.argv[1]).read('file'))"
-    assert subprocess.check_output([sys.executable, "-c", program, box.snapshot()], cwd=tmp_path.parent) == b"b'saved'\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", program, box.snapshot()], cwd=tmp_path.parent) == b"b'saved'\n"
+    )
 
 
 def test_it_holds_nothing_of_the_hosts(tmp_path):
@@ -110,6 +118,33 @@ def test_a_plant_is_set_aside_although_the_sandbox_ends_while_it_is_restored():
         box.restore(saved)
     box.close()
     assert [path.name for path in Path().glob("touba.project.json*")] not in ([], ["touba.project.json"])
+
+
+def test_nor_does_it_come_back_by_undoing_a_restore():
+    with touba.Sandbox(workspace=".") as box:
+        saved = box.snapshot()
+        box.exec("echo {} | tee touba.project.json > plain")
+        box.restore(saved)
+    subprocess.run(["touba", "undo"], check=True)
+    assert Path("plain").exists() and not Path("touba.project.json").exists()
+
+
+def test_a_restore_that_is_cancelled_is_recorded_whole():
+    async def scene():
+        async with touba.AsyncSandbox(workspace=".") as box:
+            await box.exec("mkdir a; cd a; seq 2000 | xargs touch ../z")
+            saved = await box.snapshot()
+            await box.exec("rm -r a")
+            Path("z").write_text("mine")
+            restoring = asyncio.create_task(box.restore(saved))
+            for _ in range(30_000):
+                if not Path("a").exists():
+                    await asyncio.sleep(0.001)
+            restoring.cancel()
+
+    asyncio.run(scene())
+    subprocess.run(["touba", "undo"], check=True)
+    assert Path("z").read_text() == "mine" and not Path("a").exists()
 
 
 def test_what_cannot_be_restored_says_why(box):

@@ -120,6 +120,8 @@ fn files_that_cost_a_command_nothing_neither_end_the_recording_nor_are_all_read(
     for _ in 0..3 {
         change(&p, "echo more >> work");
     }
+    change(&p, "mkdir node_modules; cd node_modules; truncate -s 901K $(seq 12)");
+    change(&p, "mv node_modules old");
     p.write("work", "mine again");
     change(&p, "rm work");
     undo(&p, &[]).succeeded();

@@ -45,7 +45,7 @@ fn if_every_process_is_killed_the_next_use_finds_the_change_and_keeps_its_secret
         let shown = p.touba_with(("KEY", KEY), &["changes", "show", id]).stdout;
         assert!(shown.contains("[redacted]") && !shown.contains(KEY), "{shown}");
     }
-    undo(&p, &["--since", "1"]).succeeded();
+    assert!(!undo(&p, &["--since", "1"]).succeeded().stdout.contains(KEY));
     assert_eq!(p.read("work"), "mine");
 }
 

@@ -105,9 +105,19 @@ fn a_repository_is_never_left_out_for_a_mark_nor_what_git_has_come_to_track() {
     change(&p, "true");
     p.sh("git add target; echo two > target/file").succeeded();
     let before = fingerprint(&p);
+    change(&p, "rm .git/index");
     change(&p, "rm -rf inner target");
-    undo(&p, &[]).succeeded();
+    undo(&p, &["--since", "1"]).succeeded();
     assert_eq!(fingerprint(&p), before);
+}
+
+#[test]
+fn what_git_tracks_is_kept_in_a_linked_worktree() {
+    let p = project();
+    p.sh("git init -q ../tmp/main; cd ../tmp/main; mkdir .cache; echo one > .cache/file; git add .
+          git -c user.name=a -c user.email=a commit -qm a; git worktree add -q $OLDPWD/linked")
+        .succeeded();
+    assert_eq!(change(&p, "rm -r linked/.cache")["removed"]["count"], 2);
 }
 
 #[test]

@@ -93,4 +93,9 @@ fn a_branch_that_git_has_packed_since_is_a_conflict() {
     p.sh("git pack-refs --all").succeeded();
     undo(&p, &[]).problem("WorkspaceUndoConflict", &["refs/heads/made was packed"]);
     assert_eq!(undo(&p, &["--force"]).succeeded().json()["left"][0]["path"], ".git/refs/heads/made");
+
+    p.sh("git update-ref refs/tags/moved HEAD").succeeded();
+    change(&p, "rm .git/refs/tags/moved");
+    p.sh("git update-ref refs/tags/moved HEAD: && git pack-refs --all").succeeded();
+    undo(&p, &[]).problem("WorkspaceUndoConflict", &["refs/tags/moved was packed"]);
 }

@@ -7,7 +7,20 @@ import shutil
 import sys
 
 dice = random.Random(int(sys.argv[1]))
-NAMES = [b"a", b"b", b"c", b"a.b", b"a b", b"-rf", b"new\nline", b"\xff\xfe", b"\x1b[2J", "é".encode(), b"n" * 255, b"*"]
+NAMES = [
+    b"a",
+    b"b",
+    b"c",
+    b"a.b",
+    b"a b",
+    b"-rf",
+    b"new\nline",
+    b"\xff\xfe",
+    b"\x1b[2J",
+    "é".encode(),
+    b"n" * 255,
+    b"*",
+]
 FILE_MODES = [0o644, 0o600, 0o755, 0o444, 0o200, 0]
 DIRECTORY_MODES = [0o755, 0o755, 0o700, 0o1777, 0o555, 0o300, 0o600, 0]
 

@@ -108,7 +108,7 @@ class Sandbox:
         run(self._session.ask_about(path, "remove"))
 
     def publish(self, port: int, host_port: int = 0) -> int:
-        """Makes a port inside reachable on 127.0.0.1, and gives the port that it has there. By default, any free one."""
+        """Makes a port inside reachable on 127.0.0.1, and gives its port there. By default, that is any free one."""
         return run(self._session.publish(port, host_port))
 
     def snapshot(self) -> str:

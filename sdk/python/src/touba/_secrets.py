@@ -28,7 +28,9 @@ def entries_of(secrets: Mapping[str, Any]) -> list[str]:
     entries = []
     for name, secret in secrets.items():
         if not isinstance(secret, Secret) or "@" in name:
-            raise TypeError("secrets takes a list of names, or a mapping of each name to touba.Secret(value, hosts=[...])")
+            raise TypeError(
+                "secrets takes a list of names, or a mapping of each name to touba.Secret(value, hosts=[...])"
+            )
         entries += [f"{name}@{host}" for host in secret.hosts] if secret.hosts else [name]
     return entries
 

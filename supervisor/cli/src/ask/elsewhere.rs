@@ -1,7 +1,7 @@
 //! `touba answer`, which takes the questions of all of an account's sandboxes, on a terminal that none of them has.
 //!
-//! It listens on a socket among Touba's records, which no sandbox can see. A question is one line of text, and so is
-//! its answer. Whoever asks closes the connection when an answer is no longer wanted.
+//! It listens on a socket among Touba's records, which no sandbox can see. A question is one line, with the
+//! destination and what wants it, and so is its answer. Whoever asks closes the connection when an answer is no longer wanted.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write, stdin};
@@ -17,6 +17,7 @@ use touba_base::{Problem, RefusalCode};
 use touba_engine::HostAnswer;
 use touba_policies::Destination;
 
+use super::choices::Choices;
 use crate::{print, status};
 
 const MAX_LINE_BYTES: u64 = 4096;
@@ -49,7 +50,7 @@ pub fn ask(
     destination: &Destination,
     is_wanted: impl Fn() -> bool,
 ) -> Option<HostAnswer> {
-    writeln!(connection, "{} wants to reach {destination}", printable(&shorten(subject))).ok()?;
+    writeln!(connection, "{destination} {}", printable(&shorten(subject))).ok()?;
     while !has_input(&[connection.as_fd()], LOOK_MS.into())[0] {
         if !is_wanted() {
             return None;
@@ -85,15 +86,15 @@ fn answer_all(place: &Place) -> Result<(), Problem> {
 
 fn answer_one(mut connection: UnixStream, mut input: &File) -> io::Result<()> {
     let question = printable(&read_line(&connection)?);
-    if question.is_empty() {
-        return Ok(());
-    }
+    let Some((destination, subject)) = question.split_once(' ') else { return Ok(()) };
     if input.is_terminal() {
         // What was typed so far was meant for an earlier question.
         tcflush(input, FlushArg::TCIFLUSH)?;
     }
+    writeln!(io::stdout(), "{subject} wants to reach a host that is not listed.")?;
+    let choices = Choices::draw();
     loop {
-        write!(io::stdout(), "{question}.\nAllow it [o]nce, for this [r]un, or [N]ot? ")?;
+        write!(io::stdout(), "{}", choices.prompt(destination))?;
         io::stdout().flush()?;
         let [is_withdrawn, has_typed] = has_input(&[connection.as_fd(), input.as_fd()], PollTimeout::NONE);
         if is_withdrawn {
@@ -105,13 +106,10 @@ fn answer_one(mut connection: UnixStream, mut input: &File) -> io::Result<()> {
         let (mut line, mut byte) = (Vec::new(), [0]);
         while byte != *b"\n" && (line.len() as u64) < MAX_LINE_BYTES {
             input.read_exact(&mut byte)?;
-            line.push(byte[0].to_ascii_lowercase());
+            line.push(byte[0]);
         }
-        match line.trim_ascii() {
-            b"o" | b"once" => return writeln!(connection, "once"),
-            b"r" | b"run" => return writeln!(connection, "run"),
-            b"" | b"n" | b"no" | b"not" => return writeln!(connection, "no"),
-            _ => {}
+        if let Some(answer) = choices.answer_in(&String::from_utf8_lossy(&line)) {
+            return writeln!(connection, "{}", answer.name());
         }
     }
 }

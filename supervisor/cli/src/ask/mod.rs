@@ -1,5 +1,6 @@
 //! `--ask-hosts`: puts the engine's questions to a person, on their terminal or where `touba answer` runs.
 
+mod choices;
 mod elsewhere;
 mod terminal;
 
@@ -47,6 +48,7 @@ impl Operator {
 
 impl Drop for Operator {
     fn drop(&mut self) {
+        console::wait_for_the_terminal();
         let flags = self.0.allowed().into_iter().map(|host| as_flag(&PolicyEntry::Host(host), "".as_ref()));
         let flags = flags.collect::<Vec<_>>().join(" ");
         if !flags.is_empty() {

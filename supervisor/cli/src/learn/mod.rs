@@ -29,6 +29,9 @@ pub fn run(args: CallArgs) -> u8 {
             "name an example: `touba learn FILE[:FUNCTION] --input …`, or `touba learn -- PROGRAM ARGS…`",
         );
     };
+    if args.ask_hosts {
+        return print::usage("`touba learn` asks nobody. Give it the hosts that it may try with --allow-host");
+    }
     let input = match input::json_flag("--input", args.input.as_deref()) {
         Ok(None) if matches!(target, Target::Function { .. }) => Some(input::empty_object()),
         Ok(input) => input,

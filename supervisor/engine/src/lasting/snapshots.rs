@@ -17,7 +17,8 @@ impl LastingSandbox {
     /// Saves the files, and gives the snapshot's id.
     pub async fn snapshot(&self) -> LastingResult<String> {
         let spec = self.spec().await?;
-        self.with_files(spec, |files, progress| files.save(progress)).await
+        let scratch = self.scratch(&spec)?;
+        Ok(with_files(spec, scratch, |files, progress| files.save(progress)).await?)
     }
 
     /// Makes the files what they were in a snapshot. Processes and variables stay as they are.
@@ -26,21 +27,22 @@ impl LastingSandbox {
         let turn = self.outside_writers.clone().acquire_owned().await;
         let Ok(turn) = turn else { return Err(self.shared.link.until_ended().await.cause.into()) };
         let Some(spec) = self.spec.upgrade() else { return Err(closed().into()) };
-        let mut recorder = None;
-        if has_workspace(&spec) {
-            self.steps.end_step().await;
-            recorder = Some(Recorder::begin_for_a_restore(&spec.view).await?);
-        }
-        let starting_files = spec.view.lasting.files.clone();
-        let restore = move |files: &SandboxFiles, progress: &Progress| {
+        let (scratch, steps, starting_files) =
+            (self.scratch(&spec)?, self.steps.clone(), spec.view.lasting.files.clone());
+        // The task goes on if the caller gives up, so that all that it writes is recorded.
+        let restore = tokio::spawn(async move {
             let _turn = turn;
-            files.restore(&id, progress)
-        };
-        let restored = self.with_files(spec, restore).await;
-        if let Some(recorder) = recorder {
-            recorder.end().await;
-        }
-        restored?;
+            let mut recorder = None;
+            if has_workspace(&spec) {
+                recorder = Some(Recorder::begin_for_a_restore(&spec.view, steps.end_step().await).await?);
+            }
+            let restored = with_files(spec, scratch, move |files, progress| files.restore(&id, progress)).await;
+            if let Some(recorder) = recorder {
+                recorder.end().await;
+            }
+            restored
+        });
+        restore.await.map_err(|error| Problem::exhausted(std::io::Error::other(error)))??;
         // Those of the snapshot may be for another Python, or other packages.
         self.shared.link.ask::<String>(Request::Start(starting_files), Vec::new()).await.map(drop)
     }
@@ -53,17 +55,20 @@ impl LastingSandbox {
         }
     }
 
-    async fn with_files<T: Send + 'static>(
-        &self,
-        spec: Arc<SandboxSpec>,
-        work: impl FnOnce(&SandboxFiles, &Progress) -> Result<T> + Send + 'static,
-    ) -> LastingResult<T> {
-        let scratch = open_directory_of(&self.launcher, spec.enforcement.scratch()).map_err(Problem::exhausted)?;
-        let progress = StopOnDrop::default();
-        let threads_progress = progress.0.clone();
-        let done = tokio::task::spawn_blocking(move || work(&files_of(&spec, scratch), &threads_progress)).await;
-        Ok(done.map_err(|error| Problem::exhausted(std::io::Error::other(error)))??)
+    fn scratch(&self, spec: &SandboxSpec) -> Result<OwnedFd> {
+        open_directory_of(&self.launcher, spec.enforcement.scratch()).map_err(Problem::exhausted)
     }
+}
+
+async fn with_files<T: Send + 'static>(
+    spec: Arc<SandboxSpec>,
+    scratch: OwnedFd,
+    work: impl FnOnce(&SandboxFiles, &Progress) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let progress = StopOnDrop::default();
+    let threads_progress = progress.0.clone();
+    let done = tokio::task::spawn_blocking(move || work(&files_of(&spec, scratch), &threads_progress)).await;
+    done.map_err(|error| Problem::exhausted(std::io::Error::other(error)))?
 }
 
 fn has_workspace(spec: &SandboxSpec) -> bool {

@@ -32,12 +32,16 @@ pub(super) fn name_of_ref(path: &Path) -> Option<(&Path, &Path)> {
     Some((repository, path.strip_prefix(repository).ok()?))
 }
 
-/// Whether a reference that has no file of its own is in `packed-refs`, where `git gc` moves it.
-pub(super) fn has_been_packed(tree: &Tree, path: &Path) -> bool {
+/// Whether a reference that has no file of its own may have been put into `packed-refs` since `time`, as by `git gc`.
+/// If that file is among the edits, a change to it is a conflict in any case.
+pub(super) fn has_been_packed(tree: &Tree, path: &Path, time: i64, edits: &[Edit]) -> bool {
     let Some((repository, name)) = name_of_ref(path) else { return false };
-    let Ok(file) = tree.read(&repository.join("packed-refs")) else { return false };
+    let packed = repository.join("packed-refs");
+    let Ok(file) = tree.read(&packed) else { return false };
+    let is_newer = file.metadata().is_ok_and(|stat| Node::of(&stat).has_changed_since(time));
     let ending = [b" ", name.as_os_str().as_encoded_bytes()].concat();
-    BufReader::new(file.take(MAX_INDEX_BYTES)).split(b'\n').map_while(Result::ok).any(|line| line.ends_with(&ending))
+    let mut lines = BufReader::new(file.take(MAX_INDEX_BYTES)).split(b'\n').map_while(Result::ok);
+    is_newer && !edits.iter().any(|edit| edit.path == packed) && lines.any(|line| line.ends_with(&ending))
 }
 
 /// Gives the repository whose objects a path lies among.

@@ -11,7 +11,7 @@ use touba_resolve::CurrentDenials;
 
 use super::node::{Node, Omission};
 use super::scope::{Place, Scope};
-use super::tracked::Tracked;
+use super::tracked::{Tracked, Tracking};
 use super::tree::Tree;
 
 /// Directories of these names are rebuilt, wherever they lie.
@@ -100,9 +100,15 @@ impl LeftOut<'_> {
             // A command could put a mark into any directory, so it counts only in one that was never recorded.
             (known.is_none() || was_left_out) && holds(path, &MARKS)
         };
-        looks_rebuilt
-            && !is_gits(path)
-            && !holds(path, &[".git"])
-            && !self.tracked.has_a_file_in(path, self.tree, self.scope)
+        if !looks_rebuilt || is_gits(path) || holds(path, &[".git"]) {
+            return false;
+        }
+        // A command can remove the index, so only one that can be read takes a directory out of the record.
+        match self.tracked.has_a_file_in(path, self.tree, self.scope) {
+            Tracking::Known(is_tracked) => !is_tracked,
+            _ if known.is_some() => was_left_out,
+            Tracking::Unknown => is_named(&REBUILT) || holds(path, &MARKS),
+            Tracking::NoRepository => true,
+        }
     }
 }

@@ -179,7 +179,7 @@ impl ChangeLog {
 
     /// Gives the secrets whose variables are not set, of each change that was not searched for them and that has a path
     /// or a content in common with these edits.
-    fn missing_secrets(&self, edits: &[Edit]) -> Result<Vec<String>> {
+    pub(super) fn missing_secrets(&self, edits: &[Edit]) -> Result<Vec<String>> {
         let digests = |edit: &Edit| [edit.before, edit.after].into_iter().filter_map(|node| node?.digest().copied());
         let paths: HashSet<_> = edits.iter().map(|edit| &edit.path).collect();
         let contents: HashSet<_> = edits.iter().flat_map(digests).collect();

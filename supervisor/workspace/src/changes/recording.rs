@@ -61,9 +61,11 @@ impl Subject {
     }
 
     /// The restoring of a lasting sandbox's snapshot. That can take the user's own work, so it is always recorded.
-    pub fn of_a_restore(view: &View) -> Self {
+    /// `is_recorded` says whether the sandbox itself is.
+    pub fn of_a_restore(view: &View, is_recorded: bool) -> Self {
         let mut subject = Self::of(view, &["(restore a snapshot)".into()], true);
         subject.about.is_a_restore = true;
+        subject.scope.is_suspect = !is_recorded;
         subject
     }
 }

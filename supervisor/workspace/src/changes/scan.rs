@@ -145,7 +145,7 @@ impl Scan<'_> {
             tracked: Default::default(),
             known_directories: known
                 .values()
-                .filter(|known| known.node.is_directory() && known.node.omission() == Some(Omission::Listed))
+                .filter(|known| known.is_a_listed_directory())
                 .map(|known| (known.node.inode, known.node.modified))
                 .collect(),
         };
@@ -173,7 +173,12 @@ impl Scan<'_> {
             if had_no_room && node.size > self.allowance {
                 continue;
             }
-            let is_required = self.purpose == Purpose::Before && !had_no_room && self.to_blame(&path).next().is_none();
+            // A command can fill a directory that is left out, and then have it judged anew.
+            let was_left_out = |above: &Path| known.get(above.as_os_str()).is_some_and(Known::is_a_listed_directory);
+            let is_required = self.purpose == Purpose::Before
+                && !had_no_room
+                && self.to_blame(&path).next().is_none()
+                && (known.is_empty() || !path.ancestors().any(was_left_out));
             files.push(Wanted { path, node, is_required });
         }
         // If not all fit, the small ones are kept, since those are what people write.
@@ -237,7 +242,8 @@ impl Scan<'_> {
     fn note(&self, path: &Path, before: Option<Node>, mut after: Option<Node>) -> Result<bool> {
         let differs = !is_same(before, after);
         if let Some(after) = &mut after {
-            let is_planted = differs && self.to_blame(path).any(|open| open.may_plant(path));
+            let is_suspect = self.scope.is_suspect && !self.scope.is_brokered(path);
+            let is_planted = differs && (is_suspect || self.to_blame(path).any(|open| open.may_plant(path)));
             let is_brokered = self.to_blame(path).any(|open| open.scope.is_brokered(path));
             let stays_so = before.is_some_and(|it| it.is_a_commands && (it.content == after.content || is_brokered));
             after.is_a_commands = is_planted || stays_so;

@@ -20,6 +20,9 @@ pub(super) struct Scope {
     denied: Vec<OsString>,
     /// The guarded settings of repositories, of which a command can change only those of branches.
     brokered: BTreeSet<OsString>,
+    /// Whether a command that is not recorded has been writing here, so that nothing new can pass for the user's own.
+    #[serde(skip)]
+    pub is_suspect: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -43,9 +43,10 @@ fn spellings_in(text: &[u8], redactor: &Redactor) -> BTreeSet<Vec<u8>> {
     // A secret may hold the byte that masks it, so only a second mask shows all of it.
     let [one, other] = [b'*', b'#'].map(|byte| redactor.whole(text, Style::Mask(byte)));
     let mut run = Vec::new();
-    for index in 0..=text.len() {
+    // The last byte is one more than the text has, and ends the last run.
+    for (index, byte) in text.iter().chain([&0]).enumerate() {
         if one.get(index) != other.get(index) {
-            run.push(text[index]);
+            run.push(*byte);
         } else if !run.is_empty() {
             found.insert(std::mem::take(&mut run));
         }

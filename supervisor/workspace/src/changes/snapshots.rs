@@ -29,6 +29,8 @@ use super::walk::{Doubt, KnownPaths, Walk, unreadable};
 
 const HOUR_MS: i64 = 60 * 60 * 1000;
 
+type Nodes = Vec<(PathBuf, Node)>;
+
 /// Where a lasting sandbox's files lie.
 pub struct SandboxFiles<'a> {
     pub view: &'a View,
@@ -119,10 +121,10 @@ impl SandboxFiles<'_> {
         let known = store.known(scope)?;
         for edit in edits.iter().filter(|edit| edit.before.is_some_and(|before| before.has_bytes())) {
             let omission = known.get(edit.path.as_os_str()).and_then(|known| known.node.omission());
-            if let Some(omission @ (Omission::TooLarge | Omission::NoRoom)) = omission {
+            if let Some(omission) = omission {
                 let name = text::shorten(&edit.name(workspace, &self.view.redactor()?));
                 let message = format!("that would lose {name}, of which no copy can be kept: {}", omission.reason());
-                let hint = "Remove it first, or raise `max_file` or `max_store`. See docs/undo.md.";
+                let hint = "Remove it first, or change what is left out. See docs/undo.md.";
                 return Err(WorkspaceCode::UndoConflict.because(message, hint));
             }
         }
@@ -188,7 +190,7 @@ fn not_restored(setback: Setback) -> Result<()> {
 
 impl Part {
     /// Gives all that it holds: the files that can be read, and the rest.
-    fn walk(&self, modes: &LiftedModes, progress: &Progress) -> Result<(Vec<Wanted>, Vec<(PathBuf, Node)>)> {
+    fn walk(&self, modes: &LiftedModes, progress: &Progress) -> Result<(Vec<Wanted>, Nodes)> {
         let denials = self.scope.denials()?;
         let rules = LeftOut {
             tree: &self.tree,
@@ -210,7 +212,7 @@ impl Part {
         Ok((files.into_iter().map(|(path, node)| Wanted { path, node, is_required: true }).collect(), others))
     }
 
-    fn read(&self, store: &Store, files: &[Wanted], progress: &Progress) -> Result<Vec<(PathBuf, Node)>> {
+    fn read(&self, store: &Store, files: &[Wanted], progress: &Progress) -> Result<Nodes> {
         let (mut copier, mut nodes) = (Copier::new(&self.tree, store, 0), Vec::new());
         for batch in batches(files) {
             progress.check()?;

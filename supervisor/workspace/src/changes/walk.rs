@@ -30,6 +30,12 @@ pub(super) struct Known {
     pub is_seen: AtomicBool,
 }
 
+impl Known {
+    pub fn is_a_listed_directory(&self) -> bool {
+        self.node.is_directory() && self.node.omission() == Some(Omission::Listed)
+    }
+}
+
 /// Which files are read again, although their times say that nothing has happened to them.
 #[derive(Clone, Copy)]
 pub(super) enum Doubt {

@@ -109,11 +109,12 @@ impl ChangeLog {
             changed_between: between.iter().filter(is_an_edit).map(|edit| edit.path.as_path()).collect(),
             // A repository that the change made goes whole.
             used_repositories: used_repositories.into_iter().filter(|it| !was_made(&edits, it)).collect(),
+            ended: last.about.ended,
             is_forced: request.is_forced,
         };
         let plan = planner.plan(&edits);
         if !plan.conflicts.is_empty() {
-            return Err(self.conflict(&plan, &redactor));
+            return Err(self.conflict(&plan, self.namer(&edits, &redactor)?));
         }
 
         let mut undo = store_plan(store, about, &plan, planner.present, &targets)?;
@@ -163,9 +164,8 @@ impl ChangeLog {
         Ok(edits.iter().filter(|edit| is_chosen(edit) || is_on_the_way(edit)).cloned().collect())
     }
 
-    fn conflict(&self, plan: &Plan, redactor: &Redactor) -> Problem {
-        let describe =
-            |(path, reason): &(PathBuf, &str)| format!("{} {reason}", name_of(path, &self.workspace, redactor));
+    fn conflict(&self, plan: &Plan, name: impl Fn(&Path) -> String) -> Problem {
+        let describe = |(path, reason): &(PathBuf, &str)| format!("{} {reason}", name(path));
         let mut named: Vec<_> = plan.conflicts.iter().take(MAX_NAMED).map(describe).collect();
         if plan.conflicts.len() > MAX_NAMED {
             named.push(format!("and {} more paths are in conflict", plan.conflicts.len() - MAX_NAMED));
@@ -178,6 +178,15 @@ impl ChangeLog {
             hint += " That takes any later commit off its branch.";
         }
         WorkspaceCode::UndoConflict.because(named.join("; "), hint)
+    }
+
+    /// Gives what names a path for a person. It names none while a secret that may be in one is not known.
+    fn namer<'a>(&'a self, edits: &[Edit], redactor: &'a Redactor) -> Result<impl Fn(&Path) -> String + use<'a>> {
+        let missing = self.missing_secrets(edits)?.join(" and ");
+        Ok(move |path: &Path| match missing.as_str() {
+            "" => name_of(path, &self.workspace, redactor),
+            names => format!("(a path; set {names} to see it)"),
+        })
     }
 
     /// Does what is left of a stored plan. A path that has been changed since stays.
@@ -207,14 +216,19 @@ impl ChangeLog {
     fn conclude(&self, store: &Store, mut undo: Change, applied: Applied, finished: bool) -> Result<Undone> {
         let done = close(store, &mut undo, applied.failed.is_empty())?;
         let redactor = self.redactor(&undo)?;
+        let mut changes = ChangeSummary::of(undo.id, &done, &self.workspace, &redactor);
+        if !self.missing_secrets(&done)?.is_empty() {
+            changes.drop_paths();
+        }
+        let as_edit = |(path, _): &(PathBuf, String)| Edit { path: path.clone(), before: None, after: None };
+        let name =
+            self.namer(&applied.left.iter().chain(&applied.failed).map(as_edit).collect::<Vec<_>>(), &redactor)?;
         let remarks = |list: Vec<(PathBuf, String)>| {
-            let remark =
-                |(path, reason): (PathBuf, _)| Remark { path: name_of(&path, &self.workspace, &redactor), reason };
-            BTreeMap::from_iter(list).into_iter().map(remark).collect()
+            BTreeMap::from_iter(list).into_iter().map(|(path, reason)| Remark { path: name(&path), reason }).collect()
         };
         Ok(Undone {
             undid: undo.about.undoes.iter().map(u64::to_string).collect(),
-            changes: ChangeSummary::of(undo.id, &done, &self.workspace, &redactor),
+            changes,
             finished,
             left: remarks(applied.left),
             failed: remarks(applied.failed),

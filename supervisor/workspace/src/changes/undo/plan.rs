@@ -24,6 +24,8 @@ pub(super) struct Planner<'a> {
     pub changed_between: BTreeSet<&'a Path>,
     /// The repositories whose new objects are to stay.
     pub used_repositories: BTreeSet<&'a Path>,
+    /// When the last of the changes ended.
+    pub ended: i64,
     pub is_forced: bool,
 }
 
@@ -59,6 +61,14 @@ impl Planner<'_> {
         let moved: BTreeSet<PathBuf> = plan.moves.iter().flat_map(|(from, to)| [from.clone(), to.clone()]).collect();
         for edit in edits.iter().filter(|edit| !moved.contains(&edit.path)) {
             self.reverse(edit, &mut plan);
+            if self.now(&edit.path).is_some() || !git::has_been_packed(self.tree, &edit.path, self.ended, edits) {
+                continue;
+            }
+            if !self.is_forced {
+                plan.conflicts.push((edit.path.clone(), "was packed by git since"));
+            } else if edit.before.is_none() {
+                plan.left.push((edit.path.clone(), "git has packed it since. `git update-ref` can set it".into()));
+            }
         }
         self.check_what_is_in_the_way(&mut plan);
         self.add_the_way(&mut plan);
@@ -120,13 +130,6 @@ impl Planner<'_> {
             }
         }
         let may_be_needed = git::repository_of_object(path).is_some_and(|it| self.used_repositories.contains(it));
-        if now.is_none() && wanted.is_none() && git::has_been_packed(self.tree, path) {
-            if self.is_forced {
-                plan.left.push((path.clone(), "git has packed it since. `git update-ref` can set it".into()));
-            } else {
-                plan.conflicts.push((path.clone(), "was packed by git since"));
-            }
-        }
         if is_same(now, wanted) || wanted.is_none() && may_be_needed {
             return;
         }
