@@ -13,6 +13,8 @@ if ! command -v cargo-deny >/dev/null; then
   fi
 fi
 cargo-deny --locked check licenses bans sources
+# Each library that is built in has a licence text to ship.
+python3 packaging/notices.py >/dev/null
 
 # The launcher stays small enough to audit.
 launchers=$(cargo tree --locked -p touba-sandbox --edges normal --depth 1 --prefix none | cut -d' ' -f1 | paste -sd' ')

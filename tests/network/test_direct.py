@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import subprocess
+import threading
 import urllib.request
 from pathlib import Path
 
@@ -166,3 +167,24 @@ def test_a_transfer_that_breaks_off_does_not_look_complete():
             printed(python(["api.test", "api.test:81"], "print(get('api.test', 80), get('api.test', 81))"))
             == "ECONNRESET hello"
         )
+        through_the_proxy = run("--allow-host", "api.test", "--", "curl", "-sSp", "http://api.test")
+        assert "reset by peer" in through_the_proxy["stderr"]
+
+
+def test_large_transfers_arrive_whole_in_both_directions_and_side_by_side():
+    code = """import concurrent.futures, threading
+def echo(_):
+    s, data = socket.create_connection(('api.test', 80)), os.urandom(8 << 20)
+    threading.Thread(target=lambda: (s.sendall(data), s.shutdown(socket.SHUT_WR))).start()
+    return s.makefile('rb').read() == data
+print(set(concurrent.futures.ThreadPoolExecutor(8).map(echo, range(8))))"""
+
+    def echo(connection):
+        with connection:
+            while data := connection.recv(1 << 20):
+                connection.sendall(data)
+
+    with socket.create_server((PUBLIC, 80)) as listener:
+        for _ in range(8):
+            threading.Thread(target=lambda: echo(listener.accept()[0]), daemon=True).start()
+        assert printed(python(["api.test"], code)) == "{True}"

@@ -13,7 +13,7 @@ import brotli
 import pytest
 import touba
 import zstandard
-from world import KEY, MASK, PUBLIC, Web, certificate, printed, problems, run
+from world import KEY, MASK, PUBLIC, Web, certificate, printed, problems, run, started
 
 ENCODERS = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress, "zstd": zstandard.compress}
 GET = """import os, urllib.request as u
@@ -60,12 +60,24 @@ def test_a_compressed_message_is_refused(chain, kind):
 
         return answer
 
-    routes = {"/plain": message(0, ""), "/flag": message(1, ""), "/header": message(0, "Grpc-Encoding: gzip\r\n")}
+    routes = {"/plain": message(0, "Grpc-Encoding: gzip\r\n"), "/flag": message(1, "")}
     with Web(PUBLIC, 443, chain, routes):
         assert MASK in printed(curl("https://api.test/plain"))
-        for path in ["flag", "header"]:
-            outcome = curl(f"https://api.test/{path}")
-            assert outcome["stdout"] == "" and "compressed" in outcome["network_problems"][0]["reason"]
+        outcome = curl("https://api.test/flag")
+        assert outcome["stdout"] == "" and "compressed" in outcome["network_problems"][0]["reason"]
+
+
+def test_replies_over_http_2_do_not_hold_each_other_up(chain):
+    serve = f"""const pem = fs.readFileSync('{chain}'), bytes = require('crypto').randomBytes(800000);
+        const body = zlib.brotliCompressSync(bytes, {{ params: {{ [zlib.constants.BROTLI_PARAM_QUALITY]: 1 }} }});
+        http2.createSecureServer({{ key: pem, cert: pem }}, (_, reply) => {{
+          reply.setHeader('content-encoding', 'br'); reply.end(body);
+        }}).listen(443, '{PUBLIC}');"""
+    fetch = """const session = http2.connect('https://api.test');
+        const get = async () => Buffer.concat(await session.request({}).toArray()).length;
+        Promise.all(Array.from({ length: 16 }, get)).then((all) => (console.log(...new Set(all)), session.close()));"""
+    with started("node", "-e", serve, port=443):
+        assert printed(run("--secret", "KEY@api.test", "--", "node", "-e", fetch)) == "800000"
 
 
 def test_only_a_few_large_decoders_exist_at_once(chain):

@@ -1,5 +1,6 @@
 //! What all connections of one call share: the rules that they are held to, and the tasks that serve them.
 
+use std::any::Any;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -20,7 +21,7 @@ use crate::stand_ins::StandIns;
 pub type Listener = Arc<dyn Fn(Option<&Destination>, &Denial) + Send + Sync>;
 
 /// A connection of any kind that carries bytes both ways.
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Any {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
@@ -46,7 +47,9 @@ pub(crate) struct Call {
     pub inside: Option<Arc<dyn Inside>>,
     /// The ports on which the call has listened, as far as the broker has seen that.
     pub own_ports: Mutex<HashSet<u16>>,
-    pub room_for_replies: Arc<Semaphore>,
+    /// These bound the memory of the requests whose replies are masked, and of their decoders.
+    pub requests: Arc<Semaphore>,
+    pub large_decoders: Arc<Semaphore>,
     pub tasks: TaskTracker,
     /// Is cancelled when the call ends.
     pub is_over: CancellationToken,

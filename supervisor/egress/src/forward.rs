@@ -18,6 +18,7 @@ use crate::tls::Protocol;
 use crate::{masked, websocket};
 
 pub(crate) const MAX_BUFFER_BYTES: usize = 256 << 10;
+pub(crate) const MAX_STREAMS: u32 = 100;
 /// These speak of one connection, and are not passed on. hyper frames each body anew.
 const OWN_HEADERS: [&str; 9] = [
     "connection",
@@ -67,7 +68,9 @@ impl Connection {
         let server = TokioIo::new(server);
         if protocol == Protocol::Http2 {
             let mut settings = http2::Builder::new(self.clone());
-            settings.initial_stream_window_size(MAX_BUFFER_BYTES as u32).initial_connection_window_size(1 << 20);
+            // Replies that are not read must not use up the window of the whole connection.
+            let window = MAX_BUFFER_BYTES as u32;
+            settings.initial_stream_window_size(window).initial_connection_window_size(window * MAX_STREAMS);
             let (sender, connection) = settings.handshake(server).await.map_err(io::Error::other)?;
             self.spawn(connection);
             return Ok(Server::Http2(sender));
@@ -90,6 +93,7 @@ impl Connection {
         let (call, destination) = (self.call.clone(), destination.clone());
         let failed = move |cause: &str| call.deny(Some(&destination), Denial::Failed(cause.into()));
         let near = request.headers().contains_key(header::UPGRADE).then(|| upgrade::on(&mut request));
+        let place = self.call.requests.clone().acquire_owned().await;
         let mut reply = server.send(request).await.map_err(|error| failed(&error.to_string()))?;
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
             let Some(near) = near else { return Err(failed("the server changed protocols unasked")) };
@@ -98,11 +102,14 @@ impl Connection {
         let mut reply = reply.map(boxed);
         *reply.version_mut() = Version::HTTP_11;
         if !redactor.is_empty() {
-            let room = self.call.room_for_replies.clone().acquire_many_owned(masked::weight(reply.headers())).await;
+            let mut decoder = None;
+            if masked::has_a_large_decoder(reply.headers()) {
+                decoder = self.call.large_decoders.clone().acquire_owned().await.ok();
+            }
             reply = masked::reply(reply, &redactor).map_err(&failed)?;
             reply = reply.map(|body| {
                 let tell = move |error: io::Error| {
-                    let _held_with_the_body = &room;
+                    let _held_with_the_body = (&place, &decoder);
                     failed(&format!("its reply broke off: {error}"));
                     error
                 };

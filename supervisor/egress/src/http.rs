@@ -2,32 +2,35 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::Arc;
 
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::http::uri::{Authority, Scheme};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
+use hyper::upgrade::Parts;
 use hyper::{Method, Request, Response, StatusCode, header, upgrade};
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use touba_base::Redactor;
 use touba_policies::{Destination, Host};
 
 use crate::call::{Connection, Stream};
+use crate::copy::Resetter;
 use crate::denial::{Denial, Unfilled};
 use crate::dial::{Peer, Purpose};
-use crate::forward::{MAX_BUFFER_BYTES, Reply, address_to, boxed};
+use crate::forward::{MAX_BUFFER_BYTES, MAX_STREAMS, Reply, address_to, boxed};
 use crate::intercepted::Link;
 use crate::secrets;
 use crate::tls::Protocol;
 
-const MAX_STREAMS: u32 = 100;
-
 impl Connection {
     /// Serves a client that speaks to the proxy itself.
     pub(crate) async fn serve_http(self, client: TcpStream) -> io::Result<()> {
-        self.serve(client, Protocol::Http1, |request| self.clone().answer(request)).await
+        let resetter = Arc::new(Resetter::of(&client)?);
+        self.serve(client, Protocol::Http1, |request| self.clone().answer(request, resetter.clone())).await
     }
 
     /// Answers each request of a client. There is no timer: a connection may stay idle for as long as its call lasts.
@@ -59,14 +62,14 @@ impl Connection {
         Ok(())
     }
 
-    async fn answer(self, request: Request<Incoming>) -> Result<Reply, Denial> {
+    async fn answer(self, request: Request<Incoming>, resetter: Arc<Resetter>) -> Result<Reply, Denial> {
         let destination = |usual_port| {
             let destination = request.uri().authority().and_then(|authority| destination_of(authority, usual_port));
             destination.ok_or_else(|| self.call.deny(None, Denial::Malformed))
         };
         if request.method() == Method::CONNECT {
             let destination = destination(None)?;
-            self.answer_connect(request, destination).await
+            self.answer_connect(request, destination, resetter).await
         } else if request.uri().scheme() == Some(&Scheme::HTTPS) {
             // Such a client, as older axios is, leaves TLS to the proxy.
             let link = Link::new(destination(Some(443))?, None, Protocol::Http1);
@@ -79,12 +82,25 @@ impl Connection {
         }
     }
 
-    async fn answer_connect(self, request: Request<Incoming>, destination: Destination) -> Result<Reply, Denial> {
+    async fn answer_connect(
+        self,
+        request: Request<Incoming>,
+        destination: Destination,
+        resetter: Arc<Resetter>,
+    ) -> Result<Reply, Denial> {
         let dialled = self.call.reach(&destination, Purpose::Tunnel).await?;
         let (connection, client) = (self.clone(), upgrade::on(request));
         self.spawn(async move {
-            let client = TokioIo::new(client.await.map_err(io::Error::other)?);
-            connection.tunnel(client, dialled, destination).await
+            let Ok(client) = client.await else { return };
+            let Ok(Parts { io, read_buf, .. }) = client.downcast::<TokioIo<TcpStream>>() else { return };
+            let client: Box<dyn Stream> = if read_buf.is_empty() {
+                Box::new(io.into_inner())
+            } else {
+                // It has sent more without waiting for the answer.
+                let (reader, writer) = io.into_inner().into_split();
+                Box::new(tokio::io::join(io::Cursor::new(read_buf).chain(reader), writer))
+            };
+            resetter.reset_if_failed(connection.tunnel(client, dialled, destination).await);
         });
         Ok(text(StatusCode::OK, String::new()))
     }

@@ -9,7 +9,7 @@ use touba_policies::{Destination, Host};
 
 use crate::addresses::LOOPBACK;
 use crate::call::{Call, Connection, lock};
-use crate::tunnel;
+use crate::copy;
 
 /// A server inside answers at once, unless its backlog is full.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -37,7 +37,7 @@ impl Call {
             let Ok(socket) = self.inside.as_ref()?.socket(*address) else { continue };
             let attempt = TcpSocket::from_std_stream(socket).connect(SocketAddr::new(*address, port));
             if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, attempt).await {
-                let _ = stream.set_nodelay(true);
+                copy::send_at_once(&stream);
                 return Some(stream);
             }
         }
@@ -49,7 +49,7 @@ impl Connection {
     /// Serves a client of the host's that has connected to a published port.
     pub(crate) async fn serve_published(self, client: TcpStream, port: u16) -> io::Result<()> {
         match self.call.connect_inside(&LOOPBACK, port).await {
-            Some(server) => tunnel::copy(client, server).await,
+            Some(server) => copy::both_ways(Box::new(client), Box::new(server)).await,
             None => Err(io::ErrorKind::ConnectionRefused.into()),
         }
     }

@@ -16,6 +16,7 @@
 
 mod addresses;
 mod call;
+mod copy;
 mod decoded;
 mod denial;
 mod dial;

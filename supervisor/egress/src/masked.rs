@@ -15,8 +15,6 @@ use crate::decoded::decode;
 pub use crate::forward::{Body, Reply};
 
 pub(crate) const MASK: Style = Style::Mask(b'*');
-/// How much the masked replies of one call may take together, in units of about 256 KiB. A further one waits.
-pub(crate) const ROOM: usize = 384;
 const ENCODINGS: [HeaderName; 2] = [header::CONTENT_ENCODING, header::TRANSFER_ENCODING];
 /// A message of gRPC, or of its relatives gRPC-Web and Connect, begins with a byte of flags and four of length.
 const PREFIX_BYTES: usize = 5;
@@ -31,7 +29,8 @@ pub fn reply(reply: Reply, redactor: &Redactor) -> Result<Reply, &'static str> {
     if !body.is_end_stream() {
         body = without_encoding(&mut head.headers, body)?;
         let mut message_encodings = MESSAGE_ENCODINGS.iter().flat_map(|name| head.headers.get_all(*name));
-        if message_encodings.any(|encoding| encoding != "identity") {
+        // Such a header only names the method. Where the messages can be followed, each says whether it is compressed.
+        if !has_messages(&head.headers) && message_encodings.any(|encoding| encoding != "identity") {
             return Err("its messages are compressed, so they cannot be masked");
         }
         let (stream, messages) = (redactor.stream(MASK), has_messages(&head.headers).then(Messages::default));
@@ -50,11 +49,10 @@ fn has_messages(headers: &HeaderMap) -> bool {
     is("application/grpc") && !is("application/grpc-web-text") || is("application/connect+")
 }
 
-/// Gives what a reply takes in memory while it is masked, in the units of [`ROOM`]. Brotli's window may have 16 MiB.
-pub(crate) fn weight(headers: &HeaderMap) -> u32 {
-    let mut encodings = ENCODINGS.iter().flat_map(|name| headers.get_all(name));
-    let is_light = |encoding: &HeaderValue| ["identity", "chunked", "gzip", "deflate"].iter().any(|it| encoding == it);
-    if encodings.all(is_light) { 1 } else { 64 }
+/// Whether a reply's decoder takes much memory. Brotli's window may have 16 MiB.
+pub(crate) fn has_a_large_decoder(headers: &HeaderMap) -> bool {
+    let is_small = |encoding: &HeaderValue| ["identity", "chunked", "gzip", "deflate"].iter().any(|it| encoding == it);
+    !ENCODINGS.iter().flat_map(|name| headers.get_all(name)).all(is_small)
 }
 
 fn without_encoding(headers: &mut HeaderMap, body: Body) -> Result<Body, &'static str> {

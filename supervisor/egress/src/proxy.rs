@@ -2,23 +2,26 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::call::{Call, Connection, ProxyRules, lock};
+use crate::copy::{self, Resetter};
 use crate::inside::Inside;
 use crate::redirect::Redirector;
 use crate::stand_ins::StandIns;
-use crate::{masked, secrets, socks};
+use crate::{secrets, socks};
 
 /// How many connections one call may have, and each of its published ports. A further one waits until another has
 /// closed.
 const MAX_CONNECTIONS: usize = 128;
+/// With HTTP/2, one connection has many requests.
+const MAX_REQUESTS: usize = 384;
+const MAX_LARGE_DECODERS: usize = 6;
 
 /// What lies in the sandbox's network.
 #[derive(Default)]
@@ -46,7 +49,8 @@ impl Proxy {
             stand_ins: stand_ins.into(),
             inside: sockets.inside,
             own_ports: Default::default(),
-            room_for_replies: Semaphore::new(masked::ROOM).into(),
+            requests: Semaphore::new(MAX_REQUESTS).into(),
+            large_decoders: Semaphore::new(MAX_LARGE_DECODERS).into(),
             tasks: Default::default(),
             is_over: is_over.clone(),
         });
@@ -99,16 +103,11 @@ impl Proxy {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                     continue;
                 };
-                let _ = client.set_nodelay(true);
+                copy::send_at_once(&client);
                 let connection = Connection { call: call.clone(), place: place.into() };
-                let Ok(copy) = client.as_fd().try_clone_to_owned() else { continue };
+                let Ok(resetter) = Resetter::of(&client) else { continue };
                 let served = serve(connection.clone(), client);
-                connection.spawn(async move {
-                    // Otherwise a transfer that broke off would look complete.
-                    if served.await.is_err() {
-                        let _ = TcpSocket::from_std_stream(copy.into()).set_zero_linger();
-                    }
-                });
+                connection.spawn(async move { resetter.reset_if_failed(served.await) });
             }
         });
         Ok(())

@@ -104,7 +104,7 @@ impl Redirector {
         };
         self.note_answer(&destination, dialled.is_ok());
         match dialled {
-            Ok(dialled) => connection.tunnel(client, dialled, destination).await,
+            Ok(dialled) => connection.tunnel(Box::new(client), dialled, destination).await,
             Err(_) => Err(io::ErrorKind::ConnectionRefused.into()),
         }
     }

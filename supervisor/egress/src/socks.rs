@@ -41,7 +41,7 @@ impl Connection {
         match self.call.reach(&destination, Purpose::Tunnel).await {
             Ok(server) => {
                 client.write_all(&reply(DONE)).await?;
-                self.tunnel(client, server, destination).await
+                self.tunnel(Box::new(client), server, destination).await
             }
             Err(Denial::Failed(_)) => client.write_all(&reply(UNREACHABLE)).await,
             Err(_) => client.write_all(&reply(NOT_ALLOWED)).await,

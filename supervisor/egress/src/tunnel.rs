@@ -3,17 +3,16 @@
 use std::io;
 
 use rustls::server::Acceptor;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use touba_policies::{Destination, Host};
 
 use crate::addresses::is_listed;
 use crate::call::{Connection, Stream};
+use crate::copy;
 use crate::denial::{Denial, Unfilled};
 use crate::dial::{Dialled, Peer};
 use crate::tls::Protocol;
 
-const UPLOAD_BYTES: usize = 64 << 10;
-const DOWNLOAD_BYTES: usize = 256 << 10;
 const MAX_HELLO_BYTES: usize = 64 << 10;
 /// The types of TLS records. A server may pass over others that come before the hello.
 const RECORD_TYPES: std::ops::RangeInclusive<u8> = 20..=24;
@@ -29,10 +28,15 @@ enum Opening {
 
 impl Connection {
     /// Carries bytes between a client and the server that was dialled for it, until either closes.
-    pub(crate) async fn tunnel(self, mut client: impl Stream, dialled: Dialled, asked: Destination) -> io::Result<()> {
+    pub(crate) async fn tunnel(
+        self,
+        mut client: Box<dyn Stream>,
+        dialled: Dialled,
+        asked: Destination,
+    ) -> io::Result<()> {
         let Dialled { stream: mut server, peer } = dialled;
         if peer == Peer::Inside {
-            return copy(client, server).await;
+            return copy::both_ways(client, server).await;
         }
         // In some protocols the server speaks first.
         let mut sent = Vec::with_capacity(4096);
@@ -65,7 +69,7 @@ impl Connection {
         }
         server.write_all(&sent).await?;
         server.flush().await?;
-        copy(client, server).await
+        copy::both_ways(client, server).await
     }
 
     /// Gives the destination that a TLS hello names, unless that is another than was dialled. All listed names of this
@@ -76,11 +80,6 @@ impl Connection {
         let is_this_machine = named.host.is_loopback() && dialled.host.is_loopback();
         (named == *dialled || is_this_machine && is_listed(&self.call.rules.hosts, &named)).then_some(named)
     }
-}
-
-/// Copies both ways, until both sides have closed.
-pub(crate) async fn copy(mut client: impl Stream, mut server: impl Stream) -> io::Result<()> {
-    copy_bidirectional_with_sizes(&mut client, &mut server, UPLOAD_BYTES, DOWNLOAD_BYTES).await.map(drop)
 }
 
 /// Reads on until it is clear what the client is speaking. Nothing has gone to the server by then.

@@ -121,11 +121,13 @@ def test_a_plant_is_set_aside_although_the_sandbox_ends_while_it_is_restored():
 
 
 def test_nor_does_it_come_back_by_undoing_a_restore():
+    subprocess.run("git init -q inner && touch inner/.git/hooks/pre-commit", shell=True, check=True)
     with touba.Sandbox(workspace=".") as box:
         saved = box.snapshot()
         box.exec("echo {} | tee touba.project.json > plain")
         box.restore(saved)
-    subprocess.run(["touba", "undo"], check=True)
+    subprocess.run("touba exec --dev -- rm -rf inner && touba undo && touba undo", shell=True, check=True)
+    assert Path("inner/.git/hooks/pre-commit").exists()
     assert Path("plain").exists() and not Path("touba.project.json").exists()
 
 

@@ -22,6 +22,7 @@ use super::store::{About, Kind, OpenChange, Store, now_ms};
 use super::summary::{ChangeSummary, merge};
 use super::walk::KnownPaths;
 use super::{place_of, watcher};
+use crate::guards::Obeyed;
 
 /// So many words of a command are kept.
 const MAX_WORDS: usize = 64;
@@ -65,7 +66,9 @@ impl Subject {
     pub fn of_a_restore(view: &View, is_recorded: bool) -> Self {
         let mut subject = Self::of(view, &["(restore a snapshot)".into()], true);
         subject.about.is_a_restore = true;
-        subject.scope.is_suspect = !is_recorded;
+        if !is_recorded {
+            subject.scope.suspects = Obeyed::find(&view.write_grants, &view.base, &[]).into_paths();
+        }
         subject
     }
 }

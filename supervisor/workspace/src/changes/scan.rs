@@ -242,7 +242,7 @@ impl Scan<'_> {
     fn note(&self, path: &Path, before: Option<Node>, mut after: Option<Node>) -> Result<bool> {
         let differs = !is_same(before, after);
         if let Some(after) = &mut after {
-            let is_suspect = self.scope.is_suspect && !self.scope.is_brokered(path);
+            let is_suspect = self.scope.is_suspect(path);
             let is_planted = differs && (is_suspect || self.to_blame(path).any(|open| open.may_plant(path)));
             let is_brokered = self.to_blame(path).any(|open| open.scope.is_brokered(path));
             let stays_so = before.is_some_and(|it| it.is_a_commands && (it.content == after.content || is_brokered));

@@ -20,9 +20,9 @@ pub(super) struct Scope {
     denied: Vec<OsString>,
     /// The guarded settings of repositories, of which a command can change only those of branches.
     brokered: BTreeSet<OsString>,
-    /// Whether a command that is not recorded has been writing here, so that nothing new can pass for the user's own.
+    /// The paths that are guarded for a command which is not recorded. Whatever is new there cannot pass for the user's.
     #[serde(skip)]
-    pub is_suspect: bool,
+    pub suspects: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,8 +97,17 @@ impl Scope {
         self.places.get(path.as_os_str()).copied()
     }
 
+    /// Whether anything is said of a path beneath this directory.
+    pub fn has_places_in(&self, directory: &Path) -> bool {
+        self.places.keys().any(|path| path.as_encoded_bytes().starts_with(directory.as_os_str().as_encoded_bytes()))
+    }
+
     pub fn covers(&self, path: &Path) -> bool {
         self.place_of(path).is_some_and(|place| place != Place::Skipped)
+    }
+
+    pub fn is_suspect(&self, path: &Path) -> bool {
+        self.suspects.iter().any(|it| path.starts_with(it) || it.starts_with(path)) && !self.is_brokered(path)
     }
 
     pub fn is_brokered(&self, path: &Path) -> bool {

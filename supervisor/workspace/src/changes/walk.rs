@@ -1,5 +1,6 @@
 //! Walks a scope, and finds the paths that are not as the store knows them. It reads no file.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::Metadata;
@@ -31,6 +32,12 @@ pub(super) struct Known {
 }
 
 impl Known {
+    /// Notes that its path exists, and gives what was known of it.
+    fn see(&self) -> &Node {
+        self.is_seen.store(true, Relaxed);
+        &self.node
+    }
+
     pub fn is_a_listed_directory(&self) -> bool {
         self.node.is_directory() && self.node.omission() == Some(Omission::Listed)
     }
@@ -78,7 +85,10 @@ impl Walk<'_> {
         let mut all = Survey::default();
         for root in self.rules.scope.roots() {
             match self.rules.tree.stat(root) {
-                Ok(Some(stat)) => self.visit(root.into(), &stat, self.is_in_memory(root), &mut all),
+                Ok(Some(stat)) => {
+                    let known = self.known.get(root.as_os_str());
+                    self.visit(root.into(), &stat, known, self.is_in_memory(root), &mut all);
+                }
                 Ok(None) => {}
                 Err(error) => return Err(unreadable(root, &error)),
             }
@@ -99,10 +109,10 @@ impl Walk<'_> {
         Ok(all)
     }
 
-    fn visit(&self, path: PathBuf, stat: &Metadata, is_in_memory: bool, survey: &mut Survey) {
+    fn visit(&self, path: PathBuf, stat: &Metadata, known: Option<&Known>, is_in_memory: bool, survey: &mut Survey) {
         let mut node = Node::of(stat);
         if !stat.is_dir() {
-            return self.visit_file(path, stat, is_in_memory, survey);
+            return self.visit_file(path, stat, known, is_in_memory, survey);
         }
         if stat.mode() & libc::S_ISVTX != 0 && may_be_a_placeholder(&path) {
             if self.holds_only_placeholders(&path, 0) {
@@ -119,9 +129,16 @@ impl Walk<'_> {
         }
     }
 
-    fn visit_file(&self, path: PathBuf, stat: &Metadata, is_in_memory: bool, survey: &mut Survey) {
+    fn visit_file(
+        &self,
+        path: PathBuf,
+        stat: &Metadata,
+        known: Option<&Known>,
+        is_in_memory: bool,
+        survey: &mut Survey,
+    ) {
         let node = Node::of(stat);
-        let known = self.see(&path).filter(|known| known.has_the_stamp_of(&node));
+        let known = known.map(Known::see).filter(|known| known.has_the_stamp_of(&node));
         if !node.has_bytes() {
             if known.is_none() {
                 survey.differing.push((path, node));
@@ -170,21 +187,26 @@ impl Walk<'_> {
 
     fn list(&self, directory: &Path, node: Node, survey: &mut Survey) -> io::Result<()> {
         self.modes.lift(directory, &node, 0o500);
-        let is_in_memory = self.is_in_memory(directory);
+        let is_in_memory = LazyCell::new(|| self.is_in_memory(directory));
+        let has_places = self.rules.scope.has_places_in(directory);
         let mut is_crowded = false;
         for entry in self.rules.tree.list(directory)? {
             let entry = entry?;
             let path = directory.join(entry.file_name());
             // Such a path is either skipped, or a root that is walked by itself.
-            if self.rules.scope.place_at(&path).is_some() {
+            if has_places && self.rules.scope.place_at(&path).is_some() {
                 continue;
             }
-            if !self.has_room_for(&path) {
+            let known = self.known.get(path.as_os_str());
+            if known.is_none() && !self.has_room_for(&path) {
                 is_crowded = true;
                 continue;
             }
             match entry.metadata() {
-                Ok(stat) if self.rules.tree.includes(&stat) => self.visit(path, &stat, is_in_memory, survey),
+                Ok(stat) if self.rules.tree.includes(&stat) => {
+                    // A file system that has a device of its own is on a disk.
+                    self.visit(path, &stat, known, libc::major(stat.dev()) == 0 && *is_in_memory, survey);
+                }
                 Err(error) if !has_gone(&error) => return Err(error),
                 Ok(_) | Err(_) => {}
             }
@@ -197,7 +219,7 @@ impl Walk<'_> {
 
     fn compare_directory(&self, path: &Path, node: Node, survey: &mut Survey) {
         // One that is left out is known by its inode and time, should its parent be moved.
-        let is_as_known = self.see(path).is_some_and(|known| {
+        let is_as_known = self.known.get(path.as_os_str()).map(Known::see).is_some_and(|known| {
             (known.mode, known.content) == (node.mode, node.content)
                 && (node.omission().is_none() || known.is_the_file(&node))
         });
@@ -206,20 +228,13 @@ impl Walk<'_> {
         }
     }
 
-    /// Notes that a path exists, and gives what was known of it.
-    fn see(&self, path: &Path) -> Option<&Node> {
-        let known = self.known.get(path.as_os_str())?;
-        known.is_seen.store(true, Relaxed);
-        Some(&known.node)
-    }
-
     fn known_directory(&self, path: &Path) -> Option<&Node> {
         self.known.get(path.as_os_str()).map(|known| &known.node).filter(|node| node.is_directory())
     }
 
     fn has_room_for(&self, path: &Path) -> bool {
         let bytes = ENTRY_BYTES + path.as_os_str().len() as i64;
-        self.known.contains_key(path.as_os_str()) || self.room_for_paths.fetch_sub(bytes, Relaxed) > bytes
+        self.room_for_paths.fetch_sub(bytes, Relaxed) > bytes
     }
 
     fn is_in_memory(&self, path: &Path) -> bool {

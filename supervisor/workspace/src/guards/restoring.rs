@@ -37,6 +37,10 @@ impl<'a> Obeyed<'a> {
         obeyed
     }
 
+    pub fn into_paths(self) -> Vec<PathBuf> {
+        self.paths.into_keys().collect()
+    }
+
     /// Whether a real path is obeyed, or lies in or above one that is.
     pub fn is_at_or_around(&self, path: &Path) -> bool {
         self.has_one_at_or_beneath(path) || path.ancestors().any(|above| self.paths.contains_key(above))
