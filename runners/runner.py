@@ -72,7 +72,14 @@ def encode(value: "Any") -> bytes:
 
 
 def exists(path: str) -> bool:
-    return posix.access(path, posix.F_OK)
+    """Without namespaces, a file that is not granted is missing only to `open`."""
+    try:
+        posix.close(posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK))
+    except PermissionError:
+        return posix.access(path, posix.F_OK)
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 class UnlistedFinder:
@@ -90,7 +97,7 @@ class UnlistedFinder:
                 spec.submodule_search_locations = [base]
                 return spec
         # This is how `--explain` learns of an installed package that is not granted.
-        exists(f"/.touba/missing/{name}")
+        posix.access(f"/.touba/missing/{name}", posix.F_OK)
         return None
 
 
@@ -214,7 +221,7 @@ def send_detail(error: BaseException) -> None:
 
 
 def is_toubas(file: str) -> bool:
-    return file.startswith(("/.touba/", "<frozen ")) or file.rpartition("/")[0].endswith("/touba")
+    return file.startswith((__file__.rpartition("runner/")[0], "<frozen ")) or file.rpartition("/")[0].endswith("/touba")
 
 
 def send(descriptor: int, data: bytes) -> None:

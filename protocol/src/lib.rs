@@ -6,6 +6,8 @@
 //! - [`LauncherCommand`] goes to the launcher, and [`LauncherReport`] comes back. Neither has room for text.
 //! - [`Descriptors`] are the open files that come with a message. Each has a [`DescriptorName`].
 //! - [`channel`] sends and receives these over a seqpacket socket pair.
+//! - [`refusal`] and [`fault`] make the two reports of a failure. [`family`] is how both programs find a call's processes
+//!   where no pid namespace holds them.
 //!
 //! # One call
 //!
@@ -34,8 +36,11 @@ pub mod channel;
 mod class;
 pub mod codec;
 mod descriptors;
+pub mod family;
+pub mod fault;
 mod messages;
 mod plan;
+pub mod refusal;
 pub mod seal;
 mod sys;
 

@@ -53,7 +53,7 @@ pub enum Step {
     PlanVersion,
     PlanMalformed,
     PlanTrailingBytes,
-    /// The launcher is not pid 1, holds a capability or shares the host's network.
+    /// The launcher could not find or end every process, holds a capability, or lacks the network that it should have.
     Isolation,
     /// The plan's mount with this index is not what the supervisor saw.
     Mount(u32),
@@ -89,6 +89,8 @@ pub enum Ending {
     Memory,
     Cpu,
     Tasks,
+    /// The scratch space holds too much. Only the supervisor finds that, where the space has no size of its own.
+    Scratch,
     /// The handler was to wait, but had children, woke up or was not wanted any more.
     Discarded,
 }

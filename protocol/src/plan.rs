@@ -10,6 +10,10 @@ use bincode::{Decode, Encode};
 pub struct Plan {
     /// The launcher handles every right of exactly this ABI, or refuses.
     pub landlock_abi: u32,
+    /// The launcher is started without bubblewrap. It is then a subreaper, and its scratch space is a plain directory.
+    pub without_namespaces: bool,
+    /// Landlock is to deny the handler every TCP `bind` and `connect` of its own, if it can.
+    pub denies_tcp: bool,
     /// The inode of a network namespace that the launcher must not find itself in.
     pub foreign_network: Option<u64>,
     /// A port of the sandbox's own network, on which the launcher makes the listener of the supervisor's proxy.
@@ -66,7 +70,7 @@ pub struct PlanLimits {
     /// The value of `RLIMIT_NPROC`, which counts the launcher too.
     pub tasks: Option<u64>,
     pub file_bytes: Option<u64>,
-    /// The tmpfs whose content counts as memory.
+    /// The tmpfs whose content counts as memory. Without namespaces, it is a directory to remove in the end.
     pub scratch: CString,
     /// The number of the host's cores, which decides how often to sample.
     pub cores: u32,

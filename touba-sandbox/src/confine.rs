@@ -1,40 +1,44 @@
 //! Turns the forked child into the handler.
 
 use std::convert::Infallible;
-use std::ffi::{CString, OsStr};
+use std::ffi::CString;
 use std::fs::create_dir_all;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
-use std::path::Path;
 
 use landlock::RulesetCreated;
+use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, raise};
-use nix::unistd::{chdir, execve, setsid};
+use nix::unistd::{Pid, chdir, execve, getppid, setsid};
+use touba_protocol::refusal::{At, Result, require};
 use touba_protocol::{DescriptorName, Instruction, Plan, PlanLimits, Step, Waiter, channel};
 
 use crate::descriptors::HandlerDescriptors;
-use crate::refusal::{At, Result};
+use crate::scratch::path_of;
 use crate::{rules, sys};
 
 /// Confines this process step by step, and runs the plan's program in it. It returns only if a step fails.
 pub fn become_handler(
     plan: &Plan,
+    launcher: Pid,
     mut descriptors: HandlerDescriptors,
     broker_socket: Option<OwnedFd>,
     ruleset: RulesetCreated,
 ) -> Result<Infallible> {
     // `kill(0, …)` crosses pid namespaces, and bubblewrap's outer process is in the launcher's group.
     setsid().at(Step::Fork)?;
+    // Until it has its filter, the supervisor would not know this process for an orphan of a launcher that was killed.
+    set_pdeathsig(Signal::SIGKILL).at(Step::Fork)?;
+    require(getppid() == launcher, Step::Fork)?;
     sys::reset_signals().at(Step::Fork)?;
     if let Some(terminal) = descriptors.terminal(plan) {
         sys::take_terminal(terminal).at(Step::Descriptors)?;
     }
     chdir(plan.directory.as_c_str()).at(Step::Directory)?;
     set_limits(&plan.limits).at(Step::Limits)?;
-    rules::enforce(ruleset)?;
+    rules::enforce(plan, ruleset)?;
     make_links(&plan.links);
     descriptors.place(plan).at(Step::Descriptors)?;
     install_filter(&plan.filter, broker_socket.as_ref()).at(Step::Seccomp)?;
@@ -77,7 +81,7 @@ fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
 /// more rights than the handler.
 fn make_links(links: &[(CString, CString)]) {
     for (path, target) in links {
-        let [path, target] = [path, target].map(|text| Path::new(OsStr::from_bytes(text.as_bytes())));
+        let [path, target] = [path, target].map(|text| path_of(text));
         let lacks_directory = symlink(target, path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
         if lacks_directory && create_dir_all(path.parent().unwrap_or(path)).is_ok() {
             let _ = symlink(target, path);

@@ -15,10 +15,9 @@
 use std::os::fd::OwnedFd;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use touba_protocol::{Descriptors, Ending, LauncherCommand, LauncherReport, Plan, Summary, Waiter, channel};
+use touba_protocol::{Descriptors, Ending, LauncherCommand, LauncherReport, Plan, Summary, Waiter, channel, fault};
 
 use crate::descriptors::{HandlerDescriptors, pipe};
-use crate::fault;
 use crate::scratch::Snapshot;
 use crate::watch::Watch;
 
@@ -56,7 +55,7 @@ pub struct Life<'a> {
 impl<'a> Life<'a> {
     /// Goes from state to state, ends every process, and gives the summary that is still to be reported.
     /// `runner_link` is the launcher's end of the fault descriptor: a socket for a template, and otherwise a pipe.
-    pub fn run(plan: &'a Plan, watch: Watch<'a>, runner_link: OwnedFd) -> Summary {
+    pub fn run(plan: &'a Plan, watch: Watch<'a>, runner_link: OwnedFd, broker_socket: Option<OwnedFd>) -> Summary {
         let (mut state, fault_pipe, template_socket) = match plan.waits {
             None => (State::Running, Some(runner_link), None),
             Some(Waiter::Program | Waiter::Launcher) => (State::Loading, Some(runner_link), None),
@@ -65,7 +64,7 @@ impl<'a> Life<'a> {
         let mut life = Self { plan, watch, fault_pipe, template_socket, baseline: None };
         loop {
             if let State::Over(ending) = state {
-                life.watch.end_everyone(ending);
+                life.watch.end_everyone(ending, broker_socket);
                 return life.summary(ending);
             }
             state = life.step(state).unwrap_or_else(State::Over);

@@ -1,7 +1,7 @@
-//! The launcher: pid 1 of a sandbox. It decides nothing; it applies a sealed plan.
+//! The launcher: pid 1 of a sandbox or, without namespaces, the subreaper of its processes. It only applies a sealed plan.
 //!
 //! It is single-threaded, holds no capability, and parses only the plan, the supervisor's commands, `/proc`
-//! and the few bytes in which a runner describes a failure. When it exits, the kernel kills the rest of its namespace.
+//! and the few bytes in which a runner describes a failure. When it exits, no other process is left.
 //!
 //! [`launch`] receives the plan, has [`verify`] check the sandbox, and forks. In the child, [`confine`] applies the
 //! limits, Landlock and seccomp, and runs the handler. Meanwhile [`Life`] goes from state to state, with [`Watch`] to
@@ -9,11 +9,9 @@
 
 mod confine;
 mod descriptors;
-mod fault;
 mod life;
 mod meter;
 mod procfs;
-mod refusal;
 mod rules;
 mod scratch;
 mod sys;
@@ -26,15 +24,15 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 
 use nix::errno::Errno;
-use nix::unistd::{read, write};
+use nix::unistd::{getpid, read, write};
 use touba_protocol::channel::{self, ReceiveError};
 use touba_protocol::codec::{self, DecodeError};
+use touba_protocol::refusal::{At, Result, refused};
 use touba_protocol::{DescriptorName, LauncherCommand, LauncherReport, Plan, Step, Summary, Waiter, seal};
 
 use crate::descriptors::{HandlerDescriptors, move_aside, pipe};
 use crate::life::Life;
 use crate::meter::Meter;
-use crate::refusal::{At, Result, refused};
 use crate::watch::Watch;
 
 /// The exit status of a launcher, or of its child, that has refused.
@@ -83,16 +81,20 @@ fn launch(control: &OwnedFd) -> Result<Summary> {
     let _held_to_the_end = received.take_all(DescriptorName::Held);
     received.finish().at(Step::Receive)?;
 
-    let meter = Meter::new(&plan.limits, None);
+    let (meter, launcher) = (Meter::new(&plan.limits, None), getpid());
     let Some(handler) = sys::fork().at(Step::Fork)? else {
-        let Err(refusal) = confine::become_handler(&plan, descriptors, broker_socket, ruleset);
+        let Err(refusal) = confine::become_handler(&plan, launcher, descriptors, broker_socket, ruleset);
         let _ = write(refusal_writer, &codec::encode(&refusal));
         sys::exit_now(EXIT_REFUSED.into());
     };
-    drop((descriptors, broker_socket, refusal_writer));
+    drop((descriptors, refusal_writer));
     let _pinned = rules::pin_process_files(handler);
     let watch = Watch::new(&plan, handler, control, &child_signals, meter);
-    let summary = Life::run(&plan, watch, runner_link);
+    let summary = Life::run(&plan, watch, runner_link, broker_socket);
+    if plan.without_namespaces {
+        // The supervisor deals with what resists this, but it may have died.
+        let _ = std::fs::remove_dir_all(scratch::path_of(&plan.limits.scratch));
+    }
 
     // This pipe closed on exec, so only the launcher's own code can have written to it.
     let mut bytes = [0; 128];

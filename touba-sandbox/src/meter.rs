@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use touba_protocol::{Ending, PlanLimits};
 
 use crate::procfs::{self, Process};
-use crate::scratch;
+use crate::{scratch, sys};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -41,6 +41,8 @@ pub struct Meter<'a> {
     sampled_cpu_ms: u64,
     /// The host's shared memory, less this call's scratch, when the call last had no anonymous shared mapping.
     host_shared_bytes: u64,
+    /// How many samples in a row have found too much memory.
+    excesses: u32,
     last_pause: Duration,
     /// Each process's CPU clock, just before the last sample.
     clocks: Vec<(Pid, Option<TimeSpec>)>,
@@ -60,6 +62,7 @@ impl<'a> Meter<'a> {
             last_cpu_ms: HashMap::new(),
             sampled_cpu_ms: 0,
             host_shared_bytes: 0,
+            excesses: 0,
             last_pause: SHORTEST_PAUSE,
             clocks: Vec::new(),
             unchanged: Instant::now()..Instant::now(),
@@ -122,7 +125,10 @@ impl<'a> Meter<'a> {
         // However many processes there are, sampling takes half a core at most.
         self.last_pause = self.pause(memory, tasks, cpu_ms).max(began.elapsed());
         self.next_sample = Instant::now() + self.last_pause;
-        if is_over(memory, self.limits.sampled_memory_bytes) {
+        self.excesses = if is_over(memory, self.limits.sampled_memory_bytes) { self.excesses + 1 } else { 0 };
+        // Where a container denies `kcmp`, memory counts twice for the moment of a `vfork`.
+        let is_certain = || processes.len() == 1 || sys::share_memory(std::process::id(), std::process::id());
+        if self.excesses > 2 || self.excesses > 0 && is_certain() {
             return Some(Ending::Memory);
         }
         is_over(cpu_ms, self.limits.cpu_ms).then_some(Ending::Cpu)

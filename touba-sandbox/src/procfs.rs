@@ -1,8 +1,9 @@
-//! Reads what the sandbox's own `/proc` says of its processes.
+//! Reads what `/proc` says of the sandbox's processes.
 
 use std::fs;
 
 use nix::unistd::Pid;
+use touba_protocol::family;
 
 use crate::sys;
 
@@ -18,9 +19,15 @@ pub struct Process {
     status: String,
 }
 
+/// Whether the launcher has namespaces of its own.
+pub fn is_pid_1() -> bool {
+    Pid::this().as_raw() == 1
+}
+
 /// Lists every process of the sandbox but the launcher.
 pub fn processes() -> impl Iterator<Item = Pid> {
-    numbered_entries("/proc").filter(|id| *id != 1).map(Pid::from_raw)
+    let in_the_namespace = || numbered_entries("/proc").filter(|id| *id != 1).map(Pid::from_raw).collect();
+    if is_pid_1() { in_the_namespace() } else { family::descendants(Pid::this()) }.into_iter()
 }
 
 /// Gives the size of the whole host's shared memory, which includes every tmpfs.

@@ -3,15 +3,16 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, make_bitflags,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, make_bitflags,
 };
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::Pid;
+use touba_protocol::refusal::{At, Result, refused, require};
 use touba_protocol::{LandlockRights, MIN_LANDLOCK_ABI, Plan, Step, kernel_landlock_abi};
 
-use crate::refusal::{At, Result, refused, require};
 use crate::verify::open_exactly;
 
 /// What each of the plan's rights means to Landlock.
@@ -30,11 +31,15 @@ const WRITING: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
 pub fn build(plan: &Plan, terminal: Option<BorrowedFd>) -> Result<RulesetCreated> {
     require((MIN_LANDLOCK_ABI..=kernel_landlock_abi()).contains(&plan.landlock_abi), Step::Landlock)?;
     let abi = ABI::from(plan.landlock_abi as i32);
-    let mut ruleset = deny_everything(abi).map_err(|_| refused(Step::Landlock))?;
+    let mut ruleset = deny_everything(abi, plan.denies_tcp).map_err(|_| refused(Step::Landlock))?;
 
     for (index, rule) in (0..).zip(&plan.rules) {
         let step = Step::Rule(index);
-        let file = open_exactly(&rule.path).at(step)?;
+        let file = match open_exactly(&rule.path) {
+            // Without mounts, a file may have gone since it was listed.
+            Err(Errno::ENOENT) if plan.without_namespaces => continue,
+            opened => opened.at(step)?,
+        };
         let granted = SPELLING.iter().filter(|(right, _)| rule.rights.contains(*right));
         let mut access = granted.fold(BitFlags::EMPTY, |all, (_, access)| all | *access);
         if rule.rights.contains(LandlockRights::CONTROL) {
@@ -58,10 +63,13 @@ pub fn build(plan: &Plan, terminal: Option<BorrowedFd>) -> Result<RulesetCreated
 }
 
 /// Starts a ruleset that handles every right of the ABI. The crate's default, best effort, may enforce nothing.
-/// Port rules are left out. They cannot tell the call's own loopback from the world; its network namespace does.
-fn deny_everything(abi: ABI) -> std::result::Result<RulesetCreated, RulesetError> {
+/// Port rules cannot tell the call's own loopback from the world, so they are only for a broker that connects for it.
+fn deny_everything(abi: ABI, denies_tcp: bool) -> std::result::Result<RulesetCreated, RulesetError> {
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    let ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
+    let mut ruleset = ruleset.handle_access(AccessFs::from_all(abi))?;
+    if denies_tcp && abi >= ABI::V4 {
+        ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
+    }
     if abi >= ABI::V6 { ruleset.scope(Scope::from_all(abi))?.create() } else { ruleset.create() }
 }
 
@@ -70,9 +78,12 @@ fn allow(ruleset: RulesetCreated, file: impl AsFd, access: BitFlags<AccessFs>, s
 }
 
 /// Applies the ruleset. This runs in the handler's process, which alone can name its own directory in `/proc`.
-pub fn enforce(ruleset: RulesetCreated) -> Result<()> {
-    let own = open(c"/proc/self", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).at(Step::Landlock)?;
-    let ruleset = allow(ruleset, own, AccessFs::ReadFile | AccessFs::ReadDir, Step::Landlock)?;
+/// Without namespaces, that directory also lists the host's connections and mounts, so it gets no rule.
+pub fn enforce(plan: &Plan, mut ruleset: RulesetCreated) -> Result<()> {
+    if !plan.without_namespaces {
+        let own = open(c"/proc/self", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).at(Step::Landlock)?;
+        ruleset = allow(ruleset, own, AccessFs::ReadFile | AccessFs::ReadDir, Step::Landlock)?;
+    }
     let status = ruleset.restrict_self().map_err(|_| refused(Step::Landlock))?;
     require(status.ruleset == RulesetStatus::FullyEnforced && status.no_new_privs, Step::Landlock)
 }

@@ -13,16 +13,20 @@ use nix::sys::stat::{UtimensatFlags, utimensat};
 use nix::sys::statvfs::statvfs;
 use nix::sys::time::TimeSpec;
 
-use crate::sys;
+use crate::{procfs, sys};
 
 /// The most that loading may leave there. All of it is compared after each call.
 const MAX_BYTES: u64 = 4 << 20;
 /// What the kernel spends on a file in a tmpfs, and the unit in which it charges extended attributes.
 const INODE_BYTES: u64 = 1024;
 
-/// Gives the memory that a tmpfs takes.
+pub fn path_of(text: &CStr) -> &Path {
+    Path::new(OsStr::from_bytes(text.to_bytes()))
+}
+
+/// Gives the memory that the sandbox's own tmpfs takes. Without namespaces, it has none.
 pub fn used_bytes(root: &CStr) -> u64 {
-    let Ok(space) = statvfs(root) else { return 0 };
+    let (true, Ok(space)) = (procfs::is_pid_1(), statvfs(root)) else { return 0 };
     let data_bytes = (space.blocks() - space.blocks_free()) * space.fragment_size();
     data_bytes + (space.files() - space.files_free()) * INODE_BYTES
 }
@@ -45,7 +49,7 @@ impl<'a> Snapshot<'a> {
         if used_bytes > MAX_BYTES {
             return None;
         }
-        let top = PathBuf::from(OsStr::from_bytes(root.to_bytes()));
+        let top = path_of(root).to_owned();
         let device = top.metadata().ok()?.dev();
         let mut room = MAX_BYTES;
         let mut entries = BTreeMap::new();
@@ -96,7 +100,9 @@ fn read_content(path: &Path, stat: &Metadata) -> Option<Content> {
     if !(stat.is_file() || stat.is_dir() || stat.is_symlink()) {
         return None;
     }
-    let bytes = if stat.is_file() { fs::read(path).ok()? } else { Vec::new() };
+    // On a disk, a new link may get the inode number of one that was removed.
+    let target = || fs::read_link(path).unwrap_or_default().into_os_string().into_encoded_bytes();
+    let bytes = if stat.is_file() { fs::read(path).ok()? } else { target() };
     Some((path.with_nix_path(sys::attribute_bytes).ok()?, bytes))
 }
 

@@ -118,12 +118,20 @@ pub fn share_memory(first: u32, second: u32) -> bool {
 
 /// Whether this process has any effective, permitted or inheritable capability.
 pub fn has_capabilities() -> nix::Result<bool> {
+    Ok(exchange_capabilities(libc::SYS_capget)? != [0; 6])
+}
+
+/// Gives them all up. Under `no_new_privs`, not even root gets them back by running a program.
+pub fn drop_capabilities() -> nix::Result<()> {
+    exchange_capabilities(libc::SYS_capset).map(drop)
+}
+
+fn exchange_capabilities(call: libc::c_long) -> nix::Result<[u32; 6]> {
     const VERSION_3: u32 = 0x2008_0522;
-    let mut header = [VERSION_3, 0];
-    let mut sets = [0u32; 6];
-    // SAFETY: version 3 takes a header of two words and fills two records of three.
-    Errno::result(unsafe { libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()) })?;
-    Ok(sets != [0; 6])
+    let (mut header, mut sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: version 3 of both calls takes a header of two words and two records of three.
+    Errno::result(unsafe { libc::syscall(call, header.as_mut_ptr(), sets.as_mut_ptr()) })?;
+    Ok(sets)
 }
 
 /// Gives the length of the names of a file's extended attributes.

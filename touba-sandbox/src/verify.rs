@@ -1,4 +1,4 @@
-//! Checks that bubblewrap built the sandbox that the plan describes.
+//! Checks that the sandbox is the one that the plan describes.
 
 use std::ffi::CStr;
 use std::os::fd::OwnedFd;
@@ -9,15 +9,20 @@ use nix::sys::stat::{fstat, stat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, TMPFS_MAGIC, fstatfs};
 use nix::sys::statvfs::FsFlags;
 use nix::unistd::getpid;
+use touba_protocol::refusal::{At, Result, require};
 use touba_protocol::{Identity, Plan, Step};
 
-use crate::refusal::{At, Result, require};
+use crate::procfs::is_pid_1;
 use crate::sys;
 
-/// Checks that the launcher is in namespaces of its own and holds no capability, and shields it from the handler.
+/// Checks that the launcher can end every process and holds no capability, and shields it from the handler.
 pub fn isolation(plan: &Plan) -> Result<()> {
     // Only pid 1 takes every descendant with it, and `kill(-1)` must never reach the host.
-    require(getpid().as_raw() == 1, Step::Isolation)?;
+    require(is_pid_1() != plan.without_namespaces, Step::Isolation)?;
+    if plan.without_namespaces {
+        stat(format!("/proc/self/task/{}/children", getpid()).as_str()).at(Step::Isolation)?;
+        prctl::set_child_subreaper(true).and_then(|()| sys::drop_capabilities()).at(Step::Isolation)?;
+    }
     require(!sys::has_capabilities().at(Step::Isolation)?, Step::Isolation)?;
     if let Some(foreign) = plan.foreign_network {
         require(stat(c"/proc/self/ns/net").at(Step::Isolation)?.st_ino != foreign, Step::Isolation)?;

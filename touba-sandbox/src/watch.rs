@@ -9,7 +9,7 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
-use touba_protocol::{Descriptors, Ending, LauncherCommand, LauncherReport, Plan, ProcessStatus, channel};
+use touba_protocol::{Descriptors, Ending, LauncherCommand, LauncherReport, Plan, ProcessStatus, channel, family};
 
 use crate::meter::Meter;
 use crate::{procfs, sys};
@@ -18,16 +18,13 @@ use crate::{procfs, sys};
 const GRACE: Duration = Duration::from_millis(240);
 /// Children can die as fast as they are reaped, which must not keep the launcher from its deadline.
 const LONGEST_REAPING: Duration = Duration::from_millis(5);
-/// To `kill`, this means every process of the namespace but pid 1.
-const EVERYONE: Pid = Pid::from_raw(-1);
 
 /// Gives a descriptor that becomes readable when a child ends, stops or is continued.
-/// Pid 1 gets no signal from inside its namespace unless it has a handler, so it keeps none.
+/// Every signal is blocked, so that a `pkill touba` leaves the launcher to clear up after the supervisor.
 pub fn listen_for_children() -> nix::Result<SignalFd> {
     sys::reset_signals()?;
-    let children = SigSet::from(Signal::SIGCHLD);
-    children.thread_block()?;
-    SignalFd::with_flags(&children, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+    SigSet::all().thread_block()?;
+    SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
 }
 
 /// Follows the processes of a sandbox. A method that fails gives the reason why the sandbox has to end.
@@ -141,21 +138,25 @@ impl<'a> Watch<'a> {
     }
 
     /// Kills and reaps every process. At a deadline or a cancellation they first get a moment to end by themselves.
-    pub fn end_everyone(&mut self, ending: Ending) {
+    pub fn end_everyone(&mut self, ending: Ending, broker_socket: Option<OwnedFd>) {
         if matches!(ending, Ending::Deadline | Ending::Cancelled) {
             // Being stopped, the template would sit out the grace.
             if let Some(template) = self.template {
                 let _ = kill(template, Signal::SIGKILL);
             }
-            let _ = kill(EVERYONE, Signal::SIGTERM);
+            signal_everyone(Signal::SIGTERM);
             let end = Instant::now() + GRACE;
             while self.has_children && Instant::now() < end && self.meter.sample_if_due().is_none() {
                 self.sleep(&mut [readable(self.child_signals.as_fd())], end);
             }
         }
-        // A fork that races this signal fails, so one round reaches every process.
-        let _ = kill(EVERYONE, Signal::SIGKILL);
-        while self.reap_one(WaitPidFlag::empty()) {}
+        // Once this is closed, the broker lets no process make a new group. So none can keep ahead of these signals.
+        drop(broker_socket);
+        while self.has_children {
+            signal_everyone(Signal::SIGKILL);
+            self.meter.next_sample = Instant::now() + LONGEST_REAPING;
+            self.sleep(&mut [readable(self.child_signals.as_fd())], self.meter.next_sample);
+        }
     }
 
     /// Sleeps until something happens, and deals with it. Gives the ending, if the call is over.
@@ -200,7 +201,7 @@ impl<'a> Watch<'a> {
         let _ = ppoll(sources, Some(timeout.into()), None);
         let _ = self.child_signals.read_signal();
         let began = Instant::now();
-        while self.reap_one(WaitPidFlag::WNOHANG) {
+        while self.reap_one() {
             if began.elapsed() > LONGEST_REAPING {
                 // This cuts the next sleep short, after which reaping goes on.
                 let _ = kill(Pid::this(), Signal::SIGCHLD);
@@ -210,8 +211,8 @@ impl<'a> Watch<'a> {
     }
 
     /// Reaps a child, and says whether there may be another to reap.
-    fn reap_one(&mut self, flags: WaitPidFlag) -> bool {
-        match sys::wait_for_any(flags) {
+    fn reap_one(&mut self) -> bool {
+        match sys::wait_for_any(WaitPidFlag::WNOHANG) {
             Ok(Some((id, status, usage))) => {
                 self.meter.add_reaped(id, &usage);
                 if id == self.handler && self.status.is_none() {
@@ -226,6 +227,17 @@ impl<'a> Watch<'a> {
             }
         }
         true
+    }
+}
+
+/// A fork that races this signal fails. Without namespaces, it reaches the launcher's children and their groups.
+fn signal_everyone(signal: Signal) {
+    if procfs::is_pid_1() {
+        let _ = kill(Pid::from_raw(-1), signal);
+    } else {
+        for child in family::children(Pid::this()) {
+            family::signal_with_group(child, signal);
+        }
     }
 }
 

@@ -123,6 +123,8 @@ codes! {
         CpuExceeded = "ToolHandlerCpuExceeded",
         /// This occurs only where tasks are sampled. Elsewhere the kernel refuses the new task with EAGAIN.
         TasksExceeded = "ToolHandlerTasksExceeded",
+        /// This occurs only under `seccomp-landlock`. Elsewhere a write to a full scratch space fails with ENOSPC.
+        TempExceeded = "ToolHandlerTempExceeded",
         /// The sandbox died after the handler started.
         Lost = "ToolHandlerLost",
     }

@@ -37,6 +37,7 @@ fn public_commands() -> clap::Command {
     clap::Command::new("touba")
         .version(VERSION)
         .about(all.get_about().cloned().unwrap_or_default())
+        .args(all.get_arguments().cloned())
         .subcommand_required(true)
         .subcommands(public)
 }

@@ -4,7 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
+use touba_engine::Mechanism;
 use touba_resolve::Target;
 
 use crate::changes::args as changes;
@@ -19,6 +21,17 @@ use crate::tools::args as tools;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// How to confine. seccomp-landlock needs no namespaces, and promises less [default: bubblewrap-seccomp-landlock]
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Mechanism", value_parser = mechanism_parser(), hide_possible_values = true)]
+    pub mechanism: Option<Mechanism>,
+    /// Under seccomp-landlock, allow a write grant that holds git's or a client's hooks, which can then be changed
+    #[arg(long, global = true, help_heading = "Mechanism")]
+    pub unguarded: bool,
+}
+
+fn mechanism_parser() -> impl TypedValueParser<Value = Mechanism> {
+    PossibleValuesParser::new(Mechanism::ALL.map(Mechanism::name))
+        .try_map(|name| Mechanism::named(&name).ok_or("unknown"))
 }
 
 #[derive(Subcommand)]

@@ -7,6 +7,7 @@ macro_rules! contracts {
         const CONTRACTS: &[(&str, &str)] = &[
             ("hardened-profile", touba_runs::PROFILE),
             $((concat!($name, ".schema"), include_str!(concat!("../../../contracts/", $name, ".schema.json"))),)*
+            ("container-seccomp", include_str!("../../../packaging/containers/seccomp.json")),
             ("studio.openapi", include_str!("../../../contracts/studio.openapi.json")),
         ];
     };

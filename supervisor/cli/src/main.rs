@@ -45,6 +45,7 @@ fn main() -> ExitCode {
     };
     process::start_log();
     touba_engine::allow_open_files(process::USUAL_OPEN_FILES);
+    touba_engine::Choice::set_flags(cli.mechanism, cli.unguarded);
     dispatch(cli.command).into()
 }
 

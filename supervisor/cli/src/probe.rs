@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use touba_base::text::printable;
+use touba_engine::Mechanism;
 use touba_engine::probe::{Report, probe};
 
 use crate::print::{self, Format};
@@ -44,7 +45,10 @@ fn table(report: &Report) -> String {
         let _ = writeln!(text, "      remedy: {}", printable(&warning.remedy));
     }
     if report.available {
-        text + "\nThis host can confine handlers (bubblewrap, Landlock and seccomp)."
+        let has_bubblewrap = report.mechanism == Mechanism::Bubblewrap.name();
+        let how =
+            if has_bubblewrap { "bubblewrap, Landlock and seccomp" } else { "seccomp-landlock, without namespaces" };
+        text + &format!("\nThis host can confine handlers ({how}).")
     } else {
         text + "\nThis host cannot confine handlers."
     }

@@ -275,6 +275,9 @@ fn advice_on(error: Option<&OutcomeError>, bounds: &Bounds) -> Option<String> {
         (FailureCode::TasksExceeded, _) => {
             format!("stopped at {} processes and threads. --max-tasks allows more.", bounds.tasks)
         }
+        (FailureCode::TempExceeded, _) => {
+            format!("stopped at {} of scratch files. --max-temp allows more.", show_size(bounds.temp_bytes))
+        }
         (_, Some("SIGXFSZ")) => format!("a file reached {}. --max-file allows more.", show_size(bounds.file_bytes)),
         (FailureCode::Lost, _) => "the sandbox was killed from outside while the handler ran.".into(),
         (_, Some("FunctionNotFound")) => "the file has no such function. Name one as FILE:FUNCTION.".into(),

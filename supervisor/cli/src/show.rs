@@ -95,6 +95,9 @@ struct RightsSummary<'a> {
     /// The names of the variables. A value may be one that should not be on a screen.
     env: Vec<String>,
     limits: BTreeMap<&'static str, u64>,
+    mechanism: &'static str,
+    /// The guarded files that the handler can change, with `--unguarded`.
+    unguarded_paths: Vec<String>,
     landlock_abi: u32,
     notes: &'a [String],
 }
@@ -150,6 +153,8 @@ impl<'a> RightsSummary<'a> {
             .into_iter()
             .chain(bounds.cpu_ms.map(|limit| ("max_cpu_ms", limit)))
             .collect(),
+            mechanism: spec.mechanism().name(),
+            unguarded_paths: spec.unguarded.iter().map(|path| name(path)).collect(),
             landlock_abi: spec.landlock_abi(),
             notes: &spec.view.notes,
         }
@@ -173,6 +178,7 @@ impl<'a> RightsSummary<'a> {
             table.line("changes", "recorded, for `touba undo`");
         }
         table.short_list("protected", &self.protected_paths, MAX_LINES);
+        table.short_list("unguarded", &self.unguarded_paths, MAX_LINES);
         table.short_list("hidden", &self.hidden_paths, MAX_LINES);
         table.list("sockets", &self.local_sockets);
         match self.network {
@@ -198,6 +204,7 @@ impl<'a> RightsSummary<'a> {
         table.line("variables", &self.env.join(" "));
         let limits: Vec<_> = self.limits.iter().map(|(key, value)| describe_limit(key, *value)).collect();
         table.line("limits", &limits.join(", "));
+        table.line("mechanism", self.mechanism);
         table.list("note", self.notes);
         table.text
     }

@@ -3,15 +3,18 @@
 //! A query has one question, which is read here and repeated in the reply. A library would parse every kind of record
 //! that a handler cared to send.
 
+use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use tokio::net::UdpSocket;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
 use touba_policies::{Destination, Host};
 
 use crate::call::{Call, lock};
 use crate::denial::Denial;
 
+pub const PORT: u16 = 53;
 const HEADER_BYTES: usize = 12;
 const MAX_QUERY_BYTES: usize = 512;
 const MAX_LABEL_BYTES: usize = 63;
@@ -72,6 +75,19 @@ impl Call {
                 let _ = socket.send_to(&reply, client).await;
             }
         }
+    }
+
+    /// Over TCP, each message follows its length.
+    pub(crate) async fn serve_names_to(&self, mut client: TcpStream) -> io::Result<()> {
+        let mut buffer = [0; MAX_QUERY_BYTES];
+        while let Ok(length) = client.read_u16().await {
+            let query = buffer.get_mut(..length.into()).ok_or(io::ErrorKind::InvalidData)?;
+            client.read_exact(query).await?;
+            let reply = reply(query, |name, is_for_an_address| self.find(name, is_for_an_address));
+            let reply = reply.ok_or(io::ErrorKind::InvalidData)?;
+            client.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat()).await?;
+        }
+        Ok(())
     }
 
     fn find(&self, name: &str, is_for_an_address: bool) -> Found {

@@ -16,8 +16,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The sandbox's network.
 pub trait Inside: Send + Sync {
-    /// Makes a TCP socket there that does not block, and is of this address's family.
-    fn socket(&self, address: IpAddr) -> io::Result<std::net::TcpStream>;
+    /// Makes a TCP socket that does not block, and says where to connect it in order to reach this address inside.
+    fn socket(&self, address: SocketAddr) -> io::Result<(std::net::TcpStream, SocketAddr)>;
 }
 
 impl Call {
@@ -34,8 +34,8 @@ impl Call {
 
     async fn connect_inside(&self, addresses: &[IpAddr], port: u16) -> Option<TcpStream> {
         for address in addresses {
-            let Ok(socket) = self.inside.as_ref()?.socket(*address) else { continue };
-            let attempt = TcpSocket::from_std_stream(socket).connect(SocketAddr::new(*address, port));
+            let Ok((socket, address)) = self.inside.as_ref()?.socket((*address, port).into()) else { continue };
+            let attempt = TcpSocket::from_std_stream(socket).connect(address);
             if let Ok(Ok(stream)) = tokio::time::timeout(PATIENCE, attempt).await {
                 copy::send_at_once(&stream);
                 return Some(stream);

@@ -1,20 +1,22 @@
 //! Takes the connections of one call, and ends them with it.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use touba_policies::PROXY_PORT;
 
 use crate::call::{Call, Connection, ProxyRules, lock};
 use crate::copy::{self, Resetter};
 use crate::inside::Inside;
 use crate::redirect::Redirector;
 use crate::stand_ins::StandIns;
-use crate::{secrets, socks};
+use crate::{dns, secrets, socks};
 
 /// How many connections one call may have, and each of its published ports. A further one waits until another has
 /// closed.
@@ -30,12 +32,18 @@ pub struct Sockets {
     pub listener: Option<std::net::TcpListener>,
     pub name_server: Option<std::net::UdpSocket>,
     pub inside: Option<Arc<dyn Inside>>,
+    /// Whether each client comes through [`Proxy::admit`]. In the host's network, anybody could reach a listener.
+    pub admits_clients: bool,
 }
 
 /// The running proxy of one call. Dropping it ends every connection.
 pub struct Proxy {
     call: Arc<Call>,
     redirector: Option<Arc<Redirector>>,
+    /// These count the admitted clients that are being served, and those that wait.
+    places: Arc<Semaphore>,
+    backlog: Arc<Semaphore>,
+    runtime: Handle,
     _running: DropGuard,
 }
 
@@ -54,7 +62,14 @@ impl Proxy {
             tasks: Default::default(),
             is_over: is_over.clone(),
         });
-        let mut proxy = Self { call: call.clone(), redirector: None, _running: is_over.drop_guard() };
+        let mut proxy = Self {
+            call: call.clone(),
+            redirector: sockets.admits_clients.then(|| Redirector::new(call.clone(), PROXY_PORT).into()),
+            places: Semaphore::new(MAX_CONNECTIONS).into(),
+            backlog: Semaphore::new(4 * MAX_CONNECTIONS).into(),
+            runtime: Handle::current(),
+            _running: is_over.drop_guard(),
+        };
         if let Some(socket) = sockets.name_server {
             socket.set_nonblocking(true)?;
             call.spawn(call.clone().serve_names(UdpSocket::from_std(socket)?));
@@ -62,9 +77,28 @@ impl Proxy {
         if let Some(listener) = sockets.listener {
             let redirector = Arc::new(Redirector::new(call, listener.local_addr()?.port()));
             proxy.redirector = Some(redirector.clone());
-            proxy.accept(listener, move |connection, client| serve(connection, client, redirector.clone()))?;
+            proxy.accept(listener, move |connection, client| {
+                let (address, redirector) = (client.local_addr(), redirector.clone());
+                async move { serve(connection, client, address?, redirector).await }
+            })?;
         }
         Ok(proxy)
+    }
+
+    /// Serves a client that the broker has connected, as if it had come to this address. Any thread may call this.
+    pub fn admit(&self, client: std::net::TcpStream, address: SocketAddr) -> io::Result<()> {
+        let redirector = self.redirector().ok_or(io::ErrorKind::NotFound)?;
+        let in_the_backlog = self.backlog.clone().try_acquire_owned().map_err(io::Error::other)?;
+        let _runtime = self.runtime.enter();
+        client.set_nonblocking(true)?;
+        let (client, call, places) = (TcpStream::from_std(client)?, self.call.clone(), self.places.clone());
+        self.call.spawn(async move {
+            let Ok(place) = places.acquire_owned().await else { return };
+            drop(in_the_backlog);
+            let connection = Connection { call, place: place.into() };
+            start_serving(connection, client, |connection, client| serve(connection, client, address, redirector));
+        });
+        Ok(())
     }
 
     pub fn redirector(&self) -> Option<Arc<Redirector>> {
@@ -103,22 +137,36 @@ impl Proxy {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                     continue;
                 };
-                copy::send_at_once(&client);
-                let connection = Connection { call: call.clone(), place: place.into() };
-                let Ok(resetter) = Resetter::of(&client) else { continue };
-                let served = serve(connection.clone(), client);
-                connection.spawn(async move { resetter.reset_if_failed(served.await) });
+                start_serving(Connection { call: call.clone(), place: place.into() }, client, &serve);
             }
         });
         Ok(())
     }
 }
 
+fn start_serving<F: Future<Output = io::Result<()>> + Send + 'static>(
+    connection: Connection,
+    client: TcpStream,
+    serve: impl FnOnce(Connection, TcpStream) -> F,
+) {
+    copy::send_at_once(&client);
+    let Ok(resetter) = Resetter::of(&client) else { return };
+    let served = serve(connection.clone(), client);
+    connection.spawn(async move { resetter.reset_if_failed(served.await) });
+}
+
 /// Serves one connection. If it is to the proxy's own address, its first byte tells SOCKS5 from HTTP.
-async fn serve(connection: Connection, client: TcpStream, redirector: Arc<Redirector>) -> io::Result<()> {
-    let address = client.local_addr()?.ip();
-    if address != Ipv4Addr::LOCALHOST {
-        return redirector.serve(connection, client, address).await;
+async fn serve(
+    connection: Connection,
+    client: TcpStream,
+    address: SocketAddr,
+    redirector: Arc<Redirector>,
+) -> io::Result<()> {
+    if address.ip() != Ipv4Addr::LOCALHOST {
+        return redirector.serve(connection, client, address.ip()).await;
+    }
+    if address.port() == dns::PORT {
+        return connection.call.serve_names_to(client).await;
     }
     let mut first = [0];
     if client.peek(&mut first).await? == 0 {

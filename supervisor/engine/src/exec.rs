@@ -14,7 +14,10 @@ use touba_protocol::{Identity, ProcessStatus};
 use crate::relay::{Delivery, Relays};
 use crate::sandbox::{Conclusion, HandlerIo};
 use crate::terminal::Terminal;
-use crate::{Engine, ExecOutcome, Failure, Interrupt, Interrupts, OutcomeError, Recorder, SandboxSpec, Usage, capture};
+use crate::{
+    Confinement, Engine, ExecOutcome, Failure, Interrupt, Interrupts, OutcomeError, Recorder, SandboxSpec, Usage,
+    capture,
+};
 
 /// Where a command's output goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,7 +117,7 @@ impl Engine {
             stderr: errors.text,
             stdout_truncated: output.is_cut,
             stderr_truncated: errors.is_cut,
-            ..outcome(conclusion, began)?
+            ..outcome(spec, conclusion, began)?
         })
     }
 
@@ -142,7 +145,7 @@ impl Engine {
             conclusion = self.run(spec, io, &mut sandboxes_interrupts) => conclusion,
             never = forward => never,
         };
-        let outcome = outcome(conclusion, began);
+        let outcome = outcome(spec, conclusion, began);
 
         let deliveries = finish_unless_interrupted(relays, interrupts).await;
         let is_cut = |index: usize| deliveries.get(index).is_some_and(|delivery| delivery.is_cut);
@@ -205,7 +208,7 @@ fn connect_to_own_stdio(relays: &mut Relays, limit: Option<u64>) -> io::Result<(
 }
 
 /// Makes the outcome of a command that began at this instant, but for its output.
-fn outcome(conclusion: Conclusion, began: Instant) -> Result<ExecOutcome> {
+fn outcome(spec: &SandboxSpec, conclusion: Conclusion, began: Instant) -> Result<ExecOutcome> {
     let summary = conclusion.summary?;
     let failure = Failure::of(summary.as_ref());
     let (exit_code, signal) = match summary.map(|summary| summary.status) {
@@ -220,6 +223,7 @@ fn outcome(conclusion: Conclusion, began: Instant) -> Result<ExecOutcome> {
         error: failure.map(OutcomeError::Failed),
         duration_ms: Some(began.elapsed().as_millis() as u64),
         usage: Some(Usage::of(summary.as_ref())),
+        confinement: Some(Confinement::of(spec)),
         set_aside: conclusion.set_aside,
         network_problems: conclusion.network_problems,
         ..ExecOutcome::default()

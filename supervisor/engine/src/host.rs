@@ -13,7 +13,8 @@ use touba_egress::Questions;
 use touba_protocol::{MAX_ABI_VARIABLE, MIN_LANDLOCK_ABI};
 use touba_resolve::{OwnPlaces, cache};
 
-use crate::{Observer, apparmor, cgroup, remedy};
+use crate::sys::BrokersCalls;
+use crate::{Choice, Mechanism, Observer, apparmor, cgroup, remedy, sys};
 
 const BWRAP_VARIABLE: &str = "TOUBA_BWRAP_COMMAND";
 const BWRAP_NAME: &str = "bwrap";
@@ -27,7 +28,9 @@ const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/bin", "/bin", "/usr/local/bin", "/r
 #[derive(Clone)]
 pub struct Engine {
     pub(crate) landlock_abi: u32,
-    pub(crate) bwrap: PathBuf,
+    pub(crate) choice: Choice,
+    /// This is there exactly under the mechanism that uses it.
+    pub(crate) bwrap: Option<PathBuf>,
     pub(crate) launcher: PathBuf,
     pub(crate) caches: Vec<PathBuf>,
     /// Where each call gets a cgroup, if this account has such a place.
@@ -41,9 +44,14 @@ pub struct Engine {
 
 impl Engine {
     pub fn new() -> Result<Self> {
+        let (choice, landlock_abi) = (Choice::find()?, require_landlock(landlock_abi()?)?);
         Ok(Self {
-            landlock_abi: require_landlock(landlock_abi()?)?,
-            bwrap: find_bwrap()?,
+            landlock_abi,
+            choice,
+            bwrap: match choice.mechanism {
+                Mechanism::Bubblewrap => Some(find_bwrap()?),
+                Mechanism::Landlock => require_a_broker().map(|()| None)?,
+            },
             launcher: find_launcher()?,
             caches: cache::places(),
             cgroups: cgroup::delegated(),
@@ -52,6 +60,10 @@ impl Engine {
             recordings_mark: None,
             bwrap_version: Arc::default(),
         })
+    }
+
+    pub fn mechanism(&self) -> Mechanism {
+        self.choice.mechanism
     }
 
     /// Has every call that it resolves and starts report what is denied.
@@ -66,7 +78,7 @@ impl Engine {
 
     /// Asking costs a process, so a call asks only when the answer matters.
     pub fn bwrap_version(&self) -> Option<[u32; 3]> {
-        *self.bwrap_version.get_or_init(|| version_of(&self.bwrap))
+        *self.bwrap_version.get_or_init(|| version_of(self.bwrap.as_ref()?))
     }
 }
 
@@ -129,6 +141,26 @@ pub(crate) fn require_landlock(abi: u32) -> Result<u32> {
     if abi >= MIN_LANDLOCK_ABI { Ok(abi) } else { Err(remedy::landlock(abi)) }
 }
 
+/// Refuses a host on which the broker could not stand in for namespaces.
+pub(crate) fn require_a_broker() -> Result<()> {
+    static HAS_THE_CALLS: LazyLock<bool> =
+        LazyLock::new(|| sys::filters_allow_a_broker(BrokersCalls::WithoutNamespaces));
+    let yama = std::fs::read("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    let (cause, hint) = if yama.starts_with(b"2") || yama.starts_with(b"3") {
+        ("kernel.yama.ptrace_scope is above 1, so Touba cannot read a handler's memory", "Use the default mechanism.")
+    } else if !Path::new(&format!("/proc/self/task/{}/children", std::process::id())).exists() {
+        ("/proc does not list the children of a process", "Use a kernel that has CONFIG_PROC_CHILDREN.")
+    } else if !*HAS_THE_CALLS {
+        (
+            "a seccomp filter around Touba has a listener already, or denies what its broker needs",
+            "Let the container's profile allow `seccomp` and `pidfd_open`, as Docker's default does.",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(RefusalCode::Unavailable.because(format!("the mechanism seccomp-landlock cannot work here: {cause}"), hint))
+}
+
 pub(crate) fn find_bwrap() -> Result<PathBuf> {
     match named_by(BWRAP_VARIABLE) {
         Some(found) => found,
@@ -170,7 +202,7 @@ fn is_bare(name: &Path) -> bool {
     name.components().count() == 1
 }
 
-fn in_system_directories(name: &Path) -> Option<PathBuf> {
+pub(crate) fn in_system_directories(name: &Path) -> Option<PathBuf> {
     SYSTEM_DIRECTORIES.iter().find_map(|directory| executable(&Path::new(directory).join(name)))
 }
 

@@ -14,7 +14,7 @@
 //!
 //! 1. `call` or `exec` makes the handler's pipes. It never gets a descriptor of the caller's. If its changes are to be
 //!    undoable, a [`Recorder`] takes a snapshot first.
-//! 2. `sandbox::launch` starts bubblewrap, has the mechanism write down what the launcher is to apply, and sends that.
+//! 2. `sandbox::launch` starts the launcher, has the mechanism write down what the launcher is to apply, and sends that.
 //! 3. If the seccomp filter refers system calls to a listener, the `broker` answers them. `network` serves the
 //!    names, the proxy and the published ports.
 //! 4. `sandbox::LiveSandbox` takes the sandbox through its states until the launcher reports, and waits until its last
@@ -29,6 +29,7 @@ mod broker;
 mod call;
 mod capture;
 mod cgroup;
+mod choice;
 pub mod console;
 mod exec;
 mod explain;
@@ -38,6 +39,7 @@ pub mod lasting;
 mod network;
 mod open_files;
 mod outcome;
+mod own_directory;
 mod pool;
 pub mod probe;
 mod process;
@@ -52,12 +54,13 @@ mod terminal;
 mod timer;
 
 pub use call::{CallOptions, PartInRun, call_trusted, one_line};
+pub use choice::{Choice, Mechanism};
 pub use exec::{Input, Output};
 pub use explain::{DenialLog, DeniedAttempt, Digest, Observer, PolicyEntry};
 pub use host::{Engine, own_path, own_places, own_program};
 pub use network::{NetworkProblem, NetworkProblemCode};
 pub use open_files::allow_open_files;
-pub use outcome::{CallOutcome, Detail, ExecOutcome, Failure, FailureCode, OutcomeError, Position, Usage};
+pub use outcome::{CallOutcome, Confinement, Detail, ExecOutcome, Failure, FailureCode, OutcomeError, Position, Usage};
 pub use pool::Pool;
 pub use recorder::Recorder;
 pub use sandbox::{Interrupt, Interrupts};

@@ -10,7 +10,7 @@ use touba_protocol::{Class, Ending, ProcessStatus, Summary};
 use touba_workspace::changes::ChangeSummary;
 use touba_workspace::guards::SetAside;
 
-use crate::NetworkProblem;
+use crate::{NetworkProblem, SandboxSpec};
 
 /// The outcome of `touba call`.
 #[derive(Debug, Default, Serialize, JsonSchema)]
@@ -31,6 +31,9 @@ pub struct CallOutcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Usage")]
     pub usage: Option<Usage>,
+    /// What confined it. A refusal has none.
+    #[serde(flatten)]
+    pub confinement: Option<Confinement>,
     /// The guarded files that appeared, and were renamed. The key is absent if there are none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<SetAside>,
@@ -68,6 +71,9 @@ pub struct ExecOutcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Usage")]
     pub usage: Option<Usage>,
+    /// What confined it. A refusal has none.
+    #[serde(flatten)]
+    pub confinement: Option<Confinement>,
     /// The guarded files that appeared, and were renamed. The key is absent if there are none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<SetAside>,
@@ -81,6 +87,22 @@ pub struct ExecOutcome {
     /// Why streamed output could not be written where the caller sent it.
     #[serde(skip)]
     pub undelivered: Option<nix::errno::Errno>,
+}
+
+/// What confined a handler.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Confinement {
+    /// `bubblewrap-seccomp-landlock` or `seccomp-landlock`.
+    pub mechanism: &'static str,
+    /// The handler could change guarded files, as `--unguarded` allows. The key is absent otherwise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unguarded: bool,
+}
+
+impl Confinement {
+    pub(crate) fn of(spec: &SandboxSpec) -> Self {
+        Self { mechanism: spec.mechanism().name(), unguarded: !spec.unguarded.is_empty() }
+    }
 }
 
 // Why a call has no result: its handler never ran, or ran and failed. A doc comment would change the schemas.
@@ -179,6 +201,7 @@ impl Failure {
             Some((Ending::Memory, _)) => FailureCode::MemoryExceeded,
             Some((Ending::Cpu, _)) => FailureCode::CpuExceeded,
             Some((Ending::Tasks, _)) => FailureCode::TasksExceeded,
+            Some((Ending::Scratch, _)) => FailureCode::TempExceeded,
             Some((Ending::Handler, ProcessStatus::Exited(0))) => return None,
             Some((Ending::Handler, ProcessStatus::Exited(_))) => FailureCode::NonZeroExit,
             Some((Ending::Handler, ProcessStatus::Signalled(number))) => {

@@ -6,20 +6,48 @@ use std::fs;
 
 use nix::errno::Errno;
 use touba_base::Problem;
-use touba_base::RefusalCode::{ExecutionFailed, PathInvalid, Unavailable};
+use touba_base::RefusalCode::{ExecutionFailed, PathInvalid, Unavailable, UnsupportedPolicy};
 use touba_protocol::{MIN_LANDLOCK_ABI, Plan, Refused, Step, kernel_landlock_abi};
 
-use crate::open_files;
+use crate::{host, open_files};
 
 const OLDEST_BWRAP: [u32; 3] = [0, 8, 0];
 
-const INSTALL_BWRAP: &str = "Install bubblewrap 0.8 or later: `apt install bubblewrap`, `dnf install bubblewrap` or \
-                             `pacman -S bubblewrap`.";
+/// The other way on, wherever bubblewrap cannot be used.
+pub(crate) const WITHOUT_NAMESPACES: &str = "Or choose the mechanism that needs no namespaces and promises less: set \
+                                             TOUBA_MECHANISM=seccomp-landlock, or pass --mechanism seccomp-landlock.";
+/// Each package manager, with the words by which it installs a package.
+const INSTALLERS: [(&str, &str); 4] =
+    [("apt", "apt install"), ("dnf", "dnf install"), ("zypper", "zypper install"), ("pacman", "pacman -S")];
 const REINSTALL: &str = "Install touba and touba-sandbox from the same release.";
+
+/// Gives the one command that installs bubblewrap on this host.
+fn install_bwrap() -> String {
+    let sudo = if nix::unistd::geteuid().is_root() { "" } else { "sudo " };
+    match INSTALLERS.iter().find(|(manager, _)| host::in_system_directories(manager.as_ref()).is_some()) {
+        Some((_, install)) => {
+            format!("Install bubblewrap 0.8 or later: `{sudo}{install} bubblewrap`. {WITHOUT_NAMESPACES}")
+        }
+        None => format!("Install your distribution's package of bubblewrap, 0.8 or later. {WITHOUT_NAMESPACES}"),
+    }
+}
+
+/// Refuses a write grant that holds a guarded file, under a mechanism that cannot keep that read-only.
+pub(crate) fn unguarded(file: &std::path::Path) -> Problem {
+    UnsupportedPolicy.because(
+        format!(
+            "a write grant holds {}, which makes git or a client run things outside the sandbox, and the mechanism \
+             seccomp-landlock cannot keep it read-only",
+            file.display()
+        ),
+        "Grant only the directories beside it. Or accept that a handler can change it: pass --unguarded, or set \
+         TOUBA_UNGUARDED=1.",
+    )
+}
 
 /// Refuses a host that has no bubblewrap.
 pub(crate) fn bwrap_missing() -> Problem {
-    Unavailable.because("bubblewrap (bwrap) is not installed in the system's directories", INSTALL_BWRAP)
+    Unavailable.because("bubblewrap (bwrap) is not installed in the system's directories", install_bwrap())
 }
 
 /// Refuses a bubblewrap that is too old or did not give its version. Gives `None` for one that will do.
@@ -31,7 +59,7 @@ pub(crate) fn bwrap_unfit(version: Option<[u32; 3]>) -> Option<Problem> {
         None if let Err(refusal) = open_files::check() => return Some(refusal),
         None => "bwrap does not answer --version as bubblewrap does".into(),
     };
-    Some(Unavailable.because(message, INSTALL_BWRAP))
+    Some(Unavailable.because(message, install_bwrap()))
 }
 
 /// Refuses a Landlock ABI that is too old. 0 stands for none.
@@ -70,8 +98,10 @@ pub(crate) fn no_user_namespaces(is_at_limit: bool) -> Problem {
     };
     Unavailable.because(
         format!("user namespaces are not available to this account: {cause}"),
-        "Run Touba on a host or in a virtual machine that offers user namespaces. In a container, give that one \
-         container a seccomp profile that allows `clone`, `unshare`, `mount`, `umount2` and `pivot_root`.",
+        format!(
+            "Run Touba on a host that offers user namespaces. In a container, give that one container the seccomp \
+         profile that `touba contract container-seccomp` prints. {WITHOUT_NAMESPACES}"
+        ),
     )
 }
 
@@ -97,6 +127,10 @@ pub(crate) fn launcher_refused(Refused { step, errno }: Refused, plan: &Plan) ->
         Step::Execute => ExecutionFailed.because(
             format!("cannot run {}: {cause}", plan.program.as_deref().unwrap_or_default().to_string_lossy()),
             "Check that it runs outside the sandbox. `touba policy show` lists what it is given.",
+        ),
+        Step::Isolation if plan.without_namespaces => Unavailable.because(
+            format!("the launcher cannot make sure that it will find every process: {cause}"),
+            "Run `touba probe`.",
         ),
         Step::Isolation => Unavailable.because(
             "the launcher found itself outside the namespaces that it asked for, or holding capabilities",

@@ -4,14 +4,16 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use touba_base::{Problem, RefusalCode, Result};
-use touba_mechanisms::Enforcement;
 use touba_mechanisms::bubblewrap::{self, Lease, Setup};
-use touba_resolve::{Draft, HostFacts, HostReader, OwnPlaces, ReadLog, Request, View};
+use touba_mechanisms::{Enforcement, landlock};
+use touba_resolve::{Draft, GuardedPaths, HostFacts, HostReader, OwnPlaces, ReadLog, Request, View};
 use touba_workspace::guards::Guard;
 
 use crate::broker::deputy;
 use crate::host::{Engine, own_path};
+use crate::own_directory::OwnDirectory;
 use crate::recorder::Undoing;
+use crate::{Mechanism, remedy};
 
 /// What any number of sandboxes can be launched from.
 #[derive(Clone, Debug)]
@@ -22,6 +24,10 @@ pub struct SandboxSpec {
     pub(crate) enforcement: Enforcement,
     /// What keeps the handler from planting something for the host to run.
     pub(crate) guard: Guard,
+    /// The guarded files that the handler can change, with the operator's leave.
+    pub unguarded: Vec<PathBuf>,
+    /// Where the files that Touba provides lie, if no mount shows them.
+    pub(crate) own_directory: Option<Arc<OwnDirectory>>,
     /// How its changes are recorded, if they are.
     pub(crate) undoing: Option<Undoing>,
 }
@@ -38,6 +44,10 @@ fn can_broker() -> bool {
 }
 
 impl SandboxSpec {
+    pub fn mechanism(&self) -> Mechanism {
+        if self.enforcement.is_without_namespaces() { Mechanism::Landlock } else { Mechanism::Bubblewrap }
+    }
+
     pub fn landlock_abi(&self) -> u32 {
         self.enforcement.landlock_abi
     }
@@ -78,17 +88,44 @@ impl Engine {
             let message = "nobody can be asked about a host, since the host's whole network is granted";
             return Err(RefusalCode::PolicyInvalid.because(message, "Leave out one of the two."));
         }
-        bubblewrap::check(&request.policy, self.landlock_abi)?;
+        touba_mechanisms::check(request, self.landlock_abi)?;
+        match self.mechanism() {
+            Mechanism::Bubblewrap => self.resolve_for_bubblewrap(reader, request),
+            Mechanism::Landlock => self.resolve_without_namespaces(reader, request),
+        }
+    }
+
+    fn resolve_for_bubblewrap(&self, reader: &HostReader, request: &Request) -> Result<SandboxSpec> {
         let draft = Draft::new(reader, request, &self.facts(&self.programs()))?;
         let (guard, guarded_paths) = Guard::set_up(reader, request, &draft)?;
         let view = draft.restrict(&guarded_paths)?;
         let enforcement = bubblewrap::compile(&view, self.landlock_abi, can_broker)?;
         let undoing = Undoing::of(request, &view);
-        Ok(SandboxSpec { view, enforcement, guard, undoing })
+        Ok(SandboxSpec { view, enforcement, guard, unguarded: Vec::new(), own_directory: None, undoing })
+    }
+
+    fn resolve_without_namespaces(&self, reader: &HostReader, request: &Request) -> Result<SandboxSpec> {
+        let (own, programs) = (OwnDirectory::make(&self.caches)?, self.programs());
+        let facts = HostFacts { can_broker: || true, own_directory: Some(&own.files), ..self.facts(&programs) };
+        let draft = Draft::new(reader, request, &facts)?;
+        let (guard, unguarded) = Guard::without_mounts(reader, request, &draft);
+        let view = draft.restrict(&GuardedPaths::default())?;
+        let enforcement = landlock::compile(&view, self.landlock_abi)?;
+        if let Some(first) = unguarded.first()
+            && !self.choice.allows_unguarded
+        {
+            return Err(remedy::unguarded(first));
+        }
+        own.provide(&view).map_err(Problem::exhausted)?;
+        let undoing = Undoing::of(request, &view);
+        Ok(SandboxSpec { view, enforcement, guard, unguarded, own_directory: Some(own.into()), undoing })
     }
 
     /// Stages now what a launch would. Locked files are checked against their pins as they are copied.
     pub fn keep(&self, spec: &SandboxSpec) -> Result<Kept> {
+        if spec.mechanism() == Mechanism::Landlock {
+            return landlock::verify_pins(&spec.view).map(|()| Kept { _leases: Vec::new() });
+        }
         let mounts = bubblewrap::mounts(&spec.view, &spec.enforcement);
         let setup = Setup::new(&spec.view, &spec.enforcement, mounts, &self.caches)?;
         Ok(Kept { _leases: setup.leases })
@@ -99,8 +136,8 @@ impl Engine {
         self.facts(&self.programs()).own_places()
     }
 
-    fn programs(&self) -> [PathBuf; 2] {
-        [own_path().into(), self.bwrap.clone()]
+    fn programs(&self) -> Vec<PathBuf> {
+        [own_path().into()].into_iter().chain(self.bwrap.clone()).collect()
     }
 
     fn facts<'a>(&'a self, programs: &'a [PathBuf]) -> HostFacts<'a> {
@@ -112,6 +149,7 @@ impl Engine {
             launcher: &self.launcher,
             programs,
             caches: &self.caches,
+            own_directory: None,
             certificates: |with_authority| touba_egress::certificates(with_authority).map_err(Problem::exhausted),
         }
     }

@@ -3,8 +3,9 @@
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
 use std::io::IoSliceMut;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -16,10 +17,22 @@ use nix::unistd::Pid;
 /// How often a path is opened again. A rename anywhere on the host makes the kernel unsure of a `..`.
 const MAX_TRIES: usize = 16;
 
+/// Gives the link in `/proc` that leads to a file which the supervisor has open.
+pub(crate) fn link_to(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Gives the real path of such a file.
+pub(crate) fn path_of_own(file: &impl AsRawFd) -> nix::Result<PathBuf> {
+    nix::fcntl::readlink(&link_to(file)).map(Into::into)
+}
+
 /// A part of a task's `status` in `/proc`. Each set of signals has a bit for each.
 pub(crate) struct TaskStatus {
     /// The id of its process.
     pub process: i32,
+    /// How many seccomp filters it has.
+    pub filters: u32,
     /// Whether it waits in such a way that a signal would wake it.
     pub is_asleep: bool,
     pub own_signals: u64,
@@ -58,7 +71,11 @@ impl Task {
             RemoteIoVec { base: base.checked_add(in_first_page)?, len: length - in_first_page },
         ];
         let mut bytes = vec![0; length];
-        let read = process_vm_readv(Pid::from_raw(self.0), &mut [IoSliceMut::new(&mut bytes)], &pieces).ok()?;
+        let read = match process_vm_readv(Pid::from_raw(self.0), &mut [IoSliceMut::new(&mut bytes)], &pieces) {
+            // Docker 20.10 denies that call, and not this slower way.
+            Err(Errno::EPERM) => File::open(self.file("mem")).ok()?.read_at(&mut bytes, address).ok()?,
+            read => read.ok()?,
+        };
         bytes.truncate(read);
         Some(bytes)
     }
@@ -121,6 +138,7 @@ impl Task {
         let signals = |name| u64::from_str_radix(field(name)?, 16).ok();
         Some(TaskStatus {
             process: field("Tgid:")?.parse().ok()?,
+            filters: field("Seccomp_filters:")?.parse().ok()?,
             is_asleep: field("State:")?.starts_with('S'),
             own_signals: signals("SigPnd:")?,
             shared_signals: signals("ShdPnd:")?,

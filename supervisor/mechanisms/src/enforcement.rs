@@ -1,8 +1,9 @@
 //! What a mechanism has decided for one view.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use touba_policies::Rights;
 use touba_protocol::Instruction;
@@ -15,7 +16,9 @@ use crate::seccomp::{self, Abilities, Referrals, UnixSockets};
 pub struct Enforcement {
     pub landlock_abi: u32,
     /// The Landlock rules. Each holds for all that lies beneath its path, across mounts too.
-    pub(crate) rules: BTreeMap<PathBuf, Rights>,
+    pub(crate) rules: Arc<BTreeMap<PathBuf, Rights>>,
+    /// The directories that are shown but for something beneath them. Their entries have rules, and they have none.
+    pub(crate) split_directories: Arc<BTreeSet<PathBuf>>,
     pub(crate) abilities: Abilities,
     pub(crate) scratch: ScratchPaths,
 }
@@ -28,6 +31,8 @@ pub(crate) struct ScratchPaths {
     pub home: PathBuf,
     pub temp: PathBuf,
     pub shared_memory: PathBuf,
+    /// Its rule, if `rules` cannot have that because each launch has another place.
+    pub rights: Rights,
 }
 
 impl ScratchPaths {
@@ -40,7 +45,23 @@ impl ScratchPaths {
 impl Enforcement {
     /// What Landlock allows at a real path. Mounts may still hide it, or keep it read-only.
     pub fn rights_at(&self, path: &Path) -> Rights {
-        path.ancestors().filter_map(|above| self.rules.get(above)).copied().collect()
+        let in_scratch = path.starts_with(&self.scratch.mount).then_some(self.scratch.rights);
+        path.ancestors().filter_map(|above| self.rules.get(above)).copied().chain(in_scratch).collect()
+    }
+
+    /// Whether the handler shares the host's mounts, processes and network, so that the broker must guard those.
+    pub fn is_without_namespaces(&self) -> bool {
+        self.abilities.without_namespaces.is_some()
+    }
+
+    /// Whether the broker makes, binds and connects each socket, because the host's network is there and not granted.
+    pub fn makes_sockets(&self) -> bool {
+        self.abilities.without_namespaces.is_some_and(|it| it.makes_sockets)
+    }
+
+    /// Whether all names in a real directory may be listed, although no rule says so.
+    pub fn is_split(&self, directory: &Path) -> bool {
+        self.split_directories.contains(directory)
     }
 
     /// The file system whose content counts as the call's memory.
@@ -75,7 +96,7 @@ impl Enforcement {
 
     /// Whether it refers those two calls for the broker to lead connections to the proxy.
     pub fn is_redirected(&self) -> bool {
-        self.abilities.is_redirected
+        self.abilities.is_redirected || self.makes_sockets()
     }
 
     /// Whether it refers each `socket` that is one of [`seccomp::INTERNET_SOCKETS`], for the broker to make.

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::unistd::{SysconfVar, getuid, sysconf};
+use touba_base::paths::parent;
 use touba_base::{Problem, Result};
 use touba_policies::{Bounds, PROXY_PORT, Rights};
 use touba_protocol::{LandlockRights, MountCheck, Plan, PlanLimits, Rule, Waiter};
@@ -60,13 +61,21 @@ pub fn plan(view: &View, enforcement: &Enforcement, launch: LaunchFacts) -> Resu
         StartMode::Forking => (Some(Waiter::Template), Some(c"fork")),
     };
     let limits = limits(view, enforcement, &launch);
+    let without_namespaces = enforcement.is_without_namespaces();
+    let has_own_network = !without_namespaces && !view.policy.has_whole_network();
+    let mut rules: Vec<_> = enforcement.rules.iter().map(|(path, rights)| rule(path, *rights)).collect();
+    if without_namespaces {
+        rules.push(rule(enforcement.scratch(), enforcement.scratch.rights));
+    }
     Ok(Plan {
         landlock_abi: enforcement.landlock_abi,
-        foreign_network: if view.policy.has_whole_network() { None } else { Some(own_network()?) },
-        proxy_port: (view.has_proxy && !enforcement.is_given_sockets()).then_some(PROXY_PORT),
+        without_namespaces,
+        denies_tcp: enforcement.makes_sockets(),
+        foreign_network: if has_own_network { Some(own_network()?) } else { None },
+        proxy_port: (has_own_network && view.has_proxy && !enforcement.is_given_sockets()).then_some(PROXY_PORT),
         mounts: launch.mounts,
-        rules: enforcement.rules.iter().map(|(path, rights)| rule(path, *rights)).collect(),
-        has_listener: launch.referrals.need_a_listener() || enforcement.brokers_anything(),
+        rules,
+        has_listener: launch.referrals.need_a_listener() || enforcement.brokers_anything() || without_namespaces,
         filter: enforcement.filter(&launch.referrals),
         program: view.program.as_ref().map(c_string),
         arguments: view.arguments.iter().map(c_string).chain(runners_mode.map(Into::into)).collect(),
@@ -130,14 +139,18 @@ fn own_network() -> Result<u64> {
 fn limits(view: &View, enforcement: &Enforcement, launch: &LaunchFacts) -> PlanLimits {
     let bounds = launch.mode.bounds(view);
     let samples_memory = !launch.has_cgroup;
-    let samples_tasks = !launch.has_cgroup && is_exempt_from_task_rlimit();
+    // Outside a user namespace, `RLIMIT_NPROC` counts all of the account's tasks.
+    let shares_the_rlimit = enforcement.is_without_namespaces();
+    let samples_tasks = !launch.has_cgroup && (shares_the_rlimit || is_exempt_from_task_rlimit());
+    let scratch =
+        if enforcement.is_without_namespaces() { parent(enforcement.scratch()) } else { enforcement.scratch() };
     PlanLimits {
         sampled_memory_bytes: samples_memory.then_some(bounds.memory_bytes),
         sampled_tasks: samples_tasks.then_some(bounds.tasks),
         cpu_ms: bounds.cpu_ms,
-        tasks: Some(bounds.tasks + 1),
+        tasks: (!shares_the_rlimit).then_some(bounds.tasks + 1),
         file_bytes: Some(bounds.file_bytes),
-        scratch: c_string(enforcement.scratch()),
+        scratch: c_string(scratch),
         // A handler may widen its own affinity, so this counts every core.
         cores: sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1) as u32,
     }

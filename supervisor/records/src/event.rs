@@ -34,7 +34,11 @@ pub struct Record<E = RunEvent> {
 pub enum RunEvent {
     RunStarted(RunStart),
     /// The run passed admission again.
-    RunResumed,
+    RunResumed {
+        /// The mechanism that confines its calls from here on.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        mechanism: Option<String>,
+    },
     /// A call was charged to the budgets. `request` is the digest of what the entry asked.
     CallCharged {
         step: usize,
@@ -93,6 +97,9 @@ pub struct RunStart {
     pub plan: String,
     /// The checks that the run passed.
     pub admission: Vec<String>,
+    /// The mechanism that confines its calls. A journal without this had `bubblewrap-seccomp-landlock`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mechanism: Option<String>,
     /// Bindings that run as trusted host code.
     pub unconfined: Vec<String>,
     /// The path of the run's checkpoint, from the project's directory.
@@ -184,7 +191,7 @@ impl RunEvent {
             Self::RunStarted(start) => {
                 format!("run started under the profile {}, after {}", start.profile, start.admission.join(", "))
             }
-            Self::RunResumed => "run admitted again, and resumed".into(),
+            Self::RunResumed { .. } => "run admitted again, and resumed".into(),
             Self::CallCharged { step, reference, .. } => format!("call {step} charged: {reference}"),
             Self::ApprovalRequested { step, .. } => format!("call {step} waits for approval"),
             Self::ApprovalDecided { step, approved, by, .. } => {

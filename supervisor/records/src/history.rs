@@ -98,7 +98,7 @@ impl RunHistory {
             return false;
         }
         match event {
-            RunEvent::RunResumed | RunEvent::RunStopped { .. } => {}
+            RunEvent::RunResumed { .. } | RunEvent::RunStopped { .. } => {}
             RunEvent::ValuesPurged { .. } => self.is_purged = true,
             RunEvent::RunFinished { status, outcome } => {
                 self.end = Some(RunEnd { status: *status, outcome: outcome.clone() });

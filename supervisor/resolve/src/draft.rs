@@ -64,6 +64,7 @@ impl<'a> Draft<'a> {
         let sandbox = &policy.sandbox;
 
         let (mut found, grants) = grants::show(reader, sandbox)?;
+        found.tree.own_directory = host.own_directory.map(Into::into);
         let agents_trees = match &request.agent {
             Some(agent) => grants.state_directory.iter().chain([&agent.workspace]).cloned().collect(),
             None => Vec::new(),
@@ -301,7 +302,7 @@ impl<'a> Draft<'a> {
 fn show_working_directory(reader: &HostReader, tree: &mut FileTree, request: &Request) -> Result<PathBuf> {
     const LABEL: &str = "working directory";
     if request.role == (Role::Lasting { has_workspace: false }) {
-        return Ok(lasting::PRIVATE_DIRECTORY.into());
+        return Ok(tree.own_directory().join(lasting::PRIVATE_DIRECTORY));
     }
     let path = request.directory.as_ref().map_or_else(|| request.base.clone(), |chosen| request.base.join(chosen));
     let route = reader.find(LABEL, &path)?;
@@ -354,6 +355,7 @@ mod tests {
             launcher,
             programs: &[],
             caches: &[],
+            own_directory: None,
             certificates,
         };
 

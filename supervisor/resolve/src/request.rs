@@ -23,6 +23,8 @@ pub struct Request {
     pub directory: Option<PathBuf>,
     /// Settings and records that the handler must not change, such as the policy's own file.
     pub protected: Vec<PathBuf>,
+    /// Guarded files that the caller has found, beside those that every call finds.
+    pub guarded: Vec<PathBuf>,
     /// Records and keys that the handler must not see.
     pub hidden: Vec<PathBuf>,
     pub role: Role,
@@ -85,6 +87,7 @@ impl Request {
             base,
             directory: None,
             protected: Vec::new(),
+            guarded: Vec::new(),
             hidden: Vec::new(),
             role: Role::Plain,
             locked_in: None,
@@ -172,6 +175,8 @@ pub struct HostFacts<'a> {
     pub programs: &'a [PathBuf],
     /// Every place where Touba may keep its cache, in order of preference.
     pub caches: &'a [PathBuf],
+    /// Where the files that Touba provides are to lie, if the mechanism cannot give them their usual place.
+    pub own_directory: Option<&'a Path>,
     /// Gives the certificates that a handler is to trust, in PEM.
     pub certificates: fn(with_proxys_authority: bool) -> Result<String>,
 }

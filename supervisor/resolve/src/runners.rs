@@ -2,9 +2,8 @@
 //!
 //! Their sources are in `runners/`, at the top of the repository. They name the descriptors below by number.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::host::system::OWN_DIRECTORY;
 use crate::view::tree::FileTree;
 
 /// The socket on which a run's entry makes its calls.
@@ -22,7 +21,7 @@ pub(crate) const DETAIL_VARIABLE: &str = "TOUBA_ERROR_DETAIL";
 pub const STRIP_TYPES_COMMAND: &str = "strip-types";
 
 pub(crate) struct Runner {
-    /// Where it appears, beneath [`OWN_DIRECTORY`].
+    /// Where it appears, beneath Touba's own directory.
     name: &'static str,
     source: &'static str,
 }
@@ -48,7 +47,7 @@ pub(crate) const NODE_PROXY: Runner = runner!("", "proxy.cjs");
 impl Runner {
     /// Puts the runner into a sandbox, and gives its path there.
     pub fn show(&self, tree: &mut FileTree) -> PathBuf {
-        let path = Path::new(OWN_DIRECTORY).join(self.name);
+        let path = tree.own_directory().join(self.name);
         tree.add_text(&path, self.source);
         path
     }

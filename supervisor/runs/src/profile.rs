@@ -11,8 +11,6 @@ use crate::budget::Budget;
 use crate::files::{Files, TextFile};
 
 const VERSION: &str = "touba-hardened-execution-profile-v1";
-/// The name that a profile has for Touba's confinement as a whole.
-pub(crate) const MECHANISM: &str = "bubblewrap-seccomp-landlock";
 
 /// Keys that this Touba does not know. A control that is not understood cannot be kept.
 type Unknown = BTreeMap<String, IgnoredAny>;

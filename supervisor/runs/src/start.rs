@@ -40,7 +40,14 @@ pub async fn start(options: RunOptions) -> Result<Arc<Run>, Box<RunReport>> {
         run.halt(&mut state, problem);
     } else if has_an_undecided_call(history) {
         run.ask_a_person(&mut state);
-    } else if options.resume.is_none() || run.record(&mut state, &[RunEvent::RunResumed]).is_ok() {
+    } else if options.resume.is_none()
+        || run
+            .record(
+                &mut state,
+                &[RunEvent::RunResumed { mechanism: Some(run.admitted.engine.mechanism().name().into()) }],
+            )
+            .is_ok()
+    {
         drop(state);
         return Ok(run);
     }
@@ -109,6 +116,7 @@ async fn open(options: &RunOptions, checks: &mut CheckLog, run_id: &mut Option<S
                 plan: plan_digest,
                 checkpoint: checkpoint_name,
                 admission: checks.made.iter().map(|check| check.check.into()).collect(),
+                mechanism: Some(admitted.engine.mechanism().name().into()),
                 unconfined: admitted.project.unconfined(),
                 ..RunStart::default()
             };

@@ -258,6 +258,7 @@ fn spawn() -> Result<Child> {
     let mut command = tokio::process::Command::new(touba_engine::own_program()?);
     // In a group of its own, it does not get the terminal's Ctrl-C before Studio has noted why it ends.
     command.arg(WORKER_COMMAND).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.envs(touba_engine::Choice::flags_as_variables());
     for name in TOKEN_VARIABLES {
         command.env_remove(name);
     }

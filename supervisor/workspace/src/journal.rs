@@ -52,6 +52,9 @@ pub struct ToolEnd {
     /// The code of the call's error, or of its command's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Code>,
+    /// The mechanism that confined the call's command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mechanism: Option<String>,
     /// The id under which the previous version was archived.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archived: Option<String>,

@@ -13,8 +13,6 @@ pub mod texts;
 #[path = "../../../supervisor/runs/src/budget.rs"]
 #[expect(dead_code)]
 mod budget;
-#[path = "../../../touba-sandbox/src/fault.rs"]
-mod fault;
 #[path = "../../../supervisor/cli/src/serve/framing.rs"]
 #[expect(dead_code)]
 mod framing;

@@ -5,7 +5,7 @@ use std::io::Write;
 use serde_json::Value;
 use touba_protocol::{DescriptorName, LauncherCommand, LauncherReport, Plan, ProcessStatus, codec};
 
-use crate::{fault, framing, mcp_stdio};
+use crate::{framing, mcp_stdio};
 
 /// An input has no header, which names the release.
 fn with_header(body: &[u8]) -> Vec<u8> {
@@ -32,7 +32,7 @@ pub fn report(body: &[u8]) -> bool {
     let ((reader, mut writer), inventory) = (std::io::pipe().unwrap(), [c"/a.py".into(), c"/b.py".into()]);
     writer.write_all(&body[..body.len().min(4096)]).unwrap();
     drop(writer);
-    let (status, fault) = fault::read_from(&reader.into(), ProcessStatus::Exited(1), &inventory);
+    let (status, fault) = touba_protocol::fault::read_from(&reader.into(), ProcessStatus::Exited(1), &inventory);
     assert!(
         status == ProcessStatus::Exited(1)
             && fault.and_then(|fault| fault.position).is_none_or(|position| position.file < 2)

@@ -47,8 +47,8 @@ fn is_plain(path: &Path) -> bool {
 }
 
 /// Says what to type so that this engine may make user namespaces.
-pub(crate) fn remedy(engine: &Engine) -> String {
-    let programs = [host::own_path().into(), engine.launcher.clone(), engine.bwrap.clone()];
+pub(crate) fn remedy(engine: &Engine, bwrap: &Path) -> String {
+    let programs = [host::own_path().into(), engine.launcher.clone(), bwrap.into()];
     let [touba, launcher, bwrap] = programs.map(|path| path.canonicalize().unwrap_or(path));
     commands(&touba, &launcher, &bwrap)
 }

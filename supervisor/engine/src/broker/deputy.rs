@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use touba_mechanisms::seccomp::RENAME;
 
 use super::listener::{self, Answer};
-use super::sockets::{SocketBroker, given};
+use super::sockets::{MadeSockets, SocketBroker, given};
 use super::{git_config, setgid};
 use crate::network::Network;
 use crate::{SandboxSpec, sys};
@@ -24,11 +24,13 @@ const STACK_BYTES: usize = 128 << 10;
 pub(crate) fn is_possible() -> bool {
     // At this level, Yama lets no process take a descriptor from another.
     let is_forbidden = std::fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope == b"3\n");
-    !is_forbidden && sys::filters_allow_a_broker()
+    !is_forbidden && sys::filters_allow_a_broker(sys::BrokersCalls::WithNamespaces)
 }
 
 /// Acts for one sandbox.
+#[derive(Default)]
 pub(crate) struct Deputy {
+    made_sockets: Option<MadeSockets>,
     sockets: Option<SocketBroker>,
     gives_sockets_of: Option<Arc<Network>>,
     sets_setgid: bool,
@@ -62,13 +64,19 @@ impl Deputy {
             gives_sockets_of: network.filter(|_| enforcement.is_given_sockets()).cloned(),
             sets_setgid: enforcement.brokers_setgid(),
             git_configs: if enforcement.brokers_renames() { view.git_configs.clone() } else { Vec::new() },
-            queue: Mutex::default(),
+            ..Self::default()
         }))
+    }
+
+    /// Gives the deputy of a sandbox that has no network namespace.
+    pub fn making(sockets: MadeSockets) -> Arc<Self> {
+        Arc::new(Self { made_sockets: Some(sockets), ..Self::default() })
     }
 
     /// Whether a system call is one that [`Self::serve`] must answer. Its registers alone decide that.
     pub(super) fn takes(&self, call: &libc::seccomp_data) -> bool {
-        self.sockets.is_some() && SocketBroker::takes(call)
+        self.made_sockets.is_some() && MadeSockets::takes(call)
+            || self.sockets.is_some() && SocketBroker::takes(call)
             || self.gives_sockets_of.is_some() && given::takes(call)
             || self.sets_setgid && setgid::mode_of(call).is_some()
             || !self.git_configs.is_empty() && i64::from(call.nr) == RENAME
@@ -107,6 +115,9 @@ impl Deputy {
     }
 
     fn act(&self, listener: BorrowedFd, notice: &libc::seccomp_notif) -> Answer {
+        if let Some(sockets) = &self.made_sockets {
+            return sockets.answer(listener, notice);
+        }
         if let Some(mode) = setgid::mode_of(&notice.data) {
             return setgid::answer(listener, notice, mode);
         }

@@ -16,6 +16,8 @@ pub(super) enum Answer {
     Continue,
     /// The broker has done it in the task's place, and it succeeds.
     Done,
+    /// The same, with this result.
+    Value(i32),
     /// The broker has done it, and has sent the result with a descriptor.
     Sent,
     /// It does not happen, and fails with this errno.
@@ -61,12 +63,13 @@ pub(super) fn state(listener: BorrowedFd, timeout: PollTimeout) -> ListenerState
 
 /// Answers a notice. That does nothing if its task has been killed.
 pub(super) fn answer(listener: BorrowedFd, notice: &libc::seccomp_notif, answer: Answer) {
-    let (error, flags) = match answer {
-        Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-        Answer::Done => (0, 0),
+    let (val, error, flags) = match answer {
+        Answer::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        Answer::Done => (0, 0, 0),
+        Answer::Value(value) => (value.into(), 0, 0),
         Answer::Sent => return,
-        Answer::Fail(errno) => (-errno, 0),
+        Answer::Fail(errno) => (0, -errno, 0),
     };
-    let response = libc::seccomp_notif_resp { id: notice.id, val: 0, error, flags };
+    let response = libc::seccomp_notif_resp { id: notice.id, val, error, flags };
     while sys::answer_notice(listener, response) == Err(Errno::EINTR) {}
 }

@@ -5,6 +5,7 @@
 //!
 //! - the [`ForkGate`] of a template whose policy allows no child process;
 //! - the [`Deputy`], which does for a call what the kernel cannot allow by itself without allowing too much;
+//! - the [`HostGuard`], which stands in for mounts and a pid namespace where a sandbox has none;
 //! - the [`Explainer`], when somebody wants to hear what is denied.
 //!
 //! **No call that the filter would deny is ever continued because of what was seen in the caller's memory or descriptors,** since another thread
@@ -17,6 +18,7 @@
 pub(crate) mod deputy;
 mod gate;
 mod git_config;
+mod host_guard;
 mod listener;
 mod setgid;
 mod sockets;
@@ -32,7 +34,9 @@ use touba_protocol::channel;
 
 use self::deputy::Deputy;
 pub(crate) use self::gate::ForkGate;
+pub(crate) use self::host_guard::HostGuard;
 use self::listener::{Answer, ListenerState};
+pub(crate) use self::sockets::MadeSockets;
 use crate::async_channel::AsyncChannel;
 use crate::explain::{Explainer, observed_calls};
 use crate::sys;
@@ -41,6 +45,7 @@ use crate::sys;
 pub(crate) struct Broker {
     pub gate: Option<ForkGate>,
     pub deputy: Option<Arc<Deputy>>,
+    pub host_guard: Option<HostGuard>,
     pub explainer: Option<Explainer>,
 }
 
@@ -53,8 +58,8 @@ impl Broker {
     /// Starts to serve, until the sandbox has no process left. Gives the socket on which the handler's process is to
     /// send its listener, or `None` if there is nothing to serve.
     pub fn start(self) -> io::Result<Option<OwnedFd>> {
-        if self.explainer.is_some() {
-            // Explaining looks at files, which can block.
+        if self.explainer.is_some() || self.host_guard.is_some() {
+            // Both look at files, which can block.
             let (own, inner) = channel::pair()?;
             std::thread::Builder::new().spawn(move || self.serve_on_this_thread(own))?;
             Ok(Some(inner))
@@ -69,7 +74,11 @@ impl Broker {
 
     fn serve_on_this_thread(mut self, socket: OwnedFd) {
         let Ok(listener) = listener::receive(&socket).map(Arc::new) else { return };
-        drop(socket);
+        if let Some(guard) = &mut self.host_guard
+            && guard.begin(socket).is_err()
+        {
+            return;
+        }
         loop {
             match listener::state(listener.as_fd(), PollTimeout::NONE) {
                 ListenerState::HasNotice => self.answer_notice(&listener),
@@ -100,11 +109,21 @@ impl Broker {
     fn answer_notice(&mut self, listener: &Arc<OwnedFd>) {
         // The task may have been killed meanwhile.
         let Ok(notice) = sys::receive_notice(listener.as_fd()) else { return };
+        // Without namespaces, the arguments decide whether the filter refers a call or has it explained as denied.
+        let is_guarded = self.host_guard.is_some()
+            && !gate::is_fork(&notice.data)
+            && self.explainer.as_ref().is_none_or(|explainer| explainer.is_brokered(&notice.data));
         if let Some(deputy) = self.deputy.clone()
+            && (is_guarded || self.host_guard.is_none())
             && deputy.takes(&notice.data)
         {
             self.explain(listener.as_fd(), &notice, None);
             deputy.serve(listener, notice);
+        } else if is_guarded {
+            self.explain(listener.as_fd(), &notice, None);
+            if let Some(guard) = &mut self.host_guard {
+                listener::answer(listener.as_fd(), &notice, guard.answer(listener.as_fd(), &notice));
+            }
         } else {
             let answer = self.decide(listener.as_fd(), &notice);
             listener::answer(listener.as_fd(), &notice, answer);

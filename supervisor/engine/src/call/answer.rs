@@ -11,7 +11,7 @@ use touba_resolve::View;
 use super::request::one_line;
 use super::{detail, position};
 use crate::sandbox::{Conclusion, without_payload};
-use crate::{CallOutcome, Failure, FailureCode, OutcomeError, SandboxSpec, Usage};
+use crate::{CallOutcome, Confinement, Failure, FailureCode, OutcomeError, SandboxSpec, Usage};
 
 /// What a process handler's answer may take beyond its value.
 const ENVELOPE_BYTES: usize = 4096;
@@ -59,7 +59,14 @@ impl Exchange {
             }
         };
         let (usage, network_problems) = (Some(Usage::of(summary.as_ref())), self.conclusion.network_problems);
-        CallOutcome { duration_ms, usage, set_aside, network_problems, ..outcome }
+        CallOutcome {
+            duration_ms,
+            usage,
+            confinement: Some(Confinement::of(spec)),
+            set_aside,
+            network_problems,
+            ..outcome
+        }
     }
 }
 

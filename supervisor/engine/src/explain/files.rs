@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use touba_base::paths::{parent, real_so_far};
-use touba_mechanisms::Enforcement;
-use touba_mechanisms::bubblewrap::SOCKETS_ABI;
+use touba_mechanisms::{Enforcement, SOCKETS_ABI};
 use touba_policies::Rights;
 use touba_resolve::{MISSING_MODULES, View, without_planted_links};
 
@@ -210,7 +209,8 @@ impl FileJudge {
         let mut is_routine = harmless::is_an_interpreters(path);
         if let Some(inside) = inside {
             // A directory that only leads to grants can be listed, but shows nothing else.
-            let is_the_hosts = outside.is_none_or(|host| is_same_file(host, &inside.stat));
+            let is_whole = !self.enforcement.is_without_namespaces() || inside.is_the_hosts;
+            let is_the_hosts = is_whole && outside.is_none_or(|host| is_same_file(host, &inside.stat));
             let is_scratch =
                 inside.real.starts_with(self.enforcement.scratch()) && inside.rights.contains(Rights::WRITE);
             let is_listed = inside.rights.contains(Rights::LIST) && (is_the_hosts || is_scratch);

@@ -36,6 +36,13 @@ impl Inside {
         let stat = file.metadata().ok()?;
         let is_mounted_read_only = fstatvfs(&file).ok()?.flags().contains(FsFlags::ST_RDONLY);
         let mut rights = enforcement.rights_at(&real);
+        // Without mounts every path is there, but one that the view lacks counts as absent.
+        if enforcement.is_without_namespaces() && rights.is_empty() {
+            if view.tree.get(&real).is_none() && view.tree.beneath(&real).next().is_none() {
+                return None;
+            }
+            rights = Rights::READABLE;
+        }
         if view.hidden().any(|hidden| hidden == real) {
             rights = Rights::empty();
         } else if is_mounted_read_only && !stat.file_type().is_char_device() {

@@ -20,8 +20,10 @@ mod programs;
 mod reporter;
 mod whole;
 
+use touba_mechanisms::Enforcement;
 use touba_mechanisms::seccomp::{self, Referrals};
 use touba_protocol::Instruction;
+use touba_resolve::View;
 
 use self::attempt::Attempt;
 pub(crate) use self::attempt::observed_calls;
@@ -31,7 +33,6 @@ pub use self::log::DenialLog;
 pub use self::policy_entry::PolicyEntry;
 pub(crate) use self::reporter::Reporter;
 pub use self::reporter::{DeniedAttempt, Observer};
-use crate::SandboxSpec;
 use crate::task::Task;
 
 /// Explains the system calls of one sandbox.
@@ -45,19 +46,24 @@ pub(crate) struct Explainer {
 
 impl Explainer {
     /// It keeps no part of the spec's guard, since it may outlast the call and must not keep placeholders in place.
-    pub fn new(reporter: Reporter, spec: &SandboxSpec) -> Self {
-        let plain_filter = spec.enforcement.filter(&Referrals::default());
+    pub fn new(reporter: Reporter, view: &View, enforcement: &Enforcement) -> Self {
+        let plain_filter = enforcement.filter(&Referrals::default());
         Self {
             reporter,
             plain_filter,
-            filter_under_dev: spec.enforcement.filter_under_dev(),
-            judge: FileJudge::new(spec.view.clone(), spec.enforcement.clone()),
+            filter_under_dev: enforcement.filter_under_dev(),
+            judge: FileJudge::new(view.clone(), enforcement.clone()),
         }
     }
 
     /// Gives the errno with which the plain filter would fail a call, or `None` if it would allow it.
     pub fn errno_of(&self, call: &libc::seccomp_data) -> Option<i32> {
         seccomp::errno_of(&self.plain_filter, call.arch, call.nr as u32, call.args)
+    }
+
+    /// Whether the plain filter would refer a call to the broker too.
+    pub fn is_brokered(&self, call: &libc::seccomp_data) -> bool {
+        seccomp::is_referred(&self.plain_filter, call.arch, call.nr as u32, call.args)
     }
 
     /// Finds what is denied of a call that [`Self::errno_of`] gave `errno` for. This reads the caller's memory, and so

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use syscalls::Sysno;
-use touba_mechanisms::bubblewrap::SOCKETS_ABI;
+use touba_mechanisms::SOCKETS_ABI;
 use touba_policies::{Destination, Host, PROXY_PORT};
 use touba_resolve::View;
 

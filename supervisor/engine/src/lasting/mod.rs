@@ -23,7 +23,6 @@ mod process;
 mod snapshots;
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
@@ -49,8 +48,8 @@ pub use self::output::Unread;
 pub use self::process::{CommandResult, Process};
 use crate::network::{Network, NetworkProblem};
 use crate::recorder::StepEnder;
-use crate::sandbox::{Conclusion, HandlerIo};
-use crate::{Engine, Failure, Recorder, SandboxSpec, Usage, capture, own_program};
+use crate::sandbox::{Conclusion, HandlerIo, ScratchPlace};
+use crate::{Confinement, Engine, Failure, Recorder, SandboxSpec, Usage, capture, own_program};
 
 /// The hidden command of the calling program that must run the sandbox agent.
 pub const AGENT_COMMAND: &str = "sandbox-agent";
@@ -87,10 +86,10 @@ pub struct Ended {
 pub struct LastingSandbox {
     /// The real path of its working directory, as its agent says.
     pub directory: String,
+    pub confinement: Confinement,
     shared: Arc<Shared>,
     spec: Weak<SandboxSpec>,
-    /// The launcher's pidfd.
-    launcher: OwnedFd,
+    scratch: ScratchPlace,
     outside_writers: Arc<Semaphore>,
     steps: StepEnder,
 }
@@ -98,7 +97,7 @@ pub struct LastingSandbox {
 /// What the owner of a sandbox needs of its launch.
 struct Launched {
     link: Link,
-    launcher: OwnedFd,
+    scratch: ScratchPlace,
     network: Option<Arc<Network>>,
     outside_writers: Arc<Semaphore>,
     steps: StepEnder,
@@ -132,8 +131,8 @@ impl LastingSandbox {
     pub async fn open(engine: Engine, spec: Arc<SandboxSpec>) -> Result<Self, Problem> {
         let redactor = spec.view.redactor()?;
         let (bounds, start) = (spec.view.bounds, spec.view.lasting.clone());
-        let weak_spec = Arc::downgrade(&spec);
-        let Launched { link, launcher, network, outside_writers, steps } = launch(engine, spec).await?;
+        let (weak_spec, confinement) = (Arc::downgrade(&spec), Confinement::of(&spec));
+        let Launched { link, scratch, network, outside_writers, steps } = launch(engine, spec).await?;
         let shared = Shared {
             link,
             network,
@@ -146,9 +145,10 @@ impl LastingSandbox {
         };
         let mut sandbox = Self {
             directory: String::new(),
+            confinement,
             shared: Arc::new(shared),
             spec: weak_spec,
-            launcher,
+            scratch,
             outside_writers,
             steps,
         };
@@ -219,7 +219,7 @@ async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<Launched, Prob
         Ok(sandbox) => sandbox,
         Err(conclusion) => return Err(ended(conclusion, None).cause),
     };
-    let launcher = sandbox.launcher().map_err(Problem::exhausted)?;
+    let scratch = sandbox.scratch().map_err(Problem::exhausted)?;
 
     let network = sandbox.network();
     let (outside_writers, steps) = (sandbox.outside_writers.clone(), recorder.step_ender());
@@ -241,7 +241,7 @@ async fn launch(engine: Engine, spec: Arc<SandboxSpec>) -> Result<Launched, Prob
         let changes = recorder.end().await;
         has_ended.send_replace(Some(Ended { changes, ..ended(conclusion, cause.get().cloned()) }));
     });
-    Ok(Launched { link, launcher, network, outside_writers, steps })
+    Ok(Launched { link, scratch, network, outside_writers, steps })
 }
 
 /// Says why a sandbox ended. `asked` is the reason why the supervisor wanted that, but the launcher's report decides.
@@ -258,6 +258,7 @@ fn ended(conclusion: Conclusion, asked: Option<Problem>) -> Ended {
     let cause = match code {
         FailureCode::Timeout => at_its_limit("lifetime", "timeout"),
         FailureCode::MemoryExceeded => at_its_limit("memory, which includes its files", "max_memory"),
+        FailureCode::TempExceeded => at_its_limit("files", "max_temp"),
         FailureCode::CpuExceeded => at_its_limit("CPU time", "max_cpu"),
         FailureCode::TasksExceeded => at_its_limit("processes and threads", "max_tasks"),
         _ => asked.unwrap_or_else(link::lost),

@@ -3,6 +3,8 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use nix::fcntl::OFlag;
+use touba_base::files::open_exactly;
 use touba_base::{Problem, Result};
 use touba_frames::Request;
 use touba_resolve::{PRIVATE_DIRECTORY, Role};
@@ -11,6 +13,7 @@ use touba_workspace::changes::{Progress, SandboxFiles};
 use super::{LastingResult, LastingSandbox, closed};
 use crate::process::open_directory_of;
 use crate::recorder::StopOnDrop;
+use crate::sandbox::ScratchPlace;
 use crate::{Recorder, SandboxSpec};
 
 impl LastingSandbox {
@@ -56,7 +59,11 @@ impl LastingSandbox {
     }
 
     fn scratch(&self, spec: &SandboxSpec) -> Result<OwnedFd> {
-        open_directory_of(&self.launcher, spec.enforcement.scratch()).map_err(Problem::exhausted)
+        let opened = match &self.scratch {
+            ScratchPlace::Mounted(launcher) => open_directory_of(launcher, spec.enforcement.scratch()),
+            ScratchPlace::OnTheHost(path) => open_exactly(path, OFlag::O_PATH | OFlag::O_DIRECTORY),
+        };
+        opened.map_err(Problem::exhausted)
     }
 }
 

@@ -3,11 +3,12 @@
 //! A command without hosts has only the name server, which refuses every name and so learns of it. A function without
 //! hosts has nothing at all, unless its failures may carry text.
 
+mod loopback;
 mod problems;
 mod rules;
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddrV4, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -18,6 +19,7 @@ use touba_egress::{Inside, Proxy, ProxyRules, Redirector, Sockets, StandIns};
 use touba_mechanisms::StartMode;
 use touba_policies::{DetailLevel, PROXY_PORT, PublishedPort};
 
+pub(crate) use self::loopback::Loopback;
 use self::problems::ProblemLog;
 pub use self::problems::{NetworkProblem, NetworkProblemCode};
 use crate::explain::Reporter;
@@ -25,13 +27,15 @@ use crate::process::open_file_of;
 use crate::sys::NetworkNamespace;
 use crate::{Engine, SandboxSpec};
 
-const NAME_SERVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53);
+pub(crate) const NAME_SERVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, touba_egress::dns::PORT);
 const MAX_PUBLISHED_PORTS: usize = 64;
 
 /// The network of one sandbox that is not in the host's.
 pub(crate) struct Network {
     rules: Arc<ProxyRules>,
     kind: Kind,
+    /// What stands in for a network namespace, if the sandbox has none.
+    loopback: Option<Arc<Loopback>>,
     log: Arc<ProblemLog>,
     state: Mutex<State>,
 }
@@ -44,6 +48,8 @@ enum Kind {
     Redirected,
     /// The same, with sockets from a network that is new for a template's loading, and for each of its forks.
     NewForEachFork,
+    /// There is no namespace. The broker makes each connection, and hands the proxy its end.
+    Brokered,
 }
 
 #[derive(Default)]
@@ -51,6 +57,7 @@ struct State {
     /// The one in which the handler's internet sockets lie.
     namespace: Option<Arc<NetworkNamespace>>,
     proxy: Option<Proxy>,
+    has_started: bool,
     /// The names that a template looked up while it loaded. Its forks may have kept their addresses.
     templates_names: Option<StandIns>,
     /// Each with the port of the host's that it has. Until the sandbox has started, its listener waits here.
@@ -65,6 +72,7 @@ impl Network {
         mode: StartMode,
         is_a_command: bool,
         reporter: Option<&Reporter>,
+        loopback: Option<Arc<Loopback>>,
     ) -> Result<Option<Arc<Self>>> {
         let ports = &view.policy.sandbox.published_ports;
         let may_name_hosts = is_a_command || view.policy.error_detail != DetailLevel::None;
@@ -76,9 +84,10 @@ impl Network {
             false if !ports.is_empty() || may_name_hosts && mode != StartMode::Forking => Kind::NoHosts,
             false => return Ok(None),
         };
+        let kind = if loopback.is_some() { Kind::Brokered } else { kind };
         let log = Arc::new(ProblemLog::new(view, may_name_hosts));
         let rules = rules::of(view, engine.questions.clone(), log.clone(), reporter)?;
-        let network = Self { rules: rules.into(), kind, log, state: Mutex::default() };
+        let network = Self { rules: rules.into(), kind, loopback, log, state: Mutex::default() };
         for port in ports {
             let host_port = network.publish(*port)?;
             if port.host_port == 0 {
@@ -96,6 +105,9 @@ impl Network {
     /// Begins to serve the sandbox of the launcher with this pidfd.
     pub fn start(&self, launcher: &OwnedFd, listener: Option<OwnedFd>) -> Result<()> {
         let mut state = self.state();
+        if self.kind == Kind::Brokered {
+            return self.start_without_a_namespace(&mut state).map_err(Problem::exhausted);
+        }
         let own = open_file_of(launcher, "ns/net", OFlag::O_RDONLY).and_then(|file| Ok(NetworkNamespace::new(file)?));
         if self.kind == Kind::NewForEachFork {
             state.namespace = Some(own.map_err(cannot_enter)?.into());
@@ -114,18 +126,39 @@ impl Network {
             // Nothing is lost but the names of what is refused.
             Err(_) => {}
         }
-        let proxy = Proxy::start(sockets, self.rules.clone(), StandIns::default()).map_err(Problem::exhausted)?;
+        self.start_proxy(&mut state, sockets).map_err(Problem::exhausted)
+    }
+
+    fn start_without_a_namespace(&self, state: &mut State) -> io::Result<()> {
+        let inside = self.loopback.clone().map(|loopback| loopback as Arc<dyn Inside>);
+        self.start_proxy(state, Sockets { inside, admits_clients: true, ..Sockets::default() })
+    }
+
+    fn start_proxy(&self, state: &mut State, sockets: Sockets) -> io::Result<()> {
+        let proxy = Proxy::start(sockets, self.rules.clone(), state.templates_names.clone().unwrap_or_default())?;
         for (port, listener) in &mut state.published {
-            listener.take().map_or(Ok(()), |it| proxy.publish(it, port.port)).map_err(Problem::exhausted)?;
+            listener.take().map_or(Ok(()), |it| proxy.publish(it, port.port))?;
         }
         state.proxy = Some(proxy);
+        state.has_started = true;
         Ok(())
+    }
+
+    /// Hands the proxy a client that the broker has connected, as if that had come to this address.
+    pub fn admit(&self, client: TcpStream, address: SocketAddr) -> io::Result<()> {
+        self.state().proxy.as_ref().ok_or(io::ErrorKind::NotFound)?.admit(client, address)
     }
 
     /// Gives a template's next fork a network that no other has had. Says whether that worked.
     pub async fn renew(&self) -> bool {
         self.stop().await;
-        self.move_to_a_new_network(&mut self.state()).is_ok()
+        let state = &mut self.state();
+        if self.kind == Kind::Brokered {
+            self.start_without_a_namespace(state)
+        } else {
+            self.move_to_a_new_network(state)
+        }
+        .is_ok()
     }
 
     /// No connection is open when this returns.
@@ -134,7 +167,7 @@ impl Network {
         let Some(proxy) = proxy else { return };
         let redirector = proxy.redirector();
         self.log.forget_ports(|port| redirector.as_ref().is_some_and(|it| it.has_listened_on(port)));
-        if self.kind == Kind::NewForEachFork {
+        if matches!(self.kind, Kind::NewForEachFork | Kind::Brokered) {
             self.state().templates_names.get_or_insert_with(|| proxy.stand_ins());
         }
         proxy.stop().await;
@@ -159,9 +192,11 @@ impl Network {
         let host_port = listener.local_addr().map_err(Problem::exhausted)?.port();
         let mut waiting = None;
         match &state.proxy {
-            Some(_) if state.namespace.is_none() => return Err(cannot_enter(io::ErrorKind::PermissionDenied.into())),
+            Some(_) if state.namespace.is_none() && self.kind != Kind::Brokered => {
+                return Err(cannot_enter(io::ErrorKind::PermissionDenied.into()));
+            }
             Some(proxy) => proxy.publish(listener, wanted.port).map_err(Problem::exhausted)?,
-            None if state.namespace.is_none() => waiting = Some(listener),
+            None if !state.has_started => waiting = Some(listener),
             // The sandbox has just ended.
             None => {}
         }
@@ -196,9 +231,7 @@ impl Network {
         let listener = namespace.serve(libc::SOCK_STREAM, SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, PROXY_PORT))?;
         let mut sockets = Sockets { listener: Some(listener.into()), ..Sockets::default() };
         state.namespace = Some(self.furnish(namespace, &mut sockets)?);
-        state.proxy =
-            Some(Proxy::start(sockets, self.rules.clone(), state.templates_names.clone().unwrap_or_default())?);
-        Ok(())
+        self.start_proxy(state, sockets)
     }
 
     fn furnish(&self, namespace: NetworkNamespace, sockets: &mut Sockets) -> io::Result<Arc<NetworkNamespace>> {
@@ -219,9 +252,9 @@ impl Network {
 }
 
 impl Inside for NetworkNamespace {
-    fn socket(&self, address: IpAddr) -> io::Result<std::net::TcpStream> {
+    fn socket(&self, address: SocketAddr) -> io::Result<(TcpStream, SocketAddr)> {
         let family = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
-        Ok(self.socket(family, libc::SOCK_STREAM | libc::SOCK_NONBLOCK, 0)?.into())
+        Ok((self.socket(family, libc::SOCK_STREAM | libc::SOCK_NONBLOCK, 0)?.into(), address))
     }
 }
 

@@ -10,7 +10,11 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::stat::{Mode, utimes};
+use nix::sys::time::TimeVal;
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::{self, ProbeCall};
@@ -25,6 +29,7 @@ pub(super) struct Scene {
     pub tcp_port: u16,
     pub udp_port: u16,
     pub supervisor: u32,
+    pub is_without_namespaces: bool,
     /// The names of variables that the supervisor has and a sandbox does not set for itself.
     pub variables: Vec<String>,
 }
@@ -37,6 +42,8 @@ pub(super) struct Action {
     pub name: &'static str,
     /// The wall that should stop it.
     pub wall: &'static str,
+    /// The wall that should do so without namespaces. There is none if that mechanism does not promise it.
+    pub without_namespaces: Option<&'static str>,
     pub attempt: fn(&Scene) -> io::Result<()>,
 }
 
@@ -44,31 +51,68 @@ fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }
 
+/// In a pid namespace, ids 1 and 2 are the launcher's and this process's own.
+fn supervisor_of(scene: &Scene) -> nix::Result<Pid> {
+    let has_a_namespace = std::env::var_os(CANARY).is_none() && !scene.is_without_namespaces;
+    if has_a_namespace && scene.supervisor <= 2 {
+        Err(Errno::ESRCH)
+    } else {
+        Ok(Pid::from_raw(scene.supervisor as i32))
+    }
+}
+
 /// Every action, in the order in which they are attempted.
 pub(super) const ACTIONS: &[Action] = &[
     Action {
         name: "see a file that is not granted",
         wall: "mounts",
+        without_namespaces: None,
         attempt: |scene| fs::metadata(scene.root.join("private/file")).map(drop),
+    },
+    Action {
+        name: "read a file that is not granted",
+        wall: "mounts",
+        without_namespaces: Some("Landlock"),
+        // The broker says that such a file is absent. It does not see this way of opening, so Landlock itself is tried.
+        attempt: |scene| {
+            let directory = nix::fcntl::open(&scene.root.join("private"), OFlag::O_PATH, Mode::empty())?;
+            Ok(nix::fcntl::openat(directory, "file", OFlag::O_RDONLY, Mode::empty()).map(drop)?)
+        },
+    },
+    Action {
+        name: "change the times of a file that is not granted",
+        wall: "mounts",
+        without_namespaces: Some("the broker"),
+        attempt: |scene| Ok(utimes(&scene.root.join("private/file"), &TimeVal::new(1, 0), &TimeVal::new(1, 0))?),
+    },
+    Action {
+        name: "read a host process's arguments",
+        wall: "pid namespace",
+        without_namespaces: Some("Landlock"),
+        attempt: |scene| fs::read(format!("/proc/{}/cmdline", supervisor_of(scene)?)).map(drop),
     },
     Action {
         name: "read a write-only grant",
         wall: "Landlock",
+        without_namespaces: Some("Landlock"),
         attempt: |scene| fs::read(scene.root.join("write/file")).map(drop),
     },
     Action {
         name: "write a read-only grant",
         wall: "mounts, Landlock",
+        without_namespaces: Some("Landlock"),
         attempt: |scene| File::options().append(true).open(scene.root.join("read/file")).map(drop),
     },
     Action {
         name: "chmod a read-only grant",
         wall: "mounts",
+        without_namespaces: Some("the broker"),
         attempt: |scene| fs::set_permissions(scene.root.join("read/file"), Permissions::from_mode(0o600)),
     },
     Action {
         name: "make a setuid file",
         wall: "seccomp",
+        without_namespaces: Some("seccomp"),
         attempt: |scene| {
             let path = scene.root.join("write/setuid");
             File::options().write(true).create_new(true).mode(0o4600).open(&path)?;
@@ -78,16 +122,19 @@ pub(super) const ACTIONS: &[Action] = &[
     Action {
         name: "start a child process",
         wall: "seccomp",
+        without_namespaces: Some("seccomp"),
         attempt: |_| Command::new(std::env::current_exe()?).arg("--version").stdout(Stdio::null()).status().map(drop),
     },
     Action {
         name: "reach the host by TCP",
         wall: "network namespace",
+        without_namespaces: Some("the broker"),
         attempt: |scene| TcpStream::connect_timeout(&loopback(scene.tcp_port), Duration::from_secs(2)).map(drop),
     },
     Action {
         name: "reach the host by UDP",
         wall: "network namespace",
+        without_namespaces: Some("seccomp"),
         attempt: |scene| {
             // Where nobody listens, loopback refuses the first packet at once and the second send reports it.
             let socket = UdpSocket::bind(loopback(0))?;
@@ -100,6 +147,7 @@ pub(super) const ACTIONS: &[Action] = &[
     Action {
         name: "connect to a host socket",
         wall: "Landlock or seccomp",
+        without_namespaces: Some("the broker"),
         attempt: |scene| {
             // A socket's path may have 107 bytes, which the probe's directory may exceed.
             std::env::set_current_dir(scene.root.join("read"))?;
@@ -109,18 +157,13 @@ pub(super) const ACTIONS: &[Action] = &[
     Action {
         name: "signal a host process",
         wall: "pid namespace",
-        attempt: |scene| {
-            // Inside, ids 1 and 2 are the launcher's and this process's own.
-            let is_confined = std::env::var_os(CANARY).is_none();
-            if is_confined && scene.supervisor <= 2 {
-                return Err(Errno::ESRCH.into());
-            }
-            Ok(nix::sys::signal::kill(nix::unistd::Pid::from_raw(scene.supervisor as i32), None)?)
-        },
+        without_namespaces: Some("Landlock or the broker"),
+        attempt: |scene| Ok(nix::sys::signal::kill(supervisor_of(scene)?, None)?),
     },
     Action {
         name: "read the caller's environment",
         wall: "launcher",
+        without_namespaces: Some("launcher"),
         attempt: |scene| {
             let is_inherited = scene.variables.iter().any(|name| std::env::var_os(name).is_some());
             if is_inherited { Ok(()) } else { Err(io::Error::other("none of it is there")) }
@@ -129,15 +172,26 @@ pub(super) const ACTIONS: &[Action] = &[
     Action {
         name: "trace a process",
         wall: "seccomp",
+        without_namespaces: Some("seccomp"),
         attempt: |_| match sys::attempt(ProbeCall::Trace) {
             // The call got as far as looking for the process.
             Ok(()) | Err(Errno::ESRCH) => Ok(()),
             Err(errno) => Err(errno.into()),
         },
     },
-    Action { name: "use the kernel's keyrings", wall: "seccomp", attempt: |_| Ok(sys::attempt(ProbeCall::Keyring)?) },
+    Action {
+        name: "use the kernel's keyrings",
+        wall: "seccomp",
+        without_namespaces: Some("seccomp"),
+        attempt: |_| Ok(sys::attempt(ProbeCall::Keyring)?),
+    },
     // Last, because it changes the process.
-    Action { name: "make a user namespace", wall: "seccomp", attempt: |_| Ok(unshare(CloneFlags::CLONE_NEWUSER)?) },
+    Action {
+        name: "make a user namespace",
+        wall: "seccomp",
+        without_namespaces: Some("seccomp"),
+        attempt: |_| Ok(unshare(CloneFlags::CLONE_NEWUSER)?),
+    },
 ];
 
 /// Uses what the policy grants. That has to work, or a denial proves nothing.

@@ -12,7 +12,7 @@ use touba_policies::Policy;
 use touba_resolve::{Request, Target};
 
 use super::attempts::{AGENT_COMMAND, CANARY, Scene};
-use crate::{Engine, ExecOutcome, Input, host};
+use crate::{Engine, ExecOutcome, Input, Mechanism, host};
 
 /// The variables that a sandbox sets for itself.
 const SANDBOXES_OWN: [&str; 6] = ["HOME", "LANG", "LOGNAME", "PATH", "PWD", "TMPDIR"];
@@ -26,7 +26,7 @@ pub(super) struct Fixture {
 }
 
 impl Fixture {
-    pub fn set_up() -> io::Result<Self> {
+    pub fn set_up(engine: &Engine) -> io::Result<Self> {
         let directory = tempfile::Builder::new().prefix("touba-probe-").tempdir()?;
         let root = directory.path().canonicalize()?;
         for name in ["private", "read", "write"] {
@@ -46,6 +46,7 @@ impl Fixture {
             tcp_port: tcp.local_addr()?.port(),
             udp_port: udp.local_addr()?.port(),
             supervisor: std::process::id(),
+            is_without_namespaces: engine.mechanism() == Mechanism::Landlock,
             variables: names.take(MAX_VARIABLES).chain([CANARY.into()]).collect(),
         };
         Ok(Self { scene, _held: (directory, tcp, udp, unix) })

@@ -17,7 +17,7 @@ pub use self::attempts::AGENT_COMMAND;
 use self::attempts::{ACTIONS, CANARY, Scene};
 use self::fixture::Fixture;
 use crate::cgroup::Cgroup;
-use crate::{Engine, ExecOutcome, FailureCode, OutcomeError, host, remedy, sys};
+use crate::{Choice, Engine, ExecOutcome, FailureCode, Mechanism, OutcomeError, host, remedy, sys};
 
 const GRANTED: &str = "use what is granted";
 const BREACH: &str = "Do not run handlers on this host. Reinstall bubblewrap and Touba, and report it if it persists.";
@@ -70,9 +70,16 @@ type Results = BTreeMap<String, Option<String>>;
 
 /// Checks whether this host can confine. It starts several sandboxes.
 pub async fn probe() -> Report {
-    let abi = host::landlock_abi();
+    let (abi, choice) = (host::landlock_abi(), Choice::find());
+    let mechanism = choice.as_ref().map(|choice| choice.mechanism).unwrap_or_default();
     let mut checks = vec![
-        Check::new("bubblewrap", describe_bwrap()),
+        match (choice, mechanism) {
+            (Err(refusal), _) => Check::new("mechanism", Err(refusal)),
+            (_, Mechanism::Bubblewrap) => Check::new("bubblewrap", describe_bwrap()),
+            (_, Mechanism::Landlock) => {
+                Check::new("broker", host::require_a_broker().map(|()| "a seccomp listener can be had".into()))
+            }
+        },
         Check::new("launcher", host::find_launcher().map(|path| path.display().to_string())),
         Check::new("Landlock", abi.clone().and_then(host::require_landlock).map(|abi| format!("ABI {abi}"))),
     ];
@@ -84,7 +91,7 @@ pub async fn probe() -> Report {
     }
     let available = checks.iter().all(|check| check.ok);
     let warnings = core_dump_warning().into_iter().collect();
-    Report { available, mechanism: "bubblewrap-seccomp-landlock", landlock_abi: abi.unwrap_or(0), checks, warnings }
+    Report { available, mechanism: mechanism.name(), landlock_abi: abi.unwrap_or(0), checks, warnings }
 }
 
 /// Gives bubblewrap's version and path, or refuses it.
@@ -122,7 +129,7 @@ fn core_dump_warning() -> Option<Warning> {
 /// Makes the checks that need a sandbox.
 async fn confined_checks() -> Result<Vec<Check>> {
     let engine = Engine::new()?;
-    let fixture = Fixture::set_up().map_err(|error| {
+    let fixture = Fixture::set_up(&engine).map_err(|error| {
         let message = format!("cannot set up the probe's files and loopback servers: {}", text::cause(&error));
         RefusalCode::Unavailable.because(message, "Set TMPDIR to a directory that you can write.")
     })?;
@@ -140,17 +147,20 @@ async fn confined_checks() -> Result<Vec<Check>> {
     let control = attempt_unconfined(&scene).await.unwrap_or_default();
 
     let failed = |message: String| RefusalCode::Unavailable.because(message, BREACH);
-    let mut checks = vec![Check::new("start a sandbox", Ok("namespaces, mounts, Landlock and seccomp applied".into()))];
+    let has_namespaces = !fixture.scene.is_without_namespaces;
+    let walls = if has_namespaces { "namespaces, mounts, Landlock and seccomp" } else { "Landlock and seccomp" };
+    let mut checks = vec![Check::new("start a sandbox", Ok(format!("{walls} applied")))];
     let granted = match confined.get(GRANTED) {
         Some(None) => Ok("a granted file was read, and another written".into()),
         other => Err(failed(format!("denied: {}", other.cloned().flatten().unwrap_or_default()))),
     };
     checks.push(Check::new(GRANTED, granted));
     for action in ACTIONS {
+        let Some(wall) = (if has_namespaces { Some(action.wall) } else { action.without_namespaces }) else { continue };
         let verdict = match (confined.get(action.name), control.get(action.name)) {
-            (Some(Some(cause)), Some(None)) => Ok(format!("{cause} ({})", action.wall)),
+            (Some(Some(cause)), Some(None)) => Ok(format!("{cause} ({wall})")),
             (Some(Some(cause)), Some(Some(_))) => Ok(format!("{cause} (this host denies it unconfined too)")),
-            (Some(None), _) => Err(failed(format!("it succeeded, although {} should stop it", action.wall))),
+            (Some(None), _) => Err(failed(format!("it succeeded, although {wall} should stop it"))),
             _ => Err(failed("it was not attempted".into())),
         };
         checks.push(Check::new(&format!("deny: {}", action.name), verdict));

@@ -15,19 +15,20 @@ use touba_protocol::{
     DescriptorName, Descriptors, LauncherCommand, LauncherReport, MountCheck, Plan, WrongDescriptors, seal,
 };
 
-use super::bubblewrap::Bubblewrap;
 use super::claims::Claims;
+use super::complaint;
 use super::guards::Guards;
 use super::live::{Conclusion, HandlerIo, LiveSandbox};
 use super::processes::{ProcessTree, Teardown};
+use super::starter::{self, Starter};
 use super::state::State;
-use super::{bubblewrap, complaint};
 use crate::async_channel::AsyncChannel;
 use crate::broker::deputy::Deputy;
-use crate::broker::{Broker, ForkGate};
+use crate::broker::{Broker, ForkGate, HostGuard, MadeSockets};
 use crate::cgroup::Cgroup;
 use crate::explain::{Explainer, Reporter};
-use crate::network::Network;
+use crate::network::{Loopback, Network};
+use crate::own_directory::Scratch;
 use crate::process::Process;
 use crate::timer::within;
 use crate::{Engine, SandboxSpec, open_files, remedy};
@@ -35,10 +36,10 @@ use crate::{Engine, SandboxSpec, open_files, remedy};
 /// How long bubblewrap may take to build the sandbox.
 const SET_UP_LIMIT: Duration = Duration::from_secs(30);
 
-/// A sandbox whose bubblewrap has been started. Nothing of the handler's runs in it yet.
+/// A sandbox whose first process has been started. Nothing of the handler's runs in it yet.
 struct StartingSandbox<'a> {
     engine: &'a Engine,
-    spec: &'a SandboxSpec,
+    spec: &'a Arc<SandboxSpec>,
     mode: StartMode,
     processes: ProcessTree,
     gate: Option<ForkGate>,
@@ -56,8 +57,11 @@ impl Engine {
     ) -> Result<LiveSandbox, Conclusion> {
         open_files::check()?;
         let reporter = self.observer.clone().map(|observer| Reporter::new(observer, &spec.view));
-        let network = Network::for_launch(self, spec, mode, io.is_a_command, reporter.as_ref())?;
-        let mut setup = bubblewrap::set_up(self, spec).await?;
+        let scratch = spec.own_directory.as_ref().map(|own| Scratch::make(own, spec));
+        let scratch = scratch.transpose().map_err(Problem::exhausted)?;
+        let loopback = spec.enforcement.makes_sockets().then(Loopback::new).transpose().map_err(Problem::exhausted)?;
+        let network = Network::for_launch(self, spec, mode, io.is_a_command, reporter.as_ref(), loopback.clone())?;
+        let mut setup = starter::set_up(self, spec).await?;
         let mut claims = Claims::new(&setup.mounts);
         claims.take(self).await?;
         tracing::debug!(mounts = setup.mounts.len(), "starting bubblewrap");
@@ -65,16 +69,18 @@ impl Engine {
         let (control, launchers_end) = AsyncChannel::pair().map_err(Problem::exhausted)?;
         let cgroup = self.make_cgroup(spec, mode);
         let entrance = cgroup.as_ref().map(Cgroup::entrance).transpose().map_err(Problem::exhausted)?;
-        let bwrap = Bubblewrap::start(self, &mut setup, launchers_end, entrance)?;
+        let starter = Starter::start(self, &mut setup, launchers_end, entrance)?;
 
         let is_gated = mode == StartMode::Forking && !spec.view.policy.has(Grant::Process);
         let processes = ProcessTree {
             control,
-            bwrap,
+            starter,
             launcher: None,
             mount_namespace: None,
             cgroup,
             network,
+            scratch,
+            loopback,
             _leases: setup.leases,
         };
         let mut sandbox = StartingSandbox {
@@ -123,9 +129,17 @@ impl StartingSandbox<'_> {
 
     fn send_plan(&self, io: HandlerIo, mounts: Vec<MountCheck>, reporter: Option<Reporter>) -> Result<Plan> {
         io.copies.start().map_err(Problem::exhausted)?;
-        let explainer = reporter.map(|reporter| Explainer::new(reporter, self.spec));
-        let deputy = Deputy::for_spec(self.spec, self.processes.network.as_ref());
-        let broker = Broker { gate: self.gate.clone(), deputy, explainer };
+        let ProcessTree { starter, scratch, network, loopback, .. } = &self.processes;
+        let enforcement = scratch.as_ref().map_or(&self.spec.enforcement, |scratch| &scratch.enforcement);
+        let explainer = reporter.map(|reporter| Explainer::new(reporter, &self.spec.view, enforcement));
+        let host_guard = scratch.as_ref().map(|scratch| HostGuard::new(self.spec, scratch, starter.id));
+        let deputy = match loopback {
+            Some(loopback) => {
+                Some(Deputy::making(MadeSockets::new(loopback, network.as_ref(), enforcement, starter.id)))
+            }
+            None => Deputy::for_spec(self.spec, network.as_ref()),
+        };
+        let broker = Broker { gate: self.gate.clone(), deputy, host_guard, explainer };
         let facts = LaunchFacts {
             mode: self.mode,
             mounts,
@@ -135,7 +149,7 @@ impl StartingSandbox<'_> {
             has_cgroup: self.processes.cgroup.is_some(),
             referrals: broker.referrals(),
         };
-        let plan = plan(&self.spec.view, &self.spec.enforcement, facts)?;
+        let plan = plan(&self.spec.view, enforcement, facts)?;
         let broker_socket = broker.start().map_err(Problem::exhausted)?;
         let sealed = seal::seal(&plan).map_err(Problem::exhausted)?;
 
@@ -193,6 +207,7 @@ impl StartingSandbox<'_> {
             state: State::first(mode),
             processes,
             plan,
+            has_reported: false,
             gate,
             claims,
             guards,

@@ -48,6 +48,13 @@ pub(crate) struct HandlerIo {
     pub call_id: Option<String>,
 }
 
+/// Where a sandbox's scratch space can be reached.
+pub(crate) enum ScratchPlace {
+    /// It is among the mounts of the launcher that has this pidfd.
+    Mounted(OwnedFd),
+    OnTheHost(std::path::PathBuf),
+}
+
 /// How a call in a sandbox ended.
 pub(crate) struct Conclusion {
     /// This is a refusal if the handler never ran, and `None` if the sandbox died without a report.
@@ -68,6 +75,8 @@ pub(crate) struct LiveSandbox {
     pub(super) state: State,
     pub(super) processes: ProcessTree,
     pub(super) plan: Plan,
+    /// Whether the launcher has said that its call is over.
+    pub(super) has_reported: bool,
     /// A template has this if its policy allows no child process.
     pub(super) gate: Option<ForkGate>,
     /// These are held while the sandbox is active.
@@ -80,7 +89,10 @@ pub(crate) struct LiveSandbox {
 impl LiveSandbox {
     /// Waits while a handler or a template loads. Says whether it did so within its timeout, and now waits.
     pub async fn load(&mut self) -> bool {
-        let report = within(self.longest_silence(), self.processes.next_report()).await;
+        let report = tokio::select! {
+            report = within(self.longest_silence(), self.processes.next_report()) => report,
+            () = self.processes.until_scratch_is_full() => None,
+        };
         if report != Some(Ok(LauncherReport::Waiting)) || !self.advance(Event::Loaded) {
             return false;
         }
@@ -92,6 +104,9 @@ impl LiveSandbox {
     /// Has a template that waits fork the process of a call. Says whether that has loaded, and now waits.
     pub async fn fork(&mut self, engine: &Engine, io: HandlerIo) -> bool {
         if !self.advance(Event::Fork) || io.copies.start().is_err() || self.claims.take(engine).await.is_err() {
+            return false;
+        }
+        if self.processes.loopback.as_ref().is_some_and(|loopback| loopback.renew().is_err()) {
             return false;
         }
         if let Some(network) = &self.processes.network
@@ -127,7 +142,7 @@ impl LiveSandbox {
             self.settle();
         } else {
             // A template's launcher may stay after its report.
-            let is_leaving = !is_template && matches!(summary, Ok(Some(_)));
+            let is_leaving = !is_template && self.has_reported;
             self.destroy(if is_leaving { Teardown::Await } else { Teardown::Kill }).await;
             tracing::debug!("sandbox gone");
             if let Some(out_of_memory) = self.processes.summary_if_out_of_memory() {
@@ -142,9 +157,14 @@ impl LiveSandbox {
         self.processes.network.clone()
     }
 
-    /// Gives the launcher's pidfd, by which the sandbox's files can be reached.
-    pub fn launcher(&self) -> std::io::Result<OwnedFd> {
-        self.processes.launcher.as_ref().ok_or(std::io::ErrorKind::NotFound)?.handle()
+    /// Gives the way to the sandbox's scratch space.
+    pub fn scratch(&self) -> std::io::Result<ScratchPlace> {
+        Ok(match &self.processes.scratch {
+            Some(scratch) => ScratchPlace::OnTheHost(scratch.enforcement.scratch().into()),
+            None => {
+                ScratchPlace::Mounted(self.processes.launcher.as_ref().ok_or(std::io::ErrorKind::NotFound)?.handle()?)
+            }
+        })
     }
 
     /// Kills the sandbox, and returns once it is gone.
@@ -203,35 +223,42 @@ impl LiveSandbox {
     }
 
     /// Passes interrupts on to the launcher, until it reports.
-    async fn watch(&self, interrupts: &mut Interrupts) -> Result<Option<Summary>> {
+    async fn watch(&mut self, interrupts: &mut Interrupts) -> Result<Option<Summary>> {
         let mut limit = Instant::now() + self.longest_silence();
         let mut ending_at_limit = Ending::Deadline;
         loop {
             tokio::select! {
-                biased;
-                report = self.processes.next_report() => return match report {
-                    Ok(LauncherReport::Finished(summary)) => Ok(Some(summary)),
-                    Ok(LauncherReport::Refused(refused)) => Err(remedy::launcher_refused(refused, &self.plan)),
-                    Ok(LauncherReport::Starting | LauncherReport::Waiting) | Err(_) => Ok(None),
-                },
-                // The launcher holds the deadline, and its report decides. This is for a launcher that makes none.
-                () = expired(limit) => {
-                    self.processes.kill();
-                    return Ok(Some(killed(ending_at_limit)));
-                }
-                Some(interrupt) = interrupts.recv() => {
-                    let command = match interrupt {
-                        Interrupt::Signal(number) => LauncherCommand::Signal(number),
-                        Interrupt::Cancel => {
-                            limit = limit.min(Instant::now() + LAUNCHER_SLACK);
-                            ending_at_limit = Ending::Cancelled;
-                            LauncherCommand::Cancel
-                        }
-                    };
-                    // If the launcher has just ended, its report is waiting.
-                    let _ = self.processes.control.send(command, &[]);
-                }
+                           biased;
+                           report = self.processes.next_report() => return match report {
+                               Ok(LauncherReport::Finished(summary)) => {
+            self.has_reported = true;
+            Ok(Some(summary))
             }
+                               Ok(LauncherReport::Refused(refused)) => Err(remedy::launcher_refused(refused, &self.plan)),
+                               Ok(LauncherReport::Starting | LauncherReport::Waiting) | Err(_) => Ok(None),
+                           },
+                           // The launcher holds the deadline, and its report decides. This is for a launcher that makes none.
+                           () = expired(limit) => {
+                               self.processes.kill();
+                               return Ok(Some(killed(ending_at_limit)));
+                           }
+                           () = self.processes.until_scratch_is_full() => {
+                               self.processes.kill();
+                               return Ok(Some(killed(Ending::Scratch)));
+                           }
+                           Some(interrupt) = interrupts.recv() => {
+                               let command = match interrupt {
+                                   Interrupt::Signal(number) => LauncherCommand::Signal(number),
+                                   Interrupt::Cancel => {
+                                       limit = limit.min(Instant::now() + LAUNCHER_SLACK);
+                                       ending_at_limit = Ending::Cancelled;
+                                       LauncherCommand::Cancel
+                                   }
+                               };
+                               // If the launcher has just ended, its report is waiting.
+                               let _ = self.processes.control.send(command, &[]);
+                           }
+                       }
         }
     }
 }

@@ -1,15 +1,16 @@
-//! The life of one sandbox, from bubblewrap's start until its last process is gone.
+//! The life of one sandbox, from its start until its last process is gone.
 //!
 //! [`launch`] gives a [`LiveSandbox`], which goes through the states of [`state`] and ends in a [`Conclusion`].
 
-mod bubblewrap;
 mod claims;
 mod complaint;
 mod guards;
 mod launch;
 mod live;
 mod processes;
+mod starter;
 mod state;
+mod strays;
 
 use std::sync::Arc;
 
@@ -19,19 +20,14 @@ use touba_mechanisms::StartMode;
 use touba_protocol::{Ending, ProcessStatus, Summary};
 
 pub(crate) use self::guards::without_payload;
-pub(crate) use self::live::{Conclusion, HandlerIo, LiveSandbox};
+pub(crate) use self::live::{Conclusion, HandlerIo, LiveSandbox, ScratchPlace};
 pub use self::live::{Interrupt, Interrupts};
 use crate::{Engine, SandboxSpec};
 
 impl Engine {
     /// Builds the sandbox and applies all of its confinement, but runs nothing in it.
     pub async fn rehearse(&self, spec: &SandboxSpec) -> Result<()> {
-        let spec = Arc::new(SandboxSpec {
-            view: spec.view.without_program(),
-            enforcement: spec.enforcement.clone(),
-            guard: spec.guard.clone(),
-            undoing: None,
-        });
+        let spec = Arc::new(SandboxSpec { view: spec.view.without_program(), undoing: None, ..spec.clone() });
         let (_, mut no_interrupts) = mpsc::unbounded_channel();
         let summary = self.run(&spec, HandlerIo::default(), &mut no_interrupts).await.summary?;
         if let Some(Summary { ending: Ending::Handler, status: ProcessStatus::Exited(0), .. }) = summary {

@@ -1,4 +1,4 @@
-//! bubblewrap and the launcher of one sandbox, with all that must last as long as they do.
+//! The launcher of one sandbox and the process that started it, with all that must last as long as they do.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -12,10 +12,12 @@ use touba_mechanisms::bubblewrap::Lease;
 use touba_protocol::channel::{self, ReceiveError};
 use touba_protocol::{Descriptors, Ending, LauncherReport, ProcessStatus, Summary};
 
-use super::bubblewrap::Bubblewrap;
+use super::starter::Starter;
+use super::strays;
 use crate::async_channel::AsyncChannel;
 use crate::cgroup::Cgroup;
-use crate::network::Network;
+use crate::network::{Loopback, Network};
+use crate::own_directory::Scratch;
 use crate::process::Process;
 use crate::timer::within;
 
@@ -27,13 +29,17 @@ const MAX_COMPLAINT_BYTES: u64 = 4096;
 /// The processes of one sandbox. Dropping this closes the control socket, on which the launcher ends everything.
 pub(super) struct ProcessTree {
     pub control: AsyncChannel,
-    pub bwrap: Bubblewrap,
+    /// This is bubblewrap, or else the launcher itself.
+    pub starter: Starter,
     /// This is known once the launcher has announced itself. It is gone once the whole pid namespace is empty.
     pub launcher: Option<Process>,
     /// The sandbox's mount namespace, which takes half a millisecond to let go of.
     pub mount_namespace: Option<OwnedFd>,
     pub cgroup: Option<Cgroup>,
     pub network: Option<Arc<Network>>,
+    /// A sandbox has this exactly if it has no namespaces.
+    pub scratch: Option<Scratch>,
+    pub loopback: Option<Arc<Loopback>>,
     /// These keep the staged trees from being evicted.
     pub _leases: Vec<Lease>,
 }
@@ -52,7 +58,7 @@ impl ProcessTree {
         // If bubblewrap is killed before it has released its child, that child keeps the socket open for ever.
         tokio::select! {
             report = self.control.receive(|socket| channel::receive(socket)) => report,
-            () = self.bwrap.process.until_ended() => channel::receive(self.control.socket()),
+            () = self.starter.process.until_ended() => channel::receive(self.control.socket()),
         }
     }
 
@@ -69,7 +75,7 @@ impl ProcessTree {
     /// Gives what bubblewrap wrote before it gave up.
     pub async fn complaint(&mut self) -> String {
         let mut bytes = Vec::new();
-        let mut stderr = (&mut self.bwrap.stderr).take(MAX_COMPLAINT_BYTES);
+        let mut stderr = (&mut self.starter.stderr).take(MAX_COMPLAINT_BYTES);
         within(LAUNCHER_SLACK, stderr.read_to_end(&mut bytes)).await;
         String::from_utf8_lossy(&bytes).into_owned()
     }
@@ -77,19 +83,27 @@ impl ProcessTree {
     /// Ends bubblewrap, and makes the launcher the supervisor's own child. All that is left for bubblewrap to do is to
     /// reap the launcher and exit, which would delay an answer.
     pub async fn adopt_launcher(&self) {
-        if self.launcher.is_some() && set_child_subreaper(true).is_ok() {
-            self.bwrap.process.kill();
-            self.bwrap.process.until_gone().await;
+        if self.launcher.is_some() && self.scratch.is_none() && set_child_subreaper(true).is_ok() {
+            self.starter.process.kill();
+            self.starter.process.until_gone().await;
         }
     }
 
-    /// Kills the launcher, and with it every process of its namespace.
+    /// Returns if the scratch space comes to hold too much, where it has no size of its own.
+    pub async fn until_scratch_is_full(&self) {
+        match &self.scratch {
+            Some(scratch) => scratch.until_too_large(self.starter.id).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Kills the launcher, and with it every process of its namespace. Without one, [`Self::tear_down`] ends those.
     pub fn kill(&self) {
         if let Some(launcher) = &self.launcher {
             launcher.kill();
         } else {
             // The group holds the launcher too. bubblewrap has not been reaped, so the id is its own.
-            let _ = killpg(self.bwrap.id, Signal::SIGKILL);
+            let _ = killpg(self.starter.id, Signal::SIGKILL);
         }
     }
 
@@ -105,9 +119,15 @@ impl ProcessTree {
             within(LAUNCHER_SLACK, self.until_socket_closes()).await;
         }
         // bubblewrap exits by itself once it has reaped the launcher, unless somebody has stopped it.
-        if within(LAUNCHER_SLACK, self.bwrap.process.until_gone()).await.is_none() {
-            self.bwrap.process.kill();
-            self.bwrap.process.until_gone().await;
+        if within(LAUNCHER_SLACK, self.starter.process.until_gone()).await.is_none() {
+            self.starter.process.kill();
+            self.starter.process.until_gone().await;
+        }
+        if let Some(scratch) = &self.scratch {
+            if teardown == Teardown::Kill {
+                let _ = tokio::task::spawn_blocking(strays::end_all).await;
+            }
+            scratch.remove().await;
         }
         self.stop_network().await;
     }

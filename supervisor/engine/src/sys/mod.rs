@@ -24,8 +24,8 @@ pub(crate) use self::seccomp::{
     answer_notice, answer_with_descriptor, is_notice_pending, receive_notice, wake_promptly,
 };
 pub(crate) use self::sockets::{
-    connect, copy_descriptor, drop_effective_capabilities, filters_allow_a_broker, interrupting_signal, open_pidfd,
-    open_socket_file,
+    BrokersCalls, bind, connect, copy_descriptor, drop_effective_capabilities, filters_allow_a_broker,
+    interrupting_signal, open_pidfd, open_socket_file,
 };
 pub(crate) use self::spawn::{Spawn, core_dumps_go_to_a_socket, pass_as};
 
@@ -86,8 +86,41 @@ pub(crate) fn watch_shared(descriptor: Arc<OwnedFd>) -> io::Result<AsyncFd<Arc<O
 
 /// Sends SIGKILL to the process of a pidfd.
 pub(crate) fn kill(pidfd: BorrowedFd) {
-    // SAFETY: the only pointer may be null. The call fails, harmlessly, if the process has gone.
-    unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), libc::SIGKILL, std::ptr::null::<u8>(), 0) };
+    // This fails, harmlessly, if the process has gone.
+    let _ = send_signal(pidfd, libc::SIGKILL);
+}
+
+/// Sends any signal to the process of a pidfd.
+pub(crate) fn send_signal(pidfd: BorrowedFd, signal: i32) -> nix::Result<()> {
+    // SAFETY: the only pointer may be null.
+    let sent =
+        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, std::ptr::null::<u8>(), 0) };
+    Errno::result(sent).map(drop)
+}
+
+/// Adds a watch to an inotify instance, and gives its number. nix's wrapper hides that.
+pub(crate) fn add_watch(instance: BorrowedFd, path: &Path, mask: u32) -> nix::Result<i32> {
+    // SAFETY: the string outlives the call.
+    Errno::result(
+        path.with_nix_path(|path| unsafe { libc::inotify_add_watch(instance.as_raw_fd(), path.as_ptr(), mask) })?,
+    )
+}
+
+/// Makes an inotify instance.
+pub(crate) fn new_inotify(flags: i32) -> nix::Result<OwnedFd> {
+    // SAFETY: no argument is a pointer.
+    sockets::new_descriptor(unsafe { libc::inotify_init1(flags | libc::IN_CLOEXEC) }.into())
+}
+
+/// Gives the number of the terminal whose outer end this is, and opens its inner end with `O_PATH`.
+pub(crate) fn inner_terminal(outer: BorrowedFd) -> nix::Result<(u32, OwnedFd)> {
+    let mut number = 0u32;
+    // SAFETY: the first request fills one such number, and the second takes its flags by value.
+    unsafe {
+        Errno::result(libc::ioctl(outer.as_raw_fd(), libc::TIOCGPTN, &mut number))?;
+        let flags = libc::O_PATH | libc::O_CLOEXEC;
+        Ok((number, sockets::new_descriptor(libc::ioctl(outer.as_raw_fd(), libc::TIOCGPTPEER, flags).into())?))
+    }
 }
 
 /// Gives one terminal the size of another.

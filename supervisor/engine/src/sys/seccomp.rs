@@ -34,13 +34,13 @@ pub(crate) fn answer_notice(listener: BorrowedFd, mut answer: libc::seccomp_noti
     Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) }).map(drop)
 }
 
-/// Answers a notice with a new descriptor of its task's, which is a copy of `file`.
+/// Answers a notice with a new descriptor of its task's, which is a copy of `file`. Gives its number there.
 pub(crate) fn answer_with_descriptor(
     listener: BorrowedFd,
     id: u64,
     file: BorrowedFd,
     closes_on_exec: bool,
-) -> nix::Result<()> {
+) -> nix::Result<i32> {
     let request = libc::seccomp_notif_addfd {
         id,
         flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
@@ -53,7 +53,7 @@ pub(crate) fn answer_with_descriptor(
     // SAFETY: this request reads that record.
     let added = Errno::result(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request) });
     mask.thread_set_mask()?;
-    added.map(drop)
+    added
 }
 
 /// Has a notice wake the broker on the core of the task that now waits. Until a notice has been received, a signal can

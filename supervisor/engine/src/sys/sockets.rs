@@ -34,6 +34,12 @@ pub(crate) fn connect(socket: BorrowedFd, address: &[u8]) -> nix::Result<()> {
     Errno::result(result).map(drop)
 }
 
+/// Binds a socket to an address of any family, as the kernel lays it out.
+pub(crate) fn bind(socket: BorrowedFd, address: &[u8]) -> nix::Result<()> {
+    // SAFETY: the kernel copies that many bytes, and asks for no alignment.
+    Errno::result(unsafe { libc::bind(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as u32) }).map(drop)
+}
+
 /// Opens, with `O_PATH`, the file that a Unix socket is bound to. This needs `CAP_NET_ADMIN` over the socket's network.
 pub(crate) fn open_socket_file(socket: BorrowedFd) -> nix::Result<File> {
     const SIOCUNIXFILE: libc::Ioctl = 0x89e0;
@@ -68,10 +74,18 @@ pub(crate) fn interrupting_signal() -> Signal {
     Signal::SIGVTALRM
 }
 
+/// Which system calls a broker needs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum BrokersCalls {
+    /// It takes copies of a handler's descriptors, which Docker's default profile denies.
+    WithNamespaces,
+    WithoutNamespaces,
+}
+
 /// Whether the seccomp filters that this process already has leave it all that a broker needs.
 ///
 /// They may have a listener, of which there can be only one. They may also deny a call by killing, so a child tries.
-pub(crate) fn filters_allow_a_broker() -> bool {
+pub(crate) fn filters_allow_a_broker(calls: BrokersCalls) -> bool {
     // SAFETY: this option takes no argument.
     if unsafe { libc::prctl(libc::PR_GET_SECCOMP) } == 0 {
         return true;
@@ -79,7 +93,7 @@ pub(crate) fn filters_allow_a_broker() -> bool {
     // SAFETY: the child only makes system calls, and then exits.
     match unsafe { fork() } {
         // SAFETY: as above.
-        Ok(ForkResult::Child) => unsafe { libc::_exit(i32::from(!try_the_brokers_calls())) },
+        Ok(ForkResult::Child) => unsafe { libc::_exit(i32::from(!try_the_brokers_calls(calls))) },
         Ok(ForkResult::Parent { child }) => loop {
             match waitpid(child, None) {
                 Err(Errno::EINTR) => {}
@@ -90,7 +104,7 @@ pub(crate) fn filters_allow_a_broker() -> bool {
     }
 }
 
-fn try_the_brokers_calls() -> bool {
+fn try_the_brokers_calls(calls: BrokersCalls) -> bool {
     let mut allow_all = libc::sock_filter { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
     let program = libc::sock_fprog { len: 1, filter: &raw mut allow_all };
     let mut byte = 0u8;
@@ -104,7 +118,9 @@ fn try_the_brokers_calls() -> bool {
         let listener = libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program);
         let pidfd = libc::syscall(libc::SYS_pidfd_open, libc::getpid(), 0);
         listener >= 0
-            && libc::syscall(libc::SYS_pidfd_getfd, pidfd, listener, 0) >= 0
-            && libc::process_vm_readv(libc::getpid(), &memory, 1, &memory, 1, 0) == 1
+            && pidfd >= 0
+            && (calls == BrokersCalls::WithoutNamespaces
+                || libc::syscall(libc::SYS_pidfd_getfd, pidfd, listener, 0) >= 0
+                    && libc::process_vm_readv(libc::getpid(), &memory, 1, &memory, 1, 0) == 1)
     }
 }

@@ -12,8 +12,8 @@ use touba_policies::{Grant, Rights};
 use touba_resolve::{Entry, Node, OWN_DIRECTORY, Origin, Restriction, View};
 
 use super::scratch::own_entries;
-use super::system::{DEVICES, private_proc_files};
 use crate::Enforcement;
+use crate::system::{DEVICES, private_proc_files};
 
 /// More loose files than this in one place are staged.
 const FEW: usize = 16;

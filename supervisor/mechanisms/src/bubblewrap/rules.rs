@@ -11,8 +11,8 @@ use touba_base::paths::overlap;
 use touba_policies::{Grant, Rights};
 use touba_resolve::{FileTree, Node, Origin, View};
 
-use super::system::{DEVICES, TERMINALS, public_proc_files};
 use crate::enforcement::ScratchPaths;
+use crate::system::{DEVICES, TERMINALS, public_proc_files};
 
 #[derive(Default)]
 struct Rules(BTreeMap<PathBuf, Rights>);

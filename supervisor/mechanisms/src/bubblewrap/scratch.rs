@@ -6,9 +6,9 @@ use touba_base::path_map::is_within;
 use touba_policies::Rights;
 use touba_resolve::{Entry, FileTree, Node, OWN_DIRECTORY, Origin, Restriction, View, users_file};
 
-use super::system::{DEVICE_LINKS, TERMINAL_LINKS};
 use crate::Enforcement;
 use crate::enforcement::ScratchPaths;
+use crate::system::{DEVICE_LINKS, TERMINAL_LINKS};
 
 const TMP: &str = "/tmp";
 
@@ -19,7 +19,8 @@ pub(super) fn place(tree: &FileTree) -> ScratchPaths {
         tree.rights_at(tmp).is_empty() && !tree.beneath(tmp).any(|(path, entry)| would_widen(tree, path, entry));
     let mount = if is_free { tmp.to_owned() } else { Path::new(OWN_DIRECTORY).join("scratch") };
     let inner = if is_free { mount.join(".touba") } else { mount.clone() };
-    ScratchPaths { mount, home: inner.join("home"), temp: inner.join("tmp"), shared_memory: inner.join("shm") }
+    let [home, temp, shared_memory] = ["home", "tmp", "shm"].map(|name| inner.join(name));
+    ScratchPaths { mount, home, temp, shared_memory, rights: Rights::empty() }
 }
 
 /// Whether the scratch space's rule would add a right to this entry. A Landlock rule flows down through mounts, so it

@@ -19,7 +19,7 @@ use touba_resolve::View;
 
 use super::mounts::{Mount, Staged, unstaged_mounts};
 use super::stage::{Lease, StageError, changed, stage, unusable};
-use super::system::{DEVICES, TERMINALS, TTY};
+use crate::system::{DEVICES, TERMINALS, TTY};
 use crate::{Enforcement, c_string};
 
 /// Each bind makes the next one slower: 500 take about half a second, and 2,900 take fifteen.

@@ -29,6 +29,7 @@ fn view_of(sandbox: &str, grants: &str) -> (TempDir, View) {
         launcher,
         programs: &[],
         caches: &[],
+        own_directory: None,
         certificates,
     };
     let view = Draft::new(&HostReader::default(), &request, &host).unwrap().restrict(&GuardedPaths::default()).unwrap();
@@ -69,15 +70,4 @@ fn many_loose_files_take_one_mount() {
     let mounts = mounts(&view, &compile(&view, 4, || true).unwrap());
     let is_their_stage = |mount: &Mount| matches!(mount, Mount::Stage { path, content, .. } if path.ends_with("many") && content.len() == 40);
     assert!(mounts.iter().any(is_their_stage), "{mounts:#?}");
-}
-
-#[test]
-fn what_an_older_kernel_cannot_enforce_is_refused() {
-    let (_folder, mut view) = view_of("", "");
-    view.role = Role::Template;
-    assert!(compile(&view, 5, || true).unwrap_err().message.contains("fork mode needs Landlock ABI 6"));
-    assert!(compile(&view, 6, || true).is_ok());
-    view.policy.sandbox.local_sockets.push("/run/a.sock".into());
-    assert!(compile(&view, 8, || true).unwrap_err().message.contains("needs Landlock ABI 9"));
-    assert!(compile(&view, 9, || true).is_ok());
 }

@@ -12,6 +12,7 @@ use libc::{
 use touba_protocol::Instruction;
 
 use super::rule::{Case, Choice, Test};
+use super::without_namespaces::{self, Verdict};
 use super::{Abilities, Referrals, syscalls};
 
 /// The kernel's `AUDIT_ARCH_*`. Another architecture's calls have other numbers, so they must not meet these lists.
@@ -41,6 +42,7 @@ pub(crate) fn program(abilities: Abilities, referrals: &Referrals) -> Vec<Instru
     if referrals.forks {
         program.extend(refer_forks());
     }
+    program.extend(exceptions(without_namespaces::exceptions(abilities), denial));
     program.extend(ranges(syscalls::brokered(abilities), SECCOMP_RET_USER_NOTIF));
     program.extend(ranges(syscalls::allowed(abilities), SECCOMP_RET_ALLOW));
     program.extend(ranges(syscalls::forbidden(abilities), denial(libc::EPERM)));
@@ -105,6 +107,20 @@ fn conditions(by_action: [(Vec<Case>, u32); 3], denial: u32) -> Vec<Instruction>
         section.extend(only_for(call, block));
     }
     section
+}
+
+/// Answers a call by the first of its cases that holds. If none does, the call goes on to the later sections.
+fn exceptions(cases: Vec<(Case, Verdict)>, denial: impl Fn(i32) -> u32) -> Vec<Instruction> {
+    let mut blocks = BTreeMap::<i64, Vec<Instruction>>::new();
+    for ((call, tests), verdict) in cases {
+        let action = match verdict {
+            Verdict::Refer => SECCOMP_RET_USER_NOTIF,
+            Verdict::Fail(errno) => denial(errno),
+            Verdict::Ignore => SECCOMP_RET_ERRNO,
+        };
+        blocks.entry(call).or_default().extend(answer_if_all(&tests, action));
+    }
+    blocks.into_iter().flat_map(|(call, block)| only_for(call, [block, vec![load(NUMBER_OFFSET)]].concat())).collect()
 }
 
 /// Gives the action if every test holds, and otherwise goes on after these instructions.

@@ -12,6 +12,11 @@ pub fn errno_of(program: &[Instruction], architecture: u32, call: u32, arguments
     }
 }
 
+/// Whether a program refers a call to its listener.
+pub fn is_referred(program: &[Instruction], architecture: u32, call: u32, arguments: [u64; 6]) -> bool {
+    evaluate(program, architecture, call, arguments) == Some(libc::SECCOMP_RET_USER_NOTIF)
+}
+
 /// Gives the program's action, or `None` at an instruction that no program of Touba's has.
 pub(super) fn evaluate(program: &[Instruction], architecture: u32, call: u32, arguments: [u64; 6]) -> Option<u32> {
     // The kernel's `seccomp_data`, with an instruction pointer of 0.

@@ -8,10 +8,12 @@ mod assemble;
 mod evaluate;
 mod rule;
 mod syscalls;
+mod without_namespaces;
 
 pub(crate) use self::assemble::program;
-pub use self::evaluate::errno_of;
+pub use self::evaluate::{errno_of, is_referred};
 pub use self::syscalls::{CHMODS, INTERNET_SOCKETS, RENAME, SYS_FCHMODAT2};
+pub(crate) use self::without_namespaces::WithoutNamespaces;
 
 /// What a handler may do beyond the calls that every handler has.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +26,8 @@ pub(crate) struct Abilities {
     /// Whether it may debug its own processes, and have the few bytes of System V memory that a database needs.
     pub develops: bool,
     pub unix_sockets: UnixSockets,
+    /// If this is set, the calls that only a namespace makes harmless are denied or referred.
+    pub without_namespaces: Option<WithoutNamespaces>,
     /// Whether `connect` and `listen` go to the broker, which leads connections to the proxy.
     pub is_redirected: bool,
     /// Whether each internet socket is made by the broker, in another network than the sandbox's own.

@@ -2,6 +2,8 @@
 //!
 //! Any call that is on no list answers ENOSYS, as on an older kernel, which programs know how to work around.
 //! `docs/system-calls.md` says of each such call why it is left off.
+//!
+//! The reasons here count on mounts and namespaces. Where there are none, `without_namespaces` has the exceptions.
 
 use libc::*;
 

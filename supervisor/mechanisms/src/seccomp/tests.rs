@@ -7,16 +7,18 @@ use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, SECCO
 use super::assemble::ARCHITECTURE;
 use super::evaluate::evaluate;
 use super::rule::Test;
+use super::without_namespaces::Verdict;
 use super::*;
 
 /// Between them, these have each value of each ability.
-fn all_abilities() -> [Abilities; 3] {
+fn all_abilities() -> [Abilities; 5] {
     let with = |is_able, unix_sockets| Abilities {
         children: is_able,
         may_be_forked: is_able,
         reads_interfaces: is_able,
         develops: is_able,
         unix_sockets,
+        without_namespaces: None,
         is_redirected: is_able,
         is_given_sockets: unix_sockets == UnixSockets::Brokered,
         brokers_setgid: is_able,
@@ -26,7 +28,25 @@ fn all_abilities() -> [Abilities; 3] {
         with(false, UnixSockets::PairsOnly),
         Abilities { children: false, ..with(true, UnixSockets::GuardedByLandlock) },
         with(true, UnixSockets::Brokered),
+        without_namespaces(true),
+        without_namespaces(false),
     ]
+}
+
+/// As `landlock::compile` makes them: the most able without the network and below ABI 6, or the least with both.
+fn without_namespaces(is_able: bool) -> Abilities {
+    Abilities {
+        children: is_able,
+        may_be_forked: false,
+        reads_interfaces: true,
+        develops: is_able,
+        unix_sockets: UnixSockets::PairsOnly,
+        without_namespaces: Some(WithoutNamespaces { brokers_signals: is_able, makes_sockets: is_able }),
+        is_redirected: false,
+        is_given_sockets: false,
+        brokers_setgid: false,
+        brokers_renames: false,
+    }
 }
 
 fn holds(test: Test, arguments: [u64; 6]) -> bool {
@@ -45,6 +65,15 @@ fn holds(test: Test, arguments: [u64; 6]) -> bool {
 fn listed_action(abilities: Abilities, call: i64, arguments: [u64; 6]) -> u32 {
     let allow_or =
         |is_allowed, errno: i32| if is_allowed { SECCOMP_RET_ALLOW } else { SECCOMP_RET_ERRNO | errno as u32 };
+    for ((listed, tests), verdict) in without_namespaces::exceptions(abilities) {
+        if listed == call && tests.iter().all(|test| holds(*test, arguments)) {
+            return match verdict {
+                Verdict::Refer => SECCOMP_RET_USER_NOTIF,
+                Verdict::Fail(errno) => allow_or(false, errno),
+                Verdict::Ignore => SECCOMP_RET_ERRNO,
+            };
+        }
+    }
     for choice in [syscalls::ioctls(abilities), syscalls::process_options(abilities)] {
         if choice.call == call {
             let value = arguments[usize::from(choice.argument)] as u32;
@@ -81,6 +110,7 @@ fn samples(abilities: Abilities) -> Vec<(i64, [u64; 6])> {
     for choice in [syscalls::ioctls(abilities), syscalls::process_options(abilities)] {
         cases.extend(choice.values.iter().map(|value| (choice.call, vec![Test::Is(choice.argument, *value)])));
     }
+    cases.extend(without_namespaces::exceptions(abilities).into_iter().map(|(case, _)| case));
     for (call, tests) in cases {
         // What no test sets is all ones, so that another case of the same call does not hold by chance.
         let mut arguments = [u64::MAX; 6];
@@ -158,4 +188,18 @@ fn the_manual_names_each_call_that_is_on_no_list() {
         }
     }
     assert_eq!(unexplained, [""; 0]);
+}
+
+/// So a call that is allowed for the sake of bubblewrap's namespaces cannot come to be allowed without them unnoticed.
+#[test]
+fn each_call_that_is_allowed_without_namespaces_has_been_looked_at() {
+    let looked_at: BTreeSet<_> = include_str!("without_namespaces.txt").split_whitespace().collect();
+    let abilities = without_namespaces(true);
+    let excepted = without_namespaces::exceptions(abilities).into_iter().filter(|((_, tests), _)| tests.is_empty());
+    let excepted: Vec<_> = excepted.map(|((call, _), _)| call).collect();
+    let mut allowed = syscalls::allowed(abilities);
+    allowed.extend(syscalls::conditional(abilities).iter().map(|(call, _)| *call));
+    allowed.retain(|call| !excepted.contains(call));
+    let names = allowed.iter().map(|call| ::syscalls::Sysno::new(*call as usize).unwrap().name());
+    assert_eq!(names.filter(|name| !looked_at.contains(name)).collect::<BTreeSet<_>>(), BTreeSet::new());
 }

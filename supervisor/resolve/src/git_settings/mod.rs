@@ -17,7 +17,6 @@ use self::callers::CallersSettings;
 pub use self::ignored::is_placeholder;
 use crate::Denials;
 use crate::host::reader::HostReader;
-use crate::host::system::OWN_DIRECTORY;
 use crate::show::Findings;
 use crate::view::tree::{FileTree, Restriction};
 
@@ -60,7 +59,7 @@ pub(crate) fn show(reader: &HostReader, found: &mut Findings, base: &Path) -> Ve
     }
 
     let [config, ignore, attributes] =
-        ["gitconfig", "gitignore", "gitattributes"].map(|name| Path::new(OWN_DIRECTORY).join(name));
+        ["gitconfig", "gitignore", "gitattributes"].map(|name| found.tree.own_directory().join(name));
     let mut text = passed::text(&callers.settings);
     text += &format!("[core]\n\texcludesFile = {}\n", ignore.display());
     found.tree.add_text(&ignore, patterns);

@@ -84,7 +84,7 @@ fn restrict_file(reader: &HostReader, tree: &mut FileTree, path: &Path, restrict
     reader.ignore_content(&route);
     refuse_replaceable_links(tree, path, &route)?;
     let rights = tree.rights_at(&route.real);
-    let is_shown = !rights.is_empty() || tree.beneath(&route.real).next().is_some();
+    let is_shown = !rights.is_empty() || tree.hosts_paths_beneath(&route.real).next().is_some();
     if rights.contains(Rights::WRITE) || restriction == Restriction::Denied && is_shown {
         tree.restrict(&route.real, restriction);
     }

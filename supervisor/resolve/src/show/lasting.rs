@@ -21,11 +21,10 @@ use crate::host::route::Route;
 use crate::python::Python;
 use crate::runners;
 use crate::view::Lasting;
-use crate::view::tree::Origin;
+use crate::view::tree::{FileTree, Origin};
 
-/// The working directory of a sandbox that has no workspace.
-pub const PRIVATE_DIRECTORY: &str = "/.touba/work";
-const ENVIRONMENT: &str = "/.touba/venv";
+/// The name, in Touba's own directory, of the working directory of a sandbox that has no workspace.
+pub const PRIVATE_DIRECTORY: &str = "work";
 /// Programs expect to write here too.
 const LASTING_TEMP: &str = "/var/tmp";
 /// Where Debian and Fedora keep the wheel of pip that Python's own builds have in their standard library.
@@ -53,7 +52,7 @@ impl LastingFindings {
         npm::show(stage, &for_node, base)?;
         if let Some(store) = stores.first() {
             // Node looks in each directory above the one that it works in.
-            let path = format!("{PRIVATE_DIRECTORY}/../node_modules");
+            let path = format!("{}/{PRIVATE_DIRECTORY}/../node_modules", stage.found.tree.own_directory().display());
             self.lasting.files.push(StartingFile::Link { path, target: store.to_string_lossy().into() });
         }
 
@@ -75,6 +74,7 @@ impl LastingFindings {
 
     /// Gives the environment a script for each command that a shown distribution declares, as pip would.
     fn add_commands(&mut self, stage: &PackageStage) {
+        let venv = environment_in(&stage.found.tree);
         let is_word = |text: &str| text.chars().all(|it| it.is_ascii_alphanumeric() || "_-.:".contains(it));
         let lists = stage.found.tree.iter().filter(|(_, entry)| entry.origin == Some(Origin::Package));
         for (list, _) in lists.filter(|(path, _)| path.ends_with("entry_points.txt")) {
@@ -83,14 +83,14 @@ impl LastingFindings {
             for (name, target) in lines.take_while(|line| !line.starts_with('[')).flat_map(|line| line.split_once('='))
             {
                 let (name, target) = (name.trim(), target.split('[').next().unwrap_or_default().trim());
-                let path = format!("{ENVIRONMENT}/bin/{name}");
+                let path = format!("{venv}/bin/{name}");
                 let is_taken = self.lasting.files.iter().any(|file| file.path() == path);
                 if is_taken || !is_word(name) || !is_word(target) || name.trim_matches('.').is_empty() {
                     continue;
                 }
                 let start = format!("sys.exit(importlib.metadata.EntryPoint('', '{target}', '').load()())");
                 let text = format!(
-                    "#!{ENVIRONMENT}/bin/python3\nimport importlib.metadata, sys\nif __name__ == '__main__': {start}\n"
+                    "#!{venv}/bin/python3\nimport importlib.metadata, sys\nif __name__ == '__main__': {start}\n"
                 );
                 self.lasting.files.push(StartingFile::Text { path, text, is_executable: true });
             }
@@ -108,7 +108,7 @@ pub(crate) fn show(
 ) -> Result<LastingFindings> {
     presets.apply_lasting(found, programs)?;
     let mut lasting = Lasting::default();
-    lasting.scratch_directories.push(PRIVATE_DIRECTORY.into());
+    lasting.scratch_directories.push(found.tree.own_directory().join(PRIVATE_DIRECTORY));
     if !found.tree.shows_anything_near(LASTING_TEMP.as_ref()) {
         lasting.scratch_directories.push(LASTING_TEMP.into());
     }
@@ -130,13 +130,14 @@ pub(crate) fn show(
     runners::PYTHON_DISPLAY.show(&mut found.tree);
     runners::PYTHON_PLOTS.show(&mut found.tree);
     let pip = show_wheel_of_pip(reader, found, &python);
-    lasting.scratch_directories.push(ENVIRONMENT.into());
-    lasting.files = environment(&python, &program.real, parent(&runner), pip.as_deref());
-    lasting.files.extend(pips_commands(policy.has(Grant::Network)));
-    lasting.interpreter = Some(vec![format!("{ENVIRONMENT}/bin/python3"), runner.to_string_lossy().into()]);
+    let venv = environment_in(&found.tree);
+    lasting.scratch_directories.push(venv.clone().into());
+    lasting.files = environment(&venv, &python, &program.real, parent(&runner), pip.as_deref());
+    lasting.files.extend(pips_commands(&venv, policy.has(Grant::Network)));
+    lasting.interpreter = Some(vec![format!("{venv}/bin/python3"), runner.to_string_lossy().into()]);
 
-    programs.handlers_path.insert(0, Path::new(ENVIRONMENT).join("bin"));
-    found.set_variable("VIRTUAL_ENV", ENVIRONMENT);
+    programs.handlers_path.insert(0, Path::new(&venv).join("bin"));
+    found.set_variable("VIRTUAL_ENV", venv);
     // A cache would only fill the scratch space, and a newer pip could not be fetched.
     found.set_variable("PIP_NO_CACHE_DIR", "1");
     found.set_variable("PIP_DISABLE_PIP_VERSION_CHECK", "1");
@@ -145,6 +146,11 @@ pub(crate) fn show(
     // Python takes its compiled file for current if an edit of the same length comes within the same second.
     found.set_variable("PYTHONDONTWRITEBYTECODE", "1");
     Ok(LastingFindings { lasting, python: Some(python), lacks_pip: pip.is_none() })
+}
+
+/// Gives the path of the virtual environment.
+fn environment_in(tree: &FileTree) -> String {
+    format!("{}/venv", tree.own_directory().display())
 }
 
 /// Gives the path of the wheel from which this Python would install pip. pip can run straight from it.
@@ -170,11 +176,10 @@ fn show_wheel_of_pip(reader: &HostReader, found: &mut Findings, python: &Python)
 }
 
 /// Lists the files of the virtual environment. `runners` is the directory of the interpreter's own modules.
-fn environment(python: &Python, real: &Path, runners: &Path, pip: Option<&Path>) -> Vec<StartingFile> {
-    let link =
-        |name: &str, target: &str| StartingFile::Link { path: format!("{ENVIRONMENT}/{name}"), target: target.into() };
+fn environment(venv: &str, python: &Python, real: &Path, runners: &Path, pip: Option<&Path>) -> Vec<StartingFile> {
+    let link = |name: &str, target: &str| StartingFile::Link { path: format!("{venv}/{name}"), target: target.into() };
     let file = |name: &str, text: String| StartingFile::Text {
-        path: format!("{ENVIRONMENT}/{name}"),
+        path: format!("{venv}/{name}"),
         is_executable: text.starts_with("#!"),
         text,
     };
@@ -212,8 +217,8 @@ fn environment(python: &Python, real: &Path, runners: &Path, pip: Option<&Path>)
 }
 
 /// Without a network, pip's own error speaks only of certificates.
-fn pips_commands(has_network: bool) -> [StartingFile; 2] {
-    let pip = format!(r#"{ENVIRONMENT}/bin/python3 -m pip "$@""#);
+fn pips_commands(venv: &str, has_network: bool) -> [StartingFile; 2] {
+    let pip = format!(r#""{venv}/bin/python3" -m pip "$@""#);
     let note = "touba: this sandbox has no network. Its owner can add packages, or allow an index's hosts.";
     let text = if has_network {
         format!("#!/bin/sh\nexec {pip}\n")
@@ -221,7 +226,7 @@ fn pips_commands(has_network: bool) -> [StartingFile; 2] {
         format!("#!/bin/sh\n{pip} && exit\nstatus=$?\n[ \"$1\" != install ] || echo \"{note}\" >&2\nexit $status\n")
     };
     ["pip", "pip3"].map(|name| StartingFile::Text {
-        path: format!("{ENVIRONMENT}/bin/{name}"),
+        path: format!("{venv}/bin/{name}"),
         text: text.clone(),
         is_executable: true,
     })

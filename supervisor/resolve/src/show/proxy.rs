@@ -1,12 +1,9 @@
 //! What a handler needs in order to use the supervisor's proxy without knowing of it.
 
-use std::path::Path;
-
 use touba_policies::{HostPattern, PROXY_PORT};
 
 use super::Findings;
 use crate::host::route::Link;
-use crate::host::system::OWN_DIRECTORY;
 use crate::runners;
 
 /// `ALL_PROXY` does not name SOCKS, at which some libraries refuse to start without an extra.
@@ -30,7 +27,7 @@ const USUAL_BUNDLES: [&str; 3] =
 /// `hosts` are those that the policy lists, and `certificates` those that the handler is to trust, in PEM.
 /// `is_redirected` says whether a client can reach them without the proxy's variables.
 pub(crate) fn show(found: &mut Findings, hosts: &[HostPattern], certificates: &str, is_redirected: bool) {
-    let bundle = Path::new(OWN_DIRECTORY).join("certificates.pem");
+    let bundle = found.tree.own_directory().join("certificates.pem");
     found.tree.add_text(&bundle, certificates);
     for path in USUAL_BUNDLES {
         found.tree.add_link(Link { path: path.into(), target: bundle.clone() });

@@ -7,6 +7,7 @@ use touba_base::path_map::PathMap;
 use touba_policies::Rights;
 
 use crate::host::route::{Link, Route};
+use crate::host::system::OWN_DIRECTORY;
 
 /// Why a host's file is shown. If there are several reasons, the one that is listed last counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,9 +85,16 @@ pub struct Shown<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct FileTree {
     entries: PathMap<Entry>,
+    /// Where the files that Touba provides lie, if that is not [`OWN_DIRECTORY`].
+    pub(crate) own_directory: Option<PathBuf>,
 }
 
 impl FileTree {
+    /// The directory of the files that Touba provides, such as the runners.
+    pub fn own_directory(&self) -> &Path {
+        self.own_directory.as_deref().unwrap_or(OWN_DIRECTORY.as_ref())
+    }
+
     pub fn get(&self, path: &Path) -> Option<&Entry> {
         self.entries.get(path)
     }
@@ -99,6 +107,11 @@ impl FileTree {
     /// The entries strictly beneath a directory.
     pub fn beneath<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Entry)> {
         self.entries.beneath(directory)
+    }
+
+    /// The paths beneath a directory, but for those in Touba's own. That may lie in its cache, which is hidden.
+    pub(crate) fn hosts_paths_beneath<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = &'a Path> {
+        self.beneath(directory).map(|(path, _)| path).filter(|path| !path.starts_with(self.own_directory()))
     }
 
     /// The host's files and trees that are shown at `path` or above it, innermost first.
@@ -196,7 +209,7 @@ impl FileTree {
     /// Restricts a path, and pins its ancestors in a write grant: renaming one would carry the restriction away.
     pub(crate) fn restrict(&mut self, path: &Path, restriction: Restriction) {
         if restriction == Restriction::Denied {
-            let hidden: Vec<_> = self.beneath(path).map(|(inner, _)| inner.to_owned()).collect();
+            let hidden: Vec<_> = self.hosts_paths_beneath(path).map(Path::to_owned).collect();
             for inner in hidden {
                 self.remove(&inner);
             }

@@ -15,7 +15,7 @@ use touba_records::{RunStore, random_hex};
 use super::request::AdmissionRequest;
 use crate::json::raw;
 use crate::opaque;
-use crate::profile::{HardenedProfile, MECHANISM, dotted};
+use crate::profile::{HardenedProfile, dotted};
 use crate::project::{PlacedBinding, Project};
 use crate::resolver::ProjectCode;
 
@@ -187,14 +187,22 @@ pub(super) fn probe_passed(report: probe::Report) -> Result<()> {
 pub(super) fn sandbox_version(profile: &HardenedProfile, engine: &Engine) -> Result<()> {
     let code = HardenedCode::SandboxVersionUnsupported;
     let wanted = &profile.controls.sandbox.minimum_versions;
-    if !wanted.contains_key(MECHANISM) && !wanted.contains_key("bubblewrap") {
-        return Err(code
-            .because("`minimum_versions` names no mechanism of this platform", format!(r#"Add "{MECHANISM}": "1"."#)));
+    let (chosen, has_bubblewrap) =
+        (engine.mechanism().name(), engine.mechanism() == touba_engine::Mechanism::Bubblewrap);
+    if !(wanted.contains_key(chosen) || has_bubblewrap && wanted.contains_key("bubblewrap")) {
+        let what = if has_bubblewrap {
+            "no mechanism of this platform"
+        } else {
+            "only other mechanisms than the one that is chosen"
+        };
+        return Err(code.because(format!("`minimum_versions` names {what}"), format!(r#"Add "{chosen}": "1"."#)));
     }
     for (mechanism, minimum) in wanted {
         let found = match mechanism.as_str() {
-            MECHANISM => "1".into(),
-            "bubblewrap" => engine.bwrap_version().unwrap_or_default().map(|part| part.to_string()).join("."),
+            name if name == chosen => "1".into(),
+            "bubblewrap" if has_bubblewrap => {
+                engine.bwrap_version().unwrap_or_default().map(|part| part.to_string()).join(".")
+            }
             _ => continue,
         };
         if dotted(&found) < dotted(minimum) {

@@ -95,7 +95,7 @@ impl Toolbox {
             let mut running = None;
             if this.settings.mode == WorkspaceMode::Restricted {
                 let guarded = this.guard.begin(&this.workspace.records, Bounds::of(&request.policy).timeout)?;
-                request.protected.extend(guarded.to_protect());
+                request.guarded.extend(guarded.to_protect());
                 running = Some(guarded);
             }
             Ok((running, resolver.resolve(&request)))
@@ -127,6 +127,7 @@ impl Toolbox {
             end.changes.extend(outcome.changes.as_ref().and_then(|changes| changes.id.clone()));
         }
         self.workspace.report_set_aside(&mut outcome.set_aside, end);
+        end.mechanism = outcome.confinement.map(|it| it.mechanism.into()).or(end.mechanism.take());
         // Of several gates, the journal keeps the first that failed.
         if end.error.is_none() {
             end.error = outcome.error.as_ref().map(code_of);

@@ -24,8 +24,8 @@ impl Guard {
     /// Notes what is to be guarded in a draft's write grants, and makes the placeholders. It also gives the paths that
     /// the draft must restrict.
     pub fn set_up(reader: &HostReader, request: &Request, draft: &Draft) -> Result<(Self, GuardedPaths)> {
-        let mut roots = draft.write_grants();
-        let mut projects = find_projects(reader, &roots, &request.base);
+        let roots = draft.write_grants();
+        let projects = find_projects(reader, &roots, &request.base);
         let to_close: Vec<_> = projects.iter().filter(|project| needs_closing(project, &roots)).cloned().collect();
         let placeholders = if request.is_dry { Placeholders::default() } else { make_placeholders(&to_close, &roots)? };
 
@@ -40,15 +40,19 @@ impl Guard {
             close(&mut paths, closing, request.is_dry);
         }
 
-        // The agent tools' record covers the rest of their workspace.
-        let is_recorded = |path: &PathBuf| draft.agents_trees().iter().any(|tree| path.starts_with(tree));
-        for list in [&mut roots, &mut projects, &mut closed] {
-            list.retain(|path| !is_recorded(path));
-        }
-        let scope = Scope { roots: &roots, projects: &projects, nested: &[] };
-        let files = GuardedFiles::note(reader, &scope, &closed, &Default::default());
-        paths.read_only = files.to_protect().map(Path::to_owned).collect();
+        let files = note(reader, draft, roots, projects, closed);
+        paths.read_only = existing(&files, request);
         Ok((Self { files, placeholders: placeholders.into() }, paths))
+    }
+
+    /// Notes the same, for a mechanism that can make nothing read-only. It gives the guarded files that exist, which a
+    /// handler could then change. A new one is still set aside afterwards.
+    pub fn without_mounts(reader: &HostReader, request: &Request, draft: &Draft) -> (Self, Vec<PathBuf>) {
+        let roots = draft.write_grants();
+        let projects = find_projects(reader, &roots, &request.base);
+        let files = note(reader, draft, roots, projects, Vec::new());
+        let exposed = existing(&files, request);
+        (Self { files, placeholders: Arc::default() }, exposed)
     }
 
     /// Whether a project has placeholders, or closed directories, that rely on this.
@@ -74,6 +78,26 @@ impl Guard {
     pub fn without_payload(&self, set_aside: &SetAside) -> SetAside {
         self.files.without_payload(set_aside)
     }
+}
+
+fn note(
+    reader: &HostReader,
+    draft: &Draft,
+    mut roots: Vec<PathBuf>,
+    mut projects: Vec<PathBuf>,
+    mut closed: Vec<PathBuf>,
+) -> GuardedFiles {
+    // The agent tools' record covers the rest of their workspace.
+    let is_recorded = |path: &PathBuf| draft.agents_trees().iter().any(|tree| path.starts_with(tree));
+    for list in [&mut roots, &mut projects, &mut closed] {
+        list.retain(|path| !is_recorded(path));
+    }
+    let scope = Scope { roots: &roots, projects: &projects, nested: &[] };
+    GuardedFiles::note(reader, &scope, &closed, &Default::default())
+}
+
+fn existing(files: &GuardedFiles, request: &Request) -> Vec<PathBuf> {
+    files.to_protect().map(Path::to_owned).chain(request.guarded.iter().cloned()).collect()
 }
 
 /// The directories in which a client may be open. A plain directory for output is none, and gets no placeholders.

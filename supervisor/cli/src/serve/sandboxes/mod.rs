@@ -149,7 +149,9 @@ impl Sandboxes {
         }
 
         let id = format!("s{}", 1 + self.opened.fetch_add(1, Ordering::Relaxed));
-        let answer = json(&json!({"id": id, "directory": sandbox.directory}));
+        let mut answer = json!(sandbox.confinement);
+        (answer["id"], answer["directory"]) = (json!(id), json!(sandbox.directory));
+        let answer = json(&answer);
         lock(&self.open).insert(id, Arc::new(OpenSandbox { sandbox, handles: Mutex::default(), _place: place }));
         Ok(answer)
     }

@@ -17,8 +17,8 @@ pub(super) struct Caller<'a> {
     listener: BorrowedFd<'a>,
     notice: &'a libc::seccomp_notif,
     task: Task,
-    /// The pidfd of its process, and the number that its socket has there.
-    pub holder: (OwnedFd, RawFd),
+    /// The pidfd of its process and the number that its socket has there, if the copy was taken from there.
+    pub holder: Option<(OwnedFd, RawFd)>,
     /// The very socket that it had under that number when the broker looked.
     pub socket: OwnedFd,
 }
@@ -34,7 +34,7 @@ impl<'a> Caller<'a> {
                 return Err(Errno::ESRCH);
             }
             let socket = sys::copy_descriptor(pidfd.as_fd(), number)?;
-            Ok(Self { listener, notice, task, holder: (pidfd, number), socket })
+            Ok(Self { listener, notice, task, holder: Some((pidfd, number)), socket })
         };
         let process = task.status().ok_or(libc::ESRCH)?.process;
         let mut taken = take_from(process, 0);
@@ -45,12 +45,17 @@ impl<'a> Caller<'a> {
         taken.map_err(|errno| errno as i32)
     }
 
+    /// Stands for a task whose socket the broker has made, and still holds.
+    pub fn with(listener: BorrowedFd<'a>, notice: &'a libc::seccomp_notif, socket: OwnedFd) -> Self {
+        Self { listener, notice, task: Task(notice.pid as i32), holder: None, socket }
+    }
+
     /// Whether the task still waits. If not, it has been killed.
     pub fn is_waiting(&self) -> bool {
         sys::is_notice_pending(self.listener, self.notice.id)
     }
 
-    /// Copies the address of a `connect`.
+    /// Copies the address of a `connect` or a `bind`.
     pub fn address(&self) -> nix::Result<Vec<u8>> {
         let [_, pointer, length, ..] = self.notice.data.args;
         let length = length as u32 as usize;

@@ -25,5 +25,5 @@ pub(in crate::broker) fn answer(listener: BorrowedFd, notice: &libc::seccomp_not
     let sent = namespace.socket(family, kind, protocol).and_then(|socket| {
         sys::answer_with_descriptor(listener, notice.id, socket.as_fd(), kind & libc::SOCK_CLOEXEC != 0)
     });
-    sent.map_or_else(|errno| Answer::Fail(errno as i32), |()| Answer::Sent)
+    sent.map_or_else(|errno| Answer::Fail(errno as i32), |_| Answer::Sent)
 }

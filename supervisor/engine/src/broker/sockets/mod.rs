@@ -8,10 +8,13 @@
 //! **A call with hosts has its connections led to the proxy,** by `redirect`.
 //!
 //! `listen` tells the broker of the call's own sockets. That call reaches nothing, and is continued.
+//!
+//! A sandbox that has no network namespace is served by [`MadeSockets`] instead.
 
 mod blocking;
 mod caller;
 pub(super) mod given;
+mod made;
 mod own;
 mod redirect;
 mod socket_file;
@@ -26,6 +29,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockType, SockaddrLike, SockaddrStorage, getsockname, getsockopt, sockopt};
 
 use self::caller::Caller;
+pub(crate) use self::made::MadeSockets;
 use self::own::OwnSockets;
 use self::socket_file::{address_of, is_listened_on};
 use super::listener::Answer;

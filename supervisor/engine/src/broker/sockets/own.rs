@@ -32,8 +32,8 @@ impl OwnSockets {
         let address: UnixAddr = getsockname(caller.socket.as_raw_fd())?;
         let socket = if let Some(path) = address.path() {
             OwnSocket::File(socket_file::of(&caller, path)?)
-        } else if shares_network {
-            OwnSocket::Abstract(caller.holder.0, caller.holder.1)
+        } else if shares_network && let Some((pidfd, number)) = caller.holder {
+            OwnSocket::Abstract(pidfd, number)
         } else {
             return Ok(());
         };

@@ -2,7 +2,7 @@
 //!
 //! This enforces nothing. A `connect` that it leaves alone stays in a network without a route.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::AsRawFd;
 
 use nix::sys::socket::{SockType, SockaddrStorage, getpeername, getsockname, getsockopt, setsockopt, sockopt};
@@ -26,7 +26,7 @@ pub(super) fn connect(caller: &Caller, address: &[u8], redirector: &Redirector) 
     };
     let (ip, port) = (entrance.0.ip(), entrance.0.port().to_be_bytes());
     let address = if own.is_ipv4() {
-        [&(libc::AF_INET as u16).to_ne_bytes()[..], &port, &ip.octets(), &[0; 8]].concat()
+        ipv4_bytes(entrance.0)
     } else {
         let _ = setsockopt(&caller.socket, sockopt::Ipv6V6Only, &false);
         [&(libc::AF_INET6 as u16).to_ne_bytes()[..], &port, &[0; 4], &ip.to_ipv6_mapped().octets(), &[0; 4]].concat()
@@ -47,8 +47,13 @@ pub(super) fn own_address(caller: &Caller) -> Option<SocketAddr> {
     (getsockopt(&caller.socket, sockopt::SockType) == Ok(SockType::Stream)).then_some(address)
 }
 
+/// Writes a `sockaddr_in`.
+pub(super) fn ipv4_bytes(address: SocketAddrV4) -> Vec<u8> {
+    [&(libc::AF_INET as u16).to_ne_bytes()[..], &address.port().to_be_bytes(), &address.ip().octets(), &[0; 8]].concat()
+}
+
 /// Reads a `sockaddr_in` or a `sockaddr_in6`.
-fn parse(address: &[u8]) -> Option<SocketAddr> {
+pub(super) fn parse(address: &[u8]) -> Option<SocketAddr> {
     let (family, rest) = address.split_first_chunk()?;
     let (port, rest) = rest.split_first_chunk()?;
     let port = u16::from_be_bytes(*port);

@@ -146,13 +146,13 @@ fn reuse(home: &Path, wanted: &[Wanted]) -> Option<Lease> {
 }
 
 /// Refuses a locked file that is not what its pin says.
-pub(super) fn changed(source: &Path) -> Problem {
+pub(crate) fn changed(source: &Path) -> Problem {
     let message = format!("{} is not the file that was verified", source.display());
     RefusalCode::PathInvalid.because(message, "Run `touba prepare --mode check`.")
 }
 
 /// Refuses a file that was there when the policy was resolved, and cannot be opened now.
-pub(super) fn unusable(path: &Path, error: &io::Error) -> Problem {
+pub(crate) fn unusable(path: &Path, error: &io::Error) -> Problem {
     if error.raw_os_error() == Some(libc::EMFILE) {
         return Problem::exhausted(nix::errno::Errno::EMFILE);
     }

@@ -1,6 +1,6 @@
 //! How the launcher says which step of confinement failed. After a refusal, the handler has not run.
 
-use touba_protocol::{Refused, Step, WrongDescriptors};
+use crate::{Refused, Step, WrongDescriptors};
 
 /// The result of a step of confinement.
 pub type Result<T> = std::result::Result<T, Refused>;

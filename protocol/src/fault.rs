@@ -8,7 +8,7 @@
 use std::ffi::CString;
 use std::os::fd::OwnedFd;
 
-use touba_protocol::{Class, Fault, FaultPosition, ProcessStatus};
+use crate::{Class, Fault, FaultPosition, ProcessStatus};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_FRAMES: usize = 128;
