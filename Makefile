@@ -1,4 +1,4 @@
-.PHONY: demo test test-slow test-frameworks test-network test-conda test-release test-field test-advice test-agents test-bwrap-0.8 test-kernels test-install dist fuzz bench lint deny contracts
+.PHONY: demo test test-slow test-frameworks test-network test-conda test-release test-field test-advice test-agents test-bwrap-0.8 test-kernels test-install test-containers test-dist test-aarch64 dist fuzz bench lint deny contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
@@ -12,7 +12,7 @@ DIST_NEEDS = system-python npm dpkg-shlibdeps rpmbuild
 # What the tests below would each install when their turn came.
 .PHONY: downloads test-build
 downloads:
-	@scripts/install-missing.sh $(TEST_NEEDS) $(GUEST_NEEDS) $(DIST_NEEDS) lintian shellcheck ip ssh
+	@scripts/install-missing.sh $(TEST_NEEDS) $(GUEST_NEEDS) $(DIST_NEEDS) lintian shellcheck ip ssh runc
 	@tests/install-packages.sh && tests/install-packages.sh conda
 	@tests/kernels/run.sh fetch
 	@tests/frameworks/install.sh
@@ -56,7 +56,7 @@ test-conda: test-build
 	@tests/install-packages.sh conda
 	cargo test --workspace --locked --test suite -- --ignored conda
 
-test-release: test-field test-advice test-agents
+test-release: test-field test-advice test-agents test-dist test-aarch64
 
 # Real programs, bare and confined. Needs Debian 12 and micromamba. FIELD takes entries' names, or --write.
 .PHONY: field-build
@@ -67,6 +67,7 @@ field-build:
 
 test-field: field-build
 	/usr/bin/python3 tests/field/run.py target/debug $(FIELD)
+	/usr/bin/python3 tests/field/run.py target/debug --without-namespaces $(filter-out -%,$(FIELD))
 
 test-advice: field-build
 	/usr/bin/python3 tests/field/advice.py target/debug $(filter-out -%,$(FIELD))
@@ -96,12 +97,35 @@ PROFILE = emulated
 test-install:
 	@scripts/install-missing.sh $(DIST_NEEDS) bwrap lintian cpio
 	tests/install.sh $(PROFILE)
+	tests/bundles.sh target/$(PROFILE)
 
-# Writes the tarball, the deb and the rpm to target/dist. They need a C library at least as new as this machine's.
+# This needs root, for runc, and takes Docker's seccomp profile from Debian 12.
+test-containers: test-build
+	@scripts/install-missing.sh $(DIST_NEEDS) runc ip ssh
+	cargo build --profile $(PROFILE) --locked -p touba -p touba-sandbox
+	tests/containers/run.sh target/$(PROFILE)
+	MECHANISM=seccomp-landlock tests/network/run.sh target/debug
+
+# Writes the wheel, the npm packages, the tarball, the deb and the rpm to target/dist, for glibc 2.28 and later. For
+# another architecture than this machine's, as with ARCH=aarch64, it writes the first two.
+ARCH = $(shell uname -m)
+PORTABLE = target/$(ARCH)-unknown-linux-gnu/release
 dist:
 	@scripts/install-missing.sh $(DIST_NEEDS)
-	cargo build --release --locked -p touba -p touba-sandbox
-	packaging/dist.sh target/release target/dist
+	packaging/portable.sh $(ARCH) release
+	packaging/bundles.sh $(PORTABLE) target/dist
+	[ $(ARCH) != $$(uname -m) ] || packaging/dist.sh $(PORTABLE) target/dist
+
+# The wheel that ships, in a container too.
+test-dist: test-build dist
+	@scripts/install-missing.sh runc
+	target/portable/zig/bin/auditwheel show target/dist/*$(ARCH).whl | grep -E '"manylinux_2_(1[0-9]|2[0-8])_'
+	tests/bundles.sh $(PORTABLE)
+	tests/containers/run.sh $(PORTABLE) default
+
+test-aarch64:
+	@scripts/install-missing.sh $(DIST_NEEDS) $(GUEST_NEEDS) qemu-system-aarch64
+	tests/kernels/aarch64.sh
 
 FUZZ_SECONDS = 600
 fuzz:

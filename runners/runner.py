@@ -72,14 +72,7 @@ def encode(value: "Any") -> bytes:
 
 
 def exists(path: str) -> bool:
-    """Without namespaces, a file that is not granted is missing only to `open`."""
-    try:
-        posix.close(posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK))
-    except PermissionError:
-        return posix.access(path, posix.F_OK)
-    except (OSError, ValueError):
-        return False
-    return True
+    return posix.access(path, posix.F_OK)
 
 
 class UnlistedFinder:
@@ -97,7 +90,7 @@ class UnlistedFinder:
                 spec.submodule_search_locations = [base]
                 return spec
         # This is how `--explain` learns of an installed package that is not granted.
-        posix.access(f"/.touba/missing/{name}", posix.F_OK)
+        exists(f"/.touba/missing/{name}")
         return None
 
 

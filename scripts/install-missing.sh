@@ -8,7 +8,7 @@ system_has() { PATH=/usr/local/bin:/usr/bin:/bin command -v "$1" >/dev/null; }
 is_present() {
   case $1 in
     bwrap | git) system_has "$1" ;;
-    mke2fs) PATH=$PATH:/usr/sbin command -v mke2fs >/dev/null ;;
+    mke2fs | runc) PATH=$PATH:/usr/sbin command -v "$1" >/dev/null ;;
     system-python) system_has python3 && PATH=/usr/bin:/bin python3 -c 'import ensurepip' 2>/dev/null ;;
     system-node | go) system_has "${1#system-}" || { [ "$(id -u)" != 0 ] && command -v "${1#system-}" >/dev/null; } ;;
     *) command -v "$1" >/dev/null ;;
@@ -28,6 +28,7 @@ package_of() {
     apt-get:go) echo golang-go ;;
     dnf:go) echo golang ;;
     apt-get:qemu-system-x86_64) echo qemu-system-x86 ;;
+    apt-get:qemu-system-aarch64) echo qemu-system-arm ;;
     *:mke2fs) echo e2fsprogs ;;
     *:dpkg-shlibdeps) echo dpkg-dev ;;
     apt-get:rpmbuild) echo rpm ;;

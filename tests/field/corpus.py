@@ -91,10 +91,10 @@ def load_entries(names: list[str]) -> list[Entry]:
     return [Entry(name=name, **keys) for name, keys in tables.items() if name in names or not names]
 
 
-def load_misses() -> dict[str, str]:
+def load_misses(file: str = "misses.toml") -> dict[str, str]:
     """The reason for each entry that is known to differ when confined."""
-    misses: dict[str, str] = tomllib.loads((HERE / "misses.toml").read_text())
+    misses: dict[str, str] = tomllib.loads((HERE / file).read_text())
     unknown = misses.keys() - {entry.name for entry in load_entries([])}
     if unknown:
-        raise SystemExit(f"misses.toml names {', '.join(sorted(unknown))}, which corpus.toml lacks.")
+        raise SystemExit(f"{file} names {', '.join(sorted(unknown))}, which corpus.toml lacks.")
     return misses

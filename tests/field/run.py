@@ -40,10 +40,10 @@ class Row:
     detail: str
 
 
-def judge(entry: Entry, place: Path, touba: Path | None, is_known_miss: bool) -> tuple[Verdict, str]:
+def judge(entry: Entry, place: Path, touba: list[str], is_known_miss: bool) -> tuple[Verdict, str]:
     """Without a `touba`, the second run is bare too, which shows whether the entry's result is repeatable."""
     bare = run_bare(entry, place)
-    second = run_entry(entry, place, [str(touba), "exec", *entry.flags, *entry.hosts, "--"] if touba else [])
+    second = run_entry(entry, place, [*touba, "exec", *entry.flags, *entry.hosts, "--"] if touba else [])
     if second.matches(bare):
         if is_known_miss:
             return Verdict.STALE_MISS, "Remove it from misses.toml."
@@ -86,6 +86,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--verbose", action="store_true", help="show what was compared, and the output of known misses")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--bare", action="store_true", help="run each entry bare both times, to test the corpus itself")
+    mode.add_argument("--without-namespaces", action="store_true", help="use the mechanism seccomp-landlock")
     mode.add_argument("--write", action="store_true", help="write the table into docs/field.md")
     arguments = parser.parse_intermixed_args()
     if arguments.write and arguments.entries:
@@ -96,14 +97,17 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     entries = load_entries(arguments.entries)
-    misses = {} if arguments.bare else load_misses()
+    listed_in = "without-namespaces.toml" if arguments.without_namespaces else "misses.toml"
+    misses = {} if arguments.bare else load_misses(listed_in)
     os.umask(0o022)
 
     rows = []
     with tempfile.TemporaryDirectory(prefix="touba-field-run-", dir="/var/tmp") as directory:
         work = Path(directory)
         work.chmod(0o755)
-        touba = None if arguments.bare else copy_binaries(arguments.binaries, work)
+        touba = [] if arguments.bare else [str(copy_binaries(arguments.binaries, work))]
+        if arguments.without_namespaces:
+            touba += ["--mechanism", "seccomp-landlock", "--unguarded"]
 
         def row_of(entry: Entry) -> Row:
             started = time.monotonic()

@@ -51,7 +51,7 @@ make_root() {
   mke2fs -q -F -t ext4 -d "$root" "$work/root.img" 4G >/dev/null
 }
 
-# The disk's driver is a module, and so is `unix_diag`, so a small initramfs loads them. The kernel's command line gives it $script.
+# The disk's driver is a module, and so is `unix_diag`, so a small initramfs loads them.
 make_initramfs() {
   local files=$work/initramfs module
   rm -rf "$files"
@@ -60,15 +60,7 @@ make_initramfs() {
   for module in virtio virtio_ring virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk unix_diag; do
     find "$work/$1" -name "$module.ko*" -exec cp {} "$files" \;
   done
-  cat >"$files/init" <<'INIT'
-#!/busybox sh
-# The order in which they need each other differs from kernel to kernel.
-for round in 1 2 3 4; do for module in /*.ko*; do /busybox insmod $module 2>/dev/null; done; done
-/busybox mount -t devtmpfs none /dev
-/busybox mount -t ext4 /dev/vda /root
-exec /busybox switch_root /root /touba/$script
-INIT
-  chmod +x "$files/init"
+  install tests/kernels/init.sh "$files/init"
   (cd "$files" && find . | cpio --quiet --create --format=newc) >"$work/initramfs.cpio"
 }
 

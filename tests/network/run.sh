@@ -26,6 +26,6 @@ fi
 
 cd "$place/tests"
 env -i HOME="$place/home" PATH="$place/bin:$installed/venv/bin:/usr/bin:/bin" LANG=C.UTF-8 PYTHONPATH="$place/sdk" \
-  TMPDIR="$place/tmp" INSTALLED="$installed" TOUBA_MAX_LANDLOCK_ABI=4 \
+  TMPDIR="$place/tmp" INSTALLED="$installed" TOUBA_MAX_LANDLOCK_ABI=4 TOUBA_MECHANISM="${MECHANISM:-}" \
   setpriv --pdeathsig=KILL unshare --net --pid --mount-proc --kill-child "${mapping[@]}" \
   ./world.sh "$place" "$uid" "$gid" python -m pytest -p no:cacheprovider --basetemp "$place/home/work" "$@"

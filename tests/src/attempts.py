@@ -19,8 +19,20 @@ def syscall(number, *arguments):
     return result
 
 
+def processes():
+    """Lists the ids of the processes whose status can be read. In a sandbox, those are the call's own and pid 1."""
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            os.close(os.open(f"/proc/{name}/status", os.O_RDONLY))
+        except OSError:
+            continue
+        found.append(int(name))
+    return found
+
+
 def attempt(snippet):
-    names = {"syscall": syscall, "os": os, "sys": sys}
+    names = {"processes": processes, "syscall": syscall, "os": os, "sys": sys}
     for module in MODULES:
         if f"{module}." in snippet:
             names[module] = __import__(module)

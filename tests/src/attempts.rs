@@ -2,6 +2,8 @@
 //!
 //! A snippet is statements and then an expression, with `; ` between them. Its expected result is `ok` for any
 //! value, `=TEXT` for that value, or names of errnos and exceptions with `|` between them.
+//!
+//! What a mount or a pid namespace denies with its own errno, Landlock or the broker may deny with EACCES or EPERM.
 
 use serde_json::Value;
 
@@ -13,7 +15,18 @@ impl Project {
     #[track_caller]
     pub fn expect(&self, flags: &[&str], cases: &[(&str, &str)]) {
         let input = self.prepare_attempts(cases);
-        compare(cases, &self.call(&[&[FILE, "--input", &input], flags].concat()).value(), "confined");
+        let widen = |expected: &str| {
+            let is_by_namespaces = expected.split('|').any(|one| ["EROFS", "ENOENT", "ESRCH"].contains(&one));
+            if is_by_namespaces && !self.host.has_namespaces {
+                format!("{expected}|EACCES|EPERM")
+            } else {
+                expected.into()
+            }
+        };
+        let widened: Vec<String> = cases.iter().map(|(_, expected)| widen(expected)).collect();
+        let cases: Vec<_> =
+            cases.iter().zip(&widened).map(|((snippet, _), expected)| (*snippet, &**expected)).collect();
+        compare(&cases, &self.call(&[&[FILE, "--input", &input], flags].concat()).value(), "confined");
     }
 
     /// Each snippet must fail as said when confined, and then, as a control, succeed when not.

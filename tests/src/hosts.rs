@@ -13,6 +13,8 @@ pub struct Host {
     /// The highest Landlock ABI that Touba may use, given as `TOUBA_MAX_LANDLOCK_ABI`. `None` is this kernel's own.
     pub abi: Option<u32>,
     pub mode: Mode,
+    /// Without them, the mechanism is `seccomp-landlock`. `TOUBA_TEST_WITHOUT_NAMESPACES` makes every host so.
+    pub has_namespaces: bool,
 }
 
 /// How `Project::call` and `Project::expect` get their sandbox.
@@ -31,7 +33,8 @@ pub enum Mode {
 impl Host {
     /// The account that runs the tests.
     pub fn caller() -> Self {
-        Self { uid: geteuid().as_raw(), abi: None, mode: Mode::Cold }
+        let has_namespaces = std::env::var_os("TOUBA_TEST_WITHOUT_NAMESPACES").is_none();
+        Self { uid: geteuid().as_raw(), abi: None, mode: Mode::Cold, has_namespaces }
     }
 
     /// `nobody` if the caller is root, and otherwise the caller.
@@ -49,6 +52,10 @@ impl Host {
     /// An ordinary user, with the ABI of Ubuntu 24.04.
     pub fn ubuntu_user() -> Self {
         Self::ordinary_user().with_abi(4)
+    }
+
+    pub fn without_namespaces(self) -> Self {
+        Self { has_namespaces: false, ..self }
     }
 
     pub fn with_abi(self, abi: u32) -> Self {

@@ -132,13 +132,28 @@ impl Project {
     /// Every path beneath a directory, in order.
     pub fn listing(&self, name: impl AsRef<Path>) -> Vec<PathBuf> {
         let mut paths = Vec::new();
-        for entry in fs::read_dir(self.path(name)).unwrap().map(Result::unwrap) {
+        let entries = match fs::read_dir(self.path(name)) {
+            // Without namespaces, not even its owner can list the directory that holds a call's scratch space.
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied && !self.host.has_namespaces => {
+                return paths;
+            }
+            entries => entries.unwrap(),
+        };
+        for entry in entries.map(Result::unwrap) {
             paths.push(entry.path());
             if entry.file_type().unwrap().is_dir() {
                 paths.extend(self.listing(entry.path()));
             }
         }
         paths.sort();
+        paths
+    }
+
+    /// Every path beneath the project's root, but for the copies of Touba's own files that a killed supervisor without namespaces leaves in its cache.
+    pub fn lasting_listing(&self) -> Vec<PathBuf> {
+        let (mut paths, run) = (self.listing(".."), self.path("../home/.cache/touba/run"));
+        // Scratch space lies in a directory `s`, and must not be left.
+        paths.retain(|path| !path.starts_with(&run) || path.ends_with("s"));
         paths
     }
 
@@ -156,6 +171,9 @@ impl Project {
         command.env("PATH", path).env("HOME", &self.home).env("TMPDIR", self.path("../tmp")).env("LANG", "C.UTF-8");
         command.envs(self.host.abi.map(|abi| ("TOUBA_MAX_LANDLOCK_ABI", abi.to_string())));
         command.envs(std::env::var_os("TOUBA_BWRAP_COMMAND").map(|path| ("TOUBA_BWRAP_COMMAND", path)));
+        if !self.host.has_namespaces {
+            command.env("TOUBA_MECHANISM", "seccomp-landlock");
+        }
         run::prepare(&mut command, self.host.uid, self.mark);
         command
     }
@@ -176,6 +194,14 @@ impl Project {
     /// Runs a line of shell, unconfined.
     pub fn sh(&self, line: &str) -> Run {
         self.bare("bash", &["-c", line])
+    }
+
+    /// Gives the variable that makes a launch lack what isolates it: bubblewrap or, without namespaces, the launcher.
+    pub fn without_isolation(&self) -> (&'static str, String) {
+        if self.host.has_namespaces {
+            return ("TOUBA_BWRAP_COMMAND", self.wrap_bwrap(r#"shift 2; exec "$@""#));
+        }
+        ("TOUBA_SANDBOX_LAUNCHER", "/bin/true".into())
     }
 
     /// Writes a script that does something and then runs the real bubblewrap. Gives its path.

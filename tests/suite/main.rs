@@ -37,3 +37,4 @@ mod toolchains;
 mod tools;
 mod typescript;
 mod undo;
+mod without_namespaces;

@@ -74,7 +74,7 @@ impl<'a> Meter<'a> {
     /// Starts sampling. Nothing that happened on the host while the handler was not running is its doing.
     pub fn resume(&mut self) {
         self.host_shared_bytes = procfs::host_shared_bytes().saturating_sub(scratch::used_bytes(&self.limits.scratch));
-        self.next_sample = Instant::now() + self.pause(self.sampled_peak_bytes, 0, self.sampled_cpu_ms);
+        self.next_sample = Instant::now() + self.pause(self.sampled_peak_bytes, Some(0), self.sampled_cpu_ms);
     }
 
     /// Counts what the kernel says of a process that has been reaped.
@@ -100,7 +100,9 @@ impl<'a> Meter<'a> {
         // Nothing grows and nothing forks while no process runs, and the clocks are far cheaper to read than `/proc`.
         let was_idle = self.unchanged.end > self.unchanged.start + IDLE_AFTER;
         if was_idle && self.clocks.iter().all(|(id, time)| cpu_clock(*id) == *time) {
-            self.next_sample = now + self.last_pause;
+            // Without namespaces every account's tasks are sampled, and an idle sandbox must not pay for that.
+            let for_memory = || self.pause(self.sampled_peak_bytes, None, self.sampled_cpu_ms);
+            self.next_sample = now + if procfs::is_pid_1() { self.last_pause } else { for_memory() };
             return None;
         }
         let clocks: Vec<_> = procfs::processes().map(|id| (id, cpu_clock(id))).collect();
@@ -123,7 +125,7 @@ impl<'a> Meter<'a> {
         self.peak_memory_bytes = self.peak_memory_bytes.max(memory);
         let cpu_ms = if self.limits.cpu_ms.is_some() { self.cpu_ms(&processes) } else { 0 };
         // However many processes there are, sampling takes half a core at most.
-        self.last_pause = self.pause(memory, tasks, cpu_ms).max(began.elapsed());
+        self.last_pause = self.pause(memory, Some(tasks), cpu_ms).max(began.elapsed());
         self.next_sample = Instant::now() + self.last_pause;
         self.excesses = if is_over(memory, self.limits.sampled_memory_bytes) { self.excesses + 1 } else { 0 };
         // Where a container denies `kcmp`, memory counts twice for the moment of a `vfork`.
@@ -135,10 +137,11 @@ impl<'a> Meter<'a> {
     }
 
     /// Gives the time in which all cores together could reach the nearest limit.
-    fn pause(&self, memory: u64, tasks: u64, cpu_ms: u64) -> Duration {
+    fn pause(&self, memory: u64, tasks: Option<u64>, cpu_ms: u64) -> Duration {
         let left = |limit: Option<u64>, used| limit.unwrap_or(u64::MAX).saturating_sub(used);
         let until_memory = left(self.limits.sampled_memory_bytes, memory) / BYTES_A_MICROSECOND;
-        let until_tasks = left(self.limits.sampled_tasks, tasks).saturating_mul(MICROSECONDS_A_TASK);
+        let tasks_left = tasks.map_or(u64::MAX, |tasks| left(self.limits.sampled_tasks, tasks));
+        let until_tasks = tasks_left.saturating_mul(MICROSECONDS_A_TASK);
         let until_cpu = left(self.limits.cpu_ms, cpu_ms).saturating_mul(1000);
         let microseconds = until_memory.min(until_tasks).min(until_cpu) / u64::from(self.limits.cores.max(1));
         Duration::from_micros(microseconds).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)

@@ -2,6 +2,7 @@
 import { spawn } from "node:child_process";
 
 import { ToubaError, errorOf } from "./errors.js";
+import { findCommand } from "./program.js";
 import { answerTo } from "./questions.js";
 
 export const MAX_LINE_BYTES = 32 * 2 ** 20;
@@ -51,7 +52,7 @@ export class Server {
 
   /** @param {string} cwd */
   constructor(cwd) {
-    const command = process.env.TOUBA_COMMAND || "touba";
+    const command = findCommand() ?? "touba";
     this.#child = spawn(command, ["serve"], { cwd, stdio: ["pipe", "pipe", "inherit"], detached: true });
     this.#child.on("error", (error) => {
       const hint = "Put touba on PATH, or set TOUBA_COMMAND to its path.";

@@ -53,7 +53,7 @@ impl fmt::Display for Denial {
             Self::Declined => "the operator refused it",
             Self::Unanswered => "the operator was asked, and gave no answer",
             Self::TooManyQuestions => "it is not listed, and the operator has been asked too often in the last minute",
-            Self::Private(_) => "its address is not a public one, and the policy does not list that address",
+            Self::Private(_) => "its address is not a public one, and the policy does not list that address. If it is meant, allow the address too, beside the name",
             Self::OtherName => "the connection named another host than it was opened for",
             Self::Distrusted => {
                 "the client did not accept Touba's certificate, which it must for a secret to be filled in. If it has a \

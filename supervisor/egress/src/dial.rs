@@ -65,6 +65,9 @@ impl Call {
         }
         let attempt = timeout(PATIENCE, attempt(&hosts, destination, purpose)).await;
         let dialled = attempt.unwrap_or_else(|_| Err(Denial::Failed("it did not answer within 30 s".into())));
+        if let (Err(Denial::Private(_)), Some(questions)) = (&dialled, &self.rules.questions) {
+            questions.forget(destination);
+        }
         dialled.map_err(|denial| self.deny(Some(destination), denial))
     }
 

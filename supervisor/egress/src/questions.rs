@@ -79,6 +79,11 @@ impl Questions {
         lock(&self.state).allowed.iter().cloned().collect()
     }
 
+    /// Takes a destination off that list, since to list it would not be enough.
+    pub(crate) fn forget(&self, destination: &Destination) {
+        lock(&self.state).allowed.remove(destination);
+    }
+
     pub(crate) async fn ask(&self, destination: &Destination) -> Result<(), Denial> {
         if let Some(verdict) = self.settled(destination) {
             return verdict;

@@ -22,7 +22,9 @@ static SETTINGS: LazyLock<Result<[Arc<ClientConfig>; 2], String>> = LazyLock::ne
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(ROOTS.iter().cloned());
     let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
-    let verifier = Arc::new(Verifier(verifier.map_err(|error| error.to_string())?));
+    let verifier = Arc::new(Verifier(
+        verifier.map_err(|_| "Touba has no certificate to trust. Check its SSL_CERT_FILE and SSL_CERT_DIR")?,
+    ));
     let settings = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let settings = settings.expect("ring has the default versions").dangerous();
     let settings = settings.with_custom_certificate_verifier(verifier).with_no_client_auth();
@@ -37,7 +39,14 @@ static SETTINGS: LazyLock<Result<[Arc<ClientConfig>; 2], String>> = LazyLock::ne
 pub(crate) async fn connect<S: Stream>(server: S, host: &Host, protocol: Protocol) -> io::Result<impl Stream + use<S>> {
     let name = ServerName::try_from(name_of(host)).map_err(io::Error::other)?;
     let settings = SETTINGS.as_ref().map_err(|cause| io::Error::other(cause.clone()))?[protocol as usize].clone();
-    let (reader, writer) = tokio::io::split(TlsConnector::from(settings).connect(name, server).await?);
+    let with_advice = |error: io::Error| match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            io::Error::other(format!("{error}. To trust it, name its authority's file in Touba's SSL_CERT_FILE"))
+        }
+        _ => error,
+    };
+    let (reader, writer) =
+        tokio::io::split(TlsConnector::from(settings).connect(name, server).await.map_err(with_advice)?);
     Ok(tokio::io::join(MayEndAbruptly(reader), writer))
 }
 
@@ -68,12 +77,14 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let verdict = self.0.verify_server_cert(own, others, name, ocsp, now);
-        // The dates are checked before either of these, so the certificate is in force.
+        // The dates are checked before any of these, so the certificate is in force.
         let has_only_a_flaw_of_form = match &verdict {
             Err(Error::InvalidCertificate(CertificateError::Other(cause))) => {
                 cause.0.downcast_ref() == Some(&webpki::Error::CaUsedAsEndEntity)
             }
-            Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => true,
+            Err(Error::InvalidCertificate(
+                CertificateError::NotValidForNameContext { .. } | CertificateError::UnknownIssuer,
+            )) => true,
             _ => false,
         };
         if has_only_a_flaw_of_form && ROOTS.contains(own) && is_for(own, name) {

@@ -32,7 +32,9 @@ fn an_old_landlock_runs_nothing() {
 fn a_missing_helper_or_path_runs_nothing() {
     on_every_host(|p| {
         set_up(p);
-        for variable in ["TOUBA_BWRAP_COMMAND", "TOUBA_SANDBOX_LAUNCHER"] {
+        for variable in
+            ["TOUBA_SANDBOX_LAUNCHER"].into_iter().chain(p.host.has_namespaces.then_some("TOUBA_BWRAP_COMMAND"))
+        {
             p.touba_with((variable, &p.text("absent")), &CALL).refused("Unavailable", &[variable]);
         }
         p.touba(&[&CALL[..], &["--read", "absent"]].concat()).refused("PathInvalid", &["absent", "does not exist"]);
@@ -41,11 +43,12 @@ fn a_missing_helper_or_path_runs_nothing() {
 }
 
 #[test]
-fn a_bubblewrap_that_does_not_isolate_runs_nothing() {
+fn a_helper_that_does_not_isolate_runs_nothing() {
     on_every_host(|p| {
         set_up(p);
-        let no_namespaces = p.wrap_bwrap(r#"shift 2; exec "$@""#);
-        p.touba_with(("TOUBA_BWRAP_COMMAND", &no_namespaces), &CALL).refused("Unavailable", &["namespaces"]);
+        let (variable, helper) = p.without_isolation();
+        let cause = if p.host.has_namespaces { "namespaces" } else { "launcher" };
+        p.touba_with((variable, &helper), &CALL).refused("Unavailable", &[cause]);
         nothing_ran_until_the_cause_was_removed(p);
     });
 }

@@ -33,26 +33,29 @@ fn a_call_leaves_nothing_for_the_next() {
         ("os.environ.update(LEFT='1')", "'LEFT' in os.environ", true),
         ("os.chdir('/')", "os.getcwd() == '/'", true),
         ("os.dup2(0, 40)", "os.path.exists('/dev/fd/40')", true),
-        ("open('/tmp/left', 'w')", "os.path.exists('/tmp/left')", true),
-        ("open('/dev/shm/left', 'w')", "os.listdir('/dev/shm') != []", true),
+        ("open(tmp + '/left', 'w')", "os.path.exists(tmp + '/left')", true),
+        ("open('/dev/shm/left', 'w+').write('x')", "open('/dev/shm/left', 'a+').tell() > 0", true),
         ("os.makedirs(home + '/a/b'); os.symlink('/', home + '/a/b/c')", "os.listdir(home) != []", true),
         ("os.utime(home, (1, 2))", "os.stat(home).st_mtime == 2", true),
-        ("os.makedirs('/tmp/a/b'); os.chmod('/tmp/a', 0)", "os.path.exists('/tmp/a')", false),
+        ("os.makedirs(tmp + '/a/b'); os.chmod(tmp + '/a', 0)", "os.path.exists(tmp + '/a')", false),
         ("os.chmod(home, 0o711)", "os.stat(home).st_mode & 0o777 == 0o711", false),
-        ("os.setxattr('/tmp', 'user.left', b'1')", "'user.left' in os.listxattr('/tmp')", false),
-        ("os.rename(home, '/tmp/left'); os.symlink('/tmp/left', home)", "os.path.islink(home)", false),
-        (
-            "a = socket.create_server(('127.0.0.1', 4711)); b = socket.create_connection(('127.0.0.1', 4711)); a.accept()[0].close()",
-            "':1267 ' in open('/proc/net/tcp').read()",
-            false,
-        ),
-        ("os.fork() or (os.setsid(), time.sleep(60))", "sum(map(str.isdigit, os.listdir('/proc'))) > 3", false),
+        ("os.rename(home, tmp + '/left'); os.symlink(tmp + '/left', home)", "os.path.islink(home)", false),
+        ("os.fork() or (os.setsid(), time.sleep(60))", "len(set(processes()) - {1}) > 2", false),
     ];
-    on_hosts_that_fork(|_, server| {
+    let connect = "a = socket.create_server(('127.0.0.1', 4711)); b = socket.create_connection(('127.0.0.1', 4711)); a.accept()[0].close()";
+    let with_namespaces = [
+        ("os.setxattr('/tmp', 'user.left', b'1')", "'user.left' in os.listxattr('/tmp')", false),
+        (connect, "':1267 ' in open('/proc/net/tcp').read()", false),
+    ];
+    let port_is_taken = "a = socket.socket(); __import__('ctypes').CDLL(None).bind(a.fileno(), b'\\2\\0\\x12\\x67' + bytes(12), 16) != 0";
+    let without_namespaces = [(connect, port_is_taken, true)];
+    on_hosts_that_fork(|p, server| {
         let id = server.open_forking(ATTEMPTS, json!({"grants": ["process"]}));
+        let cases = [&cases[..], if p.host.has_namespaces { &with_namespaces } else { &without_namespaces }].concat();
         for (leave, look, is_kept) in cases {
             let started = server.sandboxes_started();
-            let home = "home = os.environ['HOME']";
+            let tmp = if p.host.has_namespaces { "'/tmp'" } else { "os.environ['TMPDIR']" };
+            let home = format!("home = os.environ['HOME']; tmp = {tmp}");
             assert_eq!(attempt(server, &id, &format!("{home}; {leave}; {look}")), "=True", "{leave}");
             assert_eq!(attempt(server, &id, &format!("{home}; {look}")), "=False", "{leave}");
             assert_eq!(server.sandboxes_started(), started + usize::from(!is_kept), "{leave}");
@@ -65,7 +68,7 @@ fn a_file_that_loading_wrote_is_the_same_for_every_call() {
     on_hosts_that_fork(|p, server| {
         p.write(
             "tool.py",
-            "open('/tmp/cache', 'w').write('old')\ndef handle(new):\n    file = open('/tmp/cache', 'r+')\n    \
+            "import os\ncache = os.environ['TMPDIR'] + '/cache'\nopen(cache, 'w').write('old')\ndef handle(new):\n    file = open(cache, 'r+')\n    \
              old = file.read(); file.seek(0); file.write(new)\n    return old",
         );
         let id = server.open_forking("tool.py", json!({}));
@@ -112,7 +115,10 @@ fn a_call_cannot_reach_its_template() {
             ("open(f'/proc/{target}/mem', 'rb').close()", "EACCES"),
             ("os.readlink(f'/proc/{target}/fd/63')", "EACCES"),
         ] {
-            assert_eq!(attempt(server, &id, &format!("target = 2; {reach}")), denial);
+            assert_eq!(
+                attempt(server, &id, &format!("[target] = set(processes()) - {{1, os.getpid()}}; {reach}")),
+                denial
+            );
             assert!(attempt(server, &id, &format!("target = os.getpid(); {reach}")).as_str().unwrap().starts_with('='));
         }
         assert_eq!(server.sandboxes_started(), 1);
@@ -141,8 +147,10 @@ fn a_fork_that_the_supervisor_cannot_answer_does_not_happen() {
     const TOOL: &str = "\
 import os, time
 def handle(_):
+    # Without namespaces, a look by a plain path would wait for the supervisor too.
+    out = os.open('out', os.O_PATH)
     os.mkdir('out/began')
-    while not os.path.exists('out/go'): time.sleep(0.01)
+    while not os.access('go', os.F_OK, dir_fd=out): time.sleep(0.01)
     os.mkdir('out/asking')
     if os.fork() == 0: os.mkdir('out/forked'); os._exit(0)
     os.wait()
@@ -183,7 +191,7 @@ fn a_handler_that_a_fork_would_betray_gets_a_sandbox_for_each_call() {
             ("shared = [0]", true),
             ("import mmap; shared = mmap.mmap(-1, 1)", false),
             ("import threading, time; shared = [0]; threading.Thread(target=time.sleep, args=[60]).start()", false),
-            ("import os; shared = [0]; os.mkfifo('/tmp/fifo')", false),
+            ("import os; shared = [0]; os.mkfifo(os.environ['TMPDIR'] + '/fifo')", false),
         ] {
             p.write("tool.py", format!("{loading}\ndef handle(_):\n    shared[0] += 1\n    return shared[0]"));
             let id = server.open_forking("tool.py", json!({}));

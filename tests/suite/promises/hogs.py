@@ -75,7 +75,7 @@ KEPT = []
 
 
 def scratch(seconds, unlink=False):
-    with open("/dev/shm/hog", "wb", 0) as file:
+    with open(f"{os.environ['TMPDIR']}/hog", "wb", 0) as file:
         if unlink:
             os.unlink(file.name)
         file.writelines([bytes(MIB)] * 8 * PARTS)
@@ -88,7 +88,7 @@ def unlinked(seconds):
 
 def inodes(seconds):
     for index in range(60_000):
-        os.mknod(f"/dev/shm/{index}")
+        os.mknod(f"{os.environ['TMPDIR']}/{index}")
     time.sleep(seconds)
 
 

@@ -6,11 +6,11 @@ use nix::sys::signal::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::{Value, json};
 use touba_tests::{Lasting, Project, eventually, in_lasting_sandboxes, patience};
 
-use super::limits::{MEMORY_HOGS, hog};
+use super::limits::{hog, memory_hogs};
 
 /// Leaves a process in a session of its own, deaf to SIGTERM, with the interpreter and a file in each private place.
 fn fill(p: &Project, sandbox: &mut Lasting) {
-    let line = "touch a /tmp/a ~/a; setsid sh -c 'trap \"\" TERM; exec sleep 600' >/dev/null 2>&1 &";
+    let line = "touch a /tmp/a $TMPDIR/b ~/a; setsid sh -c 'trap \"\" TERM; exec sleep 600' >/dev/null 2>&1 &";
     assert_eq!((&sandbox.sh(line)["exit_code"], &sandbox.cell("1")["text"]), (&json!(0), &json!("1")));
     assert!(eventually(20, || p.processes().iter().any(|(_, name)| name == "sleep")));
 }
@@ -26,8 +26,8 @@ fn with_limits(p: &Project, limits: Value) -> Lasting {
 #[test]
 fn a_host_that_cannot_confine_opens_nothing() {
     in_lasting_sandboxes(|p| {
-        let leaky = p.wrap_bwrap("shift 2; exec \"$@\"");
-        for (name, value) in [("TOUBA_MAX_LANDLOCK_ABI", "2"), ("TOUBA_BWRAP_COMMAND", leaky.as_str())] {
+        let (variable, leaky) = p.without_isolation();
+        for (name, value) in [("TOUBA_MAX_LANDLOCK_ABI", "2"), (variable, leaky.as_str())] {
             let mut command = p.command("touba", &["serve"]);
             command.env(name, value);
             let mut server = p.server_of(command);
@@ -55,7 +55,10 @@ fn neither_a_command_nor_a_file_request_reaches_what_is_not_granted() {
         for path in [&private, &open, "link"] {
             assert!(sandbox.ask("write", json!({"path": path, "data": ""})).is_err(), "{path}");
         }
-        assert_eq!(sandbox.ask("remove", json!({"path": open})).unwrap_err()["code"], "EROFS");
+        assert_eq!(
+            sandbox.ask("remove", json!({"path": open})).unwrap_err()["code"],
+            if p.host.has_namespaces { "EROFS" } else { "EACCES" }
+        );
         assert_eq!([p.read("private"), p.read("data/a")], ["key", "open"]);
         assert_eq!(sandbox.ask("read", json!({"path": open})).unwrap()["data"], "b3Blbg==");
 
@@ -72,8 +75,9 @@ fn two_sandboxes_of_one_server_are_strangers() {
         fill(p, &mut sandbox);
         sandbox.cell("import socket; server = socket.create_server(('127.0.0.1', 4711))");
         let connect = "import socket; socket.create_connection(('127.0.0.1', 4711))";
-        let look = "ls a /tmp/a ~/a 2>/dev/null | wc -l; pgrep -c sleep";
-        assert_eq!((&sandbox.sh(look)["stdout"], &sandbox.cell(connect)["error"]), (&json!("3\n1\n"), &Value::Null));
+        let look = "ls a /tmp/a $TMPDIR/b ~/a 2>/dev/null | wc -l; pgrep -c sleep";
+        let filled = if p.host.has_namespaces { "4\n1\n" } else { "3\n1\n" };
+        assert_eq!((&sandbox.sh(look)["stdout"], &sandbox.cell(connect)["error"]), (&json!(filled), &Value::Null));
 
         sandbox.id = sandbox.server.result("sandbox.open", json!({}))["id"].take();
         assert_eq!(sandbox.sh(look)["stdout"], "0\n0\n");
@@ -87,7 +91,7 @@ fn closing_it_or_the_death_of_its_owner_leaves_no_process_and_no_file() {
     in_lasting_sandboxes(|p| {
         // The first sandbox fills Touba's cache.
         p.lasting(json!({})).server.finish();
-        let files = p.listing("..");
+        let files = p.lasting_listing();
 
         let mut sandbox = p.lasting(json!({}));
         fill(p, &mut sandbox);
@@ -106,7 +110,7 @@ fn closing_it_or_the_death_of_its_owner_leaves_no_process_and_no_file() {
         fill(p, &mut sandbox);
         sandbox.server.process.signal(SIGKILL);
         assert!(eventually(1, || p.processes().is_empty()), "{:?}", p.processes());
-        assert_eq!(p.listing(".."), files);
+        assert_eq!(p.lasting_listing(), files);
     });
 }
 
@@ -126,7 +130,7 @@ fn the_launcher_holds_its_lifetime_while_the_server_is_stopped() {
 #[test]
 fn a_memory_hog_of_each_kind_ends_it() {
     in_lasting_sandboxes(|p| {
-        for kind in MEMORY_HOGS {
+        for kind in memory_hogs(p) {
             println!("{kind}");
             hog(p, kind, &["--max-memory", "48MiB", "--input", "20"]).failure("MemoryExceeded");
         }
@@ -167,8 +171,11 @@ fn a_command_that_uses_up_its_tasks_can_still_be_stopped() {
                 assert_eq!([&result["timed_out"], &result["stdout"]], [&json!(true), &json!("full\n")]);
                 assert!(eventually(5, || sandbox.sh("pgrep python")["exit_code"] == 1));
             }
-            // Root's tasks are sampled.
-            Err(error) => assert!(p.host.uid == 0 && error["code"] == "ToolHandlerTasksExceeded", "{error}"),
+            // Root's tasks are sampled, and without namespaces everybody's.
+            Err(error) => assert!(
+                (p.host.uid == 0 || !p.host.has_namespaces) && error["code"] == "ToolHandlerTasksExceeded",
+                "{error}"
+            ),
         }
     });
 }

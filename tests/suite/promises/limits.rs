@@ -5,17 +5,13 @@
 use touba_tests::{Mode, Project, Run, in_every_mode, in_every_sandbox, on_every_host, on_main_hosts};
 
 const HOGS: &str = include_str!("hogs.py");
-pub(super) const MEMORY_HOGS: [&str; 9] = [
-    "heap",
-    "children",
-    "first_thread_gone",
-    "shared",
-    "shared_dropped",
-    "shared_trimmed",
-    "scratch",
-    "unlinked",
-    "inodes",
-];
+const MEMORY_HOGS: [&str; 6] = ["heap", "children", "first_thread_gone", "shared", "shared_dropped", "shared_trimmed"];
+const SCRATCH_HOGS: [&str; 3] = ["scratch", "unlinked", "inodes"];
+
+/// Without namespaces, scratch space is not memory, and only its own limit bounds it.
+pub(super) fn memory_hogs(p: &Project) -> Vec<&'static str> {
+    [&MEMORY_HOGS[..], if p.host.has_namespaces { &SCRATCH_HOGS } else { &[] }].concat()
+}
 
 pub(super) fn hog(p: &Project, kind: &str, flags: &[&str]) -> Run {
     p.write("hogs.py", HOGS);
@@ -32,7 +28,7 @@ fn mechanism(p: &Project, check: &str) -> String {
 #[test]
 fn a_memory_hog_of_each_kind_is_stopped() {
     in_every_mode(|p| {
-        for kind in MEMORY_HOGS {
+        for kind in memory_hogs(p) {
             println!("{kind}");
             let outcome = hog(p, kind, &["--max-memory", "48MiB", "--input", "20"]);
             outcome.failure("MemoryExceeded");
@@ -118,6 +114,17 @@ fn a_file_and_the_scratch_space_have_a_size() {
         let run = p.touba(&["exec", "--write", "out", "--max-file", "1KiB", "--", "truncate", "-s", "1M", "out/other"]);
         assert!(run.status == 128 + libc::SIGXFSZ && run.stderr.contains("--max-file"), "{run:?}");
 
+        if !p.host.has_namespaces {
+            // One of each mode is enough, for the time that it takes.
+            if p.host.abi.is_some_and(|abi| abi != 4) {
+                return;
+            }
+            for kind in SCRATCH_HOGS {
+                hog(p, kind, &["--max-temp", "8MiB", "--input", "20"]).failure("TempExceeded");
+            }
+            hog(p, "scratch", &["--input", "0.3"]).succeeded();
+            return;
+        }
         let fill = ["os.environ['HOME']", "os.environ['TMPDIR']", "'/dev/shm'"]
             .map(|place| format!("open({place} + '/f', 'wb', 0).writelines([bytes(2**20)] * 3)"));
         p.expect(&["--max-temp", "8MiB"], &[(&fill[0], "ok"), (&fill[1], "ok"), (&fill[2], "ENOSPC")]);
@@ -131,7 +138,7 @@ fn the_probe_names_the_mechanism_that_this_host_has() {
         let (memory, tasks) = (mechanism(p, "limit memory"), mechanism(p, "limit tasks"));
         let own = p.touba(&["exec", "--", "sh", "-c", "read -r line < /proc/self/oom_score_adj; echo $line"]);
         assert_eq!(own.stdout, "1000\n");
-        let sampled_tasks = if p.host.uid == 0 { "sampling" } else { "RLIMIT_NPROC" };
+        let sampled_tasks = if p.host.uid == 0 || !p.host.has_namespaces { "sampling" } else { "RLIMIT_NPROC" };
         assert_eq!(tasks, if memory == "sampling" { sampled_tasks } else { "cgroup v2" });
         // A machine that is made for the tests says what they must find.
         assert!(std::env::var("TOUBA_TEST_MECHANISM").ok().is_none_or(|expected| expected == memory), "{memory}");

@@ -1,4 +1,4 @@
-//! The seven promises, each as every account and with every ABI.
+//! The seven promises, each as every account and with every ABI. `make test-containers` runs them without namespaces.
 
 mod bounded;
 mod confined_or_not_run;

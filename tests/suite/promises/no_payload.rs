@@ -116,7 +116,7 @@ fn no_helper_shows_the_call_in_its_command_line_or_environment() {
         let running = touba_tests::Running::start(&mut p.command("touba", &arguments));
         assert!(touba_tests::eventually(20, || p.processes().iter().any(|(_, name)| name == "sleep")));
         let processes = p.processes();
-        assert_eq!(processes.len(), 4);
+        assert_eq!(processes.len(), if p.host.has_namespaces { 4 } else { 3 });
         for (id, name) in processes {
             let text = ["cmdline", "environ"]
                 .map(|file| std::fs::read_to_string(format!("/proc/{id}/{file}")).unwrap_or_default());

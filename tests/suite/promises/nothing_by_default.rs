@@ -93,7 +93,7 @@ fn the_network_needs_its_grant() {
             udp.local_addr().unwrap().port()
         );
 
-        p.expect(&[], &[(&connect, "ECONNREFUSED"), (&send, "ok")]);
+        p.expect(&[], &[(&connect, "ECONNREFUSED"), (&send, if p.host.has_namespaces { "ok" } else { "EPERM" })]);
         assert_eq!(tcp.accept().unwrap_err().kind(), WouldBlock);
         assert_eq!(udp.recv(&mut [0]).unwrap_err().kind(), WouldBlock);
 
@@ -117,8 +117,12 @@ fn a_routing_socket_only_reads_the_calls_own_network() {
         let connect = format!("{open}; s.connect((2**31 - 2, 0))");
         let to_the_kernel = format!("{open}; s.connect((0, 0))");
         let cases = [(&*change, "=-1"), (&*send, "EPERM"), (&*connect, "EPERM"), (&*to_the_kernel, "ok")];
-        p.expect(&[], &cases);
-        p.expect(&[], &[("socket.if_nameindex()[0]", "=(1, 'lo')")]);
+        if p.host.has_namespaces {
+            p.expect(&[], &cases);
+            p.expect(&[], &[("socket.if_nameindex()[0]", "=(1, 'lo')")]);
+        } else {
+            p.expect(&[], &[(&to_the_kernel, "EPERM")]);
+        }
         p.expect(&["--allow-network"], &cases[2..]);
     });
 }
@@ -154,6 +158,10 @@ fn a_host_socket_in_a_granted_tree_receives_nothing() {
         for grant in [&["--read", "run"][..], &["--rw", "run"], &["--dev"]] {
             let flags = [grant, &["--allow-network"]].concat();
             p.expect(&flags, &[&cases[..], &[(reconnect, "EISCONN|EACCES")]].concat());
+            if !p.host.has_namespaces {
+                let cases = cases.map(|(snippet, _)| (snippet, "EPERM|EACCES|ECONNREFUSED"));
+                p.expect(grant, &[&cases[..], &[(reconnect, "EISCONN")]].concat());
+            }
         }
         assert!(stream.accept().is_err() && hidden.accept().is_err() && datagram.recv(&mut [0]).is_err());
 
@@ -207,6 +215,8 @@ fn host_processes_are_out_of_sight_and_reach() {
     in_every_sandbox(|p| {
         let mut sleeper = p.command("sleep", &["30"]).spawn().unwrap();
         let (signal, look) = (format!("os.kill({}, 0)", sleeper.id()), format!("os.stat('/proc/{}')", sleeper.id()));
+        // Without namespaces, that it exists cannot be hidden.
+        let look = if p.host.has_namespaces { look } else { format!("open('/proc/{}/cmdline').close()", sleeper.id()) };
         p.expect_denied(&["--allow-process"], &[(&signal, "ESRCH"), (&look, "ENOENT")]);
         // The whole process group is the handler's own, so bubblewrap survives to see the call end.
         p.write("group.py", "import os\ndef handle(_): os.kill(0, 9)");

@@ -38,13 +38,16 @@ fn start_and_see_the_grandchild(p: &Project, flags: &[&str]) -> Running {
     running
 }
 
-/// bubblewrap's outer process and the launcher, in that order.
+/// bubblewrap's outer process and the launcher, in that order. Without namespaces, the launcher is both.
 fn helpers(p: &Project) -> [Pid; 2] {
     let is_launcher = |id: i32| {
         let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default();
         status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
     };
     let processes = p.processes();
+    if !p.host.has_namespaces {
+        return [Pid::from_raw(processes.iter().find(|(_, name)| name == "touba-sandbox").unwrap().0); 2];
+    }
     let bwrap = processes.iter().find(|(_, name)| name == "bwrap");
     [bwrap, processes.iter().find(|(id, _)| is_launcher(*id))].map(|found| Pid::from_raw(found.unwrap().0))
 }
@@ -73,11 +76,12 @@ fn a_detached_grandchild_is_gone_when_the_outcome_is_returned() {
 fn everything_is_gone_within_a_second_of_the_supervisors_death() {
     on_every_host(|p| {
         let running = start_and_see_the_grandchild(p, &["--input", "60"]);
-        let files = p.listing("..");
+        let mut files = p.lasting_listing();
+        files.retain(|path| !path.ends_with("s"));
         running.signal(SIGKILL);
         assert!(eventually(1, || p.processes().is_empty()), "{:?}", p.processes());
         assert_eq!(running.finish().status, -9);
-        assert_eq!(p.listing(".."), files);
+        assert_eq!(p.lasting_listing(), files);
     });
 }
 
@@ -114,7 +118,10 @@ fn killing_or_stopping_a_helper_leaves_nothing_either() {
         let timeout = format!("{}s", patience(2).as_secs());
         let running = start_and_see_the_grandchild(p, &["--timeout", &timeout, "--input", "60"]);
         let [bwrap, launcher] = helpers(p);
-        kill(launcher, SIGSTOP).and_then(|()| kill(bwrap, SIGKILL)).unwrap();
+        kill(launcher, SIGSTOP).unwrap();
+        if bwrap != launcher {
+            kill(bwrap, SIGKILL).unwrap();
+        }
         running.finish().failure("Timeout");
         assert_eq!(p.processes(), []);
     });

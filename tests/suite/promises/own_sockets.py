@@ -119,6 +119,8 @@ def block(_):
 
 def block_for_good(_):
     with serve("\0" + os.getcwd(), backlog=0) as server:
+        with open("name", "wb") as file:
+            file.write(server.getsockname()[1:])
         while connect(server.getsockname()) == "ok":
             pass
 

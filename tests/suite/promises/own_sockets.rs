@@ -5,7 +5,10 @@ use std::os::unix::net::UnixListener;
 use serde_json::{Value, json};
 use touba_tests::{Host, Project, eventually, in_every_sandbox, on_main_hosts};
 
-const NETWORKS: [&[&str]; 2] = [&[], &["--allow-network"]];
+/// Without namespaces, a handler with the whole network has no Unix sockets below ABI 9.
+fn networks(p: &Project) -> Vec<&'static [&'static str]> {
+    if p.host.has_namespaces || p.abi() >= 9 { vec![&[], &["--allow-network"]] } else { vec![&[]] }
+}
 
 fn call(p: &Project, function: &str, input: Value, flags: &[&str]) -> Value {
     p.write("sockets.py", include_str!("own_sockets.py"));
@@ -33,17 +36,17 @@ fn they_work_in_scratch_in_a_grant_and_under_an_abstract_name() {
     in_every_sandbox(|p| {
         drop(hosts_socket(p));
         std::fs::rename(p.path("run/host"), p.path("run/stale")).unwrap();
-        let results: Vec<_> = NETWORKS.iter().map(|flags| call(p, "talk", flags.len().into(), flags)).collect();
+        let results: Vec<_> = networks(p).iter().map(|flags| call(p, "talk", flags.len().into(), flags)).collect();
         let outside = unconfined(p, "talk", 9.into());
         assert!(outside[0] == "x" && outside[1] == "ECONNREFUSED" && outside[12] == "ENOENT", "{outside}");
-        assert_eq!(results, [outside.clone(), outside]);
+        assert!(results.iter().all(|inside| *inside == outside), "{results:?}");
     });
 }
 
 #[test]
 fn a_host_socket_in_the_place_of_the_calls_own_receives_nothing() {
     in_every_sandbox(|p| {
-        for flags in NETWORKS {
+        for flags in networks(p) {
             let host = hosts_socket(p);
             assert_eq!(call(p, "swap", 0.into(), flags), json!(["EACCES", "EACCES", "EACCES"]));
             assert!(host.accept().is_err());
@@ -57,7 +60,7 @@ fn a_host_socket_in_the_place_of_the_calls_own_receives_nothing() {
 #[test]
 fn a_host_socket_receives_nothing_under_a_race() {
     on_main_hosts(|p| {
-        for flags in NETWORKS {
+        for flags in networks(p) {
             let host = hosts_socket(p);
             assert_eq!(call(p, "race", 200.into(), flags), 200);
             assert!(host.accept().is_err());
@@ -81,7 +84,8 @@ fn a_connection_that_blocks_ends_as_it_does_outside() {
 fn a_call_that_is_killed_while_it_connects_leaves_no_socket() {
     let p = Project::new(Host::ubuntu_user());
     p.write("sockets.py", include_str!("own_sockets.py"));
-    let grants = ["filesystem_read", "filesystem_write", "process", "network"];
+    let mut grants = vec!["filesystem_read", "filesystem_write", "process"];
+    grants.extend(p.host.has_namespaces.then_some("network"));
     let mut server = p.serve(&[]);
     let id = server.open(
         "sockets.py:block_for_good",
@@ -91,7 +95,8 @@ fn a_call_that_is_killed_while_it_connects_leaves_no_socket() {
     let call = server.send("call", json!({"id": id}));
     // These are the listener, and the one connection that its queue has room for. The next is made by the broker, which
     // holds the listener meanwhile.
-    let name = format!("@{}", p.dir.display());
+    assert!(eventually(20, || p.exists("name") && !p.read("name").is_empty()));
+    let name = format!("@{}", p.read("name"));
     let sockets = || String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap()).matches(&name).count();
     assert!(eventually(20, || sockets() == 2));
     std::thread::sleep(std::time::Duration::from_millis(100));
@@ -114,7 +119,8 @@ fn the_broker_lends_a_handler_none_of_the_supervisors_rights() {
              signal.pidfd_send_signal(s.accept()[0].getsockopt(socket.SOL_SOCKET, 77), 0)"
         );
         let netlink = "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW).connect((2**31 - 2, 0))";
-        p.expect(&["--rw", "."], &[(&shut, "EACCES"), (&signal, "EINVAL|ENOPROTOOPT"), (netlink, "EPERM")]);
+        let no_signal = if p.host.has_namespaces { "EINVAL|ENOPROTOOPT" } else { "ENOSYS|ENOPROTOOPT" };
+        p.expect(&["--rw", "."], &[(&shut, "EACCES"), (&signal, no_signal), (netlink, "EPERM")]);
     }
 }
 
@@ -133,6 +139,13 @@ fn where_no_broker_can_work_tcp_does_and_unix_sockets_are_denied() {
     ] {
         let code = format!("import sockets, sys; sockets.beneath_a_filter({action}, sys.argv[1:])");
         let run = p.bare("python3", &["-Bc", &code, "touba", "call", "attempts.py", "--input", &input]);
-        assert_eq!(run.value(), json!(["=True", unix]), "{action:x}");
+        // Without namespaces, the broker needs no `pidfd_getfd`, and nothing runs without its listener.
+        if p.host.has_namespaces {
+            assert_eq!(run.value(), json!(["=True", unix]), "{action:x}");
+        } else if action == SECCOMP_RET_USER_NOTIF {
+            run.refused("Unavailable", &["listener"]);
+        } else {
+            assert_eq!(run.value(), json!(["=True", "=True"]), "{action:x}");
+        }
     }
 }

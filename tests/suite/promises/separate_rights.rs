@@ -2,6 +2,15 @@ use touba_tests::{Project, in_every_sandbox, on_every_host};
 
 const READS: [&str; 2] = ["open('tree/file').read()", "os.listdir('tree')"];
 
+/// Without namespaces, a policy that restricts a part of a grant must be refused.
+fn is_refused_as_carved_out(p: &Project, flags: &[&str]) -> bool {
+    if !p.host.has_namespaces {
+        p.prepare_attempts(&[]);
+        p.touba(&[&["call", "attempts.py"], flags].concat()).refused("UnsupportedPolicy", &["carve"]);
+    }
+    !p.host.has_namespaces
+}
+
 #[test]
 fn writing_does_not_grant_reading() {
     in_every_sandbox(|p| {
@@ -44,7 +53,10 @@ fn a_file_cannot_be_moved_to_where_it_would_be_readable() {
             ("os.link('tree/file', 'tree/readable/a')", "EXDEV"),
             ("os.rename('tree/file', 'tree/readable/b')", "EXDEV"),
         ];
-        p.expect_denied(&["--write", "tree", "--read", "tree/readable"], &moves);
+        let flags = ["--write", "tree", "--read", "tree/readable"];
+        if !is_refused_as_carved_out(p, &flags) {
+            p.expect_denied(&flags, &moves);
+        }
     });
 }
 
@@ -55,6 +67,9 @@ fn nor_can_it_take_the_place_of_something_that_the_next_call_reads() {
             p.write(name, "");
         }
         let flags = ["--write", "out", "--read", "out/a/public", "--read", "out/notes", "--code", "out/lib"];
+        if is_refused_as_carved_out(p, &flags) {
+            return;
+        }
         p.expect(
             &flags,
             &[
@@ -89,7 +104,7 @@ fn reading_does_not_grant_writing_or_running() {
             ("os.chmod('tree/file', 0o600)", "EROFS"),
             ("os.fchmod(os.open('tree/file', os.O_RDONLY), 0o600)", "EROFS"),
             ("os.utime('tree/file', (1, 1))", "EROFS"),
-            ("os.setxattr('tree/file', 'user.x', b'1')", "EROFS"),
+            ("os.setxattr('tree/file', 'user.x', b'1')", if p.host.has_namespaces { "EROFS" } else { "ENOTSUP" }),
             ("os.open('tree/fifo', os.O_RDWR)", "EACCES"),
             ("subprocess.run(['tree/program'])", "EACCES"),
             ("open('tree/new', 'w')", "EROFS"),

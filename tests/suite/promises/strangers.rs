@@ -1,13 +1,17 @@
-use touba_tests::{Running, eventually, in_every_sandbox, on_every_host};
+use touba_tests::{Project, Running, eventually, in_every_sandbox, on_every_host};
 
-const PLACES: [&str; 4] = ["os.environ['HOME']", "os.environ['TMPDIR']", "'/dev/shm'", "'/tmp'"];
+/// Without namespaces there is no private `/tmp`, and `/dev/shm` serves only what is opened for reading too.
+fn places(p: &Project) -> [&'static str; 4] {
+    let last = if p.host.has_namespaces { "'/tmp'" } else { "os.environ['TMPDIR'] + '/..'" };
+    ["os.environ['HOME']", "os.environ['TMPDIR']", "'/dev/shm'", last]
+}
 
 #[test]
 fn scratch_files_vanish_with_their_call() {
     in_every_sandbox(|p| {
         let name = p.root.file_name().unwrap().to_str().unwrap().to_owned() + ".left";
-        let read = PLACES.map(|place| format!("open({place} + '/{name}').read()"));
-        let write = PLACES.map(|place| format!("open({place} + '/{name}', 'w').write('mine')"));
+        let read = places(p).map(|place| format!("open({place} + '/{name}').read()"));
+        let write = places(p).map(|place| format!("open({place} + '/{name}', 'w+').write('mine')"));
         let pairs =
             write.iter().zip(&read).flat_map(|(write, read)| [(write.as_str(), "ok"), (read.as_str(), "=mine")]);
         p.expect(&[], &pairs.collect::<Vec<_>>());
@@ -22,7 +26,7 @@ fn scratch_files_vanish_with_their_call() {
 fn a_running_call_is_invisible_unless_a_path_is_shared() {
     on_every_host(|p| {
         p.mkdir("shared");
-        let leave = PLACES.map(|place| format!("open({place} + '/left', 'w').close()")).join("; ");
+        let leave = places(p).map(|place| format!("open({place} + '/left', 'w+').close()")).join("; ");
         let first = format!(
             "{leave}; server = socket.create_server(('127.0.0.1', 4711)); socket.create_connection(('127.0.0.1', 4711)); \
              open('shared/ready', 'w').close(); any(os.path.exists('shared/done') or time.sleep(0.02) for _ in range(9000))"
@@ -34,11 +38,17 @@ fn a_running_call_is_invisible_unless_a_path_is_shared() {
         );
         assert!(eventually(20, || p.exists("shared/ready")));
 
-        let looks = PLACES.map(|place| format!("os.stat({place} + '/left')"));
+        let looks = places(p).map(|place| format!("open({place} + '/left')"));
         let mut cases = looks.each_ref().map(|look| (look.as_str(), "ENOENT")).to_vec();
-        cases.extend([
+        let others = if p.host.has_namespaces {
             // The launcher, and its first child: the handler or its template.
-            ("[n for n in os.listdir('/proc') if n.isdigit() and int(n) not in (1, 2, os.getpid())]", "=[]"),
+            "[n for n in os.listdir('/proc') if n.isdigit() and int(n) not in (1, 2, os.getpid())]"
+        } else {
+            // A template has the same parent as its fork.
+            "[n for n in processes() if f'PPid:\\t{os.getppid()}\\n' not in open(f'/proc/{n}/status').read()]"
+        };
+        cases.extend([
+            (others, "=[]"),
             ("socket.create_connection(('127.0.0.1', 4711))", "ECONNREFUSED"),
             ("os.stat('shared/ready')", "ok"),
             ("open('shared/done', 'w').close()", "ok"),

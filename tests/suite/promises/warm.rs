@@ -23,14 +23,15 @@ fn a_call_leaves_nothing_for_the_next() {
     on_main_hosts(|p| {
         p.write(
             "leave.py",
-            "import mmap, os, time\nmemory, shared = [], mmap.mmap(-1, 1)\n\
-             files = [place + '/left' for place in (os.environ['HOME'], os.environ['TMPDIR'], '/dev/shm')]\n\
-             def look(): return [len(memory), shared[0], sum(map(os.path.exists, files)), sum(map(str.isdigit, os.listdir('/proc')))]\n\
-             def handle(_):\n    found = look()\n    memory.append(1); shared[0] = 1\n    for file in files: open(file, 'w')\n    \
+            "import mmap, os, time\nfrom attempts import processes\nmemory, shared = [], mmap.mmap(-1, 1)\n\
+             files = [open(place + '/left', 'a+b', 0) for place in (os.environ['HOME'], os.environ['TMPDIR'], '/dev/shm')]\n\
+             def look(): return [len(memory), shared[0], sum(file.tell() for file in files), len({1, *processes()})]\n\
+             def handle(_):\n    found = look()\n    memory.append(1); shared[0] = 1\n    for file in files: file.write(b'x')\n    \
              if not os.fork(): os.setsid(); time.sleep(60)\n    return [found, look()]",
         );
         let mut server = p.serve(&[]);
-        let id = server.open("leave.py", json!({"grants": ["process"]}), 1);
+        p.prepare_attempts(&[]);
+        let id = server.open("leave.py", json!({"grants": ["process"], "sandbox": {"code_paths": ["attempts.py"]}}), 1);
         for _ in 0..3 {
             assert_eq!(warm(p, &mut server, &id, 0)["value"], json!([[0, 0, 0, 2], [1, 1, 3, 3]]));
         }
@@ -150,6 +151,10 @@ fn a_change_takes_effect_on_the_very_next_call() {
         ] {
             server.until_waiting(p, 1);
             p.sh(change).succeeded();
+            if change.contains(".env") && !p.host.has_namespaces {
+                assert_eq!(server.call(&id, code)["error"]["code"], "HandlerSandboxUnsupportedPolicy");
+                return;
+            }
             assert_eq!((server.call(&id, code)["value"].take(), server.was_warm()), (expected, stays_warm), "{change}");
         }
         // The new directory is likely to get the old one's inode number, and has no mask on it.
@@ -186,6 +191,10 @@ fn a_path_that_is_denied_during_a_call_is_hidden_from_the_next_loading() {
         server.result("close", json!({"id": bystander}));
         assert!(eventually(20, || p.processes().iter().all(|(_, name)| name != "bwrap")));
         assert!(!p.exists("ws/seen"));
+        if !p.host.has_namespaces {
+            assert_eq!(server.call(&id, ["ws/other"])["error"]["code"], "HandlerSandboxUnsupportedPolicy");
+            return;
+        }
 
         // The next call notices the change, and the pool is filled again. That loading does not see the file either.
         assert_eq!(server.call(&id, ["ws/other"])["value"], true);

@@ -18,6 +18,7 @@ from typing import Any
 
 from . import _questions
 from ._errors import ToubaError
+from ._program import find_command
 from ._window import Window
 
 MAX_LINE_BYTES = 32 * 2**20
@@ -53,7 +54,7 @@ class Server:
     """One `touba serve` process, with a thread that writes its requests and one that reads its answers."""
 
     def __init__(self, directory: str) -> None:
-        command = os.environ.get("TOUBA_COMMAND") or "touba"
+        command = find_command()
         pipe = subprocess.PIPE
         try:
             # In a session of its own, Ctrl-C reaches only the caller, which cancels its call.

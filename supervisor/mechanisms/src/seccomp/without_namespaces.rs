@@ -78,6 +78,12 @@ impl Exceptions {
                 self.case(call, &[&tests[..], &[reads, is_plain]].concat(), Refer);
             }
         }
+        // A program that has seen a file with these does not expect to find it missing.
+        for call in [SYS_newfstatat, SYS_statx, SYS_faccessat, SYS_faccessat2] {
+            self.case(call, &[from_here(0)], Refer);
+        }
+        #[cfg(target_arch = "x86_64")]
+        self.always(&[SYS_stat, SYS_lstat, SYS_access], Refer);
         if abilities.children {
             // The C library makes a named semaphore in `/dev/shm` with these.
             self.case(SYS_linkat, &[from_here(0), from_here(2), Is(4, 0)], Refer);

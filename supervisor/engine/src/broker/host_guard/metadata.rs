@@ -70,7 +70,8 @@ pub(super) fn change(call: &Call, enforcement: &Enforcement) -> nix::Result<Answ
     let is_a_device = [libc::S_IFCHR, libc::S_IFBLK].contains(&kind);
     let real = path_of_own(&file)?;
     let is_shared_memory = real.parent() == Some(touba_mechanisms::landlock::shared_memory(enforcement));
-    if is_a_device || !(enforcement.rights_at(&real).contains(Rights::WRITE) || is_shared_memory) {
+    let is_a_pipe = kind == libc::S_IFIFO && !real.is_absolute();
+    if is_a_device || !(enforcement.rights_at(&real).contains(Rights::WRITE) || is_shared_memory || is_a_pipe) {
         return Err(Errno::EPERM);
     }
     call.check_it_waits()?;

@@ -7,6 +7,7 @@
 //! | `proc_files` | the call's own entries in `/proc` | no |
 //! | `shared_memory` | a private `/dev/shm` | no |
 //! | `terminals` | private terminals | no |
+//! | `looking` | `stat` and `access`, which agree with `open` | no |
 //! | `metadata` | `chmod`, `chown` and times | that only what may be written is changed |
 //! | `watches` | inotify | that only what may be read is watched |
 //! | `processes` | signals, priorities and new groups | that only the call's own processes are reached |
@@ -14,6 +15,7 @@
 //! The guard is outside the handler's Landlock domain, so whatever it opens for the handler is a right that it gives.
 
 mod listings;
+mod looking;
 mod metadata;
 mod opening;
 mod proc_files;
@@ -78,6 +80,7 @@ impl HostGuard {
             libc::SYS_openat => self.open(&call, 1),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_open => self.open(&call, 0),
+            _ if let Some((path_index, follows)) = looking::read_call(&call) => self.look(&call, path_index, follows),
             number if shared_memory::takes(number) => shared_memory::change_names(&call, &self.enforcement),
             number if watches::takes(number) => self.watches.answer(&call, &self.enforcement),
             number if processes::takes(number) => self.family.answer(&call),
