@@ -75,6 +75,17 @@ for bin in .venv/bin node_modules/touba-linux-*/bin; do
   { outside "$bin/touba" exec --mechanism seccomp-landlock --unguarded --rw . -- true 2>&1 || true; } | grep -F 'must stay read-only'
 done
 
+echo "# They stay protected when an SDK starts another copy."
+mkdir "$place/system" && cp .venv/bin/touba{,-sandbox} "$place/system"
+echo 'import os
+def handle(path): return os.access(path, os.W_OK)' >writable.py
+with_system=(outside env "TOUBA_COMMAND=$place/system/touba")
+[ "$("${with_system[@]}" .venv/bin/python -c 'import touba
+print(*map(touba.confine("writable.py", rw=["."]), [".venv/bin/touba", ".venv/bin/pip"]))')" = "False True" ]
+[ "$("${with_system[@]}" node --input-type=module -e 'import { confine } from "touba";
+const writable = await confine("writable.py", { rw: ["."] }), bin = "node_modules/touba-linux-" + process.arch + "/bin/";
+console.log(String(await writable(bin + "touba-sandbox")), String(await writable(bin + "new")));')" = "false true" ]
+
 echo "# Without bubblewrap, the error has the command that installs it."
 { outside bwrap --dev-bind / / --ro-bind /dev/null /usr/bin/bwrap .venv/bin/touba exec -- true 2>&1 || true; } |
   grep -E 'sudo (apt install|dnf install|zypper install|pacman -S) bubblewrap.*TOUBA_MECHANISM'

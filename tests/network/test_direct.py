@@ -44,9 +44,11 @@ def test_names_wildcards_and_addresses_at_any_port(web):
 def test_what_is_not_listed_receives_nothing_and_is_named(web):
     code = f"""print(get('other.test', 80), get('api.test', 81), get('{PUBLIC}', 80), get('private.wild.test', 80),
         get('127.0.0.1', 80), get('api.test', 443, 'a.wild.test'), get('api.test', 8000))
-socket.socket(socket.AF_INET, socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.53', 53))
-print(socket.gethostbyname('never-dialled.wild.test').startswith('198.19.'),
-      len(open('/proc/self/net/route').readlines()))"""
+print(socket.gethostbyname('never-dialled.wild.test').startswith('198.19.'))
+try:
+    socket.socket(socket.AF_INET, socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.53', 53))
+    print(len(open('/proc/self/net/route').readlines()) - 1, 'routes')
+except PermissionError: print('no UDP')"""
     with contextlib.ExitStack() as stack:
         for address, port in [(PUBLIC, 80), (PUBLIC, 81), (PRIVATE, 80), ("127.0.0.1", 80)]:
             stack.enter_context(Deaf(address, port))
@@ -59,7 +61,8 @@ print(socket.gethostbyname('never-dialled.wild.test').startswith('198.19.'),
         python(["*.wild.test"], "socket.create_connection(('dialled.wild.test', 80))")
         assert b"dialled" in name_server.recv(512)
     failures = "unknown ENETUNREACH ENETUNREACH EACCES ECONNREFUSED TLSV1_ALERT_ACCESS_DENIED ECONNREFUSED"
-    assert (printed(outcome), web.seen) == (f"{failures}\nTrue 1", [])
+    last = "no UDP" if outcome["mechanism"] == "seccomp-landlock" else "0 routes"
+    assert (printed(outcome), web.seen) == (f"{failures}\nTrue\n{last}", [])
     assert problems(outcome) == [
         ("other.test", "unlisted"),
         ("api.test:81", "unlisted"),

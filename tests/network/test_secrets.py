@@ -70,7 +70,7 @@ def test_a_compressed_message_is_refused(chain, kind):
 def test_replies_over_http_2_do_not_hold_each_other_up(chain):
     serve = f"""const pem = fs.readFileSync('{chain}'), bytes = require('crypto').randomBytes(800000);
         const body = zlib.brotliCompressSync(bytes, {{ params: {{ [zlib.constants.BROTLI_PARAM_QUALITY]: 1 }} }});
-        http2.createSecureServer({{ key: pem, cert: pem }}, (_, reply) => {{
+        http2.createSecureServer({{ key: pem, cert: pem, maxSessionMemory: 100 }}, (_, reply) => {{
           reply.setHeader('content-encoding', 'br'); reply.end(body);
         }}).listen(443, '{PUBLIC}');"""
     fetch = """const session = http2.connect('https://api.test');

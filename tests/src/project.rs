@@ -172,7 +172,8 @@ impl Project {
         command.envs(self.host.abi.map(|abi| ("TOUBA_MAX_LANDLOCK_ABI", abi.to_string())));
         command.envs(std::env::var_os("TOUBA_BWRAP_COMMAND").map(|path| ("TOUBA_BWRAP_COMMAND", path)));
         if !self.host.has_namespaces {
-            command.env("TOUBA_MECHANISM", "seccomp-landlock");
+            // With so long a home, scratch space would otherwise lie outside the project.
+            command.env("TOUBA_MECHANISM", "seccomp-landlock").env("XDG_CACHE_HOME", self.home.join(".cache"));
         }
         run::prepare(&mut command, self.host.uid, self.mark);
         command

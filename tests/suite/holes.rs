@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use nix::sys::signal::SIGTERM;
-use touba_tests::{Mode, Running, eventually, on_every_host, on_main_hosts};
+use touba_tests::{Host, Mode, Project, Running, eventually, on_every_host, on_main_hosts};
 
 #[test]
 fn no_read_rule_lies_above_a_write_only_grant() {
@@ -339,4 +339,21 @@ fn a_handler_cannot_put_its_memory_back_into_core_dumps() {
         p.expect(&["--allow-process"], &[widen, show]);
         p.expect(&["--preset", "system"], &[widen, show_in_child]);
     });
+}
+
+/// This needs a `/proc` of its own, so it cannot be among the tests that run in a container.
+#[test]
+fn without_namespaces_a_process_cannot_hide_from_sampling_behind_hidepid() {
+    let p = Project::new(Host::ubuntu_user().without_namespaces());
+    p.sh("cp /bin/sleep seen; cp /bin/sleep hidden; chmod 111 hidden").succeeded();
+    let code_of = |program: &str| {
+        let inside = format!(
+            "mount -t proc -o hidepid=2 proc /proc
+setpriv --ambient-caps=-all --inh-caps=-all touba exec --output json --dev -- sh -c './{program} 1; true'; true"
+        );
+        p.bare("unshare", &["-Umpf", "--map-current-user", "--keep-caps", "sh", "-ec", &inside]).json()["error"]["code"]
+            .clone()
+    };
+    assert!(code_of("seen").is_null());
+    assert_eq!(code_of("hidden"), "ToolHandlerTasksExceeded");
 }

@@ -24,6 +24,7 @@ fn dangerous_calls_are_denied_with_an_errno_that_programs_recover_from() {
                 "EPERM",
             ),
             ("fcntl.fcntl(os.open('attempts.py', os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_RDLCK)".into(), "EPERM"),
+            ("fcntl.fcntl(os.open('attempts.py', os.O_RDONLY), 1036, bytes(8))".into(), "EPERM"),
             ("fcntl.ioctl(os.open('attempts.py', os.O_RDONLY), 2, b'1234')".into(), "ENOTTY"),
         ];
         p.expect_denied(

@@ -18,6 +18,11 @@ export function findCommand() {
   return onPath.find((path) => isAtLeast(path, own.version)) ?? own.path;
 }
 
+/** Gives the server's variables. It keeps this package's programs from being changed, even if it is another copy. */
+export function environment() {
+  return { ...process.env, TOUBA_SDK_COPY: ownCopy()?.path };
+}
+
 /**
  * Whether a path leads to the script that npm puts on `PATH`, which only looks for the program.
  * @param {string} path

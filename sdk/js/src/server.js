@@ -2,7 +2,7 @@
 import { spawn } from "node:child_process";
 
 import { ToubaError, errorOf } from "./errors.js";
-import { findCommand } from "./program.js";
+import { environment, findCommand } from "./program.js";
 import { answerTo } from "./questions.js";
 
 export const MAX_LINE_BYTES = 32 * 2 ** 20;
@@ -53,7 +53,7 @@ export class Server {
   /** @param {string} cwd */
   constructor(cwd) {
     const command = findCommand() ?? "touba";
-    this.#child = spawn(command, ["serve"], { cwd, stdio: ["pipe", "pipe", "inherit"], detached: true });
+    this.#child = spawn(command, ["serve"], { cwd, env: environment(), stdio: ["pipe", "pipe", "inherit"], detached: true });
     this.#child.on("error", (error) => {
       const hint = "Put touba on PATH, or set TOUBA_COMMAND to its path.";
       this.#end({ code: "HandlerSandboxUnavailable", message: `cannot start ${command}: ${error.message}`, hint });

@@ -24,7 +24,7 @@ pub struct Cli {
     /// How to confine. seccomp-landlock needs no namespaces, and promises less [default: bubblewrap-seccomp-landlock]
     #[arg(long, global = true, value_name = "NAME", help_heading = "Mechanism", value_parser = mechanism_parser(), hide_possible_values = true)]
     pub mechanism: Option<Mechanism>,
-    /// Under seccomp-landlock, allow a write grant that holds git's or a client's hooks, which can then be changed
+    /// Under seccomp-landlock, allow a write grant that holds the hooks or settings of git, a client or Touba, which can then be changed
     #[arg(long, global = true, help_heading = "Mechanism")]
     pub unguarded: bool,
 }

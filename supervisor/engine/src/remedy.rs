@@ -36,12 +36,12 @@ fn install_bwrap() -> String {
 pub(crate) fn unguarded(file: &std::path::Path) -> Problem {
     UnsupportedPolicy.because(
         format!(
-            "a write grant holds {}, which makes git or a client run things outside the sandbox, and the mechanism \
+            "a write grant holds {}, which git, a client or Touba obeys outside the sandbox, and the mechanism \
              seccomp-landlock cannot keep it read-only",
             file.display()
         ),
-        "Grant only the directories beside it. Or accept that a handler can change it: pass --unguarded, or set \
-         TOUBA_UNGUARDED=1.",
+        "Grant only the directories beside it, or for the agent tools open one of those as the workspace. Or accept that \
+         a handler can change it: pass --unguarded, or set TOUBA_UNGUARDED=1.",
     )
 }
 

@@ -96,7 +96,8 @@ impl Engine {
     }
 
     fn resolve_for_bubblewrap(&self, reader: &HostReader, request: &Request) -> Result<SandboxSpec> {
-        let draft = Draft::new(reader, request, &self.facts(&self.programs()))?;
+        let programs = [self.programs(), sdks_programs()].concat();
+        let draft = Draft::new(reader, request, &self.facts(&programs))?;
         let (guard, guarded_paths) = Guard::set_up(reader, request, &draft)?;
         let view = draft.restrict(&guarded_paths)?;
         let enforcement = bubblewrap::compile(&view, self.landlock_abi, can_broker)?;
@@ -153,4 +154,10 @@ impl Engine {
             certificates: |with_authority| touba_egress::certificates(with_authority).map_err(Problem::exhausted),
         }
     }
+}
+
+/// Gives the programs that came with an SDK, which names them when it starts another copy.
+fn sdks_programs() -> Vec<PathBuf> {
+    let Some(program) = std::env::var_os("TOUBA_SDK_COPY").map(PathBuf::from) else { return Vec::new() };
+    [program.with_file_name("touba-sandbox"), program].into_iter().filter(|path| path.is_absolute()).collect()
 }

@@ -40,14 +40,7 @@ pub async fn start(options: RunOptions) -> Result<Arc<Run>, Box<RunReport>> {
         run.halt(&mut state, problem);
     } else if has_an_undecided_call(history) {
         run.ask_a_person(&mut state);
-    } else if options.resume.is_none()
-        || run
-            .record(
-                &mut state,
-                &[RunEvent::RunResumed { mechanism: Some(run.admitted.engine.mechanism().name().into()) }],
-            )
-            .is_ok()
-    {
+    } else if options.resume.is_none() || run.record(&mut state, &[resumed(&run)]).is_ok() {
         drop(state);
         return Ok(run);
     }
@@ -176,4 +169,8 @@ fn resume(
         removed.map_err(|error| Problem::storage("remove", checkpoint, &error))?;
     }
     Ok((run, values))
+}
+
+fn resumed(run: &Run) -> RunEvent {
+    RunEvent::RunResumed { mechanism: Some(run.admitted.engine.mechanism().name().into()) }
 }

@@ -55,6 +55,9 @@ pub struct ToolEnd {
     /// The mechanism that confined the call's command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mechanism: Option<String>,
+    /// The command could change guarded files, as `--unguarded` allows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unguarded: bool,
     /// The id under which the previous version was archived.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archived: Option<String>,

@@ -176,3 +176,26 @@ fn a_call_cannot_find_anothers_scratch_space() {
         );
     });
 }
+
+#[test]
+fn a_directory_above_a_grant_shows_no_name_that_the_host_adds() {
+    const LIST: &str = "import os
+up = os.open('up', os.O_RDONLY); print(flush=True); input(); print(sorted(os.listdir(up)))";
+    const ADD: &str = "import subprocess, sys
+inside = subprocess.Popen(sys.argv[1:], stdin=-1, stdout=-1, text=True)
+inside.stdout.readline(); open('up/private', 'w'); print(inside.communicate('go')[0], end='')";
+    let p = project();
+    p.mkdir("up/shown");
+    let confined = p.bare("python3", &["-c", ADD, "touba", "exec", "--read", "up/shown", "--", "python3", "-c", LIST]);
+    assert_eq!(confined.stdout, "['shown']\n");
+    assert_eq!(p.bare("python3", &["-c", ADD, "python3", "-c", LIST]).stdout, "['private', 'shown']\n");
+}
+
+#[test]
+fn an_unreadable_directory_in_scratch_space_does_not_end_the_call() {
+    let p = project();
+    p.mkdir("out");
+    let code = "import os, time; os.mkdir(os.environ['TMPDIR'] + '/closed', 0)
+open('out/large', 'wb').write(bytes(32 << 20)); time.sleep(0.5)";
+    p.touba(&["exec", "--write", "out", "--max-temp", "1M", "--", "python3", "-c", code]).succeeded();
+}

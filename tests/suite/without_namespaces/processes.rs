@@ -97,3 +97,24 @@ fn a_process_that_keeps_changing_its_id_does_not_survive() {
         }
     });
 }
+
+#[test]
+fn a_child_that_touba_has_inherited_is_not_taken_for_a_handlers() {
+    const HELPER: &str = "#include <linux/filter.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+int main(void) {
+    struct sock_fprog allow_all = {1, &(struct sock_filter){BPF_RET, 0, 0, 0x7fff0000}};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, 2, &allow_all) || sleep(60);
+}";
+    let p = super::project();
+    p.write("helper.c", HELPER);
+    p.bare("cc", &["-o", "helper", "helper.c"]).succeeded();
+    let fill = "import tempfile, time; f = tempfile.TemporaryFile(); f.write(bytes(64 << 20)); time.sleep(20)";
+    let ended =
+        p.sh(&format!("./helper &>/dev/null & exec touba exec --output json --max-temp 1M -- python3 -c '{fill}'"));
+    assert_eq!(ended.json()["error"]["code"], "ToolHandlerTempExceeded");
+    let [(id, name)] = &p.processes()[..] else { panic!("{:?}", p.processes()) };
+    assert_eq!(name, "helper");
+    kill(Pid::from_raw(*id), SIGKILL).unwrap();
+}

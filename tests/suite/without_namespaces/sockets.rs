@@ -18,8 +18,9 @@ fn no_way_of_connecting_reaches_a_host_server() {
             format!("socket.create_connection(('0.0.0.0', {port}))"),
             format!("socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {port}))"),
             format!("socket.socket(socket.AF_INET6).connect(('::ffff:127.0.0.1', {port}))"),
+            format!("socket.socket(socket.AF_INET6).connect(('::', {port}))"),
         ];
-        let denied = "ECONNREFUSED|ENOTSUP|EAFNOSUPPORT";
+        let denied = "ECONNREFUSED|ENOTSUP";
         p.expect(&[], &ways.each_ref().map(|way| (way.as_str(), denied)));
 
         // A server of its own has the same port, and then closes.
@@ -36,6 +37,7 @@ fn no_way_of_connecting_reaches_a_host_server() {
                     "=b'x'",
                 ),
                 ("socket.socket().setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, bytes(4))", "ENOPROTOOPT"),
+                ("socket.socket(socket.AF_INET6).setsockopt(41, socket.IPV6_RTHDR, bytes(8))", "ENOPROTOOPT"),
             ],
         );
         assert_eq!(server.accept().unwrap_err().kind(), WouldBlock);
@@ -90,5 +92,34 @@ fn sockets_that_are_closed_unused_are_let_go_of() {
                 ("len([socket.create_server(('', 0)).close() for _ in range(200)])", "=200"),
             ],
         );
+    });
+}
+
+#[test]
+fn a_server_may_listen_in_either_family_or_in_both() {
+    on_both_hosts(|p| {
+        let (four, six) =
+            ("socket.create_server(('', 8000))", "socket.create_server(('::', 8000), family=socket.AF_INET6)");
+        let reach = |host: &str, server: &str| {
+            format!("socket.create_connection(('{host}', 8000)).send(b'x'); {server}.accept()[0].recv(1)")
+        };
+        let ways = [
+            format!("a = {four}; b = {six}; {}; {}", reach("::1", "b"), reach("127.0.0.1", "a")),
+            format!("{four}.close(); b = {six}; {}", reach("127.0.0.1", "b")),
+            format!("{six}.close(); a = {four}; {}", reach("::ffff:127.0.0.1", "a")),
+        ];
+        for way in &ways {
+            p.expect(&[], &[(way, "=b'x'")]);
+        }
+    });
+}
+
+#[test]
+fn a_call_neither_takes_a_name_of_the_hosts_nor_learns_an_interfaces() {
+    on_both_hosts(|p| {
+        let take = format!("socket.socketpair()[0].bind('\\0touba-test-{}-%d' % os.getpid())", std::process::id());
+        let ask =
+            format!("fcntl.ioctl(socket.socketpair()[0], {}, bytes(16) + bytes([1]) + bytes(23))", libc::SIOCGIFNAME);
+        p.expect_denied(&[], &[(&take, "EINVAL"), (&ask, "ENODEV")]);
     });
 }

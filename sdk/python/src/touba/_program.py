@@ -26,6 +26,12 @@ def find_command() -> str:
     return str(path)
 
 
+def environment() -> dict[str, str]:
+    """Gives the server's variables. It keeps the wheel's programs from being changed, even if it is another copy."""
+    own = _own_copy()
+    return {**os.environ, "TOUBA_SDK_COPY": str(own[0])} if own else dict(os.environ)
+
+
 def _own_copy() -> tuple[Path, list[int]] | None:
     """Gives its path and its version. Only a wheel for one platform has the programs."""
     # `importlib.metadata` would take longer to import than a sandbox takes to start.
@@ -33,7 +39,8 @@ def _own_copy() -> tuple[Path, list[int]] | None:
     for record in packages.glob("touba-*.dist-info/RECORD"):
         if listed := re.search(r"^(.*bin/touba),", record.read_text(errors="replace"), re.MULTILINE):
             # `pip install --target` records a path that is not where it puts the file.
-            for path in (packages / "bin/touba", packages / listed[1]):
+            is_a_target = packages.name not in ("site-packages", "dist-packages")
+            for path in (packages / ("bin/touba" if is_a_target else listed[1]), packages / listed[1]):
                 if path.is_file():
                     return path.resolve(), _numbers(record.parent.name)
     return None

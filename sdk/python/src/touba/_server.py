@@ -18,7 +18,7 @@ from typing import Any
 
 from . import _questions
 from ._errors import ToubaError
-from ._program import find_command
+from ._program import environment, find_command
 from ._window import Window
 
 MAX_LINE_BYTES = 32 * 2**20
@@ -59,7 +59,13 @@ class Server:
         try:
             # In a session of its own, Ctrl-C reaches only the caller, which cancels its call.
             self._process = subprocess.Popen(
-                [command, "serve"], stdin=pipe, stdout=pipe, cwd=directory, start_new_session=True, bufsize=0
+                [command, "serve"],
+                stdin=pipe,
+                stdout=pipe,
+                cwd=directory,
+                env=environment(),
+                start_new_session=True,
+                bufsize=0,
             )
         except OSError as error:
             hint = "Put touba on PATH, or set TOUBA_COMMAND to its path."

@@ -20,6 +20,8 @@ mod programs;
 mod reporter;
 mod whole;
 
+use std::sync::Arc;
+
 use touba_mechanisms::Enforcement;
 use touba_mechanisms::seccomp::{self, Referrals};
 use touba_protocol::Instruction;
@@ -33,6 +35,7 @@ pub use self::log::DenialLog;
 pub use self::policy_entry::PolicyEntry;
 pub(crate) use self::reporter::Reporter;
 pub use self::reporter::{DeniedAttempt, Observer};
+use crate::network::Loopback;
 use crate::task::Task;
 
 /// Explains the system calls of one sandbox.
@@ -42,17 +45,20 @@ pub(crate) struct Explainer {
     plain_filter: Vec<Instruction>,
     filter_under_dev: Vec<Instruction>,
     judge: FileJudge,
+    /// What stands in for the call's own loopback, if it has no network namespace.
+    loopback: Option<Arc<Loopback>>,
 }
 
 impl Explainer {
     /// It keeps no part of the spec's guard, since it may outlast the call and must not keep placeholders in place.
-    pub fn new(reporter: Reporter, view: &View, enforcement: &Enforcement) -> Self {
+    pub fn new(reporter: Reporter, view: &View, enforcement: &Enforcement, loopback: Option<Arc<Loopback>>) -> Self {
         let plain_filter = enforcement.filter(&Referrals::default());
         Self {
             reporter,
             plain_filter,
             filter_under_dev: enforcement.filter_under_dev(),
             judge: FileJudge::new(view.clone(), enforcement.clone()),
+            loopback,
         }
     }
 
@@ -88,7 +94,16 @@ impl Explainer {
             let denial = match attempt {
                 Attempt::Path(attempt) => self.judge.judge(task, &attempt),
                 Attempt::Address(address) => {
-                    others::connection(&self.judge.view, self.judge.enforcement.is_redirected(), task, address)
+                    let is_served_inside = || match &self.loopback {
+                        Some(loopback) => loopback.real_address(address).is_some(),
+                        None => others::is_served(task, address.port()),
+                    };
+                    others::connection(
+                        &self.judge.view,
+                        self.judge.enforcement.is_redirected(),
+                        address,
+                        is_served_inside,
+                    )
                 }
             };
             denials.extend(denial);

@@ -105,7 +105,12 @@ fn is_for_name_lookup(task: Task, socket_type: i32) -> bool {
 }
 
 /// Explains a connection that does not go to the proxy, if it will fail for that reason.
-pub(super) fn connection(view: &View, is_redirected: bool, task: Task, address: SocketAddr) -> Option<DeniedAttempt> {
+pub(super) fn connection(
+    view: &View,
+    is_redirected: bool,
+    address: SocketAddr,
+    is_served_inside: impl Fn() -> bool,
+) -> Option<DeniedAttempt> {
     let (ip, port) = (address.ip(), address.port());
     let is_local = ip.is_loopback() || ip.is_unspecified();
     if view.policy.has_whole_network() || port == 0 {
@@ -116,7 +121,7 @@ pub(super) fn connection(view: &View, is_redirected: bool, task: Task, address: 
     if is_redirected && if is_local { is_listed_here } else { port != DNS_PORT } {
         return None;
     }
-    if is_local && (port == PROXY_PORT || is_served(task, port)) {
+    if is_local && (port == PROXY_PORT || is_served_inside()) {
         return None;
     }
     // Where the host has no such server either, the program is waiting for one of its own. A model is not told which.
@@ -139,7 +144,7 @@ pub(super) fn connection(view: &View, is_redirected: bool, task: Task, address: 
 }
 
 /// Whether a task's network has a socket on that port.
-fn is_served(task: Task, port: u16) -> bool {
+pub(super) fn is_served(task: Task, port: u16) -> bool {
     let tables = ["tcp", "tcp6", "udp", "udp6"].map(|name| std::fs::read_to_string(task.file(&format!("net/{name}"))));
     let mut locals =
         tables.iter().flatten().flat_map(|table| table.lines()).filter_map(|line| line.split_whitespace().nth(1));

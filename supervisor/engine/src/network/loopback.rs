@@ -6,16 +6,20 @@
 //! A connection to that address would also reach a host's server that listens on all addresses. So each real port has a
 //! *reservation*: a socket of the supervisor's, bound to that port at the next address. While it exists, the kernel lets
 //! nobody bind the port on all addresses.
+//!
+//! IPv6 has only one loopback address, so none could be the call's own. Its sockets use the same address in mapped form.
 
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn, bind, getsockname, setsockopt, socket, sockopt};
+use nix::sys::socket::{
+    AddressFamily, SockFlag, SockType, SockaddrIn, SockaddrStorage, bind, getsockname, setsockopt, socket, sockopt,
+};
 use touba_egress::Inside;
 
 use crate::own_directory::random_name;
@@ -36,6 +40,8 @@ struct Port {
     /// The port that the call asked for, which is the real one if it asked for any.
     asked: u16,
     real: u16,
+    /// Many servers bind one port in both families, which then needs two real ones.
+    is_ipv6: bool,
     _reservation: OwnedFd,
 }
 
@@ -46,16 +52,20 @@ impl State {
         Ok(Self { address, prefix: format!("touba-{}-", random_name::<12>()?), ports: VecDeque::new() })
     }
 
-    fn port(&self, number: u16) -> Option<&Port> {
-        self.ports.iter().find(|port| port.asked == number).or(self.ports.iter().find(|port| port.real == number))
+    /// Gives the real port that a number stands for in one family.
+    fn port(&self, number: u16, is_ipv6: bool) -> Option<u16> {
+        let ports = || self.ports.iter().filter(|port| port.is_ipv6 == is_ipv6);
+        Some(ports().find(|port| port.asked == number).or(ports().find(|port| port.real == number))?.real)
     }
 
     fn is_local(&self, address: IpAddr) -> bool {
-        address.is_unspecified() || address == Ipv4Addr::LOCALHOST || address == self.address
+        let address = address.to_canonical();
+        let own: [IpAddr; 3] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), self.address.into()];
+        address.is_unspecified() || own.contains(&address)
     }
 
     /// Gives the real port.
-    fn reserve(&mut self, asked: u16) -> nix::Result<u16> {
+    fn reserve(&mut self, asked: u16, is_ipv6: bool) -> nix::Result<u16> {
         if self.ports.len() == MAX_PORTS {
             let unused = self.ports.iter().position(|port| !self.is_listened_on(port.real));
             self.ports.remove(unused.ok_or(Errno::EADDRINUSE)?);
@@ -63,7 +73,8 @@ impl State {
         let reservation = tcp_socket()?;
         bind_to(reservation.as_fd(), Ipv4Addr::from_bits(self.address.to_bits() + 1), 0)?;
         let real = getsockname::<SockaddrIn>(reservation.as_raw_fd())?.port();
-        self.ports.push_back(Port { asked: if asked == 0 { real } else { asked }, real, _reservation: reservation });
+        let asked = if asked == 0 { real } else { asked };
+        self.ports.push_back(Port { asked, real, is_ipv6, _reservation: reservation });
         Ok(real)
     }
 
@@ -90,24 +101,30 @@ impl Loopback {
         if !state.is_local(wanted.ip()) {
             return Err(Errno::EADDRNOTAVAIL);
         }
-        let real = match state.port(wanted.port()) {
-            Some(port) => port.real,
-            None => state.reserve(wanted.port())?,
+        let real = match state.port(wanted.port(), wanted.is_ipv6()) {
+            Some(real) => real,
+            None => state.reserve(wanted.port(), wanted.is_ipv6())?,
         };
-        bind_to(socket, state.address, real)
+        let address: IpAddr =
+            if wanted.is_ipv6() { state.address.to_ipv6_mapped().into() } else { state.address.into() };
+        bind_to(socket, address, real)
     }
 
     /// Gives the port that was asked for, if this is an address that [`Self::bind`] has given out.
     pub fn asked_for(&self, real: SocketAddr) -> Option<u16> {
         let state = self.state();
-        state.ports.iter().find(|port| real == (state.address, port.real).into()).map(|port| port.asked)
+        let port = state.ports.iter().find(|port| port.real == real.port())?;
+        (real.ip().to_canonical() == state.address).then_some(port.asked)
     }
 
     /// Gives the real address of one of the call's own ports.
     pub fn real_address(&self, wanted: SocketAddr) -> Option<SocketAddrV4> {
         let state = self.state();
-        let port = state.port(wanted.port())?;
-        state.is_local(wanted.ip()).then(|| SocketAddrV4::new(state.address, port.real))
+        let port = match [wanted.is_ipv6(), wanted.is_ipv4()].map(|is_ipv6| state.port(wanted.port(), is_ipv6)) {
+            [Some(same_family), Some(other)] if !state.is_listened_on(same_family) => other,
+            [same_family, other] => same_family.or(other)?,
+        };
+        state.is_local(wanted.ip()).then(|| SocketAddrV4::new(state.address, port))
     }
 
     /// Gives the abstract Unix name that stands in for one of the call's. Such a name stands for itself.
@@ -137,6 +154,6 @@ fn tcp_socket() -> nix::Result<OwnedFd> {
     socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None)
 }
 
-fn bind_to(socket: BorrowedFd, address: Ipv4Addr, port: u16) -> nix::Result<()> {
-    bind(socket.as_raw_fd(), &SockaddrIn::from(SocketAddrV4::new(address, port)))
+fn bind_to(socket: BorrowedFd, address: impl Into<IpAddr>, port: u16) -> nix::Result<()> {
+    bind(socket.as_raw_fd(), &SockaddrStorage::from(SocketAddr::new(address.into(), port)))
 }

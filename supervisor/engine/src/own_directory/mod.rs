@@ -26,6 +26,9 @@ use self::removal::remove_tree;
 pub(crate) use self::scratch::Scratch;
 
 const LOCK_EXTENSION: &str = "lock";
+/// A cache with a longer path is the last choice, unless the operator has named it. `TMPDIR` adds 29 bytes and Chromium 46, of the 107 that the path of a
+/// Unix socket may have.
+const LONGEST_CACHE_PATH: usize = 32;
 
 /// The directory of one resolution. Dropping this removes it.
 #[derive(Debug)]
@@ -36,7 +39,11 @@ pub(crate) struct OwnDirectory {
 
 impl OwnDirectory {
     pub fn make(caches: &[PathBuf]) -> Result<Self> {
-        cache::open_first(caches).and_then(|cache| Self::make_in(&cache.join("run"))).map_err(|error| {
+        let mut caches = caches.to_vec();
+        if std::env::var_os("XDG_CACHE_HOME").is_none() {
+            caches.sort_by_key(|cache| cache.as_os_str().len() > LONGEST_CACHE_PATH);
+        }
+        cache::open_first(&caches).and_then(|cache| Self::make_in(&cache.join("run"))).map_err(|error| {
             let message = format!("cannot make scratch space in Touba's cache: {}", text::cause(&error));
             RefusalCode::Unavailable
                 .because(message, "Set XDG_CACHE_HOME to a directory where you can write and run files.")

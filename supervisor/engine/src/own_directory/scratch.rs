@@ -109,12 +109,12 @@ fn measure(top: &Path, launcher: Pid) -> io::Result<u64> {
     let (mut size, mut unvisited) = (0, vec![top.to_owned()]);
     while let Some(directory) = unvisited.pop() {
         let entries = match fs::read_dir(directory) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => continue,
+            Err(error) if is_passed_over(&error) => continue,
             entries => entries?,
         };
         for entry in entries.map_while(Result::ok) {
             let stat = match entry.metadata() {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                Err(error) if is_passed_over(&error) => continue,
                 stat => stat?,
             };
             size += size_of(&stat);
@@ -133,4 +133,9 @@ fn measure(top: &Path, launcher: Pid) -> io::Result<u64> {
         }
     }
     Ok(size + nameless.values().sum::<u64>())
+}
+
+/// Files come and go during a walk, and test suites leave directories that nobody may read.
+fn is_passed_over(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied)
 }

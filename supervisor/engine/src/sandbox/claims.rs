@@ -25,6 +25,8 @@ use touba_base::files::open_exactly;
 use touba_base::paths::is_own;
 use touba_base::{Problem, RefusalCode, Result};
 use touba_mechanisms::bubblewrap::Mount;
+use touba_policies::Rights;
+use touba_resolve::View;
 
 use crate::Engine;
 
@@ -46,6 +48,16 @@ impl Claims {
     pub fn new(mounts: &[Mount]) -> Self {
         let points: Vec<_> = mounts.iter().filter_map(nested_point).collect();
         let writable: Vec<_> = mounts.iter().filter_map(writable_directory).collect();
+        Self::of(&points, &writable)
+    }
+
+    /// Makes the marks of a call that mounts nothing. It could still swap another call's mount point.
+    pub fn without_mounts(view: &View) -> Self {
+        let written = view.shown().filter(|shown| shown.rights.contains(Rights::WRITE) && shown.path.is_dir());
+        Self::of(&[], &written.map(|shown| shown.path).collect::<Vec<_>>())
+    }
+
+    fn of(points: &[&Path], writable: &[&Path]) -> Self {
         let with_byte = |directory: &Path| {
             let mut hasher = DefaultHasher::new();
             writable.iter().any(|root| directory.starts_with(root)).hash(&mut hasher);

@@ -62,7 +62,8 @@ impl Engine {
         let loopback = spec.enforcement.makes_sockets().then(Loopback::new).transpose().map_err(Problem::exhausted)?;
         let network = Network::for_launch(self, spec, mode, io.is_a_command, reporter.as_ref(), loopback.clone())?;
         let mut setup = starter::set_up(self, spec).await?;
-        let mut claims = Claims::new(&setup.mounts);
+        let mut claims =
+            if scratch.is_some() { Claims::without_mounts(&spec.view) } else { Claims::new(&setup.mounts) };
         claims.take(self).await?;
         tracing::debug!(mounts = setup.mounts.len(), "starting bubblewrap");
 
@@ -131,7 +132,8 @@ impl StartingSandbox<'_> {
         io.copies.start().map_err(Problem::exhausted)?;
         let ProcessTree { starter, scratch, network, loopback, .. } = &self.processes;
         let enforcement = scratch.as_ref().map_or(&self.spec.enforcement, |scratch| &scratch.enforcement);
-        let explainer = reporter.map(|reporter| Explainer::new(reporter, &self.spec.view, enforcement));
+        let explainer =
+            reporter.map(|reporter| Explainer::new(reporter, &self.spec.view, enforcement, loopback.clone()));
         let host_guard = scratch.as_ref().map(|scratch| HostGuard::new(self.spec, scratch, starter.id));
         let deputy = match loopback {
             Some(loopback) => {

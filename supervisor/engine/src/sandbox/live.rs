@@ -228,37 +228,37 @@ impl LiveSandbox {
         let mut ending_at_limit = Ending::Deadline;
         loop {
             tokio::select! {
-                           biased;
-                           report = self.processes.next_report() => return match report {
-                               Ok(LauncherReport::Finished(summary)) => {
-            self.has_reported = true;
-            Ok(Some(summary))
+                biased;
+                report = self.processes.next_report() => return match report {
+                    Ok(LauncherReport::Finished(summary)) => {
+                        self.has_reported = true;
+                        Ok(Some(summary))
+                    }
+                    Ok(LauncherReport::Refused(refused)) => Err(remedy::launcher_refused(refused, &self.plan)),
+                    Ok(LauncherReport::Starting | LauncherReport::Waiting) | Err(_) => Ok(None),
+                },
+                // The launcher holds the deadline, and its report decides. This is for a launcher that makes none.
+                () = expired(limit) => {
+                    self.processes.kill();
+                    return Ok(Some(killed(ending_at_limit)));
+                }
+                () = self.processes.until_scratch_is_full() => {
+                    self.processes.kill();
+                    return Ok(Some(killed(Ending::Scratch)));
+                }
+                Some(interrupt) = interrupts.recv() => {
+                    let command = match interrupt {
+                        Interrupt::Signal(number) => LauncherCommand::Signal(number),
+                        Interrupt::Cancel => {
+                            limit = limit.min(Instant::now() + LAUNCHER_SLACK);
+                            ending_at_limit = Ending::Cancelled;
+                            LauncherCommand::Cancel
+                        }
+                    };
+                    // If the launcher has just ended, its report is waiting.
+                    let _ = self.processes.control.send(command, &[]);
+                }
             }
-                               Ok(LauncherReport::Refused(refused)) => Err(remedy::launcher_refused(refused, &self.plan)),
-                               Ok(LauncherReport::Starting | LauncherReport::Waiting) | Err(_) => Ok(None),
-                           },
-                           // The launcher holds the deadline, and its report decides. This is for a launcher that makes none.
-                           () = expired(limit) => {
-                               self.processes.kill();
-                               return Ok(Some(killed(ending_at_limit)));
-                           }
-                           () = self.processes.until_scratch_is_full() => {
-                               self.processes.kill();
-                               return Ok(Some(killed(Ending::Scratch)));
-                           }
-                           Some(interrupt) = interrupts.recv() => {
-                               let command = match interrupt {
-                                   Interrupt::Signal(number) => LauncherCommand::Signal(number),
-                                   Interrupt::Cancel => {
-                                       limit = limit.min(Instant::now() + LAUNCHER_SLACK);
-                                       ending_at_limit = Ending::Cancelled;
-                                       LauncherCommand::Cancel
-                                   }
-                               };
-                               // If the launcher has just ended, its report is waiting.
-                               let _ = self.processes.control.send(command, &[]);
-                           }
-                       }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Ends the processes of a launcher that was killed, where no pid namespace does that.
 //!
-//! The supervisor is a subreaper, so they become its children. Each has a seccomp filter that the supervisor lacks and
-//! cannot shed it, which tells it from a child that the supervisor has started.
+//! The supervisor is a subreaper, so they become its children. Each has a seccomp filter that the supervisor lacks, and
+//! the launcher's limit on core dumps. It can shed neither, which tells it from the supervisor's other children.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
@@ -23,7 +23,8 @@ pub(super) fn end_all() {
     let mut before = None;
     loop {
         let children = family::children(Pid::this());
-        let strays: Vec<_> = children.iter().copied().filter(|child| filters_of(*child) > Some(own_filters)).collect();
+        let is_a_stray = |child: &Pid| filters_of(*child) > Some(own_filters) && has_a_handlers_core_limit(*child);
+        let strays: Vec<_> = children.iter().copied().filter(is_a_stray).collect();
         // A list may miss a child while another is being reaped.
         if strays.is_empty() && before.as_ref() == Some(&children) {
             return;
@@ -39,4 +40,11 @@ pub(super) fn end_all() {
         }
         before = Some(children);
     }
+}
+
+/// The launcher lowers the hard limit to 1, unless it is 0 already.
+fn has_a_handlers_core_limit(process: Pid) -> bool {
+    let limits = std::fs::read_to_string(format!("/proc/{process}/limits")).unwrap_or_default();
+    let hard = limits.lines().find_map(|line| line.strip_prefix("Max core file size")?.split_whitespace().nth(1));
+    matches!(hard, Some("0" | "1"))
 }

@@ -15,6 +15,10 @@ use super::{Abilities, UnixSockets};
 const LAUNCHERS_ID: u32 = 1;
 const TEMPLATES_ID: u32 = 2;
 
+/// Commands of `fcntl` that libc does not name.
+const F_SET_RW_HINT: u32 = 1036;
+const F_SETDELEG: u32 = 1040;
+
 /// Calls that libc does not name on every architecture. From 424 on, all architectures share their numbers.
 pub const SYS_FCHMODAT2: i64 = 452;
 const SYS_MAP_SHADOW_STACK: i64 = 453;
@@ -210,8 +214,8 @@ fn files() -> Vec<Case> {
         (SYS_openat, vec![plain_mode(3)]),
         // A whiteout is a device node, and anyone may make one.
         (SYS_renameat2, vec![Masked(4, RENAME_WHITEOUT, 0)]),
-        // A lease on a readable file would stall every writer on the host.
-        (SYS_fcntl, vec![IsNot(1, F_SETLEASE as u32)]),
+        // A lease or a delegation on a readable file would stall every writer on the host, and a hint stays on its inode.
+        (SYS_fcntl, [F_SETLEASE as u32, F_SETDELEG, F_SET_RW_HINT].map(|command| IsNot(1, command)).into()),
     ];
     cases.extend(CHMODS.iter().map(|(call, mode)| (*call, vec![plain_mode(*mode)])));
     cases.extend(no_device(2).map(|test| (SYS_mknodat, vec![test])));

@@ -141,17 +141,22 @@ impl Exceptions {
     /// The handler gets only sockets that reach nothing without `connect` or `listen`.
     fn sockets(&mut self, abilities: Abilities) {
         let (family, kind) = (|family: c_int| Is(0, family as u32), |kind: c_int| Masked(1, 0xf, kind as u32));
-        for protocol in [0, IPPROTO_TCP] {
-            self.case(SYS_socket, &[family(AF_INET), kind(SOCK_STREAM), Is(2, protocol as u32)], Refer);
+        for internet in [AF_INET, AF_INET6] {
+            for protocol in [0, IPPROTO_TCP] {
+                self.case(SYS_socket, &[family(internet), kind(SOCK_STREAM), Is(2, protocol as u32)], Refer);
+            }
         }
         for connected in [SOCK_STREAM, SOCK_SEQPACKET] {
             self.case(SYS_socket, &[family(AF_UNIX), kind(connected)], Refer);
         }
-        // IPv6 has only one loopback address, so none could be the call's own.
-        self.case(SYS_socket, &[family(AF_INET6)], Fail(EAFNOSUPPORT));
         let is_not_for_interfaces = if abilities.reads_interfaces { &[IsNot(0, AF_NETLINK as u32)][..] } else { &[] };
         self.case(SYS_socket, is_not_for_interfaces, Fail(EPERM));
         self.always(&[SYS_bind, SYS_listen, SYS_connect], Refer);
+        if !abilities.reads_interfaces {
+            for question in [SIOCGIFINDEX, SIOCGIFNAME] {
+                self.case(SYS_ioctl, &[Is(1, question as u32)], Fail(ENODEV));
+            }
+        }
 
         // With this flag, sending connects.
         for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
@@ -163,8 +168,15 @@ impl Exceptions {
         for device in [SO_BINDTODEVICE, SO_BINDTOIFINDEX] {
             self.case(SYS_setsockopt, &[level(SOL_SOCKET), option(device)], Fail(EPERM));
         }
-        let harmless = [IP_TOS, IP_TTL, IP_RECVERR, IP_MTU_DISCOVER, IP_BIND_ADDRESS_NO_PORT];
-        let is_another = harmless.map(|option| IsNot(2, option as u32));
-        self.case(SYS_setsockopt, &[&[level(IPPROTO_IP)][..], &is_another].concat(), Fail(ENOPROTOOPT));
+        // The broker gives an IPv6 socket only IPv4 addresses.
+        self.case(SYS_setsockopt, &[level(IPPROTO_IPV6), option(IPV6_V6ONLY)], Ignore);
+        for (protocol, harmless) in [
+            (IPPROTO_IP, &[IP_TOS, IP_TTL, IP_RECVERR, IP_MTU_DISCOVER, IP_BIND_ADDRESS_NO_PORT][..]),
+            (IPPROTO_IPV6, &[IPV6_TCLASS, IPV6_UNICAST_HOPS, IPV6_RECVERR, IPV6_MTU_DISCOVER]),
+        ] {
+            let mut tests = vec![level(protocol)];
+            tests.extend(harmless.iter().map(|option| IsNot(2, *option as u32)));
+            self.case(SYS_setsockopt, &tests, Fail(ENOPROTOOPT));
+        }
     }
 }

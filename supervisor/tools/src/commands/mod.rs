@@ -128,6 +128,7 @@ impl Toolbox {
         }
         self.workspace.report_set_aside(&mut outcome.set_aside, end);
         end.mechanism = outcome.confinement.map(|it| it.mechanism.into()).or(end.mechanism.take());
+        end.unguarded |= outcome.confinement.is_some_and(|it| it.unguarded);
         // Of several gates, the journal keeps the first that failed.
         if end.error.is_none() {
             end.error = outcome.error.as_ref().map(code_of);

@@ -40,8 +40,6 @@ impl HostGuard {
             proc_files::open_path(call, &self.family, &path, flags)?
         } else if let Some(text) = self.stand_in(&spec.view, &path) {
             Some(sealed_file(&text).map_err(|_| Errno::ENOMEM)?)
-        } else if self.enforcement.rights_at(&path).contains(Rights::READ) {
-            None
         } else {
             self.outside_the_rules(call, &spec.view, &named, flags)?
         };
@@ -89,6 +87,10 @@ impl HostGuard {
             || real.starts_with("/proc")
         {
             return Ok(None);
+        }
+        // A link has led here, as from Maven's own directory to its settings.
+        if let Some(text) = self.stand_in(view, &real) {
+            return sealed_file(&text).map(Some).map_err(|_| Errno::ENOMEM);
         }
         match fstat(&file)?.st_mode & libc::S_IFMT {
             libc::S_IFDIR => self.listings.open(view, &self.enforcement, &real, &file).map(Some),

@@ -15,7 +15,7 @@ use crate::broker::listener::Answer;
 use crate::sys;
 use crate::task::{Task, link_to, path_of_own};
 
-/// An account has only 128 by default.
+/// This bounds the broker's own descriptors.
 const MAX_INSTANCES: usize = 16;
 
 /// Each instance, with the process that asked for it and the number that it has there.

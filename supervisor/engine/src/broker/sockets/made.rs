@@ -16,8 +16,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{
-    AddressFamily, Backlog, Shutdown, SockFlag, SockType, UnixAddr, getsockname, getsockopt, listen, shutdown, socket,
-    sockopt,
+    AddressFamily, Backlog, Shutdown, SockFlag, SockType, UnixAddr, getsockname, getsockopt, listen, setsockopt,
+    shutdown, socket, sockopt,
 };
 use nix::sys::stat::fstat;
 use nix::unistd::Pid;
@@ -78,7 +78,11 @@ impl MadeSockets {
         let (inode, caller) = match self.find(notice) {
             Ok((inode, Some(socket))) => (inode, Caller::with(listener, notice, socket)),
             // It is one end of a pair, a routing socket, or one that is connected or listens already.
-            Ok((_, None)) if call == libc::SYS_bind => return Answer::Continue,
+            Ok((_, None)) if call == libc::SYS_bind => {
+                let family = Task(notice.pid as i32).memory(notice.data.args[1], 2);
+                let is_routing = family.is_some_and(|family| family == (libc::AF_NETLINK as u16).to_ne_bytes());
+                return if is_routing { Answer::Continue } else { Answer::Fail(libc::EINVAL) };
+            }
             Ok((_, None)) if call == libc::SYS_listen => return Answer::Done,
             Ok((_, None)) => return Answer::Fail(libc::EISCONN),
             Err(errno) => return Answer::Fail(errno),
@@ -100,6 +104,7 @@ impl MadeSockets {
         let flags = SockFlag::from_bits(kind & !0xf).ok_or(Errno::EINVAL)?;
         let (family, kind) = match (family, kind & 0xf) {
             (libc::AF_INET, libc::SOCK_STREAM) => (AddressFamily::Inet, SockType::Stream),
+            (libc::AF_INET6, libc::SOCK_STREAM) => (AddressFamily::Inet6, SockType::Stream),
             (libc::AF_UNIX, libc::SOCK_STREAM) => (AddressFamily::Unix, SockType::Stream),
             (libc::AF_UNIX, libc::SOCK_SEQPACKET) => (AddressFamily::Unix, SockType::SeqPacket),
             _ => return Err(Errno::EPERM),
@@ -112,6 +117,9 @@ impl MadeSockets {
             return Err(Errno::EMFILE);
         }
         let made = socket(family, kind, flags | SockFlag::SOCK_CLOEXEC, None)?;
+        if family == AddressFamily::Inet6 {
+            setsockopt(&made, sockopt::Ipv6V6Only, &false)?;
+        }
         let inode = fstat(&made)?.st_ino;
         sys::answer_with_descriptor(listener, notice.id, made.as_fd(), flags.contains(SockFlag::SOCK_CLOEXEC))?;
         held.insert(inode, made);
@@ -153,9 +161,7 @@ impl MadeSockets {
         };
         let bind = || match &real_name {
             Some(name) => sys::bind(socket, name),
-            None => {
-                self.loopback.bind(socket, redirect::parse(&address).filter(SocketAddr::is_ipv4).ok_or(Errno::EINVAL)?)
-            }
+            None => self.loopback.bind(socket, redirect::parse_for(caller, &address).ok_or(Errno::EINVAL)?),
         };
         let mut bound = bind();
         // The socket that has the address may live on only in a copy here.
@@ -171,7 +177,7 @@ impl MadeSockets {
         let socket = caller.socket.try_clone().map_err(|_| libc::EMFILE)?;
         if let Some(mut address) = redirect::own_address(&caller) {
             if address.port() == 0 {
-                self.loopback.bind(socket.as_fd(), (Ipv4Addr::UNSPECIFIED, 0).into()).map_err(number)?;
+                self.loopback.bind(socket.as_fd(), address).map_err(number)?;
                 address = redirect::own_address(&caller).ok_or(libc::EINVAL)?;
             }
             let asked = self.loopback.asked_for(address).ok_or(libc::EACCES)?;
@@ -193,9 +199,8 @@ impl MadeSockets {
 
     fn connect(&self, caller: &Caller) -> Result<(), i32> {
         let address = caller.address().map_err(number)?;
-        if family_of(&caller.socket)? == Some(AddressFamily::Inet) {
-            return self
-                .connect_tcp(caller, redirect::parse(&address).filter(SocketAddr::is_ipv4).ok_or(libc::EAFNOSUPPORT)?);
+        if family_of(&caller.socket)? != Some(AddressFamily::Unix) {
+            return self.connect_tcp(caller, redirect::parse_for(caller, &address).ok_or(libc::EAFNOSUPPORT)?);
         }
         match UnixAddress::parse(&address).ok_or(libc::EINVAL)? {
             UnixAddress::Abstract(name) => blocking::connect(caller, &self.abstract_address(name)),
@@ -216,8 +221,9 @@ impl MadeSockets {
 
     fn connect_tcp(&self, caller: &Caller, wanted: SocketAddr) -> Result<(), i32> {
         if let Some(own) = self.loopback.real_address(wanted) {
-            return blocking::connect(caller, &redirect::ipv4_bytes(own));
+            return redirect::connect_over_ipv4(caller, own);
         }
+        let wanted = canonical(wanted);
         let is_local = wanted.ip().is_loopback() || wanted.ip().is_unspecified();
         let nowhere = if is_local { libc::ECONNREFUSED } else { libc::ENETUNREACH };
         let network = self.network.as_ref().ok_or(nowhere)?;
@@ -253,12 +259,12 @@ fn hand_to_the_proxy(caller: &Caller, network: &Network, as_if_at: SocketAddr) -
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(exhausted)?;
     listener.set_nonblocking(true).map_err(exhausted)?;
     let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, listener.local_addr().map_err(exhausted)?.port());
-    let connected = blocking::connect(caller, &redirect::ipv4_bytes(address));
+    let connected = redirect::connect_over_ipv4(caller, address);
     if let Err(libc::EISCONN | libc::EALREADY) = connected {
         return connected;
     }
     if matches!(connected, Ok(()) | Err(libc::EINPROGRESS))
-        && let Some(client) = accept_from(&listener, redirect::own_address(caller))
+        && let Some(client) = accept_from(&listener, redirect::own_address(caller).map(canonical))
         && network.admit(client, as_if_at).is_ok()
     {
         return connected;
@@ -280,4 +286,9 @@ fn accept_from(listener: &TcpListener, expected: Option<SocketAddr>) -> Option<T
         }
     }
     None
+}
+
+/// Writes an IPv4 address that is mapped into IPv6 as itself.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    (address.ip().to_canonical(), address.port()).into()
 }

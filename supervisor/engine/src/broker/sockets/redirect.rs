@@ -13,8 +13,7 @@ use super::caller::Caller;
 
 /// Gives `None` if the connection is not for the proxy. An error is the errno to answer with.
 pub(super) fn connect(caller: &Caller, address: &[u8], redirector: &Redirector) -> Option<Result<(), i32>> {
-    let own = own_address(caller)?;
-    let wanted = parse(address).filter(|wanted| wanted.is_ipv4() == own.is_ipv4())?;
+    let wanted = parse_for(caller, address)?;
     // Some programs call `connect` again, to learn how the first has ended.
     if getpeername::<SockaddrStorage>(caller.socket.as_raw_fd()).is_ok() {
         return None;
@@ -24,14 +23,7 @@ pub(super) fn connect(caller: &Caller, address: &[u8], redirector: &Redirector) 
         Err(Denial::Failed(_)) => return Some(Err(libc::ECONNREFUSED)),
         Err(_) => return Some(Err(libc::EACCES)),
     };
-    let (ip, port) = (entrance.0.ip(), entrance.0.port().to_be_bytes());
-    let address = if own.is_ipv4() {
-        ipv4_bytes(entrance.0)
-    } else {
-        let _ = setsockopt(&caller.socket, sockopt::Ipv6V6Only, &false);
-        [&(libc::AF_INET6 as u16).to_ne_bytes()[..], &port, &[0; 4], &ip.to_ipv6_mapped().octets(), &[0; 4]].concat()
-    };
-    let connected = blocking::connect(caller, &address);
+    let connected = connect_over_ipv4(caller, entrance.0);
     // After an interruption, the kernel goes on connecting.
     if !matches!(connected, Ok(()) | Err(libc::EINPROGRESS | libc::EINTR | blocking::ERESTARTSYS)) {
         redirector.give_up(entrance);
@@ -47,13 +39,26 @@ pub(super) fn own_address(caller: &Caller) -> Option<SocketAddr> {
     (getsockopt(&caller.socket, sockopt::SockType) == Ok(SockType::Stream)).then_some(address)
 }
 
-/// Writes a `sockaddr_in`.
-pub(super) fn ipv4_bytes(address: SocketAddrV4) -> Vec<u8> {
-    [&(libc::AF_INET as u16).to_ne_bytes()[..], &address.port().to_be_bytes(), &address.ip().octets(), &[0; 8]].concat()
+/// Connects a TCP socket of either family to an IPv4 address.
+pub(super) fn connect_over_ipv4(caller: &Caller, address: SocketAddrV4) -> Result<(), i32> {
+    let (ip, port) = (address.ip(), address.port().to_be_bytes());
+    let bytes = if own_address(caller).is_some_and(|own| own.is_ipv6()) {
+        let _ = setsockopt(&caller.socket, sockopt::Ipv6V6Only, &false);
+        [&(libc::AF_INET6 as u16).to_ne_bytes()[..], &port, &[0; 4], &ip.to_ipv6_mapped().octets(), &[0; 4]].concat()
+    } else {
+        [&(libc::AF_INET as u16).to_ne_bytes()[..], &port, &ip.octets(), &[0; 8]].concat()
+    };
+    blocking::connect(caller, &bytes)
+}
+
+/// Reads an address, if the socket is a TCP socket of its family.
+pub(super) fn parse_for(caller: &Caller, address: &[u8]) -> Option<SocketAddr> {
+    let own = own_address(caller)?;
+    parse(address).filter(|wanted| wanted.is_ipv4() == own.is_ipv4())
 }
 
 /// Reads a `sockaddr_in` or a `sockaddr_in6`.
-pub(super) fn parse(address: &[u8]) -> Option<SocketAddr> {
+fn parse(address: &[u8]) -> Option<SocketAddr> {
     let (family, rest) = address.split_first_chunk()?;
     let (port, rest) = rest.split_first_chunk()?;
     let port = u16::from_be_bytes(*port);
