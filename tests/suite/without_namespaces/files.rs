@@ -25,6 +25,9 @@ fn landlock_alone_keeps_what_is_not_granted() {
         ];
         let ways = ways.map(|way| format!("{HERE}; {way}"));
         p.expect_denied(&["--allow-process"], &ways.each_ref().map(|way| (way.as_str(), "EACCES")));
+        // `stat` agrees with `open`, also behind a link.
+        p.sh("mkdir shown; ln -s ../private shown/link").succeeded();
+        p.expect_denied(&["--read", "shown"], &[("os.stat(os.path.abspath('shown/link/key'))", "ENOENT")]);
         // The threat model gives this up.
         p.expect(&[], &[(&format!("{HERE}; os.stat('private/key', dir_fd=here).st_size"), "=3")]);
     });

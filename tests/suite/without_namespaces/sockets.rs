@@ -24,7 +24,9 @@ fn no_way_of_connecting_reaches_a_host_server() {
         p.expect(&[], &ways.each_ref().map(|way| (way.as_str(), denied)));
 
         // A server of its own has the same port, and then closes.
-        let own = format!("own = socket.create_server(('0.0.0.0', {port})); real = own.getsockname()");
+        let own = format!(
+            "own = socket.create_server(('0.0.0.0', {port})); real = socket.create_connection(own.getsockname()).getpeername(); own.accept()"
+        );
         p.expect(
             &[],
             &[
@@ -55,7 +57,7 @@ fn a_calls_server_takes_no_port_of_the_hosts_and_its_proxy_has_no_listener() {
         let serve = format!(
             "import os, socket, time
 own = socket.create_server(('', {port})); socket.create_connection(('127.0.0.1', int(os.environ['http_proxy'].split(':')[2])))
-open('out/real', 'w').write(str(own.getsockname()[1])); time.sleep(60)"
+open('out/real', 'w').write(str(socket.create_connection(own.getsockname()).getpeername()[1])); time.sleep(60)"
         );
         let words = ["exec", "--write", "out", "--allow-host", "a.localhost", "--", "python3", "-c", &serve];
         let running = Running::start(&mut p.command("touba", &words));
@@ -111,6 +113,8 @@ fn a_server_may_listen_in_either_family_or_in_both() {
         for way in &ways {
             p.expect(&[], &[(way, "=b'x'")]);
         }
+        let (shown_four, shown_six) = (format!("{four}.getsockname()"), format!("{six}.getsockname()"));
+        p.expect(&[], &[(&shown_four, "=('0.0.0.0', 8000)"), (&shown_six, "=('::', 8000, 0, 0)")]);
     });
 }
 

@@ -95,8 +95,8 @@ impl Loopback {
         Ok(())
     }
 
-    /// Binds a socket to what stands in for an address.
-    pub fn bind(&self, socket: BorrowedFd, wanted: SocketAddr) -> nix::Result<()> {
+    /// Binds a socket to what stands in for an address. Gives that address, with the port that was chosen for a 0.
+    pub fn bind(&self, socket: BorrowedFd, wanted: SocketAddr) -> nix::Result<SocketAddr> {
         let mut state = self.state();
         if !state.is_local(wanted.ip()) {
             return Err(Errno::EADDRNOTAVAIL);
@@ -107,7 +107,8 @@ impl Loopback {
         };
         let address: IpAddr =
             if wanted.is_ipv6() { state.address.to_ipv6_mapped().into() } else { state.address.into() };
-        bind_to(socket, address, real)
+        bind_to(socket, address, real)?;
+        Ok((wanted.ip(), if wanted.port() == 0 { real } else { wanted.port() }).into())
     }
 
     /// Gives the port that was asked for, if this is an address that [`Self::bind`] has given out.

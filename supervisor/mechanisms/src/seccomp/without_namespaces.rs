@@ -151,7 +151,7 @@ impl Exceptions {
         }
         let is_not_for_interfaces = if abilities.reads_interfaces { &[IsNot(0, AF_NETLINK as u32)][..] } else { &[] };
         self.case(SYS_socket, is_not_for_interfaces, Fail(EPERM));
-        self.always(&[SYS_bind, SYS_listen, SYS_connect], Refer);
+        self.always(&[SYS_bind, SYS_listen, SYS_connect, SYS_getsockname], Refer);
         if !abilities.reads_interfaces {
             for question in [SIOCGIFINDEX, SIOCGIFNAME] {
                 self.case(SYS_ioctl, &[Is(1, question as u32)], Fail(ENODEV));

@@ -31,7 +31,9 @@ impl HostGuard {
     pub(super) fn look(&self, call: &Call, path_index: usize, follows: bool) -> nix::Result<Answer> {
         let (Ok(path), Some(spec)) = (call.path(path_index), self.spec.upgrade()) else { return Ok(Answer::Continue) };
         let is_plain = path.is_absolute() && !path.iter().any(|name| name == "..");
-        if is_plain && self.is_shown(&spec.view, &path) {
+        // In a tree that is shown, a link may still lead out of it.
+        let may_be_a_link = !self.enforcement.rights_at(&path).is_empty() && spec.view.tree.get(&path).is_none();
+        if is_plain && !may_be_a_link && self.is_shown(&spec.view, &path) {
             return Ok(Answer::Continue);
         }
         let Ok(file) = call.resolve(libc::AT_FDCWD, &path, follows) else { return Ok(Answer::Continue) };

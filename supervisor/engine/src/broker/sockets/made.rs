@@ -28,6 +28,7 @@ use touba_protocol::family;
 
 use super::caller::Caller;
 use super::own::OwnSockets;
+use super::shown::ShownAddresses;
 use super::socket_file::address_of;
 use super::{UnixAddress, blocking, denial, family_of, number, redirect};
 use crate::broker::listener::Answer;
@@ -48,6 +49,7 @@ pub(crate) struct MadeSockets {
     /// Those that are neither connected nor listening, by inode.
     held: Mutex<HashMap<u64, OwnedFd>>,
     own: OwnSockets,
+    shown: ShownAddresses,
     loopback: Arc<Loopback>,
     network: Option<Arc<Network>>,
     enforcement: Enforcement,
@@ -62,11 +64,13 @@ impl MadeSockets {
         launcher: Pid,
     ) -> Self {
         let (loopback, network, enforcement) = (loopback.clone(), network.cloned(), enforcement.clone());
-        Self { held: Mutex::default(), own: OwnSockets::default(), loopback, network, enforcement, launcher }
+        let (held, own, shown) = Default::default();
+        Self { held, own, shown, loopback, network, enforcement, launcher }
     }
 
     pub(in crate::broker) fn takes(call: &libc::seccomp_data) -> bool {
-        [libc::SYS_socket, libc::SYS_bind, libc::SYS_listen, libc::SYS_connect].contains(&call.nr.into())
+        [libc::SYS_socket, libc::SYS_bind, libc::SYS_listen, libc::SYS_connect, libc::SYS_getsockname]
+            .contains(&call.nr.into())
     }
 
     /// This blocks for as long as the handler's own call would have.
@@ -76,6 +80,7 @@ impl MadeSockets {
             return self.make(listener, notice).map_or_else(|errno| Answer::Fail(number(errno)), |()| Answer::Sent);
         }
         let (inode, caller) = match self.find(notice) {
+            Ok((inode, _)) if call == libc::SYS_getsockname => return self.shown.answer(listener, notice, inode),
             Ok((inode, Some(socket))) => (inode, Caller::with(listener, notice, socket)),
             // It is one end of a pair, a routing socket, or one that is connected or listens already.
             Ok((_, None)) if call == libc::SYS_bind => {
@@ -90,7 +95,10 @@ impl MadeSockets {
         let result = match call {
             libc::SYS_bind => return self.bind(&caller).unwrap_or_else(Answer::Fail),
             libc::SYS_listen => self.listen(caller, notice.data.args[1] as i32),
-            _ => self.connect(&caller),
+            _ => {
+                self.shown.forget(inode);
+                self.connect(&caller)
+            }
         };
         // With a copy here, the socket would not close when the handler closes it.
         if matches!(result, Ok(()) | Err(libc::EINPROGRESS)) {
@@ -161,7 +169,7 @@ impl MadeSockets {
         };
         let bind = || match &real_name {
             Some(name) => sys::bind(socket, name),
-            None => self.loopback.bind(socket, redirect::parse_for(caller, &address).ok_or(Errno::EINVAL)?),
+            None => self.bind_tcp(socket, redirect::parse_for(caller, &address).ok_or(Errno::EINVAL)?),
         };
         let mut bound = bind();
         // The socket that has the address may live on only in a copy here.
@@ -172,12 +180,17 @@ impl MadeSockets {
         bound.map(|()| Answer::Done).map_err(number)
     }
 
+    fn bind_tcp(&self, socket: BorrowedFd, wanted: SocketAddr) -> nix::Result<()> {
+        self.shown.note(fstat(socket)?.st_ino, self.loopback.bind(socket, wanted)?);
+        Ok(())
+    }
+
     /// A socket that has an address cannot get another, so what is checked here is what listens.
     fn listen(&self, caller: Caller, backlog: i32) -> Result<(), i32> {
         let socket = caller.socket.try_clone().map_err(|_| libc::EMFILE)?;
         if let Some(mut address) = redirect::own_address(&caller) {
             if address.port() == 0 {
-                self.loopback.bind(socket.as_fd(), address).map_err(number)?;
+                self.bind_tcp(socket.as_fd(), address).map_err(number)?;
                 address = redirect::own_address(&caller).ok_or(libc::EINVAL)?;
             }
             let asked = self.loopback.asked_for(address).ok_or(libc::EACCES)?;

@@ -17,6 +17,7 @@ pub(super) mod given;
 mod made;
 mod own;
 mod redirect;
+mod shown;
 mod socket_file;
 mod ticker;
 

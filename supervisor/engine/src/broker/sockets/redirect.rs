@@ -2,7 +2,7 @@
 //!
 //! This enforces nothing. A `connect` that it leaves alone stays in a network without a route.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::AsRawFd;
 
 use nix::sys::socket::{SockType, SockaddrStorage, getpeername, getsockname, getsockopt, setsockopt, sockopt};
@@ -41,14 +41,20 @@ pub(super) fn own_address(caller: &Caller) -> Option<SocketAddr> {
 
 /// Connects a TCP socket of either family to an IPv4 address.
 pub(super) fn connect_over_ipv4(caller: &Caller, address: SocketAddrV4) -> Result<(), i32> {
-    let (ip, port) = (address.ip(), address.port().to_be_bytes());
-    let bytes = if own_address(caller).is_some_and(|own| own.is_ipv6()) {
-        let _ = setsockopt(&caller.socket, sockopt::Ipv6V6Only, &false);
-        [&(libc::AF_INET6 as u16).to_ne_bytes()[..], &port, &[0; 4], &ip.to_ipv6_mapped().octets(), &[0; 4]].concat()
-    } else {
-        [&(libc::AF_INET as u16).to_ne_bytes()[..], &port, &ip.octets(), &[0; 8]].concat()
-    };
-    blocking::connect(caller, &bytes)
+    if own_address(caller).is_some_and(|own| own.is_ipv4()) {
+        return blocking::connect(caller, &bytes_of(address.into()));
+    }
+    let _ = setsockopt(&caller.socket, sockopt::Ipv6V6Only, &false);
+    blocking::connect(caller, &bytes_of((address.ip().to_ipv6_mapped(), address.port()).into()))
+}
+
+/// Writes a `sockaddr_in` or a `sockaddr_in6`.
+pub(super) fn bytes_of(address: SocketAddr) -> Vec<u8> {
+    let (family, port) = (|family: i32| (family as u16).to_ne_bytes(), address.port().to_be_bytes());
+    match address.ip() {
+        IpAddr::V4(ip) => [&family(libc::AF_INET)[..], &port, &ip.octets(), &[0; 8]].concat(),
+        IpAddr::V6(ip) => [&family(libc::AF_INET6)[..], &port, &[0; 4], &ip.octets(), &[0; 4]].concat(),
+    }
 }
 
 /// Reads an address, if the socket is a TCP socket of its family.
