@@ -116,7 +116,9 @@ impl Server {
         let are_ready = || {
             let processes = p.processes();
             let stopped = processes.iter().filter(|(id, _)| is_stopped(*id)).count();
-            stopped == count && processes.iter().all(|(_, name)| name != "bwrap")
+            // Without bubblewrap, the only sign that the launcher has passed it on is that it sleeps again.
+            let is_busy = |(id, name): &(i32, String)| name == "bwrap" || name == "touba-sandbox" && states(*id) != "S";
+            stopped == count && !processes.iter().any(is_busy)
         };
         assert!(eventually(20, are_ready), "{:?}", p.processes());
         // The server has one thread. Once it has answered this, it has also seen bubblewrap go, and filled the pool.
@@ -133,7 +135,15 @@ impl Server {
 }
 
 fn is_stopped(id: i32) -> bool {
-    std::fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|status| status.contains("T (stopped)"))
+    let states = states(id);
+    !states.is_empty() && states.chars().all(|state| state == 'T')
+}
+
+/// Gives a letter for each of a process's threads.
+fn states(id: i32) -> String {
+    let threads = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok());
+    stats.filter_map(|stat| stat.rsplit(") ").next()?.chars().next()).collect()
 }
 
 impl Drop for Server {

@@ -118,8 +118,11 @@ fn no_helper_shows_the_call_in_its_command_line_or_environment() {
         let processes = p.processes();
         assert_eq!(processes.len(), if p.host.has_namespaces { 4 } else { 3 });
         for (id, name) in processes {
-            let text = ["cmdline", "environ"]
-                .map(|file| std::fs::read_to_string(format!("/proc/{id}/{file}")).unwrap_or_default());
+            // Root in a container cannot read another account's variables, and that account cannot read every process's.
+            let text = ["cmdline", "environ"].map(|file| {
+                let path = format!("/proc/{id}/{file}");
+                std::fs::read_to_string(&path).unwrap_or_else(|_| p.bare("cat", &[&path]).stdout)
+            });
             assert_eq!(text.concat().contains(SECRET), name == "touba" || name == "sleep", "{name}");
         }
         running.signal(nix::sys::signal::SIGTERM);

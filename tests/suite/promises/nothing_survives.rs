@@ -91,12 +91,17 @@ fn the_same_holds_at_any_instant_of_the_start() {
         let mut caught_bubblewrap = 0;
         for step in 0..40 {
             let running = start(p, &["--input", "60"]);
-            // Half the kills are timed from the supervisor's start, and half from the birth of its first child.
+            // Half the kills are timed from the supervisor's start, and half from the start of the sandbox's first program.
             let children = format!("/proc/{0}/task/{0}/children", running.0.id());
             let end = std::time::Instant::now() + patience(10);
-            while step % 2 == 1 && std::fs::read(&children).unwrap().is_empty() && std::time::Instant::now() < end {}
+            let has_started = || {
+                let name_of = |id| std::fs::read_to_string(format!("/proc/{id}/comm")).unwrap_or_default();
+                let children = std::fs::read_to_string(&children).unwrap();
+                children.split_whitespace().any(|id| ["bwrap\n", "touba-sandbox\n"].contains(&&*name_of(id)))
+            };
+            while step % 2 == 1 && !has_started() && std::time::Instant::now() < end {}
             std::thread::sleep(Duration::from_micros(step * 350));
-            caught_bubblewrap += usize::from(!std::fs::read(&children).unwrap().is_empty());
+            caught_bubblewrap += usize::from(has_started());
             running.signal(SIGKILL);
             assert!(eventually(1, || p.processes().is_empty()), "step {step}: {:?}", p.processes());
             running.finish();
