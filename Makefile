@@ -142,6 +142,7 @@ bench:
 	/usr/bin/python3 tests/bench/studio.py target/release
 	/usr/bin/python3 tests/bench/network.py target/release $$(tests/network/install.sh)
 	/usr/bin/python3 tests/bench/undo.py target/release
+	/usr/bin/python3 tests/bench/mechanisms.py target/release
 	PYTHONPATH=$(CURDIR)/sdk/python/src /var/tmp/touba-bench-peers-$$(id -u)/jupyter/bin/python tests/bench/lasting.py target/release
 	/usr/bin/python3 tests/bench/tools.py target/release /var/tmp/touba-bench-peers-$$(id -u)
 

@@ -68,14 +68,7 @@ echo "# uvx and npx run the command."
 outside "$place/tools/bin/uvx" --quiet --offline --from "$place"/dist/*.whl touba call next.py --input 1 | grep -F '"value":2'
 outside npx --offline touba call next.py --input 1 | grep -F '"value":2'
 
-echo "# In a write grant, the programs stay protected, or the mechanism refuses."
-for bin in .venv/bin node_modules/touba-linux-*/bin; do
-  change="! rm -f $bin/touba && ! cp /bin/true $bin/touba-sandbox && ! mv $bin moved && touch $bin/new"
-  outside "$bin/touba" exec --rw . --preset shell -- sh -c "$change" 2>/dev/null
-  { outside "$bin/touba" exec --mechanism seccomp-landlock --unguarded --rw . -- true 2>&1 || true; } | grep -F 'must stay read-only'
-done
-
-echo "# They stay protected when an SDK starts another copy."
+echo "# An SDK's programs stay protected when it starts another copy."
 mkdir "$place/system" && cp .venv/bin/touba{,-sandbox} "$place/system"
 echo 'import os
 def handle(path): return os.access(path, os.W_OK)' >writable.py
@@ -84,7 +77,14 @@ with_system=(outside env "TOUBA_COMMAND=$place/system/touba")
 print(*map(touba.confine("writable.py", rw=["."]), [".venv/bin/touba", ".venv/bin/pip"]))')" = "False True" ]
 [ "$("${with_system[@]}" node --input-type=module -e 'import { confine } from "touba";
 const writable = await confine("writable.py", { rw: ["."] }), bin = "node_modules/touba-linux-" + process.arch + "/bin/";
-console.log(String(await writable(bin + "touba-sandbox")), String(await writable(bin + "new")));')" = "false true" ]
+console.log(String(await writable(bin + "touba-sandbox")), String(await writable(bin + "../package.json")));')" = "false true" ]
+
+echo "# In a write grant, the programs stay protected, or the mechanism refuses."
+for bin in .venv/bin node_modules/touba-linux-*/bin; do
+  change="! rm -f $bin/touba && ! cp /bin/true $bin/touba-sandbox && ! mv $bin moved && touch $bin/new"
+  outside "$bin/touba" exec --rw . --preset shell -- sh -c "$change" 2>/dev/null
+  { outside "$bin/touba" exec --mechanism seccomp-landlock --unguarded --rw . -- true 2>&1 || true; } | grep -F 'must stay read-only'
+done
 
 echo "# Without bubblewrap, the error has the command that installs it."
 { outside bwrap --dev-bind / / --ro-bind /dev/null /usr/bin/bwrap .venv/bin/touba exec -- true 2>&1 || true; } |

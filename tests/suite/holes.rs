@@ -341,19 +341,18 @@ fn a_handler_cannot_put_its_memory_back_into_core_dumps() {
     });
 }
 
-/// This needs a `/proc` of its own, so it cannot be among the tests that run in a container.
+/// A process that runs an unreadable file would be hidden. This needs a `/proc` of its own, so no container can run it.
 #[test]
-fn without_namespaces_a_process_cannot_hide_from_sampling_behind_hidepid() {
+fn without_namespaces_a_proc_that_hides_processes_is_refused() {
     let p = Project::new(Host::ubuntu_user().without_namespaces());
-    p.sh("cp /bin/sleep seen; cp /bin/sleep hidden; chmod 111 hidden").succeeded();
-    let code_of = |program: &str| {
+    let code_with = |option: &str| {
         let inside = format!(
-            "mount -t proc -o hidepid=2 proc /proc
-setpriv --ambient-caps=-all --inh-caps=-all touba exec --output json --dev -- sh -c './{program} 1; true'; true"
+            "mount -t proc -o {option} proc /proc
+setpriv --ambient-caps=-all --inh-caps=-all touba exec --output json -- true; true"
         );
-        p.bare("unshare", &["-Umpf", "--map-current-user", "--keep-caps", "sh", "-ec", &inside]).json()["error"]["code"]
+        p.bare("unshare", &["-Umpf", "--map-current-user", "--keep-caps", "sh", "-c", &inside]).json()["error"]["code"]
             .clone()
     };
-    assert!(code_of("seen").is_null());
-    assert_eq!(code_of("hidden"), "ToolHandlerTasksExceeded");
+    assert!(code_with("hidepid=0").is_null());
+    assert_eq!(code_with("hidepid=2"), "HandlerSandboxUnavailable");
 }

@@ -115,17 +115,7 @@ impl<'a> Meter<'a> {
     pub fn sample(&mut self) -> Option<Ending> {
         let is_over = |used: u64, limit: Option<u64>| limit.is_some_and(|limit| used > limit);
         let began = Instant::now();
-        let mut processes = Vec::new();
-        for id in procfs::processes() {
-            match Process::read(id) {
-                Some(process) => processes.push(process),
-                // Under `hidepid`, a process that runs an unreadable file is hidden, with all that it starts.
-                None if nix::sys::signal::kill(id, None).is_ok() && Process::read(id).is_none() => {
-                    return Some(Ending::Tasks);
-                }
-                None => {}
-            }
-        }
+        let processes: Vec<_> = procfs::processes().filter_map(Process::read).collect();
         let tasks = processes.iter().map(Process::tasks).sum();
         if is_over(tasks, self.limits.sampled_tasks) {
             return Some(Ending::Tasks);

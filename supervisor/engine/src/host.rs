@@ -90,6 +90,7 @@ pub fn own_places() -> OwnPlaces {
     let in_the_system = |name: &Path| SYSTEM_DIRECTORIES.map(|directory| Path::new(directory).join(name));
     let mut programs = vec![own_path().to_owned(), own_path().with_file_name(LAUNCHER_NAME)];
     programs.extend(in_the_system(BWRAP_NAME.as_ref()));
+    programs.extend(sdks_programs());
     for variable in [BWRAP_VARIABLE, LAUNCHER_VARIABLE] {
         let Some(name) = path_in(variable) else { continue };
         if is_bare(&name) {
@@ -99,6 +100,12 @@ pub fn own_places() -> OwnPlaces {
         }
     }
     OwnPlaces::with(&programs, &cache::places())
+}
+
+/// Gives the programs that came with an SDK, which may have started another copy.
+pub(crate) fn sdks_programs() -> Vec<PathBuf> {
+    let Some(program) = touba_base::paths::absolute_variable("TOUBA_SDK_COPY") else { return Vec::new() };
+    vec![program.with_file_name(LAUNCHER_NAME), program]
 }
 
 /// Where this program is installed, although an upgrade may have put another there. Empty without `/proc`.
@@ -150,6 +157,11 @@ pub(crate) fn require_a_broker() -> Result<()> {
         ("kernel.yama.ptrace_scope is above 1, so Touba cannot read a handler's memory", "Use the default mechanism.")
     } else if !Path::new(&format!("/proc/self/task/{}/children", std::process::id())).exists() {
         ("/proc does not list the children of a process", "Use a kernel that has CONFIG_PROC_CHILDREN.")
+    } else if proc_hides_processes() {
+        (
+            "/proc is mounted with hidepid, which could hide a handler's processes from Touba",
+            "Use the default mechanism, or a /proc without that option. In a systemd unit, leave out ProtectProc=.",
+        )
     } else if !*HAS_THE_CALLS {
         (
             "a seccomp filter around Touba has a listener already, or denies what its broker needs",
@@ -159,6 +171,14 @@ pub(crate) fn require_a_broker() -> Result<()> {
         return Ok(());
     };
     Err(RefusalCode::Unavailable.because(format!("the mechanism seccomp-landlock cannot work here: {cause}"), hint))
+}
+
+fn proc_hides_processes() -> bool {
+    let mounts = std::fs::read("/proc/self/mounts").unwrap_or_default();
+    let mounts = String::from_utf8_lossy(&mounts);
+    // Of several mounts at one place, the last is on top.
+    let on_top = mounts.lines().rev().find_map(|line| line.split_once(" /proc proc "));
+    on_top.is_none_or(|(_, options)| options.contains("hidepid="))
 }
 
 pub(crate) fn find_bwrap() -> Result<PathBuf> {

@@ -10,7 +10,7 @@ use touba_resolve::{Draft, GuardedPaths, HostFacts, HostReader, OwnPlaces, ReadL
 use touba_workspace::guards::Guard;
 
 use crate::broker::deputy;
-use crate::host::{Engine, own_path};
+use crate::host::{Engine, own_path, sdks_programs};
 use crate::own_directory::OwnDirectory;
 use crate::recorder::Undoing;
 use crate::{Mechanism, remedy};
@@ -96,8 +96,7 @@ impl Engine {
     }
 
     fn resolve_for_bubblewrap(&self, reader: &HostReader, request: &Request) -> Result<SandboxSpec> {
-        let programs = [self.programs(), sdks_programs()].concat();
-        let draft = Draft::new(reader, request, &self.facts(&programs))?;
+        let draft = Draft::new(reader, request, &self.facts(&self.programs()))?;
         let (guard, guarded_paths) = Guard::set_up(reader, request, &draft)?;
         let view = draft.restrict(&guarded_paths)?;
         let enforcement = bubblewrap::compile(&view, self.landlock_abi, can_broker)?;
@@ -138,7 +137,7 @@ impl Engine {
     }
 
     fn programs(&self) -> Vec<PathBuf> {
-        [own_path().into()].into_iter().chain(self.bwrap.clone()).collect()
+        [own_path().into()].into_iter().chain(self.bwrap.clone()).chain(sdks_programs()).collect()
     }
 
     fn facts<'a>(&'a self, programs: &'a [PathBuf]) -> HostFacts<'a> {
@@ -154,10 +153,4 @@ impl Engine {
             certificates: |with_authority| touba_egress::certificates(with_authority).map_err(Problem::exhausted),
         }
     }
-}
-
-/// Gives the programs that came with an SDK, which names them when it starts another copy.
-fn sdks_programs() -> Vec<PathBuf> {
-    let Some(program) = std::env::var_os("TOUBA_SDK_COPY").map(PathBuf::from) else { return Vec::new() };
-    [program.with_file_name("touba-sandbox"), program].into_iter().filter(|path| path.is_absolute()).collect()
 }

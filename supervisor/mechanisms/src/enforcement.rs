@@ -54,6 +54,11 @@ impl Enforcement {
         self.abilities.without_namespaces.is_some()
     }
 
+    /// Whether the handler may make the netlink socket that lists interfaces.
+    pub fn reads_interfaces(&self) -> bool {
+        self.abilities.reads_interfaces
+    }
+
     /// Whether the broker makes, binds and connects each socket, because the host's network is there and not granted.
     pub fn makes_sockets(&self) -> bool {
         self.abilities.without_namespaces.is_some_and(|it| it.makes_sockets)

@@ -202,3 +202,13 @@ fn an_unreadable_directory_in_scratch_space_does_not_end_the_call() {
 open('out/large', 'wb').write(bytes(32 << 20)); time.sleep(0.5)";
     p.touba(&["exec", "--write", "out", "--max-temp", "1M", "--", "python3", "-c", code]).succeeded();
 }
+
+#[test]
+fn a_write_grant_that_holds_an_sdks_copy_is_refused() {
+    let p = project();
+    p.write("out/touba", "");
+    let words = ["exec", "--output", "json", "--rw", "out", "--", "true"];
+    p.touba(&words).succeeded();
+    let refused = p.touba_with(("TOUBA_SDK_COPY", &p.text("out/touba")), &words);
+    assert_eq!(refused.json()["error"]["code"], "HandlerSandboxUnsupportedPolicy");
+}

@@ -125,5 +125,8 @@ fn a_call_neither_takes_a_name_of_the_hosts_nor_learns_an_interfaces() {
         let ask =
             format!("fcntl.ioctl(socket.socketpair()[0], {}, bytes(16) + bytes([1]) + bytes(23))", libc::SIOCGIFNAME);
         p.expect_denied(&[], &[(&take, "EINVAL"), (&ask, "ENODEV")]);
+        let guess = format!("socket.socket().getsockopt(0, {}, 32)", libc::IP_MSFILTER);
+        p.expect(&[], &[(&guess, "ENOPROTOOPT")]);
+        p.expect_unconfined(&[(&guess, "EINVAL")]);
     });
 }

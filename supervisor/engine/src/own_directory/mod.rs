@@ -18,7 +18,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use touba_base::paths::parent;
+use touba_base::paths::{absolute_variable, parent};
 use touba_base::{RefusalCode, Result, text};
 use touba_resolve::{Node, View, cache};
 
@@ -40,7 +40,7 @@ pub(crate) struct OwnDirectory {
 impl OwnDirectory {
     pub fn make(caches: &[PathBuf]) -> Result<Self> {
         let mut caches = caches.to_vec();
-        if std::env::var_os("XDG_CACHE_HOME").is_none() {
+        if absolute_variable("XDG_CACHE_HOME").is_none() {
             caches.sort_by_key(|cache| cache.as_os_str().len() > LONGEST_CACHE_PATH);
         }
         cache::open_first(&caches).and_then(|cache| Self::make_in(&cache.join("run"))).map_err(|error| {

@@ -77,7 +77,8 @@ impl Claims {
 
     /// Takes the marks, and waits for any call that is in the way. Only an older bubblewrap needs to wait.
     pub async fn take(&mut self, engine: &Engine) -> Result<()> {
-        let is_exposed = || engine.bwrap_version().is_none_or(|version| version < FIRST_SAFE_BWRAP);
+        let is_exposed =
+            || engine.bwrap.is_some() && engine.bwrap_version().is_none_or(|version| version < FIRST_SAFE_BWRAP);
         let limit = Instant::now() + PATIENCE;
         loop {
             let mut conflict = mark(&self.written, WRITING, MOUNTING, &mut self.writing);

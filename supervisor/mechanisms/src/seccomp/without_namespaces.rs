@@ -120,7 +120,7 @@ impl Exceptions {
         for call in [SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr] {
             self.case(call, &[IsNot(0, 0)], Refer);
         }
-        // This would hide a process from the broker, and from the launcher where `/proc` is mounted with `hidepid`.
+        // This would hide a process from the broker.
         self.case(SYS_prctl, &[Is(0, PR_SET_DUMPABLE as u32)], Ignore);
         // System V's segments are the whole host's, and outlive their maker.
         self.always(&[SYS_shmget, SYS_shmat, SYS_shmdt, SYS_shmctl], Fail(ENOSYS));
@@ -167,6 +167,12 @@ impl Exceptions {
         self.case(SYS_setsockopt, &[level(IPPROTO_TCP), option(TCP_FASTOPEN_CONNECT)], Fail(EOPNOTSUPP));
         for device in [SO_BINDTODEVICE, SO_BINDTOIFINDEX] {
             self.case(SYS_setsockopt, &[level(SOL_SOCKET), option(device)], Fail(EPERM));
+        }
+        // The error would tell whether an address is one of the host's.
+        for filter in [IP_MSFILTER, MCAST_MSFILTER] {
+            for protocol in [IPPROTO_IP, IPPROTO_IPV6] {
+                self.case(SYS_getsockopt, &[level(protocol), option(filter)], Fail(ENOPROTOOPT));
+            }
         }
         // The broker gives an IPv6 socket only IPv4 addresses.
         self.case(SYS_setsockopt, &[level(IPPROTO_IPV6), option(IPV6_V6ONLY)], Ignore);

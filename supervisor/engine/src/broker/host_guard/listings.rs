@@ -14,6 +14,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::Mode;
 use touba_mechanisms::Enforcement;
+use touba_policies::Rights;
 use touba_resolve::{Node, Origin, View};
 
 use crate::task::link_to;
@@ -53,7 +54,10 @@ impl Listings {
         let mut on_the_host = fs::read_dir(link_to(directory)).map_err(|_| Errno::EACCES)?.map_while(Result::ok);
         // Programs that walk a tree of code pass links by. What merely lies above a grant may gain a private name.
         let is_code = view.tree.beneath(real).any(|(_, entry)| entry.origin.is_some())
-            && view.tree.beneath(real).all(|(_, entry)| entry.origin != Some(Origin::Data));
+            && view
+                .tree
+                .beneath(real)
+                .all(|(_, entry)| entry.origin != Some(Origin::Data) && !entry.rights.contains(Rights::WRITE));
         if is_code && on_the_host.all(|entry| names.contains(&*entry.file_name()) || entry.file_name() == "__pycache__")
         {
             return open_to_list(&link_to(directory));

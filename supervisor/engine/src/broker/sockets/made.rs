@@ -86,7 +86,11 @@ impl MadeSockets {
             Ok((_, None)) if call == libc::SYS_bind => {
                 let family = Task(notice.pid as i32).memory(notice.data.args[1], 2);
                 let is_routing = family.is_some_and(|family| family == (libc::AF_NETLINK as u16).to_ne_bytes());
-                return if is_routing { Answer::Continue } else { Answer::Fail(libc::EINVAL) };
+                return if is_routing && self.enforcement.reads_interfaces() {
+                    Answer::Continue
+                } else {
+                    Answer::Fail(libc::EINVAL)
+                };
             }
             Ok((_, None)) if call == libc::SYS_listen => return Answer::Done,
             Ok((_, None)) => return Answer::Fail(libc::EISCONN),

@@ -46,6 +46,7 @@ impl ShownAddresses {
     }
 }
 
+/// Unlike the kernel, this also writes to a private page that the caller has made read-only.
 fn write_result(listener: BorrowedFd, notice: &libc::seccomp_notif, address: SocketAddr) -> io::Result<()> {
     let memory = File::options().read(true).write(true).open(Task(notice.pid as i32).file("mem"))?;
     // Had the task been killed, its id could be a host process's by now. The open file stays with one address space.
