@@ -15,7 +15,8 @@ const OLDEST_BWRAP: [u32; 3] = [0, 8, 0];
 
 /// The other way on, wherever bubblewrap cannot be used.
 pub(crate) const WITHOUT_NAMESPACES: &str = "Or choose the mechanism that needs no namespaces and promises less: set \
-                                             TOUBA_MECHANISM=seccomp-landlock, or pass --mechanism seccomp-landlock.";
+                                             TOUBA_MECHANISM=seccomp-landlock before your program starts, or pass \
+                                             --mechanism seccomp-landlock to touba.";
 /// Each package manager, with the words by which it installs a package.
 const INSTALLERS: [(&str, &str); 4] =
     [("apt", "apt install"), ("dnf", "dnf install"), ("zypper", "zypper install"), ("pacman", "pacman -S")];
@@ -40,8 +41,9 @@ pub(crate) fn unguarded(file: &std::path::Path) -> Problem {
              seccomp-landlock cannot keep it read-only",
             file.display()
         ),
-        "Grant only the directories beside it, or for the agent tools open one of those as the workspace. Or accept that \
-         a handler can change it: pass --unguarded, or set TOUBA_UNGUARDED=1.",
+        "Grant writing only beside it, as with `--read . --rw src` in place of --dev, or open such a directory as the \
+         workspace. Or accept that a handler can change it: start touba with --unguarded, or a program that uses an SDK \
+         with TOUBA_UNGUARDED=1.",
     )
 }
 

@@ -96,3 +96,11 @@ fn changes_are_undone_and_snapshots_restored() {
     sandbox.ask("restore", json!({"snapshot": saved["snapshot"]})).unwrap();
     assert_eq!(sandbox.cell("open('a').read()")["text"], "'old\\n'");
 }
+
+#[test]
+fn explain_names_no_place_of_toubas_own_and_leads_from_tmp_to_tmpdir() {
+    let p = project();
+    let explained = |code: &str| p.touba(&["exec", "--explain", "--", "python3", "-c", code]).stderr;
+    assert!(!explained("import json").contains("/touba/run/"));
+    assert!(explained("open('/tmp/touba-test-never-made', 'x')").contains("use $TMPDIR"));
+}

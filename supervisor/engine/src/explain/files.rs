@@ -87,6 +87,8 @@ impl FileJudge {
             Err(reason)
         } else if matches!(need, PolicyEntry::Socket(_)) && self.enforcement.landlock_abi < SOCKETS_ABI {
             Err(others::needs_a_newer_kernel(self.enforcement.landlock_abi))
+        } else if self.enforcement.is_without_namespaces() && verb == "create" && parent(&real) == Path::new("/tmp") {
+            Err("without namespaces, /tmp is the host's. Have the program use $TMPDIR, which is private".into())
         } else {
             Ok(whole::enough(&self.view, task, need))
         };
@@ -105,6 +107,10 @@ impl FileJudge {
     /// Whether every program does well without this.
     fn is_never_a_cause(&self, task: Task, PathAttempt { path, access, .. }: &PathAttempt) -> bool {
         if path.starts_with("/proc") || path.starts_with("/dev") || harmless::is_bytecode_cache(path) {
+            return true;
+        }
+        // No flag could name Touba's own directory, which without mounts is another for each call.
+        if self.enforcement.is_without_namespaces() && path.starts_with(self.view.tree.own_directory()) {
             return true;
         }
         // The hook in Python names the very package that is missing there.

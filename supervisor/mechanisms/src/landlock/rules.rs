@@ -104,12 +104,20 @@ fn refuse_what_is_carved_out(tree: &FileTree, holes: &[&Path]) -> Result<()> {
 }
 
 fn carved_out(path: &Path, how: &str, grant: &Path) -> Problem {
+    let hint = if path.ends_with("touba") && path.is_file() || path.ends_with("touba-sandbox") {
+        "Install Touba outside the grant, as with `npm install --global` or in a virtual environment elsewhere, and \
+         remove this copy. A Python program can take the SDK from that environment. A JavaScript one keeps the package \
+         `touba` without `touba-linux-*`, and finds the programs on PATH."
+    } else if path.ends_with("touba") {
+        "Grant only what lies beside it, or move Touba's cache with XDG_CACHE_HOME and its records with XDG_STATE_HOME."
+    } else {
+        "Landlock cannot carve anything out of a grant. Move it out, or grant only what lies beside it."
+    };
     let (path, grant) = (path.display(), grant.display());
     RefusalCode::UnsupportedPolicy.because(
         format!(
             "{path} must stay {how} inside the grant of {grant}, and the mechanism seccomp-landlock cannot do that"
         ),
-        "Landlock cannot carve anything out of a grant. Move it out, or grant only what lies beside it. Touba's cache \
-         follows XDG_CACHE_HOME, and its records XDG_STATE_HOME.",
+        hint,
     )
 }

@@ -195,7 +195,9 @@ pub(super) fn sandbox_version(profile: &HardenedProfile, engine: &Engine) -> Res
         } else {
             "only other mechanisms than the one that is chosen"
         };
-        return Err(code.because(format!("`minimum_versions` names {what}"), format!(r#"Add "{chosen}": "1"."#)));
+        let hint =
+            format!(r#"Add "{chosen}": "1" to it in the hardened profile's file, and run `touba prepare` again."#);
+        return Err(code.because(format!("`minimum_versions` names {what}"), hint));
     }
     for (mechanism, minimum) in wanted {
         let found = match mechanism.as_str() {

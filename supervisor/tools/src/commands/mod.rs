@@ -101,10 +101,16 @@ impl Toolbox {
             Ok((running, resolver.resolve(&request)))
         })
         .await?;
-        if let Ok(spec) = &spec {
-            for warning in self.warnings.admit(&spec.view.warnings) {
-                self.workspace.note(warning.to_owned());
+        let warnings = match &spec {
+            Ok(spec) => spec.view.warnings.clone(),
+            // Only the operator can cure this.
+            Err(refusal) if refusal.code == RefusalCode::UnsupportedPolicy => {
+                vec![format!("a command was refused: {}. {}", refusal.message, refusal.hint)]
             }
+            Err(_) => Vec::new(),
+        };
+        for warning in self.warnings.admit(&warnings) {
+            self.workspace.note(warning.to_owned());
         }
         let (mut outcome, recorder) = match exec(&engine, spec, launch.stdin.as_bytes(), cancel).await {
             Ok((outcome, recorder)) => (outcome, Some(recorder)),
