@@ -159,7 +159,7 @@ pub(crate) fn require_a_broker() -> Result<()> {
         ("/proc does not list the children of a process", "Use a kernel that has CONFIG_PROC_CHILDREN.")
     } else if proc_hides_processes() {
         (
-            "/proc is mounted with hidepid, which could hide a handler's processes from Touba",
+            "/proc is or may be mounted with hidepid, which could hide a handler's processes from Touba",
             "Use the default mechanism, or a /proc without that option. In a systemd unit, leave out ProtectProc=.",
         )
     } else if !*HAS_THE_CALLS {

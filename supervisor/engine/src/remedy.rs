@@ -41,9 +41,9 @@ pub(crate) fn unguarded(file: &std::path::Path) -> Problem {
              seccomp-landlock cannot keep it read-only",
             file.display()
         ),
-        "Grant writing only beside it, as with `--read . --rw src` in place of --dev, or open such a directory as the \
-         workspace. Or accept that a handler can change it: start touba with --unguarded, or a program that uses an SDK \
-         with TOUBA_UNGUARDED=1.",
+        "Grant writing only beside it, as with `--read . --rw src --preset system` in place of --dev, or open such a \
+         directory as the workspace. Or accept that a handler can change it: start touba with --unguarded, or a program \
+         that uses an SDK with TOUBA_UNGUARDED=1.",
     )
 }
 

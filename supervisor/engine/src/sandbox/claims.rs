@@ -75,7 +75,8 @@ impl Claims {
         }
     }
 
-    /// Takes the marks, and waits for any call that is in the way. Only an older bubblewrap needs to wait.
+    /// Takes the marks, and waits for any call that is in the way. Only a call under an older bubblewrap is refused
+    /// in the end. Any other goes on after [`PATIENCE`], or a handler could hold up every call with a lock.
     pub async fn take(&mut self, engine: &Engine) -> Result<()> {
         let is_exposed =
             || engine.bwrap.is_some() && engine.bwrap_version().is_none_or(|version| version < FIRST_SAFE_BWRAP);

@@ -105,9 +105,8 @@ fn refuse_what_is_carved_out(tree: &FileTree, holes: &[&Path]) -> Result<()> {
 
 fn carved_out(path: &Path, how: &str, grant: &Path) -> Problem {
     let hint = if path.ends_with("touba") && path.is_file() || path.ends_with("touba-sandbox") {
-        "Install Touba outside the grant, as with `npm install --global` or in a virtual environment elsewhere, and \
-         remove this copy. A Python program can take the SDK from that environment. A JavaScript one keeps the package \
-         `touba` without `touba-linux-*`, and finds the programs on PATH."
+        "Install Touba outside the grant, and remove this copy. For Python, use a virtual environment elsewhere. For \
+         JavaScript, install the package `touba-linux-*` with `npm install --global`, and set TOUBA_COMMAND to its bin/touba."
     } else if path.ends_with("touba") {
         "Grant only what lies beside it, or move Touba's cache with XDG_CACHE_HOME and its records with XDG_STATE_HOME."
     } else {
