@@ -214,7 +214,8 @@ def send_detail(error: BaseException) -> None:
 
 
 def is_toubas(file: str) -> bool:
-    return file.startswith((__file__.rpartition("runner/")[0], "<frozen ")) or file.rpartition("/")[0].endswith("/touba")
+    is_the_sdks = file.rpartition("/")[0].endswith("/touba")
+    return is_the_sdks or file.startswith((__file__.rpartition("runner/")[0], "<frozen "))
 
 
 def send(descriptor: int, data: bytes) -> None:

@@ -1,7 +1,7 @@
 """bundle.py PLACE PROFILE UID [OPTION...] -- COMMAND...: writes the config.json of a container like Docker's.
 
-PROFILE is a seccomp profile in Docker's form. The option `unmasked` leaves /proc uncovered, `bwrap` leaves bubblewrap in
-the container, and `without=CALL` takes one system call out of the profile. The container has no network. It has the
+PROFILE is a seccomp profile in Docker's form. The option `unmasked` leaves /proc uncovered, `bwrap` leaves bubblewrap
+in the container, and `without=CALL` takes one system call out of the profile. The container has no network. It has the
 host's /usr and /etc, and the directories in the variable SHARED, read-only.
 """
 
