@@ -96,8 +96,9 @@ test-kernels: test-build
 PROFILE = emulated
 test-install:
 	@scripts/install-missing.sh $(DIST_NEEDS) bwrap lintian cpio
-	tests/install.sh $(PROFILE)
+	cargo build --profile $(PROFILE) --locked -p touba -p touba-sandbox
 	tests/bundles.sh target/$(PROFILE)
+	tests/install.sh $(PROFILE)
 
 # This needs root, for runc, and takes Docker's seccomp profile from Debian 12.
 test-containers: test-build

@@ -39,6 +39,7 @@ fn captured_output_is_an_outcome() {
         let expected = json!({
             "ok": false, "exit_code": 3, "signal": null, "stdout": "in", "stderr": "\u{fffd}", "stdout_truncated": false,
             "stderr_truncated": false, "error": {"code": "ToolHandlerNonZeroExit"}, "usage": null, "duration_ms": null,
+            "mechanism": "bubblewrap-seccomp-landlock",
         });
         assert_eq!((outcome, run.status), (expected, 3));
     });

@@ -114,7 +114,11 @@ fn no_helper_shows_the_call_in_its_command_line_or_environment() {
         let assignment = format!("KEY={SECRET}");
         let arguments = ["exec", "--env", &assignment, "--read", SECRET, "--", "sh", "-c", "exec sleep 60", SECRET];
         let running = touba_tests::Running::start(&mut p.command("touba", &arguments));
-        assert!(touba_tests::eventually(20, || p.processes().iter().any(|(_, name)| name == "sleep")));
+        // A program gets its name before it has its arguments and variables.
+        let has_started = |(id, name): &(i32, String)| {
+            name == "sleep" && std::fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|it| it.contains(") S "))
+        };
+        assert!(touba_tests::eventually(20, || p.processes().iter().any(has_started)));
         let processes = p.processes();
         assert_eq!(processes.len(), if p.host.has_namespaces { 4 } else { 3 });
         for (id, name) in processes {
