@@ -24,8 +24,6 @@ use self::escape::check_nothing_is_escaped;
 use crate::outcome::Usage;
 
 const PREFIX: &str = "touba-call-";
-/// The tasks in a call's cgroup that are not the handler's: bubblewrap and the launcher.
-const HELPER_TASKS: u64 = 2;
 
 /// The cgroup of one call. It is removed when this is dropped, which works once its processes are gone.
 pub(crate) struct Cgroup {
@@ -36,11 +34,12 @@ pub(crate) struct Cgroup {
 
 impl Cgroup {
     /// Makes a call's cgroup in `parent`, which [`delegated`] gave. Fails if the call would escape a limit there.
-    pub fn create(parent: &Path, bounds: &Bounds) -> io::Result<Self> {
+    pub fn create(parent: &Path, bounds: &Bounds, has_bubblewrap: bool) -> io::Result<Self> {
         let cgroup = Self::without_limits(parent)?;
         cgroup.set("memory.max", bounds.memory_bytes)?;
         cgroup.set("memory.oom.group", 1)?;
-        cgroup.set("pids.max", bounds.tasks + HELPER_TASKS)?;
+        // The launcher and bubblewrap are in the cgroup too.
+        cgroup.set("pids.max", bounds.tasks + 1 + u64::from(has_bubblewrap))?;
         // Absent where the kernel does not account for swap.
         if cgroup.directory.join("memory.swap.max").exists() {
             cgroup.set("memory.swap.max", 0)?;
