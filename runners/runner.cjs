@@ -1,4 +1,4 @@
-// Calls one JavaScript function inside the sandbox: runner.cjs FILE FUNCTION [wait|entry].
+// Calls one JavaScript function inside the sandbox: runner.cjs FILE FUNCTION [wait|step|entry].
 // This is as untrusted as the function itself.
 "use strict";
 
@@ -6,6 +6,7 @@ const fs = require("fs");
 const { fileURLToPath, pathToFileURL } = require("url");
 
 const [INPUT, RESULT, FAULT] = [61, 62, 63];
+const VARIABLE_BYTES = 128;
 // Tells the launcher to take the SIGKILL that follows for a status of 0.
 const RETURNED = "\0";
 const WANTS_DETAIL = "TOUBA_ERROR_DETAIL" in process.env;
@@ -122,7 +123,17 @@ function encode(value) {
   return text;
 }
 
+// The id of a run's step comes in front of its input.
+function waitForStep() {
+  process.kill(process.pid, "SIGSTOP");
+  const record = Buffer.alloc(VARIABLE_BYTES);
+  fs.readSync(INPUT, record);
+  const [variable, id] = record.toString().split(/[=\0]/);
+  process.env[variable] = id;
+}
+
 async function main() {
+  if (mode === "step") waitForStep();
   let handler = pick(await load());
   if (!handler) {
     fs.writeSync(FAULT, "FunctionNotFound\0");
@@ -132,6 +143,8 @@ async function main() {
   if (mode === "wait") {
     // Node compiles its own functions when they are first used, which had better not be during the call.
     fs.writeFileSync(RESULT, encode(JSON.parse(fs.readFileSync("/dev/null", "utf8") + "{}")).slice(0, 0));
+    fs.writeSync(RESULT, "");
+    fs.fstatSync(FAULT).isFIFO();
     process.kill(process.pid, "SIGSTOP");
   }
   const value = await handler(JSON.parse(fs.readFileSync(INPUT, "utf8")));
@@ -155,6 +168,7 @@ function leave() {
     }
     exit(status);
   };
+  if (process.listenerCount("exit") === 0) process.reallyExit(0);
   process.exit(0);
 }
 

@@ -1,4 +1,4 @@
-"""Calls one Python function inside the sandbox: runner.py FILE FUNCTION [wait|fork|entry].
+"""Calls one Python function inside the sandbox: runner.py FILE FUNCTION [wait|fork|fork-unscoped|step|entry].
 
 This is as untrusted as the function itself. It imports only what is built in, because importing
 json or importlib would take longer than starting the interpreter.
@@ -19,13 +19,16 @@ if TYPE_CHECKING:
 
 INPUT, RESULT, FAULT = 61, 62, 63
 SIGSTOP = 19
-#: How much of each end of a long message is sent.
-DETAIL_CHARACTERS = 16 << 10
-#: By this mark, the supervisor knows where a secret may have been split.
-CUT = "\n[touba: cut]\n"
+#: The room that a step's id takes, in front of its input.
+VARIABLE_BYTES = 128
+HERE = __file__.rpartition("/")[0]
 
 #: The files that were open when the function had loaded, where the collector no longer lists them.
 frozen_files: "list[Any]" = []
+failure_module = {"__file__": f"{HERE}/failure.py"}
+with open(failure_module["__file__"], "rb", buffering=0) as source:
+    failure_source = source.read()
+del source
 
 
 class Json:
@@ -123,7 +126,20 @@ def import_file(name: str, file: str) -> "Any":
 
 
 def import_part(name: str) -> "Any":
-    return import_file(f"__{name}__", __file__.replace("runner.py", f"{name}.py"))
+    return import_file(f"__{name}__", f"{HERE}/{name}.py")
+
+
+def failures() -> "dict[str, Any]":
+    """Gives the functions of `failure.py`. Its text was read at the start, while a descriptor was sure to be free."""
+    if "describe" not in failure_module:
+        exec(compile(failure_source, failure_module["__file__"], "exec"), failure_module)
+    return failure_module
+
+
+def send_detail(error: BaseException) -> None:
+    """Says what went wrong in words, if the policy asks for that. A zero byte tells it from a result."""
+    if b"TOUBA_ERROR_DETAIL" in posix.environ:
+        send(RESULT, b"\0" + encode(failures()["detail_of"](error)))
 
 
 def complete(value: "Any") -> "Any":
@@ -140,6 +156,7 @@ def complete(value: "Any") -> "Any":
 def warm_up(function: "Any") -> None:
     """Does now what the call would have to do: its imports, and a walk over all that loading has made."""
     decode(encode([]).decode())
+    failures()
     is_coroutine = 0x80
     if getattr(getattr(function, "__code__", None), "co_flags", 0) & is_coroutine:
         __import__("asyncio")
@@ -156,66 +173,6 @@ def flush_files() -> "list[Any]":
         except Exception:
             continue
     return files
-
-
-def column_of(frame: "Any") -> int:
-    """From 1, in characters. Python counts bytes, and before 3.11 does not count at all."""
-    try:
-        code = frame.tb_frame.f_code
-        offset = list(code.co_positions())[frame.tb_lasti // 2][2]
-        with open(code.co_filename, "rb") as source:
-            line = external.decode_source(source.read()).split("\n")[frame.tb_lineno - 1]
-        return len(line.encode()[:offset].decode(errors="replace")) + 1 if offset is not None else 0
-    except Exception:
-        return 0
-
-
-def describe(error: BaseException) -> bytes:
-    """Class names, then the innermost frame of each file. The launcher picks one of each and drops the rest."""
-    classes = [base.__name__ for base in type(error).__mro__ if vars(builtins).get(base.__name__) is base]
-    frames: dict[str, Any] = {}
-    frame = error.__traceback__
-    while frame:
-        file = frame.tb_frame.f_code.co_filename
-        frames.pop(file, None)
-        frames[file] = frame
-        frame = frame.tb_next
-    fields: list[Any] = [" ".join(classes)]
-    if isinstance(error, SyntaxError):
-        fields += [error.filename, error.lineno, error.offset or 0]
-    for file, frame in list(frames.items())[:-100:-1]:
-        fields += [file, frame.tb_lineno, column_of(frame)]
-    return "".join(f"{field}\0" for field in fields).encode(errors="surrogateescape")
-
-
-def send_detail(error: BaseException) -> None:
-    """Says what went wrong in words, if the policy asks for that. A zero byte tells it from a result."""
-    if b"TOUBA_ERROR_DETAIL" not in posix.environ:
-        return
-    import traceback
-
-    detail = {"name": type(error).__name__, "message": ""}
-    try:
-        described = traceback.TracebackException(type(error), error, error.__traceback__)
-        # The frames above the function's own are Touba's.
-        while described.stack and is_toubas(described.stack[0].filename):
-            del described.stack[0]
-        # The `str` of a KeyError is the `repr` of its key.
-        is_plain = len(error.args) == 1 and isinstance(error.args[0], str) and type(error) is KeyError
-        detail.update(message=error.args[0] if is_plain else str(described), traceback="".join(described.format()))
-    except Exception:
-        # The function's own code has a part in this, and may fail.
-        pass
-    for key, text in detail.items():
-        if len(text) > 2 * DETAIL_CHARACTERS:
-            text = text[:DETAIL_CHARACTERS] + CUT + text[-DETAIL_CHARACTERS:]
-        detail[key] = text.encode(errors="replace").decode()
-    send(RESULT, b"\0" + encode(detail))
-
-
-def is_toubas(file: str) -> bool:
-    is_the_sdks = file.rpartition("/")[0].endswith("/touba")
-    return is_the_sdks or file.startswith((__file__.rpartition("runner/")[0], "<frozen "))
 
 
 def send(descriptor: int, data: bytes) -> None:
@@ -243,6 +200,13 @@ def main(file: str, name: str, mode: str = "") -> None:
     # These come from the site module, which may have been skipped.
     vars(builtins).setdefault("exit", sys.exit)
     vars(builtins).setdefault("quit", sys.exit)
+    if exists(f"{HERE}/bytecode/sitecustomize.py"):
+        import_file("__bytecode__", f"{HERE}/bytecode/sitecustomize.py")
+    if mode == "step":
+        posix.kill(process, SIGSTOP)
+        variable, _, call_id = posix.read(INPUT, VARIABLE_BYTES).rstrip(b"\0").partition(b"=")
+        posix.environ[variable] = call_id
+        posix.putenv(variable, call_id)
     try:
         function = getattr(load(file), name, None)
         if not callable(function):
@@ -250,19 +214,20 @@ def main(file: str, name: str, mode: str = "") -> None:
             leave(1)
         if mode == "entry":
             function = import_part("entry").given_a_run(function)
-        elif mode:
+        elif mode not in ("", "step"):
+            template = None if mode == "wait" else import_part("template")
             warm_up(function)
-            if mode == "fork":
-                import_part("template").fork_for_each_call()
+            if template:
+                template.fork_for_each_call(has_scopes=mode == "fork")
                 process = posix.getpid()
             posix.kill(process, SIGSTOP)
-        with open(INPUT, "rb") as source:
+        with open(INPUT, "rb", buffering=0) as source:
             argument = decode(source.read().decode())
         value = complete(function(argument))
     except BaseException as error:
         if posix.getpid() != process:
             raise
-        send(FAULT, describe(error))
+        send(FAULT, failures()["describe"](error))
         send_detail(error)
         sys.excepthook(type(error), error, error.__traceback__)
         leave(1)

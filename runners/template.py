@@ -18,18 +18,27 @@ CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 REFER, SIGNALS_AND_ABSTRACT_SOCKETS, PATH_BENEATH = 1 << 13, 3, 1
 
 syscall = ctypes.CDLL(None).syscall
+#: This runs none of Python's hooks, which are slow. The call's own fork runs them.
+plain_fork = ctypes.PyDLL(None).fork
 
 
 def landlock(call: int, *arguments: object) -> int:
-    result: int = syscall(*(ctypes.c_long(part) if isinstance(part, int) else part for part in (call, *arguments)))
+    return checked(syscall(*(ctypes.c_long(part) if isinstance(part, int) else part for part in (call, *arguments))))
+
+
+def checked(result: int) -> int:
     if result < 0:
         raise OSError("a forked call cannot be given a Landlock domain of its own")
     return result
 
 
-def make_ruleset() -> int:
-    """It denies no file. A process that enters it can no longer signal, trace or look into its template."""
-    ruleset = landlock(CREATE_RULESET, (ctypes.c_uint64 * 3)(REFER, 0, SIGNALS_AND_ABSTRACT_SOCKETS), 24, 0)
+def make_ruleset(has_scopes: bool) -> int:
+    """It denies no file. A process that enters it can no longer trace or look into its template.
+
+    With scopes, it cannot signal the template either. Without them, the launcher ends a template that gets a signal.
+    """
+    scopes = SIGNALS_AND_ABSTRACT_SOCKETS if has_scopes else 0
+    ruleset = landlock(CREATE_RULESET, (ctypes.c_uint64 * 3)(REFER, 0, scopes), 24, 0)
     # Every ruleset denies moves between directories, unless it allows them.
     root = posix.open("/", posix.O_PATH)
     landlock(ADD_RULE, ruleset, PATH_BENEATH, (ctypes.c_uint64 * 2)(REFER, root), 0)
@@ -57,16 +66,19 @@ def drop_exit_hooks() -> None:
         finalize._registered_with_atexit = False
 
 
-def fork_for_each_call() -> None:
+def fork_for_each_call(has_scopes: bool) -> None:
     """Returns only in a new process, which has the descriptors of one call."""
     check_fitness()
     drop_exit_hooks()
-    template, ruleset, launcher = posix.getpid(), make_ruleset(), _socket.socket(fileno=LAUNCHER)
+    template, ruleset, launcher = posix.getpid(), make_ruleset(has_scopes), _socket.socket(fileno=LAUNCHER)
     launcher.setblocking(True)
+    enter_ruleset = [ctypes.c_long(part) for part in (RESTRICT_SELF, ruleset, 0)]
     space = _socket.CMSG_SPACE(4 * len(PLACES))
     while True:
         posix.kill(template, SIGSTOP)
-        between = posix.fork()
+        between = plain_fork()
+        if between < 0:
+            raise OSError("the template cannot fork")
         if not between:
             break
         try:
@@ -78,7 +90,7 @@ def fork_for_each_call() -> None:
     if posix.fork():
         posix._exit(0)
     posix.setsid()
-    landlock(RESTRICT_SELF, ruleset, 0)
+    checked(syscall(*enter_ruleset))
     posix.close(ruleset)
     [(_, _, numbers)] = launcher.recvmsg(256, space)[1]
     launcher.detach()

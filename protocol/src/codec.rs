@@ -7,7 +7,7 @@ use bincode::{Decode, Encode};
 pub const MAX_BYTES: usize = 64 << 20;
 
 /// This begins every encoding. The format's number rises with any change to an encoded type.
-const HEADER: &[u8] = concat!("touba-wire-5 ", env!("CARGO_PKG_VERSION"), "\n").as_bytes();
+const HEADER: &[u8] = concat!("touba-wire-6 ", env!("CARGO_PKG_VERSION"), "\n").as_bytes();
 
 /// Why bytes are not an encoded value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -50,5 +50,7 @@ pub use descriptors::{DescriptorName, Descriptors, WrongDescriptors};
 pub use messages::{
     Ending, Fault, FaultPosition, LauncherCommand, LauncherReport, ProcessStatus, Refused, Step, Summary,
 };
-pub use plan::{Identity, Instruction, LandlockRights, MountCheck, Plan, PlanLimits, Rule, Waiter};
+pub use plan::{
+    Identity, Instruction, LATE_VARIABLE_BYTES, LandlockRights, MountCheck, Plan, PlanLimits, Rule, Waiter,
+};
 pub use sys::kernel_landlock_abi;

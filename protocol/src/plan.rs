@@ -59,7 +59,13 @@ pub enum Waiter {
     /// A runner that then forks a process for each call, which stops in its turn. It finds a socket in place of the
     /// fault pipe.
     Template,
+    /// The launcher's child, as for `Launcher`. It then reads one more variable for the program from this descriptor:
+    /// [`LATE_VARIABLE_BYTES`], padded with zeros. By then it is confined.
+    LauncherForVariable(i32),
 }
+
+/// The room for a variable that is not known until a waiting handler gets its input.
+pub const LATE_VARIABLE_BYTES: usize = 128;
 
 /// Bounds on the whole call. Those that a cgroup or an rlimit enforces are not sampled.
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]

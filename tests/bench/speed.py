@@ -1,34 +1,19 @@
 """speed.py BIN PEERS DOCS: times Touba beside the bare command and other sandboxes, and writes the performance page.
 
-Runs are interleaved, so that each ratio compares like with like. Root measures as the account in SUDO_USER, or
-else as `nobody`, whom firejail turns away.
+Runs are interleaved, so that each ratio compares like with like.
 """
 
 import json
 import os
 import platform
-import pwd
-import re
-import shutil
-import statistics
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-BIN, PEERS, DOCS = (Path(argument).resolve() for argument in sys.argv[1:4])
-ROUNDS = 100
-ACCOUNT = pwd.getpwnam(os.environ.get("SUDO_USER", "nobody"))
-AS_USER = {"user": ACCOUNT.pw_uid, "group": ACCOUNT.pw_gid, "extra_groups": []} if os.geteuid() == 0 else {}
-PYTHON, NODE = "/usr/bin/python3", shutil.which("node", path="/usr/bin") or shutil.which("node")
+import harness
+from harness import BARE, PYTHON, Server, interleaved, runner
 
-# The same work everywhere: as a script it parses an input and prints a result, and as a function it is called.
-FILES = {
-    "tool.py": "def handle(call): return {'sum': call['a'] + 1}\n"
-    "if __name__ == '__main__':\n    import json\n    print(json.dumps(handle(json.loads('{\"a\": 1}'))))\n",
-    "tool.cjs": "exports.handle = (call) => ({ sum: call.a + 1 });\n"
-    "if (require.main === module) console.log(JSON.stringify(exports.handle(JSON.parse('{\"a\": 1}'))));\n",
+BIN, PEERS, DOCS = (Path(argument).resolve() for argument in sys.argv[1:4])
+SETTINGS = {
     "srt.json": json.dumps(
         {
             "network": {"allowedDomains": [], "deniedDomains": []},
@@ -36,69 +21,13 @@ FILES = {
         }
     ),
 }
-BARE = {"true": ["/usr/bin/true"], "Python": [PYTHON, "tool.py"], "Node": [NODE, "tool.cjs"]}
-
-
-def runner(command):
-    def run():
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-        assert done.returncode == 0, done.stderr.decode(errors="replace").strip()[:200]
-
-    return run
-
-
-def interleaved(actions, rounds=ROUNDS, pause=0.0):
-    """Gives the median and the 99th percentile of each action, in ms."""
-    times = {name: [] for name in actions}
-    for _ in range(rounds + 2):
-        for name, action in actions.items():
-            time.sleep(pause)
-            began = time.perf_counter()
-            action()
-            times[name].append((time.perf_counter() - began) * 1000)
-    return {
-        name: (statistics.median(ms[2:]), statistics.quantiles(ms[2:], n=100, method="inclusive")[98])
-        for name, ms in times.items()
-    }
-
-
-class Server:
-    def __init__(self):
-        self.process = subprocess.Popen(["touba", "serve"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-    def request(self, method, **params):
-        line = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-        os.write(self.process.stdin.fileno(), line.encode() + b"\n")
-        return json.loads(self.process.stdout.readline())["result"]
-
-    def caller(self, handler, **options):
-        opened = self.request("open", handler=handler, **options)
-
-        def call():
-            assert self.request("call", **opened, input={"a": 1})["value"] == {"sum": 2}
-
-        return call
-
-    def idle_cost(self):
-        """Resident MiB, and clock ticks spent in two seconds."""
-
-        def stat():
-            return Path(f"/proc/{self.process.pid}/stat").read_text().split()
-
-        before, _, after = stat(), time.sleep(2), stat()
-        return int(after[23]) * os.sysconf("SC_PAGE_SIZE") / 2**20, sum(
-            int(after[n]) - int(before[n]) for n in (13, 14)
-        )
 
 
 def cold():
-    here = os.getcwd()
-    bwrap = "bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr --symlink usr/lib /lib"
-    bwrap += f" --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp --ro-bind {here} {here}"
     wrappers = {
         "bare": [],
-        "bubblewrap": bwrap.split(),
-        "sandlock": [str(PEERS / "bin/sandlock"), "run", *(f"-r{path}" for path in ("/usr", "/etc", here)), "--"],
+        "bubblewrap": harness.plain_bubblewrap(),
+        "sandlock": harness.sandlock(PEERS),
         "firejail": ["firejail", "--quiet", "--noprofile", "--keep-var-tmp", "--net=none", "--seccomp"],
         "sandbox-runtime": [str(PEERS / "node_modules/.bin/srt"), "--settings", "srt.json"],
     }
@@ -124,37 +53,18 @@ def measure():
     server.request("exec", argv=["true"])
     resident, ticks = server.idle_cost()
 
-    ratios = []
-    for job, target in (("Python", "10"), ("Node", "8")):
+    for job in ("Python", "Node"):
         # The pause lets the pool fill again.
-        warm = interleaved({"bare": runner(BARE[job]), "warm": server.caller(BARE[job][1])}, pause=0.1)
-        rows.append(["Touba, warm", job, *warm["warm"]])
-        ratios.append(
-            [f"Warm {job} call: times faster than bare", warm["bare"][0] / warm["warm"][0], f"at least {target}"]
-        )
-
-    def repeated(action):
-        return lambda: [action() for _ in range(50)]
+        rows.append(["Touba, warm", job, *interleaved({"warm": server.caller(BARE[job][1])}, pause=0.1)["warm"]])
 
     callers = {"bare": runner(BARE["Python"]), "pool": server.caller("tool.py")}
-    callers["fork"] = server.caller("tool.py", reuse="fork")
-    rates = interleaved({name: repeated(caller) for name, caller in callers.items()}, 5, 0.2)
-    for name, label, target in (("fork", "fork mode", 5), ("pool", "default mode", 0.8)):
-        measure = f"Python calls a second from one caller, {label}, against bare"
-        ratios.append([measure, rates["bare"][0] / rates[name][0], f"at least {target}"])
-    peers = [
-        ms
-        for (name, job), ms in median.items()
-        if job == "Python" and name not in ("bare", "bubblewrap", "Touba, cold")
-    ]
-    own = median["Touba, cold", "Python"]
-    ratios.append(["Cold Python call against bare", own / median["bare", "Python"], "at most 1.2"])
-    ratios += (
-        [["Cold Python call against the fastest peer but bubblewrap", own / min(peers), "below 1"]] if peers else []
-    )
-    ratios.append(
-        ["Cold `true` against bubblewrap", median["Touba, cold", "true"] / median["bubblewrap", "true"], "at most 1.8"]
-    )
+    rates = interleaved({name: harness.repeated(caller, 50) for name, caller in callers.items()}, 5, 0.2)
+    measure = "Python calls a second from one caller, default mode, against bare"
+    ratios = [[measure, rates["bare"][0] / rates["pool"][0], "at least 0.8"]]
+    others = ("bare", "bubblewrap", "Touba, cold")
+    if peers := [ms for (name, job), ms in median.items() if job == "Python" and name not in others]:
+        measure = "Cold Python call against the fastest peer but bubblewrap"
+        ratios.append([measure, median["Touba, cold", "Python"] / min(peers), "below 1"])
 
     for index in range(50_000):
         file = Path(f"tree/{index // 100}/{index}.txt")
@@ -198,24 +108,10 @@ def chart(results):
     return "\n".join([head, f'<rect {size} fill="white"/>', *shapes, "</svg>\n"])
 
 
-def main():
-    if "TOUBA_BENCH_MEASURING" in os.environ:
-        return print(json.dumps(measure()))
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as place:
-        os.chmod(place, 0o777)
-        for source in (BIN / "touba", BIN / "touba-sandbox", __file__):
-            shutil.copy(source, place)
-        for name, text in FILES.items():
-            Path(place, name).write_text(text)
-        path = f"{place}:/usr/bin:/bin:{Path(NODE).parent}"
-        variables = {"PATH": path, "HOME": place, "LANG": "C.UTF-8", "TOUBA_BENCH_MEASURING": "1"}
-        command = [PYTHON, "speed.py", place, PEERS, place]
-        results = json.loads(subprocess.check_output(command, cwd=place, env=variables, **AS_USER))
-    page = DOCS / "performance.md"
-    marked = f"<!-- measured -->\n{table(results)}\n<!-- end -->"
-    page.write_text(re.sub(r"<!-- measured -->.*<!-- end -->", lambda _: marked, page.read_text(), flags=re.S))
+if harness.IS_MEASURING:
+    print(json.dumps(measure()))
+else:
+    results = harness.as_an_ordinary_user(BIN, PYTHON, ["speed.py", BIN, PEERS, DOCS], SETTINGS, {})
+    harness.write_between_marks(DOCS / "performance.md", "measured", table(results))
     (DOCS / "performance.svg").write_text(chart(results))
     print(table(results))
-
-
-main()

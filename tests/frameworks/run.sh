@@ -18,6 +18,7 @@ trap 'rm -rf "$place"' EXIT
 mkdir -p "$place"/{bin,tmp,home/node_modules}
 cp "$binaries"/{touba,touba-sandbox} "$place/bin"
 cp tests/frameworks/*.{py,ts,ini} docs/frameworks.md "$place/home"
+cp -r examples/scoring tests/sdk/python/batch.py "$place/home"
 cp -r sdk/js "$place/home/node_modules/touba"
 ln -s "$installed"/node_modules/* "$place/home/node_modules"
 cp /etc/passwd tests/field/isolate.sh "$place"

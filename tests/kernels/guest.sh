@@ -37,7 +37,7 @@ case $(uname -r) in
     python3 -c 'import os; os.setxattr("delegated", "user.delegate", b"1")'
     echo $$ >delegated/supervisors/cgroup.procs
     TOUBA_TEST_MECHANISM='cgroup v2' suite a_memory_hog a_fork_loop names_the_mechanism a_detached_grandchild \
-      within_a_second_of_the_supervisors_death warm::a_call_leaves forked::a_file_that_loading_wrote
+      within_a_second_of_the_supervisors_death warm::a_call_leaves forked::a_file_that_loading_wrote forked::a_runaway
     # A call clears away the cgroups of supervisors that were killed, and its own.
     (cd / && touba exec -- true)
     [ "$(find delegated -mindepth 1 -type d)" = delegated/supervisors ]
@@ -47,7 +47,8 @@ case $(uname -r) in
     echo '-memory -pids' >cgroup.subtree_control
     # As the ordinary user only, for the time that it takes.
     TOUBA_TEST_ONE_ACCOUNT=1 TOUBA_TEST_MECHANISM=sampling suite promises:: --skip promises::warm:: \
-      --skip forked::each_call --skip forked::a_handler --skip forked::a_call_leaves --skip forked::a_queue --skip a_memory_hog
+      --skip forked::each_call --skip forked::a_handler --skip forked::a_call_leaves --skip forked::a_queue \
+      --skip forked::a_runaway --skip forked::a_signal --skip a_memory_hog
     echo "guest 6.12 passed"
     ;;
 esac

@@ -112,9 +112,8 @@ pub(crate) fn main_hosts() -> Vec<Host> {
     vec![Host::caller(), Host::ubuntu_user()]
 }
 
-/// Forking needs ABI 6.
 fn pooled_hosts() -> [Host; 2] {
-    [Host { mode: Mode::Warm, ..Host::ubuntu_user() }, Host { mode: Mode::Fork, ..Host::ordinary_user().with_abi(6) }]
+    [Host { mode: Mode::Warm, ..Host::ubuntu_user() }, Host { mode: Mode::Fork, ..Host::ubuntu_user() }]
 }
 
 fn on_hosts(hosts: Vec<Host>, test: impl Fn(&Project) + Sync) {

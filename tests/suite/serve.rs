@@ -198,3 +198,21 @@ fn mixed_calls(reuse: &str, stopped_when_idle: usize) {
     println!("{before:?} {after:?}");
     assert!(after.0 == before.0 && after.1 < before.1 + (8 << 20));
 }
+
+#[test]
+fn a_busy_handler_wins_a_place_from_idle_ones_and_handlers_that_take_turns_keep_theirs() {
+    let p = touba_tests::project();
+    p.script("tool", "#!/bin/sh\necho '{\"ok\": true, \"value\": 1}'");
+    let mut server = p.serve(&[]);
+    let places = 64.max(nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN).unwrap().unwrap() as usize);
+    let [busy, idle] = [1, places - 1].map(|size| server.open(json!({"command": "./tool"}), json!({}), size));
+    server.until_waiting(&p, places);
+    let late = server.open(json!({"command": "./tool"}), json!({}), 1);
+    server.call(&busy, 0);
+    assert!(server.call(&late, 0)["ok"] == true && !server.was_warm());
+    server.until_waiting(&p, places);
+    for id in [&late, &busy, &idle, &late, &busy, &idle] {
+        assert!(server.call(id, 0)["ok"] == true && server.was_warm());
+        server.until_waiting(&p, places);
+    }
+}

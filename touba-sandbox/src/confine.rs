@@ -1,7 +1,7 @@
 //! Turns the forked child into the handler.
 
 use std::convert::Infallible;
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::fs::create_dir_all;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,9 +11,9 @@ use landlock::RulesetCreated;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, raise};
-use nix::unistd::{Pid, chdir, execve, getppid, setsid};
+use nix::unistd::{Pid, chdir, execve, getppid, read, setsid};
 use touba_protocol::refusal::{At, Result, require};
-use touba_protocol::{DescriptorName, Instruction, Plan, PlanLimits, Step, Waiter, channel};
+use touba_protocol::{DescriptorName, LATE_VARIABLE_BYTES, Plan, PlanLimits, Step, Waiter, channel};
 
 use crate::descriptors::HandlerDescriptors;
 use crate::scratch::path_of;
@@ -41,19 +41,21 @@ pub fn become_handler(
     rules::enforce(plan, ruleset)?;
     make_links(&plan.links);
     descriptors.place(plan).at(Step::Descriptors)?;
-    install_filter(&plan.filter, broker_socket.as_ref()).at(Step::Seccomp)?;
-    if plan.waits == Some(Waiter::Launcher) {
+    // The broker gets the filter's listener, of which no copy stays here.
+    let listener = sys::install_filter(&plan.filter, broker_socket.is_some()).at(Step::Seccomp)?;
+    if let (Some(socket), Some(listener)) = (&broker_socket, listener) {
+        channel::send(socket, &(), &[(DescriptorName::SeccompListener, listener.as_fd())]).at(Step::Seccomp)?;
+    }
+    if let Some(Waiter::Launcher | Waiter::LauncherForVariable(_)) = plan.waits {
         raise(Signal::SIGSTOP).at(Step::Execute)?;
     }
+    let (mut environment, mut variable) = (plan.environment.clone(), [0; LATE_VARIABLE_BYTES]);
+    if let Some(Waiter::LauncherForVariable(input)) = plan.waits {
+        descriptors.get(input).map_or(Ok(0), |input| read(input, &mut variable)).at(Step::Execute)?;
+        environment.extend(CStr::from_bytes_until_nul(&variable).map(CString::from));
+    }
     let Some(program) = &plan.program else { sys::exit_now(0) };
-    execve(program, &plan.arguments, &plan.environment).at(Step::Execute)
-}
-
-/// Installs the seccomp filter. If there is a broker, that gets the filter's listener, of which no copy stays here.
-fn install_filter(filter: &[Instruction], broker_socket: Option<&OwnedFd>) -> nix::Result<()> {
-    let Some(socket) = broker_socket else { return sys::install_filter(filter) };
-    let listener = sys::install_filter_with_listener(filter)?;
-    channel::send(socket, &(), &[(DescriptorName::SeccompListener, listener.as_fd())])
+    execve(program, &plan.arguments, &environment).at(Step::Execute)
 }
 
 fn set_limits(limits: &PlanLimits) -> nix::Result<()> {

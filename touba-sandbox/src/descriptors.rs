@@ -29,10 +29,13 @@ impl HandlerDescriptors {
         }
     }
 
+    pub fn get(&self, wanted: RawFd) -> Option<BorrowedFd<'_>> {
+        self.0.iter().find(|(number, _)| *number == wanted).map(|(_, file)| file.as_fd())
+    }
+
     /// Gives the handler's private terminal, if it has one.
     pub fn terminal(&self, plan: &Plan) -> Option<BorrowedFd<'_>> {
-        let (_, input) = self.0.iter().find(|(number, _)| *number == libc::STDIN_FILENO)?;
-        plan.terminal.then_some(input.as_fd())
+        if plan.terminal { self.get(libc::STDIN_FILENO) } else { None }
     }
 
     /// Lists the descriptors for sending on.

@@ -10,14 +10,17 @@
 //! ```
 //!
 //! A *template* is a loaded process that is stopped except while it forks the handler of the next call. It is kept only
-//! if that call ended by itself, left no process, sent nothing over its own loopback, and its scratch can be cleared.
+//! if that call's processes are gone, and it left no signal, no packet on its loopback and no scratch file that stays.
 
 use std::os::fd::OwnedFd;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use touba_protocol::{Descriptors, Ending, LauncherCommand, LauncherReport, Plan, Summary, Waiter, channel, fault};
+use nix::sys::signal::Signal;
+use touba_protocol::{Descriptors, Ending, LauncherCommand, LauncherReport, Plan, ProcessStatus, Summary, Waiter};
+use touba_protocol::{channel, fault};
 
 use crate::descriptors::{HandlerDescriptors, pipe};
+use crate::meter::Meter;
 use crate::scratch::Snapshot;
 use crate::watch::Watch;
 
@@ -34,8 +37,8 @@ enum State {
     Waiting,
     /// The handler is at work.
     Running,
-    /// A forked call is reported, and then its traces are removed.
-    Clearing,
+    /// A forked call is reported with its ending, and then its traces are removed.
+    Clearing(Ending),
     /// Every process is to be ended, for this reason.
     Over(Ending),
 }
@@ -58,13 +61,13 @@ impl<'a> Life<'a> {
     pub fn run(plan: &'a Plan, watch: Watch<'a>, runner_link: OwnedFd, broker_socket: Option<OwnedFd>) -> Summary {
         let (mut state, fault_pipe, template_socket) = match plan.waits {
             None => (State::Running, Some(runner_link), None),
-            Some(Waiter::Program | Waiter::Launcher) => (State::Loading, Some(runner_link), None),
             Some(Waiter::Template) => (State::LoadingTemplate, None, Some(runner_link)),
+            Some(_) => (State::Loading, Some(runner_link), None),
         };
         let mut life = Self { plan, watch, fault_pipe, template_socket, baseline: None };
         loop {
             if let State::Over(ending) = state {
-                life.watch.end_everyone(ending, broker_socket);
+                life.watch.end_everyone(broker_socket);
                 return life.summary(ending);
             }
             state = life.step(state).unwrap_or_else(State::Over);
@@ -103,16 +106,18 @@ impl<'a> Life<'a> {
             }
             State::Running => {
                 let ending = self.watch.until_ended();
-                let is_kept = self.baseline.is_some() && ending == Ending::Handler && !self.watch.has_leftovers();
-                Ok(if is_kept { State::Clearing } else { State::Over(ending) })
+                if matches!(ending, Ending::Deadline | Ending::Cancelled) {
+                    self.watch.signal_and_wait(Signal::SIGTERM);
+                }
+                Ok(if self.watch.leave_template_alone() { State::Clearing(ending) } else { State::Over(ending) })
             }
-            State::Clearing => {
-                let summary = self.summary(Ending::Handler);
+            State::Clearing(ending) => {
+                let summary = self.summary(ending);
                 self.watch.follow_template();
                 self.watch.report(LauncherReport::Finished(summary))?;
                 let (scratch, traffic) = self.baseline.as_ref().ok_or(Ending::Discarded)?;
                 // A closed connection keeps its port for a minute, for the next call to find.
-                if traffic.is_none() || self.traffic() != *traffic {
+                if traffic.is_none() || self.traffic() != *traffic || self.watch.holds_signals() {
                     return Err(Ending::Discarded);
                 }
                 scratch.restore().ok_or(Ending::Discarded)?;
@@ -141,11 +146,12 @@ impl<'a> Life<'a> {
 
     /// Sums up a call whose processes have been reaped.
     fn summary(&mut self, ending: Ending) -> Summary {
+        let status = self.watch.status.unwrap_or(ProcessStatus::Signalled(libc::SIGKILL));
         let (status, fault) = match self.fault_pipe.take() {
-            Some(pipe) => fault::read_from(&pipe, self.watch.status(), &self.plan.inventory),
-            None => (self.watch.status(), None),
+            Some(pipe) => fault::read_from(&pipe, status, &self.plan.inventory),
+            None => (status, None),
         };
-        let meter = &self.watch.meter;
-        Summary { ending, status, fault, cpu_ms: meter.reaped_cpu_ms(), peak_memory_bytes: meter.peak_memory_bytes }
+        let Meter { reaped_microseconds, peak_memory_bytes, .. } = self.watch.meter;
+        Summary { ending, status, fault, cpu_ms: reaped_microseconds / 1000, peak_memory_bytes }
     }
 }

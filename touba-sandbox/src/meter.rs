@@ -33,8 +33,8 @@ pub struct Meter<'a> {
     sampled_peak_bytes: u64,
     /// The larger of that and the largest resident size of a process that has been reaped.
     pub peak_memory_bytes: u64,
-    /// The CPU time of the processes that have been reaped.
-    reaped_microseconds: u64,
+    /// The CPU time of the processes that have been reaped, which in the end is all of the call's.
+    pub reaped_microseconds: u64,
     /// Each process's own CPU time at the last sample.
     last_cpu_ms: HashMap<Pid, u64>,
     /// The sum of all the CPU time that samples have seen being added.
@@ -84,11 +84,6 @@ impl<'a> Meter<'a> {
             self.reaped_microseconds += time.num_microseconds() as u64;
             self.peak_memory_bytes = self.peak_memory_bytes.max(usage.ru_maxrss as u64 * 1024);
         }
-    }
-
-    /// Gives the CPU time of the processes that have been reaped, which in the end is all of the call's.
-    pub fn reaped_cpu_ms(&self) -> u64 {
-        self.reaped_microseconds / 1000
     }
 
     /// Takes a [`Self::sample`] if it is time for one.
@@ -179,7 +174,7 @@ impl<'a> Meter<'a> {
 
     /// The kernel adds up the time of reaped children, unless their parent ignores SIGCHLD. The samples catch those.
     fn cpu_ms(&mut self, processes: &[Process]) -> u64 {
-        let mut total = self.reaped_cpu_ms();
+        let mut total = self.reaped_microseconds / 1000;
         let before = std::mem::take(&mut self.last_cpu_ms);
         // Parents come first, so a child that is reaped meanwhile is missed once rather than counted twice.
         for process in processes.iter().filter(|process| Some(process.id) != self.template) {

@@ -30,6 +30,15 @@ pub fn processes() -> impl Iterator<Item = Pid> {
     if is_pid_1() { in_the_namespace() } else { family::descendants(Pid::this()) }.into_iter()
 }
 
+/// Whether a signal other than SIGCHLD waits for a process, or for any of its threads.
+pub fn holds_a_signal(id: Pid) -> bool {
+    let is_empty = |mask: &str| u64::from_str_radix(mask, 16).is_ok_and(|set| set & !(1 << (libc::SIGCHLD - 1)) == 0);
+    numbered_entries(&format!("/proc/{id}/task")).any(|thread| {
+        let status = read_text(&format!("/proc/{id}/task/{thread}/status"));
+        !["SigPnd:", "ShdPnd:"].iter().all(|name| word_after(&status, name).is_some_and(is_empty))
+    })
+}
+
 /// Gives the size of the whole host's shared memory, which includes every tmpfs.
 pub fn host_shared_bytes() -> u64 {
     sum_in_bytes(&read_text("/proc/meminfo"), &["Shmem:"])
@@ -125,10 +134,13 @@ fn read_text(path: &str) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
+fn word_after<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_ascii_whitespace().next())
+}
+
 /// Gives the number on the line that begins with `name`, or 0.
 fn field(text: &str, name: &str) -> u64 {
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_ascii_whitespace().next());
-    value.and_then(|value| value.parse().ok()).unwrap_or(0)
+    word_after(text, name).and_then(|value| value.parse().ok()).unwrap_or(0)
 }
 
 /// Adds up fields that the kernel gives in KiB.

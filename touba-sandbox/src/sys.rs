@@ -140,23 +140,15 @@ pub fn attribute_bytes(path: &CStr) -> isize {
     unsafe { libc::llistxattr(path.as_ptr(), std::ptr::null_mut(), 0) }
 }
 
-/// Installs a seccomp filter on this process.
-pub fn install_filter(filter: &[Instruction]) -> nix::Result<()> {
-    seccomp(filter, 0).map(drop)
-}
-
-/// Installs a seccomp filter on this process, and gives the listener to which it refers system calls.
-pub fn install_filter_with_listener(filter: &[Instruction]) -> nix::Result<OwnedFd> {
+/// Installs a seccomp filter on this process. Gives the listener to which it refers system calls, if it is to have one.
+pub fn install_filter(filter: &[Instruction], has_listener: bool) -> nix::Result<Option<OwnedFd>> {
     // With the second flag, a signal does not interrupt a call that is being looked at.
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    let number = seccomp(filter, flags)?;
-    // SAFETY: the descriptor is new.
-    Ok(unsafe { OwnedFd::from_raw_fd(number as RawFd) })
-}
-
-fn seccomp(filter: &[Instruction], flags: libc::c_ulong) -> nix::Result<i64> {
+    let listening = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, if has_listener { listening } else { 0 });
     let len = filter.len().try_into().map_err(|_| Errno::E2BIG)?;
     let program = libc::sock_fprog { len, filter: filter.as_ptr().cast_mut().cast() };
     // SAFETY: `Instruction` is laid out as `sock_filter`, and the kernel only reads and copies the program.
-    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
+    let number = Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) })?;
+    // SAFETY: with a listener, the result is a new descriptor.
+    Ok(has_listener.then(|| unsafe { OwnedFd::from_raw_fd(number as RawFd) }))
 }

@@ -33,7 +33,7 @@ pub struct Watch<'a> {
     /// The child that is followed. Between two calls in fork mode, that is the template.
     handler: Pid,
     /// How that child ended, once it has been reaped.
-    status: Option<ProcessStatus>,
+    pub status: Option<ProcessStatus>,
     /// The stopped process that forked the handler.
     template: Option<Pid>,
     control: &'a OwnedFd,
@@ -45,11 +45,6 @@ pub struct Watch<'a> {
 impl<'a> Watch<'a> {
     pub fn new(plan: &'a Plan, handler: Pid, control: &'a OwnedFd, signals: &'a SignalFd, meter: Meter<'a>) -> Self {
         Self { plan, handler, status: None, template: None, control, child_signals: signals, meter, has_children: true }
-    }
-
-    /// Says how the handler's first process ended.
-    pub fn status(&self) -> ProcessStatus {
-        self.status.unwrap_or(ProcessStatus::Signalled(libc::SIGKILL))
     }
 
     /// Turns from the template to the process that it has just forked, whose usage is counted from nothing.
@@ -130,30 +125,42 @@ impl<'a> Watch<'a> {
 
     /// Whether the call still has a process. None can slip through the listing: each descends from a child of the
     /// launcher, which stays listed until it is reaped.
-    pub fn has_leftovers(&self) -> bool {
-        match self.template {
-            Some(template) => procfs::processes().any(|id| id != template),
-            None => self.has_children,
+    fn has_leftovers(&self) -> bool {
+        self.template.map_or(self.has_children, |template| procfs::processes().any(|id| id != template))
+    }
+
+    /// Whether a signal waits for the template or the launcher. Below ABI 6 a call can send one, for the next to find.
+    pub fn holds_signals(&self) -> bool {
+        self.plan.landlock_abi < 6 && [self.handler, Pid::this()].into_iter().any(procfs::holds_a_signal)
+    }
+
+    /// Signals the call's processes, and gives them a moment to end. SIGKILL is sent again, for their orphans.
+    pub fn signal_and_wait(&mut self, signal: Signal) {
+        signal_everyone(signal, self.template);
+        let (end, kills) = (Instant::now() + GRACE, signal == Signal::SIGKILL);
+        while self.has_leftovers() && Instant::now() < end && (self.meter.sample_if_due().is_none() || kills) {
+            self.sleep(&mut [readable(self.child_signals.as_fd())], end);
+            if kills {
+                signal_everyone(signal, self.template);
+            }
         }
     }
 
-    /// Kills and reaps every process. At a deadline or a cancellation they first get a moment to end by themselves.
-    pub fn end_everyone(&mut self, ending: Ending, broker_socket: Option<OwnedFd>) {
-        if matches!(ending, Ending::Deadline | Ending::Cancelled) {
-            // Being stopped, the template would sit out the grace.
-            if let Some(template) = self.template {
-                let _ = kill(template, Signal::SIGKILL);
-            }
-            signal_everyone(Signal::SIGTERM);
-            let end = Instant::now() + GRACE;
-            while self.has_children && Instant::now() < end && self.meter.sample_if_due().is_none() {
-                self.sleep(&mut [readable(self.child_signals.as_fd())], end);
-            }
+    /// Kills what is left of a forked call. Says whether there is a template, and it is then alone and untouched.
+    pub fn leave_template_alone(&mut self) -> bool {
+        let is_fit = |watch: &Self| watch.template.is_some_and(|template| !has_stirred(template));
+        if is_fit(self) && self.has_leftovers() {
+            self.signal_and_wait(Signal::SIGKILL);
         }
+        is_fit(self) && !self.has_leftovers()
+    }
+
+    /// Kills and reaps every process.
+    pub fn end_everyone(&mut self, broker_socket: Option<OwnedFd>) {
         // Once this is closed, the broker lets no process make a new group. So none can keep ahead of these signals.
         drop(broker_socket);
         while self.has_children {
-            signal_everyone(Signal::SIGKILL);
+            signal_everyone(Signal::SIGKILL, None);
             self.meter.next_sample = Instant::now() + LONGEST_REAPING;
             self.sleep(&mut [readable(self.child_signals.as_fd())], self.meter.next_sample);
         }
@@ -230,12 +237,12 @@ impl<'a> Watch<'a> {
     }
 }
 
-/// A fork that races this signal fails. Without namespaces, it reaches the launcher's children and their groups.
-fn signal_everyone(signal: Signal) {
-    if procfs::is_pid_1() {
+/// A fork that races this signal fails. If one is spared, or without namespaces, it reaches children and their groups.
+fn signal_everyone(signal: Signal, spared: Option<Pid>) {
+    if procfs::is_pid_1() && spared.is_none() {
         let _ = kill(Pid::from_raw(-1), signal);
     } else {
-        for child in family::children(Pid::this()) {
+        for child in family::children(Pid::this()).into_iter().filter(|child| Some(*child) != spared) {
             family::signal_with_group(child, signal);
         }
     }

@@ -1,10 +1,12 @@
 // `confine`, and the function that it returns.
+import { availableParallelism } from "node:os";
 import { fileURLToPath } from "node:url";
 
 import { valueOf } from "./errors.js";
 import { handlerFor } from "./function.js";
 import { grantImports } from "./imports.js";
 import { snapshot } from "./json.js";
+import { NotTheItemsFault, inOrder, workersFor } from "./map.js";
 import { Opening } from "./opening.js";
 import { policyOf, wholeMilliseconds } from "./policy.js";
 import { Asker } from "./questions.js";
@@ -12,6 +14,8 @@ import { currentSecrets, givenIn } from "./secrets.js";
 import { serverIn } from "./server.js";
 
 const OWN_OPTIONS = ["function", "pool", "reuse", "imports", "raises", "showStderr"];
+/** Any server keeps this many sandboxes waiting for one handler, or else one for each core. */
+const LARGEST_POOL = 64;
 const FOR_NODE = /\.[cm]?[jt]s(?=(:\w+)?$)/;
 
 /** @type {FinalizationRegistry<() => void>} */
@@ -32,14 +36,33 @@ export function confine(target, options = {}) {
   const directory = process.cwd();
   const [asker, givenSecrets] = [new Asker(options), givenIn(options.secrets)];
 
-  /** @type {Opening | undefined} */
-  let opened;
+  /** The handler for single calls, and the one with the larger pool that a map has needed. */
+  const [single, larger] = /** @type {Array<{ size?: number, opened?: Opening }>} */ ([{ size: pool }, {}]);
 
-  /** @param {object | undefined} secrets */
-  function open(secrets) {
-    const params = { handler, policy: structuredClone(policy), pool, reuse, secrets, show_stderr: options.showStderr, ask_hosts: asker.name };
+  /**
+   * It opens again after a refusal, whose cause may be gone, and after the server has died.
+   * @param {typeof single} kept
+   * @param {object | undefined} secrets
+   */
+  function open(kept, secrets) {
+    if (kept.opened?.isUsable) return kept.opened;
+    const params = { handler, policy: structuredClone(policy), pool: kept.size, reuse, secrets, show_stderr: options.showStderr, ask_hosts: asker.name };
     if (options.imports) grantImports(params.policy.sandbox, directory, file, specifiers);
-    return new Opening(serverIn(directory), params);
+    return (kept.opened = new Opening(serverIn(directory), params));
+  }
+
+  /**
+   * Gives the handler that keeps a sandbox for each worker. It is kept, so a later map loads nothing again.
+   * @param {number} workers
+   */
+  function keptFor(workers) {
+    const size = Math.min(workers, Math.max(LARGEST_POOL, availableParallelism()));
+    if (pool === 0 || size <= (pool ?? (reuse === "fork" ? 1 : 2))) return single;
+    if (size > (larger.size ?? 0)) {
+      larger.opened?.close();
+      larger.size = size;
+    }
+    return larger;
   }
 
   /**
@@ -49,18 +72,40 @@ export function confine(target, options = {}) {
   async function call(given = {}, { signal, abortSignal, timeoutMs } = {}) {
     const secrets = currentSecrets(policy, givenSecrets);
     const params = { input: snapshot(given), secrets, timeout_ms: wholeMilliseconds(timeoutMs), explain: options.explain };
-    // It opens again after a refusal, whose cause may be gone, and after the server has died.
-    if (!opened?.isUsable) opened = open(secrets);
-    return valueOf(await opened.call(params, signal ?? abortSignal), raises);
+    return valueOf(await open(single, secrets).call(params, signal ?? abortSignal), raises);
+  }
+
+  /**
+   * @param {Iterable<unknown> | AsyncIterable<unknown>} items
+   * @param {import("../types/index.js").MapOptions} [mapOptions]
+   */
+  function map(items, mapOptions = {}) {
+    const workers = workersFor(items, mapOptions);
+    const [kept, secrets] = [keptFor(workers), currentSecrets(policy, givenSecrets)];
+    const shared = { secrets, timeout_ms: wholeMilliseconds(mapOptions.timeoutMs), explain: options.explain };
+
+    /** @type {(item: unknown, signal: AbortSignal) => Promise<unknown>} */
+    async function callFor(item = {}, signal) {
+      const params = { ...shared, input: snapshot(item) };
+      let opened, outcome;
+      try {
+        opened = open(kept, secrets);
+        outcome = await opened.call(params, signal);
+      } catch (error) {
+        throw opened?.isOpen ? error : new NotTheItemsFault(error);
+      }
+      return valueOf(outcome, raises);
+    }
+    return inOrder(items, callFor, { ...mapOptions, workers });
   }
 
   async function close() {
-    await opened?.close();
+    await Promise.all([single.opened?.close(), larger.opened?.close()]);
   }
 
   // `close` does not refer to `call`, which can therefore be collected.
   dropped.register(call, close);
-  return Object.assign(call, { close });
+  return Object.assign(call, { map, close });
 }
 
 /**

@@ -23,6 +23,10 @@ export class Opening {
     );
   }
 
+  get isOpen() {
+    return this.#isOpen;
+  }
+
   get isUsable() {
     return this.#isWanted && this.#server.isAlive;
   }

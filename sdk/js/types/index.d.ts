@@ -55,9 +55,24 @@ export interface CallOptions {
   timeoutMs?: number | undefined;
 }
 
+/** The options of `map`. */
+export interface MapOptions {
+  /** How many calls run at once. The default is one for each core. */
+  workers?: number | undefined;
+  /** Yield an item's error in place of its result. Otherwise it is thrown when its turn comes, which ends the rest. */
+  returnExceptions?: boolean | undefined;
+  /** Aborting it ends every call. */
+  signal?: AbortSignal | undefined;
+  /** This takes the place of the policy's timeout, for each item. */
+  timeoutMs?: number | undefined;
+}
+
 /** A function that runs in a fresh sandbox on every call. It rejects with a `ToubaError`. */
 export interface Confined<Input, Result> {
   (input?: Input, options?: CallOptions): Promise<Result>;
+  /** Calls the function for each item, several at once, and yields the results in order. */
+  map(items: Iterable<Input> | AsyncIterable<Input>, options?: MapOptions & { returnExceptions?: false | undefined }): AsyncGenerator<Result, void>;
+  map(items: Iterable<Input> | AsyncIterable<Input>, options: MapOptions): AsyncGenerator<Result | Error, void>;
   /** Ends the sandboxes that wait. A later call starts new ones. */
   close(): Promise<void>;
 }

@@ -34,7 +34,9 @@ fn mechanism_parser() -> impl TypedValueParser<Value = Mechanism> {
         .try_map(|name| Mechanism::named(&name).ok_or("unknown"))
 }
 
+// To build the arguments of every command would take longer than to resolve a policy.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Call a Python or JavaScript function, or a process handler, and print one outcome as JSON
     #[command(

@@ -26,6 +26,7 @@
 pub mod apparmor;
 mod async_channel;
 mod broker;
+mod bytecode;
 mod call;
 mod capture;
 mod cgroup;
@@ -53,6 +54,7 @@ mod task;
 mod terminal;
 mod timer;
 
+pub use bytecode::Bytecode;
 pub use call::{CallOptions, PartInRun, call_trusted, one_line};
 pub use choice::{Choice, Mechanism};
 pub use exec::{Input, Output};
@@ -61,7 +63,7 @@ pub use host::{Engine, own_path, own_places, own_program};
 pub use network::{NetworkProblem, NetworkProblemCode};
 pub use open_files::allow_open_files;
 pub use outcome::{CallOutcome, Confinement, Detail, ExecOutcome, Failure, FailureCode, OutcomeError, Position, Usage};
-pub use pool::Pool;
+pub use pool::{Pool, Room};
 pub use recorder::Recorder;
 pub use sandbox::{Interrupt, Interrupts};
 pub use spec::{Kept, SandboxSpec};

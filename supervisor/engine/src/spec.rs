@@ -1,12 +1,12 @@
 //! From a request to all that is decided before a launch.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use touba_base::{Problem, RefusalCode, Result};
 use touba_mechanisms::bubblewrap::{self, Lease, Setup};
 use touba_mechanisms::{Enforcement, landlock};
-use touba_resolve::{Draft, GuardedPaths, HostFacts, HostReader, OwnPlaces, ReadLog, Request, View};
+use touba_resolve::{Draft, GuardedPaths, HostFacts, HostReader, OwnPlaces, Request, View};
 use touba_workspace::guards::Guard;
 
 use crate::broker::deputy;
@@ -57,9 +57,10 @@ impl SandboxSpec {
         self.undoing.is_some()
     }
 
-    /// Whether a project's placeholders, or its closed directories, rely on this.
-    pub fn has_placeholders(&self) -> bool {
-        self.guard.holds_a_project()
+    /// Whether a path that is denied, protected or a client's may appear later, and must then be covered like any other.
+    pub fn can_go_out_of_date(&self) -> bool {
+        let sandbox = &self.view.policy.sandbox;
+        !sandbox.deny_paths.is_empty() || !sandbox.protect_paths.is_empty() || self.guard.holds_a_project()
     }
 
     /// The names of the handler's variables, apart from its secrets.
@@ -74,15 +75,43 @@ impl Engine {
         self.resolve_with(&HostReader::default(), request).map(Arc::new)
     }
 
-    /// Resolves a request, and also gives a log of all that the result depends on.
-    pub(crate) fn resolve_logged(&self, request: &Request) -> Result<(SandboxSpec, Option<ReadLog>)> {
-        let reader = HostReader::with_log();
-        let spec = self.resolve_with(&reader, request)?;
-        Ok((spec, reader.into_log()))
+    /// Gives the spec of a run's step as of now. `verified` is what its request resolved to at admission.
+    pub fn resolve_step(&self, request: &Request, verified: &SandboxSpec) -> Result<SandboxSpec> {
+        self.resolve_step_with(&HostReader::default(), request, verified)
+    }
+
+    pub(crate) fn resolve_step_with(
+        &self,
+        reader: &HostReader,
+        request: &Request,
+        verified: &SandboxSpec,
+    ) -> Result<SandboxSpec> {
+        let mut spec = self.resolve_with(reader, request)?;
+        if !spec.view.inherit_pins(&verified.view) {
+            let hint = "Run `touba prepare --mode check`.";
+            return Err(RefusalCode::PathInvalid.because("code files have come or gone since admission", hint));
+        }
+        match &verified.view.bytecode {
+            Some(file) => self.with_bytecode(spec, file),
+            None => Ok(spec),
+        }
+    }
+
+    /// Shows a handler the compiled code of its locked Python.
+    pub(crate) fn with_bytecode(&self, mut spec: SandboxSpec, file: &Path) -> Result<SandboxSpec> {
+        spec.view.show_bytecode(file).map_err(Problem::exhausted)?;
+        spec.enforcement = match &spec.own_directory {
+            Some(own) => {
+                own.provide(&spec.view).map_err(Problem::exhausted)?;
+                landlock::compile(&spec.view, self.landlock_abi)?
+            }
+            None => bubblewrap::compile(&spec.view, self.landlock_abi, can_broker)?,
+        };
+        Ok(spec)
     }
 
     /// This is where the mechanism is chosen.
-    fn resolve_with(&self, reader: &HostReader, request: &Request) -> Result<SandboxSpec> {
+    pub(crate) fn resolve_with(&self, reader: &HostReader, request: &Request) -> Result<SandboxSpec> {
         request.policy.check().map_err(|(_, refusal)| refusal)?;
         if self.questions.is_some() && request.policy.has_whole_network() {
             let message = "nobody can be asked about a host, since the host's whole network is granted";

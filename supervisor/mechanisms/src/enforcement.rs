@@ -1,7 +1,7 @@
 //! What a mechanism has decided for one view.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,9 +18,20 @@ pub struct Enforcement {
     /// The Landlock rules. Each holds for all that lies beneath its path, across mounts too.
     pub(crate) rules: Arc<BTreeMap<PathBuf, Rights>>,
     /// The directories that are shown but for something beneath them. Their entries have rules, and they have none.
-    pub(crate) split_directories: Arc<BTreeSet<PathBuf>>,
+    pub(crate) split_directories: Arc<BTreeMap<PathBuf, SplitDirectory>>,
     pub(crate) abilities: Abilities,
     pub(crate) scratch: ScratchPaths,
+}
+
+/// A directory that is shown entry by entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SplitDirectory {
+    /// Whether the files in it that are named like libraries have no rules, and are opened by the broker.
+    pub brokers_libraries: bool,
+}
+
+pub(crate) fn is_named_like_a_library(name: &OsStr) -> bool {
+    name.to_str().is_some_and(|name| name.ends_with(".so") || name.ends_with(".a") || name.contains(".so."))
 }
 
 /// The places that a handler may write, and that vanish with it.
@@ -43,10 +54,17 @@ impl ScratchPaths {
 }
 
 impl Enforcement {
-    /// What Landlock allows at a real path. Mounts may still hide it, or keep it read-only.
+    /// What Landlock or the broker allows at a real path. Mounts may still hide it, or keep it read-only.
     pub fn rights_at(&self, path: &Path) -> Rights {
         let in_scratch = path.starts_with(&self.scratch.mount).then_some(self.scratch.rights);
-        path.ancestors().filter_map(|above| self.rules.get(above)).copied().chain(in_scratch).collect()
+        let brokered = self.is_a_brokered_library(path).then_some(Rights::READ);
+        path.ancestors().filter_map(|above| self.rules.get(above)).copied().chain(in_scratch).chain(brokered).collect()
+    }
+
+    /// Whether a regular file at this real path may be read, although Landlock has no rule for it.
+    pub fn is_a_brokered_library(&self, path: &Path) -> bool {
+        let directory = path.parent().and_then(|directory| self.split_directories.get(directory));
+        directory.is_some_and(|it| it.brokers_libraries) && path.file_name().is_some_and(is_named_like_a_library)
     }
 
     /// Whether the handler shares the host's mounts, processes and network, so that the broker must guard those.
@@ -66,7 +84,7 @@ impl Enforcement {
 
     /// Whether all names in a real directory may be listed, although no rule says so.
     pub fn is_split(&self, directory: &Path) -> bool {
-        self.split_directories.contains(directory)
+        self.split_directories.contains_key(directory)
     }
 
     /// The file system whose content counts as the call's memory.

@@ -1,7 +1,7 @@
 //! What a request needs of the kernel, under either mechanism.
 
 use touba_base::{RefusalCode, Result};
-use touba_resolve::{Request, Role};
+use touba_resolve::Request;
 
 /// From this Landlock ABI on, a process can be kept from signalling those outside its own domain.
 pub(crate) const SCOPES_ABI: u32 = 6;
@@ -17,12 +17,6 @@ pub fn check(request: &Request, landlock_abi: u32) -> Result<()> {
             "Use Linux 7.1 or later. An older kernel cannot allow one socket and deny the others.",
         ));
     }
-    if request.role == Role::Template && landlock_abi < SCOPES_ABI {
-        return Err(RefusalCode::UnsupportedPolicy.because(
-            format!("fork mode needs Landlock ABI {SCOPES_ABI} (Linux 6.12), and this host has {landlock_abi}"),
-            "Leave `reuse` out. Each call then gets a sandbox of its own.",
-        ));
-    }
     Ok(())
 }
 
@@ -33,9 +27,7 @@ mod tests {
     #[test]
     fn what_an_older_kernel_cannot_enforce_is_refused() {
         let mut request = Request::new(Default::default(), touba_resolve::Target::Nothing, "/".into());
-        request.role = Role::Template;
-        assert!(check(&request, 5).unwrap_err().message.contains("fork mode needs Landlock ABI 6"));
-        assert!(check(&request, 6).is_ok());
+        assert!(check(&request, 3).is_ok());
         request.policy.sandbox.local_sockets.push("/run/a.sock".into());
         assert!(check(&request, 8).unwrap_err().message.contains("needs Landlock ABI 9"));
         assert!(check(&request, 9).is_ok());

@@ -31,4 +31,4 @@ mod system;
 
 pub use enforcement::Enforcement;
 pub use kernel::{SOCKETS_ABI, check};
-pub use plan::{CALL_ID_VARIABLE, LaunchFacts, StartMode, c_string, plan};
+pub use plan::{CALL_ID_VARIABLE, LaunchFacts, StartMode, c_string, call_id_record, plan};

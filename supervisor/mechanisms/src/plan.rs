@@ -10,11 +10,12 @@ use nix::unistd::{SysconfVar, getuid, sysconf};
 use touba_base::paths::parent;
 use touba_base::{Problem, Result};
 use touba_policies::{Bounds, PROXY_PORT, Rights};
-use touba_protocol::{LandlockRights, MountCheck, Plan, PlanLimits, Rule, Waiter};
+use touba_protocol::{LATE_VARIABLE_BYTES, LandlockRights, MountCheck, Plan, PlanLimits, Rule, Waiter};
 use touba_resolve::View;
-use touba_resolve::runners::FAULT_DESCRIPTOR;
+use touba_resolve::runners::{FAULT_DESCRIPTOR, INPUT_DESCRIPTOR};
 
 use crate::Enforcement;
+use crate::kernel::SCOPES_ABI;
 use crate::seccomp::Referrals;
 
 /// The environment variable in which a step of a run finds its id.
@@ -28,6 +29,16 @@ pub enum StartMode {
     Waiting,
     /// It loads, and forks a process for each input.
     Forking,
+    /// It waits for a step of a run, and until then none of its code is loaded. Its input begins with the step's id, as
+    /// [`call_id_record`] writes that. If `starts_runner` is set, its interpreter and Touba's runner are started ahead.
+    Unloaded {
+        starts_runner: bool,
+    },
+}
+
+/// Gives what an [`StartMode::Unloaded`] handler is to read before its input.
+pub fn call_id_record(id: &str) -> String {
+    format!("{:\0<LATE_VARIABLE_BYTES$}", format!("{CALL_ID_VARIABLE}={id}"))
 }
 
 impl StartMode {
@@ -58,7 +69,13 @@ pub fn plan(view: &View, enforcement: &Enforcement, launch: LaunchFacts) -> Resu
         StartMode::AtOnce => (None, None),
         StartMode::Waiting if view.is_function => (Some(Waiter::Program), Some(c"wait")),
         StartMode::Waiting => (Some(Waiter::Launcher), None),
+        StartMode::Forking if enforcement.landlock_abi < SCOPES_ABI => (Some(Waiter::Template), Some(c"fork-unscoped")),
         StartMode::Forking => (Some(Waiter::Template), Some(c"fork")),
+        StartMode::Unloaded { starts_runner: true } => (Some(Waiter::Program), Some(c"step")),
+        StartMode::Unloaded { starts_runner: false } => {
+            let input = if view.is_function { INPUT_DESCRIPTOR } else { libc::STDIN_FILENO };
+            (Some(Waiter::LauncherForVariable(input)), None)
+        }
     };
     let limits = limits(view, enforcement, &launch);
     let without_namespaces = enforcement.is_without_namespaces();

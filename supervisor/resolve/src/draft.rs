@@ -19,7 +19,7 @@ use crate::show::grants::Grants;
 use crate::show::libraries::{Libraries, RuntimeTrees};
 use crate::show::packages::PackageStage;
 use crate::show::presets::{PresetEffects, Presets};
-use crate::show::programs::{Programs, Runtime};
+use crate::show::programs::{Program, Programs, Runtime};
 use crate::show::search_path::SearchPath;
 use crate::show::{Findings, grants, lasting, observation, packages, project, proxy};
 use crate::view::tree::{FileTree, Node, Restriction};
@@ -278,6 +278,13 @@ impl<'a> Draft<'a> {
             listed_directories,
             has_proxy: self.has_proxy,
             pins: Pins::default(),
+            bytecode: None,
+            own_python: command.as_ref().and_then(|command| match &command.program {
+                Program { runtime: Runtime::Python(_), interpreter, real, .. } => {
+                    interpreter.as_ref().or(Some(real)).cloned()
+                }
+                _ => None,
+            }),
             program: command.as_ref().map(|command| command.starter.as_ref().unwrap_or(&command.program.path).clone()),
             is_function: command.as_ref().is_some_and(|command| command.is_function),
             is_interpreted: command.as_ref().is_some_and(|command| !matches!(command.program.runtime, Runtime::Other)),

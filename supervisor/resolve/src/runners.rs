@@ -33,6 +33,11 @@ macro_rules! runner {
 }
 
 pub(crate) const PYTHON_FUNCTION: Runner = runner!("runner/", "runner.py");
+pub(crate) const PYTHON_FAILURE: Runner = runner!("runner/", "failure.py");
+pub(crate) const PYTHON_BYTECODE: Runner =
+    Runner { name: "runner/bytecode/sitecustomize.py", source: include_str!("../../../runners/bytecode.py") };
+/// The program that makes what [`PYTHON_BYTECODE`] reads.
+pub const PYTHON_COMPILER: &str = include_str!("../../../runners/compiler.py");
 pub(crate) const PYTHON_TEMPLATE: Runner = runner!("runner/", "template.py");
 pub(crate) const PYTHON_ENTRY: Runner = runner!("runner/", "entry.py");
 pub(crate) const PYTHON_OBSERVER: Runner = runner!("observed/", "sitecustomize.py");

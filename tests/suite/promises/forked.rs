@@ -9,7 +9,7 @@ use touba_tests::{Host, Project, Server, eventually, patience, side_by_side};
 const ATTEMPTS: &str = "attempts.py";
 
 fn on_hosts_that_fork(test: impl Fn(&Project, &mut Server) + Sync) {
-    side_by_side([Host::caller(), Host::ordinary_user().with_abi(6)], |host| {
+    side_by_side([Host::caller(), Host::ordinary_user().with_abi(3)], |host| {
         let p = Project::new(host);
         p.prepare_attempts(&[]);
         let mut server = p.serve(&[]);
@@ -40,7 +40,7 @@ fn a_call_leaves_nothing_for_the_next() {
         ("os.makedirs(tmp + '/a/b'); os.chmod(tmp + '/a', 0)", "os.path.exists(tmp + '/a')", false),
         ("os.chmod(home, 0o711)", "os.stat(home).st_mode & 0o777 == 0o711", false),
         ("os.rename(home, tmp + '/left'); os.symlink(tmp + '/left', home)", "os.path.islink(home)", false),
-        ("os.fork() or (os.setsid(), time.sleep(60))", "len(set(processes()) - {1}) > 2", false),
+        ("os.fork() or (os.setsid(), time.sleep(60))", "len(set(processes()) - {1}) > 2", true),
     ];
     let connect = "a = socket.create_server(('127.0.0.1', 4711)); b = socket.create_connection(('127.0.0.1', 4711)); a.accept()[0].close()";
     let with_namespaces = [
@@ -111,7 +111,6 @@ fn a_call_cannot_reach_its_template() {
     on_hosts_that_fork(|_, server| {
         let id = server.open_forking(ATTEMPTS, json!({"grants": ["process"]}));
         for (reach, denial) in [
-            ("os.kill(target, signal.SIGCONT)", "EPERM"),
             ("open(f'/proc/{target}/mem', 'rb').close()", "EACCES"),
             ("os.readlink(f'/proc/{target}/fd/63')", "EACCES"),
         ] {
@@ -122,6 +121,63 @@ fn a_call_cannot_reach_its_template() {
             assert!(attempt(server, &id, &format!("target = os.getpid(); {reach}")).as_str().unwrap().starts_with('='));
         }
         assert_eq!(server.sandboxes_started(), 1);
+    });
+}
+
+#[test]
+fn a_signal_to_the_template_or_the_launcher_is_denied_or_else_never_reaches_the_next_call() {
+    let others = "[template] = set(processes()) - {1, os.getpid()}";
+    let waiting = "[line for id in (template, os.getppid()) for line in open(f'/proc/{id}/status') if 'Pnd' in line and \
+                   int(line.split()[1], 16) & ~(1 << 16)]";
+    on_hosts_that_fork(|p, server| {
+        let id = server.open_forking(ATTEMPTS, json!({"grants": ["process"]}));
+        let mut sends = vec!["os.kill(template, 40)", "os.kill(template, signal.SIGCONT)", "os.kill(template, 9)"];
+        if p.host.has_namespaces {
+            sends.extend([
+                "os.kill(1, 40)",
+                "signal.pidfd_send_signal(os.pidfd_open(template), signal.SIGUSR1)",
+                "import fcntl; a, b = os.pipe(); fcntl.fcntl(a, fcntl.F_SETOWN, template); \
+                 fcntl.fcntl(a, fcntl.F_SETFL, os.O_ASYNC); os.write(b, b'x')",
+            ]);
+        }
+        for send in sends {
+            let started = server.sandboxes_started();
+            let outcome = server.call(&id, [format!("{others}; {send}")]);
+            assert!(p.abi() < 6 || outcome["value"][0] == "EPERM" || send.contains("SETOWN"), "{send}: {outcome}");
+            let look = if p.host.has_namespaces { format!("{others}; {waiting}") } else { "[]".into() };
+            assert_eq!(attempt(server, &id, &look), "=[]", "{send}");
+            assert_eq!(server.sandboxes_started(), started + usize::from(p.abi() < 6), "{send}");
+        }
+        // The control: a call can signal itself, and that costs no template.
+        let started = server.sandboxes_started();
+        let own = "signal.pthread_sigmask(0, [40]); os.kill(os.getpid(), 40); 40 in signal.sigpending()";
+        assert_eq!([attempt(server, &id, own), attempt(server, &id, "0")], ["=True", "=0"]);
+        assert_eq!(server.sandboxes_started(), started);
+    });
+}
+
+#[test]
+fn a_runaway_call_is_ended_whole_and_its_template_is_not_loaded_again() {
+    on_hosts_that_fork(|p, server| {
+        p.write("tool.py", "import os, signal, time\ndef handle(code):\n    exec(code)");
+        let limits = json!({"max_memory_bytes": 100 << 20});
+        let timeout_ms = patience(1).as_millis() as u64;
+        let policy = json!({"grants": ["process"], "timeout_ms": timeout_ms, "sandbox": {"limits": limits}});
+        let id = server.open_forking("tool.py", policy);
+        for (code, ending) in [
+            ("while True: pass", "Timeout"),
+            ("signal.signal(15, signal.SIG_IGN); os.fork() or os.setsid(); os.fork(); time.sleep(600)", "Timeout"),
+            ("os.kill(os.getpid(), signal.SIGSTOP)", "Timeout"),
+            ("os.abort()", "ProcessError"),
+            ("hoard = b'x' * (200 << 20); time.sleep(600)", "MemoryExceeded"),
+        ] {
+            assert_eq!(server.call(&id, code)["error"]["code"], format!("ToolHandler{ending}"), "{code}");
+            // The template may be forking again already, by way of one more process.
+            assert!(p.processes().iter().filter(|(_, name)| name.starts_with("python")).count() <= 3, "{code}");
+            server.until_waiting(p, 2);
+            assert!(server.call(&id, "")["ok"] == true && server.was_warm(), "{code}");
+            assert_eq!(server.sandboxes_started(), 1, "{code}");
+        }
     });
 }
 
@@ -157,7 +213,7 @@ def handle(_):
 ";
     // The first is the control: a handler that may have children needs no answer.
     for (has_children, then) in [(true, SIGCONT), (false, SIGCONT), (false, SIGKILL)] {
-        let p = Project::new(Host::ordinary_user().with_abi(6));
+        let p = Project::new(Host::ubuntu_user());
         p.write("tool.py", TOOL);
         p.mkdir("out");
         let mut grants = vec!["filesystem_read", "filesystem_write"];
@@ -248,7 +304,7 @@ fn calls_wait_in_order_can_be_cancelled_and_see_an_edit() {
             assert_eq!(server.response(cancelled)["result"]["error"]["code"], "ToolHandlerCancelled");
         }
         assert_eq!(server.response(requests[5])["result"]["value"], "old");
-        assert_eq!(p.read("out/log"), "<0<1245");
+        assert_eq!(p.read("out/log"), "<01245");
 
         p.write("tool.py", tool.replace("old", "new"));
         assert!(server.call(&id, 1)["value"] == "new" && server.was_warm());
@@ -256,13 +312,11 @@ fn calls_wait_in_order_can_be_cancelled_and_see_an_edit() {
 }
 
 #[test]
-fn it_is_refused_where_it_cannot_be_kept_apart() {
-    for (abi, file, flaw) in [(5, "tool.py", "ABI 6"), (6, "tool.mjs", "Python")] {
-        let p = Project::new(Host::caller().with_abi(abi));
-        p.write(file, "");
-        let mut server = p.serve(&[]);
-        let open = server.send("open", json!({"handler": file, "reuse": "fork"}));
-        let refusal = server.response(open)["error"]["data"].take();
-        assert!(refusal["code"] == "HandlerSandboxUnsupportedPolicy" && refusal.to_string().contains(flaw));
-    }
+fn it_is_refused_for_any_language_but_python() {
+    let p = Project::new(Host::ubuntu_user());
+    p.write("tool.mjs", "");
+    let mut server = p.serve(&[]);
+    let open = server.send("open", json!({"handler": "tool.mjs", "reuse": "fork"}));
+    let refusal = server.response(open)["error"]["data"].take();
+    assert!(refusal["code"] == "HandlerSandboxUnsupportedPolicy" && refusal.to_string().contains("Python"));
 }

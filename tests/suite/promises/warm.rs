@@ -206,3 +206,33 @@ fn a_path_that_is_denied_during_a_call_is_hidden_from_the_next_loading() {
         assert!(p.exists("ws/seen"));
     });
 }
+
+#[test]
+fn an_edit_among_many_files_of_code_takes_effect_on_the_very_next_call() {
+    on_main_hosts(|p| {
+        for number in 0..400 {
+            p.write(format!("lib/part{}/m{number}.py", number % 4), "value = 1");
+        }
+        p.sh("ln lib/part1/m1.py elsewhere").succeeded();
+        p.write(
+            "tool.py",
+            "from lib.part0 import m0\nfrom lib.part1 import m1\ndef handle(_): return [m0.value, m1.value]",
+        );
+        let mut server = p.serve(&[]);
+        let id = server.open("tool.py", json!({"sandbox": {"code_paths": ["lib"]}}), 1);
+        for (change, expected, stays_warm) in [
+            ("touch unrelated", [1, 1], true),
+            ("echo -n value = 2 > lib/part0/m0.py", [2, 1], false),
+            ("echo -n value = 3 > elsewhere", [2, 3], false),
+            ("cp -r lib/part0 new; echo value = 4 > new/m0.py; mv lib/part0 old; mv new lib/part0", [4, 3], false),
+        ] {
+            server.until_waiting(p, 1);
+            p.sh(change).succeeded();
+            assert_eq!(
+                (server.call(&id, 0)["value"].take(), server.was_warm()),
+                (json!(expected), stays_warm),
+                "{change}"
+            );
+        }
+    });
+}

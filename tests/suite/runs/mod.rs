@@ -10,3 +10,4 @@ mod journal;
 mod lock;
 mod prepare;
 mod source;
+mod warm;

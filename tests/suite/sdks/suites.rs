@@ -48,6 +48,16 @@ fn python_functions() {
 }
 
 #[test]
+fn python_map() {
+    pytest("test_map.py");
+}
+
+#[test]
+fn javascript_map() {
+    node_test("map.test.mjs");
+}
+
+#[test]
 fn javascript_sandboxes() {
     node_test("sandbox.test.mjs");
 }

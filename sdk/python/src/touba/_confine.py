@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
-import json
 import os
 import sys
 import types
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast, overload
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, cast, overload
 
 from ._errors import ToubaError
-from ._handler import Handler
+from ._handler import Handler, usable_cores
 from ._outcomes import value_of
 from ._policy import Options, milliseconds, policy_of
+from ._recipe import Recipe, Source, source_of_handler
 from ._values import Annotations
 
 if TYPE_CHECKING:
@@ -24,9 +23,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
-
-#: Tells `_inside.py` which function to load.
-FUNCTION_VARIABLE = "TOUBA_FUNCTION"
 
 #: Only in the sandbox: the functions that were given to `confine`, before any decorator above it wraps them.
 confined_inside: dict[tuple[str, str], Any] | None = None
@@ -124,6 +120,51 @@ class Confined(Generic[P, R]):
     else:
         aio = _EagerMethod()
 
+    @overload
+    def map(
+        self: Confined[P, Coroutine[Any, Any, T]],
+        *iterables: Iterable[Any],
+        workers: int | None = None,
+        return_exceptions: Literal[False] = False,
+    ) -> Generator[T, None, None]: ...
+    @overload
+    def map(
+        self, *iterables: Iterable[Any], workers: int | None = None, return_exceptions: Literal[False] = False
+    ) -> Generator[R, None, None]: ...
+    @overload
+    def map(
+        self: Confined[P, Coroutine[Any, Any, T]],
+        *iterables: Iterable[Any],
+        workers: int | None = None,
+        return_exceptions: bool,
+    ) -> Generator[T | Exception, None, None]: ...
+    @overload
+    def map(
+        self, *iterables: Iterable[Any], workers: int | None = None, return_exceptions: bool
+    ) -> Generator[R | Exception, None, None]: ...
+    def map(
+        self, *iterables: Iterable[Any], workers: int | None = None, return_exceptions: bool = False
+    ) -> Generator[Any, None, None]:
+        """Calls the function for each item, on every core or on as many `workers`, and yields the results in order.
+
+        As for the built-in `map`, each iterable gives one argument. An item that fails raises its error when its turn
+        comes, and that ends the rest. With `return_exceptions`, the error is yielded in place of the result.
+        """
+        from ._map import NotTheItemsFault, arguments_from, checked_count, in_order
+
+        count = usable_cores() if workers is None else checked_count("workers", workers, least=1)
+        handler, secrets = self._handler.for_workers(count), self._handler.secrets()
+
+        def start(arguments: tuple[Any, ...]) -> Any:
+            params = self._params(arguments, {})
+            try:
+                handler.open(secrets)
+            except Exception as refusal:
+                raise NotTheItemsFault(refusal) from None
+            return handler.start(params, secrets)
+
+        return in_order(arguments_from(iterables), start, self._result, count, return_exceptions)
+
     def with_timeout(self, seconds: float) -> Confined[P, R]:
         """The same function with another timeout, as in `total.with_timeout(5)(query)`."""
         other = Confined(self._handler, self._function, self._options)
@@ -191,26 +232,6 @@ def _names_to_raise(options: Options, policy: dict[str, Any]) -> list[str]:
     return [kind.__name__ for kind in raises]
 
 
-def _with_imports(source: tuple[str, str, str | None, list[str]], params: dict[str, Any]) -> dict[str, Any]:
-    from ._imports import grant_imports
-
-    params = copy.deepcopy(params)
-    grant_imports(params["policy"]["sandbox"], *source)
-    return params
-
-
-def _source_of_handler(handler: str) -> tuple[str, str, None, list[str]]:
-    """What `grant_imports` needs to know of "FILE:FUNCTION", whose file is imported whole."""
-    file = os.path.realpath(handler if os.path.isfile(handler) else handler.rpartition(":")[0] or handler)
-    if not file.endswith(".py"):
-        raise TypeError("imports=True reads Python alone: name what this handler imports in code and packages")
-    directory, module = os.path.split(file.removesuffix(".py"))
-    while os.path.isfile(f"{directory}/__init__.py"):
-        directory, package = os.path.split(directory)
-        module = f"{package}.{module}"
-    return file, module.removesuffix(".__init__"), None, []
-
-
 @overload
 def confine(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Confined[P, R]]: ...
 @overload
@@ -237,18 +258,12 @@ def confine(target: Any = ..., **options: Unpack[Options]) -> Any:
         params.update(pool=0, reuse="none")
     if options.get("show_stderr"):
         params["show_stderr"] = True
-    sandbox = policy["sandbox"]
-    source: tuple[str, str, str | None, list[str]] | None = None
+    grants_imports = bool(options.get("imports"))
+    source: Source | None
     if callable(target):
-        source = (*_source_of(target), target.__name__, raises)
-        here = os.path.dirname(os.path.realpath(__file__))
-        params["handler"] = f"{here}/_inside.py"
-        sandbox["code_paths"] = [*sandbox.get("code_paths", []), source[0], here]
-        sandbox["env"][FUNCTION_VARIABLE] = json.dumps(source)
+        source = Source(*_source_of(target), target.__name__, raises)
     else:
         params["handler"] = os.fspath(target)
-        source = _source_of_handler(os.fspath(target)) if options.get("imports") else None
-    if source:
-        sandbox.setdefault("interpreter", sys.executable)
-    complete = functools.partial(_with_imports, source) if source and options.get("imports") else dict
-    return Confined(Handler(params, options, complete), target if callable(target) else None, options)
+        source = source_of_handler(params["handler"]) if grants_imports else None
+    handler = Handler(Recipe(params, source, grants_imports), options, os.getcwd())
+    return Confined(handler, target if callable(target) else None, options)

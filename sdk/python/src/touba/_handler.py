@@ -2,40 +2,56 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ._opening import Opening
 from ._questions import Asker
+from ._recipe import Recipe
 from ._secrets import current_secrets, given_in
-from ._server import server_in
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from ._opening import Opening
+
+#: Any server keeps this many sandboxes waiting for one handler, or else one for each core.
+LARGEST_POOL = 64
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
 
 
 class Handler:
-    """Threads and tasks may share it. `complete` gives the parameters of `open`, with what has to be read for them."""
+    """Threads and tasks may share it."""
 
-    def __init__(
-        self, params: dict[str, Any], options: Mapping[str, Any], complete: Callable[[dict[str, Any]], dict[str, Any]]
-    ) -> None:
-        self._asker = Asker(options)
-        self._params = {**params, **self._asker.params}
+    def __init__(self, recipe: Recipe, options: Mapping[str, Any], directory: str) -> None:
+        self.recipe = recipe
+        #: Where its relative paths start.
+        self.directory = directory
+        self.asker = Asker(options)
         self._given_secrets = given_in(options)
-        self._complete = complete
-        self._directory = os.getcwd()
         self._opened: Opening | None = None
+        #: The same handler with the larger pool that a map has needed.
+        self._larger: Handler | None = None
         self._lock = threading.Lock()
 
     def secrets(self) -> dict[str, Any]:
-        return current_secrets(self._params["policy"], self._given_secrets)
+        return current_secrets(self.recipe.params["policy"], self._given_secrets)
+
+    def start(self, params: dict[str, Any], secrets: dict[str, Any]) -> Future[Any]:
+        """Gives the future outcome of a call. Cancelling that ends the call."""
+        with self._open(secrets) as opened:
+            return opened.server.request("call", {**opened.handle.result(), **secrets, **params})
 
     def call(self, params: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
         """Gives the outcome of a call."""
-        with self._open(secrets) as opened:
-            future = opened.server.request("call", {**opened.handle.result(), **secrets, **params})
+        future = self.start(params, secrets)
         try:
             outcome: dict[str, Any] = future.result()
             return outcome
@@ -45,7 +61,7 @@ class Handler:
     async def call_async(self, params: dict[str, Any], secrets: dict[str, Any]) -> dict[str, Any]:
         import asyncio
 
-        self._asker.note_loop()
+        self.asker.note_loop()
         with self._open(secrets) as opened:
             # Other calls wait for the same opening, so cancelling this one must not cancel that.
             handle = await asyncio.shield(asyncio.wrap_future(opened.handle))
@@ -53,7 +69,29 @@ class Handler:
         outcome: dict[str, Any] = await asyncio.wrap_future(future)
         return outcome
 
+    def open(self, secrets: dict[str, Any]) -> None:
+        """Returns once the handler is open. Raises ToubaError if its policy is refused, or the host cannot confine."""
+        with self._open(secrets) as opened:
+            opened.handle.result()
+
+    def for_workers(self, count: int) -> Handler:
+        """Gives a handler that keeps a sandbox for each worker. It is kept, so a later map loads nothing again."""
+        size = min(count, max(LARGEST_POOL, usable_cores()))
+        params = self.recipe.params
+        default = 1 if params["reuse"] == "fork" else 2
+        if params["pool"] == 0 or size <= (params["pool"] or default):
+            return self
+        with self._lock:
+            if not self._larger or self._larger.recipe.params["pool"] < size:
+                larger = copy.copy(self)
+                larger.recipe = self.recipe._replace(params={**params, "pool": size})
+                larger._opened, larger._larger, larger._lock = None, None, threading.Lock()
+                self._larger = larger
+            return self._larger
+
     def close(self) -> None:
+        if self._larger:
+            self._larger.close()
         with self._lock:
             opened = self._opened
             self._opened = None
@@ -67,11 +105,15 @@ class Handler:
     @contextmanager
     def _open(self, secrets: dict[str, Any]) -> Iterator[Opening]:
         """Yields the open handler. It opens again after a refusal, whose cause may be gone, or the server's death."""
+        # Every sandbox of a confined function imports this module, and has no use for these.
+        from ._opening import Opening
+        from ._server import server_in
+
         with self._lock:
             opened = self._opened
             if not opened or not opened.is_usable:
-                params = {**self._complete(self._params), **secrets}
-                opened = self._opened = Opening(server_in(self._directory), params)
+                params = {**self.recipe.params_here(), **self.asker.params, **secrets}
+                opened = self._opened = Opening(server_in(self.directory), params)
                 weakref.finalize(self, opened.end)
             opened.waiters += 1
         try:

@@ -11,6 +11,7 @@ import sys
 from typing import Any
 
 from . import _confine, _values
+from ._recipe import FUNCTION_VARIABLE
 from ._values import Annotations
 
 
@@ -44,7 +45,7 @@ def empty_module(name: str, file: str) -> Any:
     return module
 
 
-_file, _module, _name, _raises = json.loads(os.environ[_confine.FUNCTION_VARIABLE])
+_file, _module, _name, _raises = json.loads(os.environ[FUNCTION_VARIABLE])
 _confined = _confine.confined_inside = {}
 _values.is_inside = True
 _loaded = load(_file, _module)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import subprocess
@@ -32,6 +33,7 @@ def environment() -> dict[str, str]:
     return {**os.environ, "TOUBA_SDK_COPY": str(own[0])} if own else dict(os.environ)
 
 
+@functools.cache
 def _own_copy() -> tuple[Path, list[int]] | None:
     """Gives its path and its version. Only a wheel for one platform has the programs."""
     # `importlib.metadata` would take longer to import than a sandbox takes to start.

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use nix::unistd::{SysconfVar, sysconf};
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -13,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use touba_base::{Problem, RefusalCode};
 use touba_engine::{
     CallOptions, CallOutcome, DenialLog, ExecOutcome, FailureCode, Input, Interrupts, OutcomeError, PartInRun, Pool,
-    Questions,
+    Questions, Room,
 };
 use touba_policies::Bounds;
 use touba_resolve::{Request, Role, SecretSource};
@@ -27,10 +28,9 @@ use crate::diagnostics::Diagnostics;
 use crate::explain::Denied;
 use crate::input::empty_object;
 
-/// How many calls run at once. Further calls wait their turn, and their clocks do not run meanwhile.
-const MAX_RUNNING: usize = 64;
-/// How many sandboxes wait, in all pools together. A pool that finds no room starts each sandbox for its call.
-const MAX_WAITING: usize = 64;
+/// How many calls run at once, and how many sandboxes wait in all pools together, unless the machine has more cores.
+/// Further calls wait their turn, and their clocks do not run meanwhile.
+const USUAL_PLACES: usize = 64;
 /// How many handlers are open.
 const MAX_OPEN: usize = 1024;
 const DEFAULT_POOL: usize = 2;
@@ -46,10 +46,12 @@ pub struct Methods {
     pools: Mutex<HashMap<String, (Arc<Pool>, OwnedSemaphorePermit)>>,
     /// How many handlers have ever been opened, from which the next id is made.
     opened: AtomicU64,
-    /// The free places among [`MAX_OPEN`], [`MAX_RUNNING`] and [`MAX_WAITING`].
+    /// How many calls may run, and how many sandboxes may wait.
+    places: usize,
+    /// The free places for handlers that are open, and for calls that run.
     open: Arc<Semaphore>,
     running: Arc<Semaphore>,
-    waiting: Arc<Semaphore>,
+    waiting: Arc<Room>,
 }
 
 /// What one call is given, beside its handler and its policy.
@@ -97,6 +99,8 @@ impl Methods {
         diagnostics: Option<PathBuf>,
         questions: Arc<OpenQuestions>,
     ) -> Result<Self, Problem> {
+        let cores = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(1);
+        let places = USUAL_PLACES.max(cores as usize);
         Ok(Self {
             diagnostics: diagnostics.as_deref().map(Diagnostics::open).transpose()?,
             resolver: Resolver::new(base, diagnostics, questions),
@@ -105,8 +109,9 @@ impl Methods {
             pools: Mutex::default(),
             opened: 0.into(),
             open: Arc::new(Semaphore::new(MAX_OPEN)),
-            running: Arc::new(Semaphore::new(MAX_RUNNING)),
-            waiting: Arc::new(Semaphore::new(MAX_WAITING)),
+            running: Arc::new(Semaphore::new(places)),
+            waiting: Room::new(places),
+            places,
         })
     }
 
@@ -159,8 +164,8 @@ impl Methods {
             Reuse::Fork => (Role::Template, 1, DEFAULT_TEMPLATES),
         };
         let size = params.pool.unwrap_or(default_size);
-        if !(min_size..=MAX_WAITING).contains(&size) {
-            let cause = format!("`pool` may be {MAX_WAITING} at most, and in fork mode must be 1 at least");
+        if !(min_size..=self.places).contains(&size) {
+            let cause = format!("`pool` may be {} at most, and in fork mode must be 1 at least", self.places);
             return Err(RpcError::new(RpcError::INVALID_PARAMS, cause));
         }
         let too_many = |_| RefusalCode::Unavailable.because(format!("{MAX_OPEN} handlers are open"), "Close some.");

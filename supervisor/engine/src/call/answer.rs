@@ -1,9 +1,11 @@
 //! From what a handler wrote, and how it ended, to the outcome of its call.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use tokio::task::spawn_blocking;
 use touba_base::{Redactor, text};
 use touba_protocol::{Ending, Summary};
 use touba_resolve::View;
@@ -15,6 +17,8 @@ use crate::{CallOutcome, Confinement, Failure, FailureCode, OutcomeError, Sandbo
 
 /// What a process handler's answer may take beyond its value.
 const ENVELOPE_BYTES: usize = 4096;
+/// From this size, checking and redacting an answer would hold up the other calls, and so gets a thread.
+const LARGE_BYTES: usize = 64 << 10;
 
 /// All that came back from a handler.
 pub(super) struct Exchange {
@@ -44,13 +48,23 @@ impl Exchange {
     }
 
     /// Makes the outcome of a call that began at this instant.
-    pub fn into_outcome(self, spec: &SandboxSpec, began: Instant) -> CallOutcome {
+    pub async fn into_outcome(self, spec: &Arc<SandboxSpec>, began: Instant) -> CallOutcome {
+        let duration_ms = Some(began.elapsed().as_millis() as u64);
+        if self.output.len() < LARGE_BYTES {
+            return self.judged(spec, duration_ms);
+        }
+        let spec = spec.clone();
+        spawn_blocking(move || self.judged(&spec, duration_ms))
+            .await
+            .unwrap_or_else(|_| CallOutcome::unstarted(FailureCode::Lost))
+    }
+
+    fn judged(self, spec: &SandboxSpec, duration_ms: Option<u64>) -> CallOutcome {
         let set_aside = without_payload(spec, &self.conclusion.set_aside);
         let summary = match self.conclusion.summary {
             Ok(summary) => summary,
             Err(refusal) => return CallOutcome { set_aside, ..OutcomeError::Refused(refusal).into() },
         };
-        let duration_ms = Some(began.elapsed().as_millis() as u64);
         let outcome = match judge(&spec.view, &self.output, summary.as_ref(), &self.redactor) {
             Ok(value) => CallOutcome { ok: true, value: Some(value), ..CallOutcome::default() },
             Err(failure) => {

@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use serde_json::value::RawValue;
 use touba_base::Problem;
-use touba_mechanisms::StartMode;
+use touba_mechanisms::{StartMode, call_id_record};
 use touba_policies::DetailLevel;
 
 use self::answer::Exchange;
@@ -59,7 +59,11 @@ impl Engine {
             Err(error) => return OutcomeError::Refused(Problem::exhausted(error)).into(),
         };
         if let Some(prepared) = waiting {
-            return prepared.exchange(self, spec, &request, interrupts).await.into_outcome(spec, began);
+            let request = match part {
+                PartInRun::Step { id, .. } => call_id_record(id) + &request,
+                PartInRun::Alone | PartInRun::Entry(_) => request,
+            };
+            return prepared.exchange(self, spec, &request, interrupts).await.into_outcome(spec, began).await;
         }
 
         let recorder = match Recorder::begin(spec, interrupts).await {
@@ -71,7 +75,7 @@ impl Engine {
             Ok(mut prepared) => prepared.exchange(&engine, spec, &request, interrupts).await,
             Err(conclusion) => Exchange::without_output(conclusion),
         };
-        let mut outcome = exchange.into_outcome(spec, began);
+        let mut outcome = exchange.into_outcome(spec, began).await;
         outcome.changes = recorder.end().await;
         let may_speak = outcome.ok || spec.view.policy.error_detail != DetailLevel::None;
         if let Some(changes) = &mut outcome.changes

@@ -64,9 +64,9 @@ impl PreparedCall {
         self.sandbox.is_waiting()
     }
 
-    /// Gives what is left to be dropped of a sandbox that has had its call.
-    pub fn into_remains(self) -> impl Send + 'static {
-        (self.sandbox.into_remains(), self.pipes)
+    /// Gives what is left to do for a sandbox that has had its call.
+    pub fn into_remains(self) -> impl Future<Output = ()> + Send + 'static {
+        self.sandbox.into_remains()
     }
 
     /// Kills the sandbox, and returns once it is gone.

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Instant;
 
 use nix::sys::signal::{Signal, killpg};
@@ -30,7 +31,7 @@ use crate::{
 
 /// Calls a handler with no sandbox. It gets the supervisor's environment, but for the variables in `withheld`.
 pub async fn call_trusted(
-    spec: &SandboxSpec,
+    spec: &Arc<SandboxSpec>,
     input: &RawValue,
     part: PartInRun<'_>,
     withheld: &[&String],
@@ -42,7 +43,7 @@ pub async fn call_trusted(
     }
     let began = Instant::now();
     match exchange(view, input, part, withheld, interrupts).await {
-        Ok(exchange) => exchange.into_outcome(spec, began),
+        Ok(exchange) => exchange.into_outcome(spec, began).await,
         Err(refusal) => OutcomeError::Refused(refusal).into(),
     }
 }

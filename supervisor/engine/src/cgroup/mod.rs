@@ -16,6 +16,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use touba_mechanisms::StartMode;
 use touba_policies::Bounds;
 
 pub(crate) use self::delegation::delegated;
@@ -30,14 +31,17 @@ pub(crate) struct Cgroup {
     directory: PathBuf,
     /// Tells other supervisors that this one is in use, although it may be empty.
     _lock: File,
+    /// How many of its processes the kernel had killed for memory when that was last asked.
+    known_kills: AtomicU64,
 }
 
 impl Cgroup {
     /// Makes a call's cgroup in `parent`, which [`delegated`] gave. Fails if the call would escape a limit there.
-    pub fn create(parent: &Path, bounds: &Bounds, has_bubblewrap: bool) -> io::Result<Self> {
+    pub fn create(parent: &Path, bounds: &Bounds, mode: StartMode, has_bubblewrap: bool) -> io::Result<Self> {
         let cgroup = Self::without_limits(parent)?;
         cgroup.set("memory.max", bounds.memory_bytes)?;
-        cgroup.set("memory.oom.group", 1)?;
+        // A template is to outlive its fork. That has all of its memory and more, so the kernel chooses the fork.
+        cgroup.set("memory.oom.group", u64::from(mode != StartMode::Forking))?;
         // The launcher and bubblewrap are in the cgroup too.
         cgroup.set("pids.max", bounds.tasks + 1 + u64::from(has_bubblewrap))?;
         // Absent where the kernel does not account for swap.
@@ -68,7 +72,7 @@ impl Cgroup {
         let directory =
             parent.join(format!("{PREFIX}{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
         fs::create_dir(&directory)?;
-        let cgroup = Self { _lock: File::open(&directory)?, directory };
+        let cgroup = Self { _lock: File::open(&directory)?, directory, known_kills: 0.into() };
         cgroup._lock.lock()?;
         drop(turn);
 
@@ -87,9 +91,10 @@ impl Cgroup {
         Ok(File::options().write(true).open(self.directory.join("cgroup.procs"))?.into())
     }
 
-    /// Gives what the call used, if the kernel ended it at its memory limit.
+    /// Gives what the call used, if the kernel has killed at its memory limit since this was last asked.
     pub fn usage_if_killed(&self) -> Option<Usage> {
-        if self.number("memory.events", "oom_kill ")? == 0 {
+        let kills = self.number("memory.events", "oom_kill ")?;
+        if self.known_kills.swap(kills, Ordering::Relaxed) == kills {
             return None;
         }
         Some(Usage {

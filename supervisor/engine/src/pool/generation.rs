@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::task::spawn_blocking;
 use touba_base::{Problem, Result};
-use touba_resolve::{ReadLog, Request};
+use touba_resolve::{HostReader, ReadLog, Request, WatchedLog};
 
 use crate::call::PreparedCall;
 use crate::{Engine, SandboxSpec};
@@ -21,7 +21,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 pub(super) struct Generation {
     pub spec: Arc<SandboxSpec>,
     /// What the resolution read on the host. This is `None` if a file was changing too fast to vouch for.
-    read_log: Option<ReadLog>,
+    read_log: Option<WatchedLog>,
     pub stock: watch::Sender<Stock>,
     /// Setting this ends the sandboxes that are loading, as dropping it does.
     pub is_discarded: watch::Sender<bool>,
@@ -34,6 +34,11 @@ pub(super) struct Stock {
     pub loading: usize,
     /// The number of those that are in a call and are to come back.
     pub lent: usize,
+    /// The number of those that have had their call, or lost their place, and are not quite gone.
+    leaving: usize,
+    /// When the pool was last used, and when before that, by the [`Room`](super::Room)'s clock.
+    pub last_use: u64,
+    pub use_before: u64,
     /// When one last failed to load.
     pub failed_at: Option<Instant>,
 }
@@ -57,28 +62,35 @@ impl Stock {
 }
 
 impl Generation {
-    /// Resolves the request, on a thread that may block.
-    pub async fn new(engine: &Engine, request: Request) -> Result<Arc<Self>> {
+    /// Resolves the request, on a thread that may block. A run's step comes with what was `verified` at admission.
+    pub async fn new(engine: &Engine, request: Request, verified: Option<Arc<SandboxSpec>>) -> Result<Arc<Self>> {
         let engine = engine.clone();
         let resolve_settled = move || {
-            let first = Self::resolve(&engine, &request)?;
-            if first.read_log.is_some() {
+            let first = Self::resolve(&engine, &request, verified.as_ref())?;
+            // A step often follows a change, and is made sooner by a cold start than by waiting.
+            if first.read_log.is_some() || verified.is_some() {
                 return Ok(first);
             }
             // The first result lives until the second is made, so its placeholders are not made anew.
             std::thread::sleep(SETTLING);
-            Self::resolve(&engine, &request)
+            Self::resolve(&engine, &request, None)
         };
         let generation = spawn_blocking(resolve_settled).await.map_err(Problem::exhausted)??;
         Ok(Arc::new(generation))
     }
 
-    fn resolve(engine: &Engine, request: &Request) -> Result<Self> {
-        let began = SystemTime::now();
-        let (spec, log) = engine.resolve_logged(request)?;
+    fn resolve(engine: &Engine, request: &Request, verified: Option<&Arc<SandboxSpec>>) -> Result<Self> {
+        let (began, reader) = (SystemTime::now(), HostReader::with_log());
+        let (spec, log) = match verified {
+            None => (Arc::new(engine.resolve_with(&reader, request)?), reader.into_log()),
+            Some(verified) if verified.can_go_out_of_date() => {
+                (Arc::new(engine.resolve_step_with(&reader, request, verified)?), reader.into_log())
+            }
+            Some(verified) => (verified.clone(), Some(ReadLog::of_launch(&verified.view))),
+        };
         Ok(Self {
-            spec: Arc::new(spec),
-            read_log: log.filter(|log| log.was_settled_by(began)),
+            read_log: log.filter(|log| log.was_settled_by(began)).map(|log| WatchedLog::new(log, &spec.view)),
+            spec,
             stock: watch::Sender::default(),
             is_discarded: watch::Sender::new(false),
         })
@@ -86,7 +98,7 @@ impl Generation {
 
     /// Whether the request would still resolve to the same. This looks at the host.
     pub fn is_current(&self) -> bool {
-        !*self.is_discarded.borrow() && self.read_log.as_ref().is_some_and(ReadLog::is_current)
+        !*self.is_discarded.borrow() && self.read_log.as_ref().is_some_and(WatchedLog::is_current)
     }
 
     /// Gives the number of sandboxes that should be started now, for a pool of this size.
@@ -109,6 +121,17 @@ impl Generation {
             call.discard().await;
             drop(room);
         }
+        let _ = self.stock.subscribe().wait_for(|stock| stock.leaving == 0).await;
+    }
+
+    /// Sees a sandbox off in the background, so that no answer waits for it. [`Self::discard`] does wait.
+    pub fn clear_away(&self, until_gone: impl Future<Output = ()> + Send + 'static) {
+        let stock = self.stock.clone();
+        stock.send_modify(|stock| stock.leaving += 1);
+        tokio::spawn(async move {
+            until_gone.await;
+            stock.send_modify(|stock| stock.leaving -= 1);
+        });
     }
 
     /// Returns once no sandbox is loading.

@@ -8,22 +8,32 @@
 
 mod generation;
 mod loader;
+mod room;
 mod spares;
 mod supply;
 mod templates;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use touba_base::Result;
+use touba_mechanisms::StartMode;
 use touba_resolve::{Request, Role, SecretSource};
 
+pub use self::room::Room;
 use self::supply::Supply;
 use self::templates::Templates;
 use crate::recorder::Undoing;
-use crate::{CallOptions, CallOutcome, Engine, FailureCode, Interrupt, Interrupts, OutcomeError, Questions, within};
+use crate::{
+    CallOptions, CallOutcome, Engine, FailureCode, Interrupt, Interrupts, OutcomeError, PartInRun, Questions,
+    SandboxSpec, within,
+};
+
+/// One step can be at work while the sandboxes of the next two are started.
+const SPARES_FOR_STEPS: usize = 2;
 
 /// The sandboxes that are kept ready for one handler.
 pub struct Pool {
@@ -34,35 +44,60 @@ pub struct Pool {
 
 /// What a pool keeps.
 enum Kind {
-    Spares,
+    Spares(StartMode),
     Templates(Templates),
 }
 
 impl Pool {
     /// Returns once `size` sandboxes are waiting, or have failed to load. A call then reports that failure.
     ///
-    /// All pools share `room`, of which each sandbox that waits takes one permit.
+    /// All pools share `room`, of which each sandbox that waits takes one place.
     pub async fn open(
         engine: Engine,
         mut request: Request,
         options: CallOptions,
         mut size: usize,
-        room: Arc<Semaphore>,
+        room: Arc<Room>,
     ) -> Result<Self> {
-        // A handler can write while it loads, which no call's recording would cover. And a port has only one owner.
-        if Undoing::applies_to(&request) || !request.policy.sandbox.published_ports.is_empty() {
+        if !can_wait(&request) {
             (request.role, size) = (Role::Plain, 0);
         }
-        let kind = if request.role == Role::Template { Kind::Templates(Templates::new(size)) } else { Kind::Spares };
+        let kind = if request.role == Role::Template {
+            Kind::Templates(Templates::new(size))
+        } else {
+            Kind::Spares(StartMode::Waiting)
+        };
         let questions = engine.questions.clone();
-        let supply = Supply::new(engine, request, options, size, room).await?;
+        let supply = Supply::new(engine, request, None, options, size, room).await?;
         let generation = supply.latest_generation().await;
         match kind {
-            Kind::Spares => spares::refill(&supply, &generation),
+            Kind::Spares(mode) => spares::refill(&supply, mode, &generation),
             Kind::Templates(_) => templates::refill(&supply, &generation),
         }
         generation.until_loaded().await;
         Ok(Self { supply, kind, questions })
+    }
+
+    /// Gives a pool for the steps of a run in a `project`, whose request was `verified` at admission. Its sandboxes load
+    /// none of the handler's code until they get a step.
+    pub async fn for_steps(
+        engine: Engine,
+        (request, verified): (Request, Arc<SandboxSpec>),
+        project: &Path,
+        options: CallOptions,
+        room: Arc<Room>,
+    ) -> Result<Self> {
+        let mode = StartMode::Unloaded { starts_runner: verified.view.starts_without_its_code(project) };
+        // What is denied while an interpreter starts would be explained at the wrong time.
+        let size = if can_wait(&request) && engine.observer.is_none() { SPARES_FOR_STEPS } else { 0 };
+        let supply = Supply::new(engine, request, Some(verified), options, size, room).await?;
+        Ok(Self { supply, kind: Kind::Spares(mode), questions: None })
+    }
+
+    /// Calls the handler for one step of a run, in a pool that was made for those.
+    pub async fn call_step(&self, input: &RawValue, step: PartInRun<'_>, interrupts: &mut Interrupts) -> CallOutcome {
+        let Kind::Spares(mode) = self.kind else { unreachable!("a pool for steps has spares") };
+        spares::call(&self.supply, mode, input, step, self.supply.own_secrets(), interrupts).await
     }
 
     /// Gives what whoever opened the pool should be told about its policy.
@@ -73,7 +108,7 @@ impl Pool {
     /// In fork mode, waits until a template is free. A caller does this before it takes anything that others need.
     pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
         match &self.kind {
-            Kind::Spares => None,
+            Kind::Spares(_) => None,
             Kind::Templates(templates) => templates.turn().await,
         }
     }
@@ -87,7 +122,7 @@ impl Pool {
     ) -> CallOutcome {
         let secrets = secrets.unwrap_or(self.supply.own_secrets());
         match &self.kind {
-            Kind::Spares => spares::call(&self.supply, input, secrets, interrupts).await,
+            Kind::Spares(mode) => spares::call(&self.supply, *mode, input, PartInRun::Alone, secrets, interrupts).await,
             Kind::Templates(templates) => templates.call(&self.supply, input, secrets, interrupts).await,
         }
     }
@@ -136,4 +171,9 @@ impl Pool {
     pub async fn close(&self) {
         self.supply.close().await;
     }
+}
+
+/// A handler can write while it loads, which no call's recording would cover. And a port has only one owner.
+fn can_wait(request: &Request) -> bool {
+    !Undoing::applies_to(request) && request.policy.sandbox.published_ports.is_empty()
 }

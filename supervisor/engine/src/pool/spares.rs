@@ -1,11 +1,10 @@
-//! Spares: sandboxes that have loaded the handler and are stopped.
+//! Spares: sandboxes that are stopped, with the handler loaded or, for a run's steps, with none of its code.
 //!
 //! Each takes one input and ends, exactly as one that is started for its call. So a call never waits for a spare.
 
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use tokio::task::spawn_blocking;
 use touba_mechanisms::StartMode;
 use touba_resolve::SecretSource;
 
@@ -13,12 +12,14 @@ use super::generation::Generation;
 use super::loader::{Loader, NotLoaded, keep_if_loaded};
 use super::supply::{Supply, before_call};
 use crate::call::{PreparedCall, is_too_large};
-use crate::{CallOutcome, Interrupts};
+use crate::{CallOutcome, Interrupts, PartInRun};
 
 /// Calls in a spare if one waits, and has that replaced.
 pub(super) async fn call(
     supply: &Supply,
+    mode: StartMode,
     input: &RawValue,
+    part: PartInRun<'_>,
     secrets: &SecretSource,
     interrupts: &mut Interrupts,
 ) -> CallOutcome {
@@ -26,34 +27,34 @@ pub(super) async fn call(
         Ok(generation) => generation,
         Err(outcome) => return *outcome,
     };
+    supply.note_use(&generation);
     let mut spare = None;
     if !is_too_large(input, &generation.spec.view) {
         // A spare that is in a call waits no more, and so gives up its room.
         generation.stock.send_modify(|stock| spare = stock.take().map(|waiting| waiting.call));
     }
-    let outcome = supply.call(&generation, spare.as_mut(), input, interrupts).await;
+    let outcome = supply.call(&generation, spare.as_mut(), input, part, interrupts).await;
 
     // The rest is done in tasks, so that neither clearing away this sandbox nor starting the next delays the answer.
     if let Some(spent) = spare {
-        let remains = spent.into_remains();
-        tokio::spawn(async move { spawn_blocking(|| drop(remains)).await });
+        generation.clear_away(spent.into_remains());
     }
-    refill(supply, &generation);
+    refill(supply, mode, &generation);
     outcome
 }
 
 /// Starts the spares that a generation lacks, in the background.
-pub(super) fn refill(supply: &Supply, generation: &Arc<Generation>) {
+pub(super) fn refill(supply: &Supply, mode: StartMode, generation: &Arc<Generation>) {
     for loader in supply.vacancies(generation) {
         tokio::spawn(async move {
-            let loaded = load(&loader).await;
+            let loaded = load(&loader, mode).await;
             loader.deliver(loaded);
         });
     }
 }
 
-async fn load(loader: &Loader) -> Result<PreparedCall, NotLoaded> {
-    let mut spare = loader.launch(StartMode::Waiting).await?;
+async fn load(loader: &Loader, mode: StartMode) -> Result<PreparedCall, NotLoaded> {
+    let mut spare = loader.launch(mode).await?;
     let loaded = loader.while_wanted(spare.load()).await;
     keep_if_loaded(spare, loaded).await
 }

@@ -4,23 +4,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::value::RawValue;
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, OwnedSemaphorePermit};
 use touba_base::Result;
 use touba_resolve::{Request, SecretSource};
 
 use super::generation::Generation;
 use super::loader::Loader;
+use super::room::Room;
 use crate::call::PreparedCall;
-use crate::{CallOptions, CallOutcome, Engine, FailureCode, Interrupts, OutcomeError, PartInRun};
+use crate::{CallOptions, CallOutcome, Engine, FailureCode, Interrupts, OutcomeError, PartInRun, SandboxSpec};
 
 /// The source of one pool's sandboxes.
 pub(super) struct Supply {
     engine: Engine,
     request: Request,
+    /// What the request resolved to at admission, if it is that of a run's steps.
+    verified: Option<Arc<SandboxSpec>>,
     options: CallOptions,
     size: usize,
     /// All pools share this, to bound the sandboxes that wait.
-    room: Arc<Semaphore>,
+    room: Arc<Room>,
     is_closed: AtomicBool,
     /// This is locked while the request is resolved again, so that concurrent calls do it once.
     generation: Mutex<Arc<Generation>>,
@@ -31,12 +34,23 @@ impl Supply {
     pub async fn new(
         engine: Engine,
         request: Request,
+        verified: Option<Arc<SandboxSpec>>,
         options: CallOptions,
         size: usize,
-        room: Arc<Semaphore>,
+        room: Arc<Room>,
     ) -> Result<Self> {
-        let generation = Mutex::new(Generation::new(&engine, request.clone()).await?);
-        Ok(Self { engine, request, options, size, room, is_closed: AtomicBool::new(false), generation })
+        let generation = Generation::new(&engine, request.clone(), verified.clone()).await?;
+        room.enter(&generation);
+        Ok(Self {
+            engine,
+            request,
+            verified,
+            options,
+            size,
+            room,
+            is_closed: false.into(),
+            generation: generation.into(),
+        })
     }
 
     pub fn origin(&self) -> (&Request, CallOptions) {
@@ -59,9 +73,15 @@ impl Supply {
         if generation.spec.view.secrets != *secrets || !generation.is_current() {
             generation.discard().await;
             let request = Request { secrets: secrets.clone(), ..self.request.clone() };
-            *generation = Generation::new(&self.engine, request).await?;
+            *generation = Generation::new(&self.engine, request, self.verified.clone()).await?;
+            self.room.enter(&generation);
         }
         Ok(generation.clone())
+    }
+
+    /// Notes that a call has come, which may let the pool take places from idle ones.
+    pub fn note_use(&self, generation: &Generation) {
+        self.room.note_use(generation);
     }
 
     /// Gives a loader for each sandbox that the generation lacks, as far as there is room.
@@ -71,7 +91,7 @@ impl Supply {
             return loaders;
         }
         for _ in 0..generation.shortfall(self.size) {
-            let Ok(room) = self.room.clone().try_acquire_owned() else { break };
+            let Some(room) = self.room.take_place(generation) else { break };
             loaders.push(self.loader(generation, room));
         }
         loaders
@@ -88,10 +108,11 @@ impl Supply {
         generation: &Generation,
         waiting: Option<&mut PreparedCall>,
         input: &RawValue,
+        part: PartInRun<'_>,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
         tracing::debug!(warm = waiting.is_some(), "calling");
-        self.engine.call_in(waiting, &generation.spec, input, self.options, PartInRun::Alone, interrupts).await
+        self.engine.call_in(waiting, &generation.spec, input, self.options, part, interrupts).await
     }
 
     /// Ends the sandboxes that load or wait, and starts no more.

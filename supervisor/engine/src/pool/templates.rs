@@ -14,7 +14,7 @@ use super::generation::{Generation, Stock, WaitingSandbox};
 use super::loader::{Loader, NotLoaded, keep_if_loaded};
 use super::supply::{Supply, before_call};
 use crate::call::{PreparedCall, is_too_large};
-use crate::{CallOutcome, Interrupts};
+use crate::{CallOutcome, Interrupts, PartInRun};
 
 /// The order in which calls get a pool's templates.
 pub(super) struct Templates {
@@ -47,7 +47,7 @@ impl Templates {
             Err(outcome) => return *outcome,
         };
         let waiting = template.as_mut().map(|template| &mut template.call);
-        let outcome = supply.call(&generation, waiting, input, interrupts).await;
+        let outcome = supply.call(&generation, waiting, input, PartInRun::Alone, interrupts).await;
 
         if let Some(WaitingSandbox { call, room }) = template {
             generation.stock.send_modify(|stock| stock.lent -= 1);
@@ -67,6 +67,7 @@ impl Templates {
         let _first_in_line = self.first_in_line.lock().await;
         loop {
             let generation = supply.current_generation(secrets).await?;
+            supply.note_use(&generation);
             if is_too_large(input, &generation.spec.view) {
                 return Ok((generation, None));
             }

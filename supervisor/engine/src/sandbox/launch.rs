@@ -104,7 +104,7 @@ impl Engine {
     /// Sampling keeps the same limits, so a cgroup that cannot be made need not stop the call.
     fn make_cgroup(&self, spec: &SandboxSpec, mode: StartMode) -> Option<Cgroup> {
         let parent = self.cgroups.as_ref()?;
-        match Cgroup::create(parent, &mode.bounds(&spec.view), self.bwrap.is_some()) {
+        match Cgroup::create(parent, &mode.bounds(&spec.view), mode, self.bwrap.is_some()) {
             Ok(cgroup) => Some(cgroup),
             Err(error) => {
                 tracing::warn!("cannot make a cgroup: {error}");

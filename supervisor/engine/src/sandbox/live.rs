@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 use touba_base::{Problem, Result};
-use touba_protocol::{DescriptorName, Ending, LauncherCommand, LauncherReport, Plan, ProcessStatus, Summary, Waiter};
+use touba_protocol::{DescriptorName, Ending, LauncherCommand, LauncherReport, Plan, Summary, Waiter};
 use touba_workspace::guards::SetAside;
 
 use super::claims::Claims;
@@ -130,24 +130,24 @@ impl LiveSandbox {
         self.state == State::Waiting && self.processes.is_silent()
     }
 
-    /// Runs the handler to its end. Whatever this returns, no process of the sandbox exists any more, but for a
-    /// launcher and its stopped template.
+    /// Runs the handler to its end. Whatever this returns, none of the call's processes exists any more. Of a sandbox
+    /// that waited, the launcher may still be there, with its stopped template or on its way out.
     pub async fn finish(&mut self, engine: &Engine, interrupts: &mut Interrupts) -> Conclusion {
+        let has_waited = self.plan.waits.is_some();
+        self.has_reported = false;
         let mut summary = self.run(engine, interrupts).await;
-        let is_template = self.plan.waits == Some(Waiter::Template);
-        let has_exited =
-            matches!(summary, Ok(Some(Summary { ending: Ending::Handler, status: ProcessStatus::Exited(_), .. })));
-        if is_template && has_exited && self.advance(Event::ForkExited) {
+        let reported = if self.plan.waits == Some(Waiter::Template) { Event::ForkEnded } else { Event::SpareEnded };
+        if has_waited && self.has_reported && self.advance(reported) {
             self.processes.stop_network().await;
             self.settle();
         } else {
-            // A template's launcher may stay after its report.
-            let is_leaving = !is_template && self.has_reported;
-            self.destroy(if is_leaving { Teardown::Await } else { Teardown::Kill }).await;
+            self.destroy(if self.has_reported { Teardown::Await } else { Teardown::Kill }).await;
             tracing::debug!("sandbox gone");
-            if let Some(out_of_memory) = self.processes.summary_if_out_of_memory() {
-                summary = Ok(Some(out_of_memory));
-            }
+        }
+        if let Some(out_of_memory) = self.processes.summary_if_out_of_memory() {
+            // A template's launcher lives on, and knows what this one call has used.
+            let reported = if let Ok(Some(reported)) = summary { reported } else { out_of_memory };
+            summary = Ok(Some(Summary { ending: Ending::Memory, ..reported }));
         }
         let network_problems = self.network().map(|network| network.take_problems()).unwrap_or_default();
         Conclusion { summary, set_aside: self.guards.take_set_aside(), network_problems }
@@ -172,9 +172,17 @@ impl LiveSandbox {
         self.destroy(Teardown::Kill).await;
     }
 
-    /// Gives what is slow to let go of. The guards are let go of at once, so that their placeholders can be removed.
-    pub fn into_remains(self) -> impl Send + 'static {
-        (self.processes, self.plan)
+    /// Gives the wait for a launcher that has reported. The guards are let go of at once, so that their placeholders
+    /// can be removed.
+    pub fn into_remains(self) -> impl Future<Output = ()> + Send + 'static {
+        let Self { mut processes, plan, state, .. } = self;
+        async move {
+            if state != State::Gone {
+                processes.tear_down(Teardown::Await).await;
+            }
+            // Namespaces are slow to let go of.
+            let _ = tokio::task::spawn_blocking(|| drop((processes, plan))).await;
+        }
     }
 
     /// Moves to the state that an event leads to. Says whether the event can happen in the present one.

@@ -142,8 +142,8 @@ impl ProcessTree {
         while self.control.receive(|socket| channel::receive::<LauncherReport>(socket)).await.is_ok() {}
     }
 
-    /// Gives the summary of a call that the kernel ended at its cgroup's memory limit. The kernel kills the whole
-    /// cgroup, so the launcher cannot report that.
+    /// Gives the summary of a call that the kernel ended at its cgroup's memory limit. Unless it has a template, the
+    /// kernel kills the whole cgroup, so the launcher cannot report that.
     pub fn summary_if_out_of_memory(&self) -> Option<Summary> {
         let usage = self.cgroup.as_ref()?.usage_if_killed()?;
         Some(Summary { cpu_ms: usage.cpu_ms, peak_memory_bytes: usage.peak_memory_bytes, ..killed(Ending::Memory) })

@@ -6,10 +6,10 @@
 //!                                                 ▼                            ▼
 //! LoadingTemplate ─Loaded→ TemplateWaiting ─Fork→ Loading ─Loaded→ Waiting ─Go→ Running
 //!                                 ▲                                            │
-//!                                 └───────────────ForkExited───────────────────┘
+//!                                 └────────────────ForkEnded───────────────────┘
 //! ```
 //!
-//! `Destroy` leads from every state to `Gone`.
+//! `SpareEnded` leads from `Running` to `Spent`, and `Destroy` from every state to `Gone`.
 
 use touba_mechanisms::StartMode;
 
@@ -26,6 +26,8 @@ pub(super) enum State {
     Waiting,
     /// The handler is at work.
     Running,
+    /// Only the launcher is left, and it is about to exit.
+    Spent,
     /// No process is left.
     Gone,
 }
@@ -39,8 +41,10 @@ pub(super) enum Event {
     Fork,
     /// The supervisor lets the handler go on.
     Go,
-    /// A template's fork has exited by itself.
-    ForkExited,
+    /// The launcher has reported that nothing is left of a forked call.
+    ForkEnded,
+    /// It has reported that nothing is left of a spare's call.
+    SpareEnded,
     /// The supervisor ends every process.
     Destroy,
 }
@@ -50,7 +54,7 @@ impl State {
     pub fn first(mode: StartMode) -> Self {
         match mode {
             StartMode::AtOnce => Self::Running,
-            StartMode::Waiting => Self::Loading,
+            StartMode::Waiting | StartMode::Unloaded { .. } => Self::Loading,
             StartMode::Forking => Self::LoadingTemplate,
         }
     }
@@ -64,7 +68,8 @@ impl State {
             (Self::TemplateWaiting, Event::Fork) => Some(Self::Loading),
             (Self::Loading, Event::Loaded) => Some(Self::Waiting),
             (Self::Waiting, Event::Go) => Some(Self::Running),
-            (Self::Running, Event::ForkExited) => Some(Self::TemplateWaiting),
+            (Self::Running, Event::ForkEnded) => Some(Self::TemplateWaiting),
+            (Self::Running, Event::SpareEnded) => Some(Self::Spent),
             _ => None,
         }
     }
@@ -77,8 +82,8 @@ impl State {
 
 #[cfg(test)]
 mod tests {
-    use super::Event::{Destroy, Fork, ForkExited, Go, Loaded};
-    use super::State::{Gone, Loading, LoadingTemplate, Running, TemplateWaiting, Waiting};
+    use super::Event::{Destroy, Fork, ForkEnded, Go, Loaded, SpareEnded};
+    use super::State::{Gone, Loading, LoadingTemplate, Running, Spent, TemplateWaiting, Waiting};
     use super::*;
 
     fn reached(mode: StartMode, events: &[Event]) -> Option<State> {
@@ -96,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_template_has_one_fork_at_a_time_and_never_takes_an_input_itself() {
-        assert_eq!(reached(StartMode::Forking, &[Loaded, Fork, Loaded, Go, ForkExited, Fork]), Some(Loading));
+        assert_eq!(reached(StartMode::Forking, &[Loaded, Fork, Loaded, Go, ForkEnded, Fork]), Some(Loading));
         assert_eq!(reached(StartMode::Forking, &[Fork]), None);
         assert_eq!(reached(StartMode::Forking, &[Loaded, Go]), None);
         assert_eq!(reached(StartMode::Forking, &[Loaded, Fork, Fork]), None);
@@ -105,10 +110,10 @@ mod tests {
 
     #[test]
     fn a_sandbox_can_be_destroyed_in_any_state_and_then_does_nothing() {
-        for state in [LoadingTemplate, TemplateWaiting, Loading, Waiting, Running] {
+        for state in [LoadingTemplate, TemplateWaiting, Loading, Waiting, Running, Spent] {
             assert_eq!(state.after(Destroy), Some(Gone));
         }
-        for event in [Loaded, Fork, Go, ForkExited, Destroy] {
+        for event in [Loaded, Fork, Go, ForkEnded, SpareEnded, Destroy] {
             assert_eq!(Gone.after(event), None);
         }
     }
@@ -116,8 +121,8 @@ mod tests {
     /// The guards are swept when a sandbox stops being active, so what it did is never mixed with a later wait.
     #[test]
     fn only_a_request_of_the_supervisors_makes_a_sandbox_active() {
-        for state in [LoadingTemplate, TemplateWaiting, Loading, Waiting, Running] {
-            for event in [Loaded, Fork, Go, ForkExited, Destroy] {
+        for state in [LoadingTemplate, TemplateWaiting, Loading, Waiting, Running, Spent] {
+            for event in [Loaded, Fork, Go, ForkEnded, SpareEnded, Destroy] {
                 if let Some(next) = state.after(event) {
                     assert_eq!(next.is_active(), event == Fork || event == Go, "{state:?} after {event:?}");
                 }

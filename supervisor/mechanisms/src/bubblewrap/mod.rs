@@ -22,7 +22,7 @@ use touba_resolve::{Role, View};
 
 pub use self::mounts::{Mount, mounts};
 pub use self::setup::{CommandLine, Setup};
-pub use self::stage::Lease;
+pub use self::stage::{Lease, MadeFile};
 pub(crate) use self::stage::{changed, unusable};
 use crate::seccomp::{Abilities, UnixSockets};
 use crate::{Enforcement, SOCKETS_ABI};

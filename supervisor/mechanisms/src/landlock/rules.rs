@@ -2,9 +2,10 @@
 //!
 //! Each file and tree gets a rule of its own. A rule holds for all that lies beneath it, and none can take a right away.
 //! So a view that restricts a part of a grant is refused. A runtime's tree does not change during a call, so that is
-//! *split* around what it hides: each of its other entries gets a rule.
+//! *split* around what it hides: each of its other entries gets a rule. Libraries are the exception: the system has a
+//! thousand in one directory, whose rules would take longer than all the rest of a launch. So the broker opens those.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -12,16 +13,17 @@ use touba_base::{Problem, RefusalCode, Result};
 use touba_policies::Rights;
 use touba_resolve::{Entry, FileTree, Node, Origin, Restriction, View};
 
+use crate::enforcement::{SplitDirectory, is_named_like_a_library};
 use crate::system::{DEVICES, TTY, public_proc_files};
 
 #[derive(Default)]
 struct Rules {
     rights: BTreeMap<PathBuf, Rights>,
-    split: BTreeSet<PathBuf>,
+    split: BTreeMap<PathBuf, SplitDirectory>,
 }
 
 /// Gives the rules, and the directories that were split.
-pub(super) fn rules(view: &View) -> Result<(BTreeMap<PathBuf, Rights>, BTreeSet<PathBuf>)> {
+pub(super) fn rules(view: &View) -> Result<(BTreeMap<PathBuf, Rights>, BTreeMap<PathBuf, SplitDirectory>)> {
     let tree = &view.tree;
     let holes: Vec<_> = tree.iter().filter(|(_, entry)| is_a_hole(entry)).map(|(path, _)| path).collect();
     refuse_what_is_carved_out(tree, &holes)?;
@@ -64,9 +66,14 @@ impl Rules {
         if holes.contains(&path) {
             return;
         }
-        self.split.insert(path.to_owned());
+        let hides_a_library = holes
+            .iter()
+            .any(|hole| hole.strip_prefix(path).is_ok_and(|rest| rest.iter().take(1).any(is_named_like_a_library)));
+        let brokers_libraries = rights == Rights::READABLE && !hides_a_library;
+        self.split.insert(path.to_owned(), SplitDirectory { brokers_libraries });
         for entry in fs::read_dir(path).into_iter().flatten().flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir() || kind.is_file()) {
+            let is_brokered = || brokers_libraries && is_named_like_a_library(&entry.file_name());
+            if entry.file_type().is_ok_and(|kind| kind.is_dir() || kind.is_file() && !is_brokered()) {
                 self.allow_around(&entry.path(), rights, &holes);
             }
         }

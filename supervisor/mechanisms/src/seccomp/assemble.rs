@@ -12,6 +12,7 @@ use libc::{
 use touba_protocol::Instruction;
 
 use super::rule::{Case, Choice, Test};
+use super::shorten::shorten;
 use super::without_namespaces::{self, Verdict};
 use super::{Abilities, Referrals, syscalls};
 
@@ -58,16 +59,20 @@ pub(crate) fn program(abilities: Abilities, referrals: &Referrals) -> Vec<Instru
     program.extend(conditions(cases, denial(libc::EPERM)));
     // This also answers the x32 calls, whose numbers are on no list.
     program.push(answer(denial(libc::ENOSYS)));
-    program
+    shorten(&program)
 }
 
-/// Gives one action for all these calls. Three instructions serve each run of consecutive numbers.
+/// Gives one action for all these calls, with one test for a single number and two for a run of them.
 fn ranges(mut calls: Vec<i64>, action: u32) -> Vec<Instruction> {
     calls.sort_unstable();
     let mut section = Vec::new();
     for run in calls.chunk_by(|a, b| a + 1 == *b) {
         let (first, last) = (run[0] as u32, run[run.len() - 1] as u32);
-        section.extend([jump(BPF_JGT, last, 2, 0), jump(BPF_JGE, first, 0, 1), answer(action)]);
+        if first == last {
+            section.extend([jump(BPF_JEQ, first, 0, 1), answer(action)]);
+        } else {
+            section.extend([jump(BPF_JGT, last, 2, 0), jump(BPF_JGE, first, 0, 1), answer(action)]);
+        }
     }
     section
 }

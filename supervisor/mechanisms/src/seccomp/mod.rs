@@ -7,6 +7,7 @@
 mod assemble;
 mod evaluate;
 mod rule;
+mod shorten;
 mod syscalls;
 mod without_namespaces;
 

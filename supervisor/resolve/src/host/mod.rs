@@ -8,3 +8,5 @@ pub mod read_log;
 pub mod reader;
 pub mod route;
 pub mod system;
+pub mod watched_log;
+mod watcher;

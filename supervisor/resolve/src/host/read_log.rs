@@ -9,9 +9,12 @@ use std::time::SystemTime;
 
 use touba_base::Stamp;
 
+use crate::view::View;
+use crate::view::tree::{Node, Origin, Restriction};
+
 /// How much of one path the resolution depends on.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Seen {
+pub(super) enum Seen {
     /// A path was looked up, and nothing was there.
     Absent,
     /// Content was wanted at a path where nothing was, or had been when it was looked up.
@@ -25,7 +28,7 @@ enum Seen {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Identity {
+pub(super) struct Identity {
     device: u64,
     inode: u64,
     mode: u32,
@@ -41,9 +44,32 @@ impl From<&Metadata> for Identity {
 
 /// Each path that a resolution looked at, with what it found there.
 #[derive(Clone, Debug, Default)]
-pub struct ReadLog(HashMap<OsString, Seen>);
+pub struct ReadLog(pub(super) HashMap<OsString, Seen>);
 
 impl ReadLog {
+    /// Notes, as they are now, the paths that a launch of this view would mount, copy or cover.
+    pub fn of_launch(view: &View) -> Self {
+        let mut log = Self::default();
+        for (path, entry) in view.tree.iter() {
+            if entry.origin.is_none() && entry.restriction == Restriction::None {
+                continue;
+            }
+            for above in path.ancestors().skip(1) {
+                if log.0.contains_key(above.as_os_str()) {
+                    break;
+                }
+                log.note_lookup(above, fs::symlink_metadata(above).ok().as_ref());
+            }
+            let may_be_a_copy =
+                entry.is_locked || matches!(entry.node, Node::File(_)) && entry.origin != Some(Origin::Data);
+            match fs::symlink_metadata(path) {
+                Ok(stat) if !may_be_a_copy => log.ignore_content(path, &stat),
+                found => log.note_lookup(path, found.ok().as_ref()),
+            }
+        }
+        log
+    }
+
     /// Notes a path that was looked up. A directory was only passed through, so what it holds does not matter.
     pub(super) fn note_lookup(&mut self, path: &Path, found: Option<&Metadata>) {
         let seen = match found {

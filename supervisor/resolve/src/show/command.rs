@@ -109,6 +109,7 @@ impl CommandStage<'_, '_> {
         let runner = match language {
             Language::Python => {
                 arguments.push("-BXutf8".into());
+                runners::PYTHON_FAILURE.show(&mut self.found.tree);
                 runners::PYTHON_FUNCTION
             }
             Language::JavaScript => runners::NODE_FUNCTION,

@@ -1,5 +1,6 @@
 //! The result of a resolution.
 
+mod bytecode;
 mod locked;
 pub mod tree;
 
@@ -12,6 +13,7 @@ use touba_base::{Redactor, Result};
 use touba_frames::StartingFile;
 use touba_policies::{Bounds, Coverage, Policy, Rights};
 
+pub use self::bytecode::Compilation;
 use self::tree::{FileTree, Node, Restriction, Shown};
 use crate::python::Python;
 use crate::request::Role;
@@ -48,6 +50,8 @@ pub struct View {
     /// Whether it reaches hosts through the proxy. One that is observed or asked about does so without any.
     pub has_proxy: bool,
     pub pins: Pins,
+    /// The file in Touba's cache that has the compiled code of its locked Python.
+    pub bytecode: Option<PathBuf>,
 
     /// What to execute. There is none if a policy is looked at by itself.
     pub program: Option<PathBuf>,
@@ -78,6 +82,8 @@ pub struct View {
 
     /// The handler's Python or, for a shell, one that it may run.
     pub(crate) python: Option<Python>,
+    /// The real path of the interpreter, if the program is Python or a script for it.
+    pub(crate) own_python: Option<PathBuf>,
     /// Whether the program is Python or Node, or a script for either.
     pub(crate) is_interpreted: bool,
 }
@@ -193,6 +199,22 @@ impl View {
     /// Each top-level module that is installed for the handler's Python, with its distribution and its path.
     pub fn installed_modules(&self) -> HashMap<String, (String, PathBuf)> {
         self.python.as_ref().map(Python::top_level_modules).unwrap_or_default()
+    }
+
+    /// Whether a function's interpreter can start, and run Touba's runner, without loading any code that this project
+    /// or a handler could have chosen.
+    pub fn starts_without_its_code(&self, project: &Path) -> bool {
+        let sandbox = &self.policy.sandbox;
+        // A variable can name code to load, and `site` runs what packages ask it to.
+        let skips_site = self.own_python.is_none() || self.arguments.get(1).is_some_and(|option| option == "-S");
+        let is_plain = sandbox.env.is_empty() && sandbox.presets.is_empty() && !sandbox.dev && skips_site;
+        let strips_types = self.arguments.get(1).is_some_and(|word| word == crate::runners::STRIP_TYPES_COMMAND);
+        let is_not_theirs = |real: &Path| !real.starts_with(project) && !self.may_write(real);
+        let program = self.program.as_ref().and_then(|program| program.canonicalize().ok());
+        let library = self.python.as_ref().map(|python| python.standard_library.as_path());
+        let has_a_foreign_interpreter =
+            program.as_deref().is_some_and(is_not_theirs) && library.is_none_or(is_not_theirs);
+        self.is_function && is_plain && !strips_types && has_a_foreign_interpreter
     }
 
     /// The same view with nothing to run, for trying whether a sandbox can be made of it.

@@ -9,7 +9,7 @@ mod supply_chain;
 use std::path::Path;
 
 use touba_base::{HardenedCode, Problem, Redactor, Result};
-use touba_engine::{Engine, Kept, probe};
+use touba_engine::{Bytecode, Engine, Kept, probe};
 
 pub(crate) use self::request::AdmissionRequest;
 pub(crate) use self::supply_chain::check_lock_covers;
@@ -30,6 +30,7 @@ pub(crate) struct Admitted {
     pub redactor: Redactor,
     pub is_hardened: bool,
     _kept: Vec<Kept>,
+    _bytecode: Vec<Bytecode>,
 }
 
 /// The checks that have been made so far, for the report and the journal.
@@ -96,13 +97,17 @@ pub(crate) async fn admit(
     if is_hardened {
         available = available.map_err(|problem| problem.recoded(HardenedCode::SandboxUnavailable));
     }
-    let StagedCode { engine, code, kept } = checks.note("sandbox_available", available)?;
+    let StagedCode { engine, mut code, kept } = checks.note("sandbox_available", available)?;
     if let Some(profile) = &profile
         && !asked.is_replay
     {
         checks.note("sandbox_version", controls::sandbox_version(profile, &engine))?;
     }
-    Ok(Admitted { engine, project, code, redactor, is_hardened, _kept: kept })
+    let mut bytecode = Vec::new();
+    for binding in code.values_mut() {
+        bytecode.extend(engine.add_bytecode(&mut binding.spec).await);
+    }
+    Ok(Admitted { engine, project, code, redactor, is_hardened, _kept: kept, _bytecode: bytecode })
 }
 
 /// Gives the refusals of a hardened run that the project's own files already show.

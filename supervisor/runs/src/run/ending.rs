@@ -18,6 +18,7 @@ impl Run {
     /// the run.
     pub async fn finish(&self, result: CallResult) -> RunReport {
         let _all = self.effects.acquire_many(MAX_EFFECTS).await;
+        self.close_pools().await;
         let mut state = self.state();
         if let Some(outcome) = self.outcome(&mut state, result) {
             let status =

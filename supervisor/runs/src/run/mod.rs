@@ -10,6 +10,7 @@ mod channel;
 mod effect;
 mod ending;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -17,12 +18,13 @@ use std::time::{Duration, Instant};
 use serde_json::value::RawValue;
 use tokio::sync::{Semaphore, watch};
 use touba_base::{Problem, Result, RunCode};
-use touba_engine::{CallOptions, within};
+use touba_engine::{CallOptions, Room, within};
 use touba_policies::Binding;
 use touba_records::{CallError, CallStage, OpenRun, RunEvent, RunHistory, StoredOutcome, Values};
 
 use self::catch_up::CatchUp;
 pub(crate) use self::catch_up::entrys_own_end;
+use self::effect::Warmth;
 use crate::admission::Admitted;
 use crate::budget::{Budget, RunUsage};
 use crate::opaque::References;
@@ -51,6 +53,9 @@ pub struct Run {
     pub(crate) is_aborted: watch::Sender<bool>,
     /// Has a permit for each handler that may run.
     pub(crate) effects: Semaphore,
+    /// By the name of the binding.
+    warmth: BTreeMap<String, Warmth>,
+    room: Arc<Room>,
 }
 
 /// What this start or resume of a run was asked for.
@@ -157,6 +162,8 @@ impl Run {
             notes: Vec::new(),
         };
         let run = Arc::new(Self {
+            warmth: admitted.code.keys().map(|name| (name.clone(), Warmth::default())).collect(),
+            room: Room::new(MAX_EFFECTS as usize),
             admitted,
             invocation,
             values,

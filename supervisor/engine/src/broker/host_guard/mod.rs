@@ -2,7 +2,7 @@
 //!
 //! | Module | Serves | Enforces |
 //! | --- | --- | --- |
-//! | `opening` | what a mount would have shown, such as `/etc/passwd`. The next four are its parts | no: Landlock does |
+//! | `opening` | what a mount would have shown, such as `/etc/passwd`, and the system's libraries. The next four are its parts | no: Landlock does |
 //! | `listings` | directories that show only the view's names | no |
 //! | `proc_files` | the call's own entries in `/proc` | no |
 //! | `shared_memory` | a private `/dev/shm` | no |

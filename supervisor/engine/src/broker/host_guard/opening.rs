@@ -8,15 +8,15 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl};
+use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl, open};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::stat::fstat;
+use nix::sys::stat::{Mode, fstat};
 use touba_policies::Rights;
 use touba_resolve::{Node, View, users_file};
 
 use super::{Call, HostGuard, proc_files, shared_memory};
 use crate::broker::listener::Answer;
-use crate::task::path_of_own;
+use crate::task::{link_to, path_of_own};
 
 /// A handler has no UDP, so this makes the C library, Go and c-ares ask over TCP.
 const RESOLVER_SETTINGS: &str = "nameserver 127.0.0.1\noptions use-vc\n";
@@ -81,6 +81,12 @@ impl HostGuard {
     ) -> nix::Result<Option<OwnedFd>> {
         let Ok(file) = call.resolve(libc::AT_FDCWD, path, !flags.contains(OFlag::O_NOFOLLOW)) else { return Ok(None) };
         let real = path_of_own(&file)?;
+        let kind = fstat(&file)?.st_mode & libc::S_IFMT;
+        if kind == libc::S_IFREG && self.enforcement.is_a_brokered_library(&real) {
+            // This opens the very file whose place has been checked.
+            let reading = flags & (OFlag::O_DIRECTORY | OFlag::O_NONBLOCK) | OFlag::O_RDONLY | OFlag::O_CLOEXEC;
+            return open(&link_to(&file), reading, Mode::empty()).map(Some);
+        }
         if !self.enforcement.rights_at(&real).is_empty()
             || !real.is_absolute()
             || real.starts_with("/dev")
@@ -92,7 +98,7 @@ impl HostGuard {
         if let Some(text) = self.stand_in(view, &real) {
             return sealed_file(&text).map(Some).map_err(|_| Errno::ENOMEM);
         }
-        match fstat(&file)?.st_mode & libc::S_IFMT {
+        match kind {
             libc::S_IFDIR => self.listings.open(view, &self.enforcement, &real, &file).map(Some),
             libc::S_IFLNK => Ok(None),
             _ => Err(Errno::ENOENT),

@@ -16,6 +16,7 @@ mod digest;
 mod evict;
 mod fill;
 mod intact;
+mod made;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -30,7 +31,10 @@ use touba_base::{Problem, RefusalCode, text};
 use touba_resolve::{Pins, cache};
 
 use self::evict::{DRAFT_PREFIX, MAX_BYTES, evict, remove_unused};
+pub use self::made::MadeFile;
 use super::mounts::Staged;
+
+const STORE: &str = "stage-v1";
 
 /// Why files could not be staged.
 pub(super) enum StageError {
@@ -82,7 +86,7 @@ pub(super) fn stage(
     content: &[(PathBuf, Staged)],
     pins: &Pins,
 ) -> Result<Lease, StageError> {
-    let store = cache::open_first(caches)?.join("stage-v1");
+    let store = cache::open_first(caches)?.join(STORE);
     let (trees, index) = (store.join("trees"), store.join("index"));
     // `strip_prefix` compares name by name, which is slow for 50,000 files.
     let root_length = root.join("").as_os_str().len();
