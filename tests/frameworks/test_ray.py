@@ -48,7 +48,7 @@ def add_node(cluster, **variables):
 
 
 def eventually(condition):
-    assert any(condition() or time.sleep(0.02) for _ in range(3000))
+    assert any(condition() or time.sleep(0.02) for _ in range(1500))
 
 
 def is_unlocked():
@@ -99,19 +99,19 @@ def test_a_node_that_cannot_confine_refuses_and_runs_nothing(cluster):
 def test_an_item_whose_node_dies_is_repeated_only_when_asked(cluster, retries):
     doomed = add_node(cluster)
 
-    def kill_it():
-        eventually(Path("out/locked").exists)
-        add_node(cluster)
-        cluster.remove_node(doomed, allow_graceful=False)
-
-    killer = threading.Thread(target=kill_it)
-    killer.start()
     # A second attempt gets the lock only once the first one's sandbox has gone.
     first_time = "os.path.exists('out/locked') or touch('locked') or time.sleep(600)"
     effect = f"{HOLD} or open('out/effects', 'a').write('.') and ({first_time})"
     evaluate = touba.confine(batch.evaluate, rw=["out"], timeout=600)
-    first, *rest = on_ray.map(evaluate, [effect, "1", "2"], workers=1, return_exceptions=True, retries=retries)
-    killer.join()
+    results = on_ray.map(evaluate, [effect, "1", "2"], workers=1, return_exceptions=True, retries=retries)
+    # A node ends with the thread that started it, so it is the map that gets another.
+    taken = []
+    threading.Thread(target=taken.extend, args=[results], daemon=True).start()
+    eventually(Path("out/locked").exists)
+    add_node(cluster)
+    cluster.remove_node(doomed, allow_graceful=False)
+    eventually(lambda: len(taken) == 3)
+    first, *rest = taken
     assert (first if retries else first.code) == (True if retries else "ToolHandlerLost")
     assert rest == [1, 2] and Path("out/effects").read_text() == "." * (1 + retries)
     eventually(is_unlocked)

@@ -7,7 +7,7 @@ import json
 import os
 import socket
 from collections.abc import Generator, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 import ray
@@ -125,9 +125,19 @@ def _call_on_this_node(description: str, params: str, secrets: dict[str, Any]) -
         node = f"{socket.gethostname()} ({ray.get_runtime_context().get_node_id()[:8]})"
         return {"refusal": {**error.args[0], "message": f"on the node {node}: {error.message or 'touba has ended'}"}}
     try:
-        return handler.call(json.loads(params), secrets)
+        return _outcome_of(handler.start(json.loads(params), secrets))
     except ToubaError as error:
         return {"ok": False, "error": error.args[0]}
+
+
+def _outcome_of(call: Future[dict[str, Any]]) -> dict[str, Any]:
+    try:
+        # Ray cancels a task by an exception that is raised only once the thread wakes.
+        while not wait([call], timeout=0.1).done:
+            continue
+        return call.result()
+    finally:
+        call.cancel()
 
 
 _task: Any = ray.remote(num_cpus=1)(_call_on_this_node)
