@@ -1,4 +1,4 @@
-.PHONY: demo test test-slow test-frameworks test-network test-conda test-release test-field test-advice test-agents test-bwrap-0.8 test-kernels test-install test-containers test-dist test-aarch64 dist fuzz bench lint deny contracts
+.PHONY: demo test test-slow test-frameworks test-network test-conda test-release test-field test-advice test-agents test-bwrap-0.8 test-kernels test-install test-containers test-dist test-aarch64 dist fuzz bench soak lint deny contracts
 
 demo:
 	@scripts/install-missing.sh bwrap python3 node
@@ -135,10 +135,11 @@ fuzz:
 
 # Writes docs/performance.md. It installs firejail, which is setuid, as a peer to compare with.
 bench:
-	@scripts/install-missing.sh bwrap system-python system-node npm curl
+	@scripts/install-missing.sh bwrap system-python system-node npm curl ip unshare
 	@tests/bench/install-peers.sh /var/tmp/touba-bench-peers-$$(id -u)
 	cargo build --release --locked -p touba -p touba-sandbox
 	/usr/bin/python3 tests/bench/speed.py target/release /var/tmp/touba-bench-peers-$$(id -u) docs
+	/usr/bin/python3 tests/bench/targets.py target/release /var/tmp/touba-bench-peers-$$(id -u)
 	/usr/bin/python3 tests/bench/runs.py target/release
 	/usr/bin/python3 tests/bench/studio.py target/release
 	/usr/bin/python3 tests/bench/network.py target/release $$(tests/network/install.sh)
@@ -146,6 +147,13 @@ bench:
 	/usr/bin/python3 tests/bench/mechanisms.py target/release
 	PYTHONPATH=$(CURDIR)/sdk/python/src /var/tmp/touba-bench-peers-$$(id -u)/jupyter/bin/python tests/bench/lasting.py target/release
 	/usr/bin/python3 tests/bench/tools.py target/release /var/tmp/touba-bench-peers-$$(id -u)
+
+# Makes so many mixed calls through one server, and fails if it has kept anything of them.
+SOAK_CALLS = 1000000
+soak:
+	@scripts/install-missing.sh bwrap system-python system-node
+	cargo build --release --locked -p touba -p touba-sandbox
+	/usr/bin/python3 tests/bench/soak.py target/release $(SOAK_CALLS)
 
 lint:
 	@scripts/install-missing.sh system-python node npm shellcheck

@@ -140,29 +140,35 @@ def scoring():
 
 
 def run():
-    """The tool reads JSON and has a module of its own, and the run is hardened."""
+    for rules in (10, 1000):
+        release, now = (time_a_run(f"{it}-{rules}", it, rules) for it in ("release", "now"))
+        measure = (
+            f"A hardened run of 1,000 calls, whose tool has {2 * rules:,} lines: times faster than the first release"
+        )
+        yield faster(measure, release, now, 3)
+
+
+def time_a_run(project, build, rules):
+    touba = f"{PEERS}/release/bin/touba" if build == "release" else "touba"
     files = {
         "agent.py": "def handle(run):\n    for n in range(1000): run.call('tool:orders.review/ReadOrder', {'a': n})",
         "tools/read_order.py": "from rules import rule_0\ndef handle(call): return {'sum': rule_0(call['a'])}",
-        "tools/rules.py": "".join(f"def rule_{n}(a):\n    return a + {n} if a else [a]\n" for n in range(100)),
+        "tools/rules.py": "".join(f"def rule_{n}(a):\n    return a + {n} if a else [a]\n" for n in range(rules)),
         "src/main.tb": "module orders.review\nlimits run\n    max_run_ms as 300000\n"
         + "".join(f"    max_{it} as 1000\n" for it in ("steps", "tool_calls", "agent_invocations", "provider_calls"))
         + "tool ReadOrder\ntool AssessOrder\ntool IssueRefund\n",
     }
-    ms = {}
-    for name, touba in (("release", f"{PEERS}/release/bin/touba"), ("now", "touba")):
-        subprocess.run([touba, "init", name], check=True, capture_output=True)
-        for path, text in files.items():
-            Path(name, path).write_text(text)
-        manifest = json.loads(Path(name, "touba.manifest.json").read_text())
-        manifest["bindings"]["tool:orders.review/ReadOrder"]["sandbox"]["code_paths"] = ["tools/rules.py"]
-        Path(name, "touba.manifest.json").write_text(json.dumps(manifest))
-        subprocess.run([touba, "prepare", "--mode", "write"], cwd=name, check=True, capture_output=True)
-        plan = ["--run-plan", ".touba/build/hardened/touba.run-plan.json", "--human-checkpoint-out", ".touba/pending"]
-        began = time.perf_counter()
-        subprocess.run([touba, "run", *plan], cwd=name, check=True, stdout=subprocess.DEVNULL)
-        ms[name] = (time.perf_counter() - began) * 1000
-    yield faster("A run of 1,000 calls: times faster than the first release", ms["release"], ms["now"], 3)
+    subprocess.run([touba, "init", project], check=True, capture_output=True)
+    for path, text in files.items():
+        Path(project, path).write_text(text)
+    manifest = json.loads(Path(project, "touba.manifest.json").read_text())
+    manifest["bindings"]["tool:orders.review/ReadOrder"]["sandbox"]["code_paths"] = ["tools/rules.py"]
+    Path(project, "touba.manifest.json").write_text(json.dumps(manifest))
+    subprocess.run([touba, "prepare", "--mode", "write"], cwd=project, check=True, capture_output=True)
+    plan = ["--run-plan", ".touba/build/hardened/touba.run-plan.json", "--human-checkpoint-out", ".touba/pending"]
+    began = time.perf_counter()
+    subprocess.run([touba, "run", *plan], cwd=project, check=True, stdout=subprocess.DEVNULL)
+    return (time.perf_counter() - began) * 1000
 
 
 def on_ray():

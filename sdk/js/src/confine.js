@@ -56,8 +56,10 @@ export function confine(target, options = {}) {
    * @param {number} workers
    */
   function keptFor(workers) {
-    const size = Math.min(workers, Math.max(LARGEST_POOL, availableParallelism()));
-    if (pool === 0 || size <= (pool ?? (reuse === "fork" ? 1 : 2))) return single;
+    // A template is busy for a moment after its call, in which a worker can have another.
+    const [usual, more] = reuse === "fork" ? [1, Math.min(workers, 2)] : [2, 0];
+    const size = Math.min(workers + more, Math.max(LARGEST_POOL, availableParallelism()));
+    if (pool === 0 || size <= (pool ?? usual)) return single;
     if (size > (larger.size ?? 0)) {
       larger.opened?.close();
       larger.size = size;

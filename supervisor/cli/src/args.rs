@@ -1,4 +1,5 @@
-//! The command line. The comments on commands and fields are its help.
+//! The command line. The comments on commands and fields are its help. A doc comment on a struct of arguments would
+//! take the place of its command's.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -144,7 +145,7 @@ pub enum PolicyCommand {
     Check(InspectArgs),
 }
 
-/// The arguments of `call`, which `learn` and `policy` take too.
+// The arguments of `call`, which `learn` and `policy` take too.
 #[derive(Args)]
 pub struct CallArgs {
     /// A file of Python, JavaScript or TypeScript. The function is `handle` or the default export, unless one is named
@@ -175,7 +176,7 @@ pub struct CallArgs {
     pub policy: PolicyArgs,
 }
 
-/// The arguments of `exec`.
+// The arguments of `exec`.
 #[derive(Args)]
 pub struct ExecArgs {
     /// The command and its arguments
@@ -194,7 +195,7 @@ pub struct ExecArgs {
     pub policy: PolicyArgs,
 }
 
-/// The arguments of `agent`.
+// The arguments of `agent`.
 #[derive(Args)]
 pub struct AgentArgs {
     /// claude, codex, gemini, opencode, or a profile of your own
@@ -213,7 +214,7 @@ pub struct AgentArgs {
     pub policy: PolicyArgs,
 }
 
-/// The arguments of `policy show` and `policy check`.
+// The arguments of `policy show` and `policy check`.
 #[derive(Args)]
 pub struct InspectArgs {
     /// Look at what `touba agent NAME` would get
@@ -223,7 +224,7 @@ pub struct InspectArgs {
     pub call: CallArgs,
 }
 
-/// The arguments of `serve`.
+// The arguments of `serve`.
 #[derive(Args)]
 pub struct ServeArgs {
     /// Admit a run, and let the client call its bindings and nothing else

@@ -12,7 +12,7 @@ use crate::{contracts, print, signals, status};
 /// What an author needs in order to write a project's files.
 const AUTHORS_CONTRACTS: [&str; 4] = ["project.schema", "manifest.schema", "harness.schema", "hardened-profile"];
 
-/// The arguments of `studio`.
+// The arguments of `studio`.
 #[derive(Args)]
 pub struct StudioArgs {
     /// With 0, the system chooses

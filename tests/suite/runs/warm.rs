@@ -26,7 +26,7 @@ fn check_loads_only_for_a_call(p: &Project) {
         let id = step(&mut server, json!({}));
         assert!(id.as_str().unwrap().ends_with(&format!("-{number}")), "{id}");
         assert_eq!(server.was_warm(), number > 1);
-        server.until_waiting(p, if number == 0 { 0 } else { 2 });
+        server.until_waiting(p, if number == 0 { 0 } else { 3 });
         assert_eq!(p.read("out/loads").len(), number + 1);
     }
     server.finish().succeeded();
@@ -111,7 +111,7 @@ fn a_step_sees_a_grant_that_was_replaced_and_not_a_path_that_was_denied_meanwhil
         for _ in 0..2 {
             step(&mut server, json!({}));
         }
-        server.until_waiting(&p, 2);
+        server.until_waiting(&p, 3);
         p.sh(change).succeeded();
         let directory = denied[0].as_str().unwrap_or("out");
         let code = format!("{{'id': sorted(set(os.listdir('{directory}')) - {{'loaded'}}) == {expected}}}");

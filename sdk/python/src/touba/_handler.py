@@ -76,9 +76,10 @@ class Handler:
 
     def for_workers(self, count: int) -> Handler:
         """Gives a handler that keeps a sandbox for each worker. It is kept, so a later map loads nothing again."""
-        size = min(count, max(LARGEST_POOL, usable_cores()))
         params = self.recipe.params
-        default = 1 if params["reuse"] == "fork" else 2
+        # A template is busy for a moment after its call, in which a worker can have another.
+        default, more = (1, min(count, 2)) if params["reuse"] == "fork" else (2, 0)
+        size = min(count + more, max(LARGEST_POOL, usable_cores()))
         if params["pool"] == 0 or size <= (params["pool"] or default):
             return self
         with self._lock:

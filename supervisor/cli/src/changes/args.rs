@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 
 use crate::runs::args::OutputArgs;
 
-/// What both commands take.
+// What both commands take.
 #[derive(Args)]
 pub struct PlaceArgs {
     /// The directory in which the commands ran [default: .]
@@ -14,7 +14,7 @@ pub struct PlaceArgs {
     pub workspace: Option<PathBuf>,
 }
 
-/// The arguments of `changes`.
+// The arguments of `changes`.
 #[derive(Args)]
 pub struct ChangesArgs {
     #[command(subcommand)]
@@ -59,7 +59,7 @@ pub struct PruneArgs {
     pub output: OutputArgs,
 }
 
-/// The arguments of `undo`.
+// The arguments of `undo`.
 #[derive(Args)]
 pub struct UndoArgs {
     /// The change [default: the newest that is neither undone nor itself an undo]

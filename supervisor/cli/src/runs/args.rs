@@ -7,14 +7,14 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use crate::print::Format;
 
-/// The choice between text and JSON.
+// The choice between text and JSON.
 #[derive(Args)]
 pub struct OutputArgs {
     #[arg(long = "output", value_enum, value_name = "FORMAT", default_value = "text")]
     pub format: Format,
 }
 
-/// The arguments of `init`.
+// The arguments of `init`.
 #[derive(Args)]
 pub struct InitArgs {
     /// It is made if need be. No file in it is replaced
@@ -35,7 +35,7 @@ pub enum ModeArg {
     Check,
 }
 
-/// The arguments of `prepare`.
+// The arguments of `prepare`.
 #[derive(Args)]
 pub struct PrepareArgs {
     #[arg(long, value_enum, default_value = "plan")]
@@ -50,7 +50,7 @@ pub struct PrepareArgs {
     pub output: OutputArgs,
 }
 
-/// What every command with `--run-plan` takes.
+// What every command with `--run-plan` takes.
 #[derive(Args)]
 #[group(requires = "run_plan", multiple = true)]
 pub struct PlannedRunArgs {
@@ -71,7 +71,7 @@ pub struct PlannedRunArgs {
     pub allow_unconfined: bool,
 }
 
-/// The arguments of `run`.
+// The arguments of `run`.
 #[derive(Args)]
 pub struct RunArgs {
     /// From `touba prepare`, such as .touba/build/hardened/touba.run-plan.json
@@ -92,7 +92,7 @@ pub struct RunArgs {
     pub output: OutputArgs,
 }
 
-/// The arguments of `approve` and `reject`.
+// The arguments of `approve` and `reject`.
 #[derive(Args)]
 pub struct DecideArgs {
     pub checkpoint: PathBuf,
@@ -103,7 +103,7 @@ pub struct DecideArgs {
     pub output: OutputArgs,
 }
 
-/// The arguments of `resolve`.
+// The arguments of `resolve`.
 #[derive(Args)]
 pub struct ResolveArgs {
     #[command(flatten)]
@@ -119,7 +119,7 @@ pub struct ResolveArgs {
     pub call: Option<String>,
 }
 
-/// The run that a command is about.
+// The run that a command is about.
 #[derive(Args)]
 pub struct RunIdArgs {
     pub run_id: String,
@@ -127,7 +127,7 @@ pub struct RunIdArgs {
     pub output: OutputArgs,
 }
 
-/// The run or the workspace whose journal a command is about.
+// The run or the workspace whose journal a command is about.
 #[derive(Args)]
 pub struct JournalChoiceArgs {
     #[arg(required_unless_present = "workspace")]
@@ -139,7 +139,7 @@ pub struct JournalChoiceArgs {
     pub output: OutputArgs,
 }
 
-/// The commands of `journal`.
+// The commands of `journal`.
 #[derive(Subcommand)]
 pub enum JournalCommand {
     /// Print the records

@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 
 use crate::runs::args::{OutputArgs, PlannedRunArgs};
 
-/// The workspace, and the file that has its settings.
+// The workspace, and the file that has its settings.
 #[derive(Args)]
 pub struct WorkspaceArgs {
     /// The directory that the tools work on [default: .]
@@ -18,7 +18,7 @@ pub struct WorkspaceArgs {
     pub config: Option<PathBuf>,
 }
 
-/// Restrictions that add to those of the settings.
+// Restrictions that add to those of the settings.
 #[derive(Args, Default)]
 pub struct RestrictionArgs {
     /// A path or glob to hide from every tool, from the workspace
@@ -29,7 +29,7 @@ pub struct RestrictionArgs {
     pub protect: Vec<PathBuf>,
 }
 
-/// The arguments of `tool`.
+// The arguments of `tool`.
 #[derive(Args)]
 pub struct ToolArgs {
     /// execute_process, view_file, write_to_file, replace_file_content, ast_inspect, gate_eval or, if it is on, run_code
@@ -46,7 +46,7 @@ pub struct ToolArgs {
     pub restrictions: RestrictionArgs,
 }
 
-/// The arguments of `mcp`.
+// The arguments of `mcp`.
 #[derive(Args)]
 pub struct McpArgs {
     #[command(flatten)]
@@ -63,7 +63,7 @@ pub struct McpArgs {
     pub run: PlannedRunArgs,
 }
 
-/// The arguments of `history` and `proposals`.
+// The arguments of `history` and `proposals`.
 #[derive(Args)]
 pub struct ReviewArgs<C: Subcommand> {
     #[command(subcommand)]
@@ -72,7 +72,7 @@ pub struct ReviewArgs<C: Subcommand> {
     pub place: WorkspaceArgs,
 }
 
-/// The archived version or the proposal that a command is about.
+// The archived version or the proposal that a command is about.
 #[derive(Args)]
 pub struct RecordIdArgs {
     pub id: String,
@@ -80,7 +80,7 @@ pub struct RecordIdArgs {
     pub output: OutputArgs,
 }
 
-/// The commands of `history`.
+// The commands of `history`.
 #[derive(Subcommand)]
 pub enum HistoryCommand {
     /// List the archived versions, oldest first
@@ -96,7 +96,7 @@ pub enum HistoryCommand {
     Restore(RecordIdArgs),
 }
 
-/// The commands of `proposals`.
+// The commands of `proposals`.
 #[derive(Subcommand)]
 pub enum ProposalsCommand {
     /// List the proposals that wait, oldest first

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, watch};
 use tokio::task::spawn_blocking;
 use touba_base::{Problem, Result};
 use touba_resolve::{HostReader, ReadLog, Request, WatchedLog};
@@ -25,6 +25,7 @@ pub(super) struct Generation {
     pub stock: watch::Sender<Stock>,
     /// Setting this ends the sandboxes that are loading, as dropping it does.
     pub is_discarded: watch::Sender<bool>,
+    next_in_line: Mutex<()>,
 }
 
 /// Where a generation's sandboxes are.
@@ -93,6 +94,7 @@ impl Generation {
             spec,
             stock: watch::Sender::default(),
             is_discarded: watch::Sender::new(false),
+            next_in_line: Mutex::default(),
         })
     }
 
@@ -132,6 +134,13 @@ impl Generation {
             until_gone.await;
             stock.send_modify(|stock| stock.leaving -= 1);
         });
+    }
+
+    /// Waits for a sandbox that is on its way, which is there sooner than a new one. One call does so at a time.
+    pub async fn until_next_is_loaded(&self) {
+        if let Ok(_next_in_line) = self.next_in_line.try_lock() {
+            let _ = self.stock.subscribe().wait_for(|stock| !stock.waiting.is_empty() || stock.loading == 0).await;
+        }
     }
 
     /// Returns once no sandbox is loading.

@@ -32,8 +32,8 @@ use crate::{
     SandboxSpec, within,
 };
 
-/// One step can be at work while the sandboxes of the next two are started.
-const SPARES_FOR_STEPS: usize = 2;
+/// One step can be at work while the sandboxes of the next ones are started.
+const SPARES_FOR_STEPS: usize = 3;
 
 /// The sandboxes that are kept ready for one handler.
 pub struct Pool {

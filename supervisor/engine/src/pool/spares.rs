@@ -1,6 +1,6 @@
 //! Spares: sandboxes that are stopped, with the handler loaded or, for a run's steps, with none of its code.
 //!
-//! Each takes one input and ends, exactly as one that is started for its call. So a call never waits for a spare.
+//! Each takes one input and ends, exactly as one that is started for its call. So a call never has to wait for a spare.
 
 use std::sync::Arc;
 
@@ -23,7 +23,13 @@ pub(super) async fn call(
     secrets: &SecretSource,
     interrupts: &mut Interrupts,
 ) -> CallOutcome {
-    let generation = match before_call(supply.current_generation(secrets), interrupts).await {
+    let current = async {
+        if let StartMode::Unloaded { .. } = mode {
+            supply.latest_generation().await.until_next_is_loaded().await;
+        }
+        supply.current_generation(secrets).await
+    };
+    let generation = match before_call(current, interrupts).await {
         Ok(generation) => generation,
         Err(outcome) => return *outcome,
     };
