@@ -93,7 +93,7 @@ class Soak:
 
     def lasting(self):
         sandbox = {"id": self.server.request("sandbox.open")["id"]}
-        assert self.server.request("sandbox.exec", **sandbox, argv=["true"])["exit_code"] == 0
+        assert self.server.request("sandbox.exec", **sandbox, command=["true"])["exit_code"] == 0
         self.server.request("sandbox.close", **sandbox)
 
     def edit(self):
