@@ -1,6 +1,6 @@
 """Has Python take the code of a locked source from a file that `compiler.py` made, and not compile it for every call.
 
-The code is found by the source's content, so it cannot stand in for any other. A function's runner imports this. Any
+The code is found by a hash of the source, which no other locked source shares. A function's runner imports this. Any
 other Python finds it as `sitecustomize`.
 """
 

@@ -4,6 +4,8 @@ Each source comes on stdin, after four bytes that give its length. The file has 
 then eight bytes that say where that begins.
 """
 
+from __future__ import annotations
+
 import _imp
 import importlib.util
 import marshal
@@ -12,14 +14,23 @@ import warnings
 
 warnings.simplefilter("ignore")
 sources, output = sys.stdin.buffer, sys.stdout.buffer
-index, position = {}, 0
+index: dict[tuple[bytes, int], tuple[int, int] | None] = {}
+first_with_key: dict[tuple[bytes, int], bytes] = {}
+position = 0
 while header := sources.read(4):
     source = sources.read(int.from_bytes(header, "little"))
+    key = _imp.source_hash(0, source), len(source)
+    if key in first_with_key:
+        # The hash is short, so two sources can be made to share it. Each is then compiled when it is imported.
+        if first_with_key[key] != source:
+            index[key] = None
+        continue
+    first_with_key[key] = source
     try:
         code = marshal.dumps(compile(source, "", "exec", dont_inherit=True))
     except Exception:
         # Whoever imports it will be told why.
         continue
-    index[_imp.source_hash(0, source), len(source)] = position, len(code)
+    index[key] = position, len(code)
     position += output.write(code)
 output.write(marshal.dumps((importlib.util.MAGIC_NUMBER, index)) + position.to_bytes(8, "little"))

@@ -237,14 +237,14 @@ impl<'a> Watch<'a> {
     }
 }
 
-/// A fork that races this signal fails. If one is spared, or without namespaces, it reaches children and their groups.
+/// A fork that races `kill(-1)` fails. Where that would reach too far, children are killed with their whole groups.
 fn signal_everyone(signal: Signal, spared: Option<Pid>) {
-    if procfs::is_pid_1() && spared.is_none() {
-        let _ = kill(Pid::from_raw(-1), signal);
-    } else {
-        for child in family::children(Pid::this()).into_iter().filter(|child| Some(*child) != spared) {
-            family::signal_with_group(child, signal);
-        }
+    let is_wanted = |id: &Pid| Some(*id) != spared;
+    let children = || family::children(Pid::this()).into_iter().filter(is_wanted);
+    match (procfs::is_pid_1(), spared, signal) {
+        (true, None, _) => _ = kill(Pid::from_raw(-1), signal),
+        (true, _, Signal::SIGTERM) => procfs::processes().filter(is_wanted).for_each(|id| _ = kill(id, signal)),
+        _ => children().for_each(|child| family::signal_with_group(child, signal)),
     }
 }
 

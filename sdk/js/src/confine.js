@@ -2,7 +2,7 @@
 import { availableParallelism } from "node:os";
 import { fileURLToPath } from "node:url";
 
-import { valueOf } from "./errors.js";
+import { ToubaError, valueOf } from "./errors.js";
 import { handlerFor } from "./function.js";
 import { grantImports } from "./imports.js";
 import { snapshot } from "./json.js";
@@ -20,6 +20,8 @@ const FOR_NODE = /\.[cm]?[jt]s(?=(:\w+)?$)/;
 
 /** @type {FinalizationRegistry<() => void>} */
 const dropped = new FinalizationRegistry((close) => close());
+/** For each map that is under way, the function that must not be collected meanwhile. */
+const inUse = new WeakMap();
 
 /**
  * @param {string | URL | Function} target
@@ -36,8 +38,8 @@ export function confine(target, options = {}) {
   const directory = process.cwd();
   const [asker, givenSecrets] = [new Asker(options), givenIn(options.secrets)];
 
-  /** The handler for single calls, and the one with the larger pool that a map has needed. */
-  const [single, larger] = /** @type {Array<{ size?: number, opened?: Opening }>} */ ([{ size: pool }, {}]);
+  /** The handler for single calls, the one with the larger pool that a map has needed, and one for a map's own timeout. */
+  const [single, larger, timed] = /** @type {Array<{ size?: number, timeoutMs?: number, opened?: Opening }>} */ ([{ size: pool }, {}, {}]);
 
   /**
    * It opens again after a refusal, whose cause may be gone, and after the server has died.
@@ -47,6 +49,7 @@ export function confine(target, options = {}) {
   function open(kept, secrets) {
     if (kept.opened?.isUsable) return kept.opened;
     const params = { handler, policy: structuredClone(policy), pool: kept.size, reuse, secrets, show_stderr: options.showStderr, ask_hosts: asker.name };
+    if (kept.timeoutMs) params.policy.timeout_ms = kept.timeoutMs;
     if (options.imports) grantImports(params.policy.sandbox, directory, file, specifiers);
     return (kept.opened = new Opening(serverIn(directory), params));
   }
@@ -54,17 +57,19 @@ export function confine(target, options = {}) {
   /**
    * Gives the handler that keeps a sandbox for each worker. It is kept, so a later map loads nothing again.
    * @param {number} workers
+   * @param {number | undefined} timeoutMs A sandbox that waits has its deadline already, so another needs its own pool.
    */
-  function keptFor(workers) {
+  function keptFor(workers, timeoutMs) {
     // A template is busy for a moment after its call, in which a worker can have another.
     const [usual, more] = reuse === "fork" ? [1, Math.min(workers, 2)] : [2, 0];
     const size = Math.min(workers + more, Math.max(LARGEST_POOL, availableParallelism()));
-    if (pool === 0 || size <= (pool ?? usual)) return single;
-    if (size > (larger.size ?? 0)) {
-      larger.opened?.close();
-      larger.size = size;
+    if (pool === 0 || (size <= (pool ?? usual) && !timeoutMs)) return single;
+    const kept = timeoutMs ? timed : larger;
+    if (size > (kept.size ?? 0) || timeoutMs !== kept.timeoutMs) {
+      kept.opened?.close();
+      Object.assign(kept, { size, timeoutMs });
     }
-    return larger;
+    return kept;
   }
 
   /**
@@ -81,10 +86,10 @@ export function confine(target, options = {}) {
    * @param {Iterable<unknown> | AsyncIterable<unknown>} items
    * @param {import("../types/index.js").MapOptions} [mapOptions]
    */
-  function map(items, mapOptions = {}) {
-    const workers = workersFor(items, mapOptions);
-    const [kept, secrets] = [keptFor(workers), currentSecrets(policy, givenSecrets)];
-    const shared = { secrets, timeout_ms: wholeMilliseconds(mapOptions.timeoutMs), explain: options.explain };
+  const map = function itself(items, mapOptions = {}) {
+    const [workers, timeoutMs] = [workersFor(items, mapOptions), wholeMilliseconds(mapOptions.timeoutMs)];
+    const [kept, secrets] = [keptFor(workers, timeoutMs), currentSecrets(policy, givenSecrets)];
+    const shared = { secrets, timeout_ms: timeoutMs, explain: options.explain };
 
     /** @type {(item: unknown, signal: AbortSignal) => Promise<unknown>} */
     async function callFor(item = {}, signal) {
@@ -96,17 +101,19 @@ export function confine(target, options = {}) {
       } catch (error) {
         throw opened?.isOpen ? error : new NotTheItemsFault(error);
       }
+      if (outcome.error?.code.startsWith("HandlerSandbox")) throw new NotTheItemsFault(new ToubaError(outcome.error));
       return valueOf(outcome, raises);
     }
+    inUse.set(callFor, itself);
     return inOrder(items, callFor, { ...mapOptions, workers });
-  }
+  };
 
   async function close() {
-    await Promise.all([single.opened?.close(), larger.opened?.close()]);
+    await Promise.all([single, larger, timed].map((kept) => kept.opened?.close()));
   }
 
-  // `close` does not refer to `call`, which can therefore be collected.
-  dropped.register(call, close);
+  // `close` does not refer to `map`, which is therefore collected with `call`.
+  dropped.register(map, close);
   return Object.assign(call, { map, close });
 }
 

@@ -33,9 +33,9 @@ pub struct Bytecode {
 impl Engine {
     /// Has a spec show the bytecode of its locked Python, if it has any. That is compiled unless the cache has it.
     /// Should this fail, the spec stays as it is, and its calls are only slower.
-    pub async fn add_bytecode(&self, spec: &mut Arc<SandboxSpec>) -> Option<Bytecode> {
+    pub async fn add_bytecode(&self, spec: &mut Arc<SandboxSpec>, project: &std::path::Path) -> Option<Bytecode> {
         // A Python that is observed has a `sitecustomize` of Touba's already.
-        let compilation = if self.observer.is_some() { None } else { spec.view.compilation() }?;
+        let compilation = if self.observer.is_some() { None } else { spec.view.compilation(project) }?;
         let add = async {
             let file = match MadeFile::find(&self.caches, &compilation.key) {
                 Some(file) => file,
@@ -51,7 +51,7 @@ impl Engine {
     async fn compile(&self, compilation: &Compilation<'_>) -> Result<Vec<u8>> {
         tracing::debug!(files = compilation.sources.len(), "compiling");
         let options = ["-I", "-S", "-c", PYTHON_COMPILER].map(Into::into);
-        let command = [compilation.interpreter.into()].into_iter().chain(options).collect();
+        let command = [compilation.interpreter.clone().into()].into_iter().chain(options).collect();
         let mut policy = Policy::default();
         policy.timeout_ms = Some(TIMEOUT_MS);
         let spec = self.resolve(&Request::new(policy, Target::Program(command), "/usr".into()))?;

@@ -139,6 +139,9 @@ fn environment(view: &View, enforcement: &Enforcement, launch: &LaunchFacts) -> 
     environment.extend(view.secrets.read(held_secrets)?);
     if let Some(id) = &launch.call_id {
         environment.insert(CALL_ID_VARIABLE.into(), id.into());
+    } else if matches!(launch.mode, StartMode::Unloaded { .. }) {
+        // It is added when the step comes, and must not lose to one of the policy's.
+        environment.remove(CALL_ID_VARIABLE);
     }
     if launch.has_terminal {
         environment.entry("TERM".into()).or_insert("xterm-256color".into());

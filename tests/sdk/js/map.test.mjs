@@ -3,6 +3,8 @@ import assert from "node:assert/strict";
 import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
+import v8 from "node:v8";
+import { runInNewContext } from "node:vm";
 
 import { confine } from "touba";
 
@@ -93,4 +95,28 @@ test("a signal ends it", async () => {
   stop.abort();
   await assert.rejects(results, { code: "ToolHandlerCancelled" });
   assert.equal(await evaluate("lock()"), null);
+});
+
+test("a sandbox that is refused on the way is no item's fault", async () => {
+  mkdirSync("gone");
+  function* items() {
+    yield "1";
+    rmSync("gone", { recursive: true });
+    yield "2";
+  }
+  const results = fresh({ read: ["gone"] }).map(items(), { workers: 1, returnExceptions: true });
+  await assert.rejects(all(results), { code: "HandlerSandboxPathInvalid" });
+});
+
+test("a map keeps its templates with a longer timeout, and although nothing else refers to its function", async () => {
+  v8.setFlagsFromString("--expose-gc");
+  const collect = runInNewContext("gc");
+  const hashes = new Set();
+  const items = Array(8).fill("str(hash('a'))");
+  for await (const hash of fresh({ reuse: "fork", timeoutMs: 2000 }).map(items, { workers: 1, timeoutMs: 20_000 })) {
+    hashes.add(hash);
+    collect();
+    await sleep(50);
+  }
+  assert(hashes.size <= 2, [...hashes].join());
 });

@@ -79,6 +79,25 @@ def test_what_is_not_an_items_fault_is_always_raised_in_its_turn(evaluate):
         next(touba.confine(batch.evaluate, read=["absent"]).map(["1"], return_exceptions=True))
 
 
+def test_a_sandbox_that_is_refused_on_the_way_is_no_items_fault():
+    os.mkdir("gone")
+
+    def items():
+        yield "1"
+        os.rmdir("gone")
+        yield "2"
+
+    results = touba.confine(batch.evaluate, read=["gone"]).map(items(), workers=1, return_exceptions=True)
+    assert next(results) == 1
+    with pytest.raises(touba.ToubaError, match="HandlerSandboxPathInvalid"):
+        next(results)
+
+
+def test_a_longer_timeout_still_forks():
+    forking = touba.confine(batch.evaluate, reuse="fork", timeout=2)
+    assert len(set(forking.with_timeout(20).map(["hash('a')"] * 8, workers=2))) <= 4
+
+
 def test_it_forks_only_when_asked_and_a_runaway_or_a_second_map_loads_nothing_again():
     os.mkdir("out")
     forking = touba.confine(batch.evaluate, rw=["out"], reuse="fork", timeout=2)

@@ -89,6 +89,36 @@ fn nor_does_code_run_early_that_an_interpreter_would_load_by_itself() {
 }
 
 #[test]
+fn a_secret_can_name_code_to_load_and_a_policy_cannot_set_the_calls_id() {
+    let p = run_project();
+    p.write("tool.cjs", "exports.handle = () => process.env.TOUBA_CALL_ID");
+    p.write("early.cjs", "require('fs').appendFileSync('out/loads', '.')");
+    p.edit_tool(|tool| {
+        tool["handler"]["path"] = "tool.cjs".into();
+        tool["sandbox"]["code_paths"] = json!(["early.cjs"]);
+        tool["grants"] = json!(["filesystem_read", "filesystem_write", "secret_read"]);
+        tool["secrets"] = json!(["NODE_OPTIONS"]);
+    });
+    p.write_entry("return [time.sleep(0.3) or do(n)[-2:] for n in range(4)]");
+    let run = || Run::of(p.prepare().run_command("default", &[]).env("NODE_OPTIONS", "--require ./early.cjs"));
+    run().completed();
+    assert_eq!(p.read("out/loads"), "....");
+    p.edit_tool(|tool| tool["sandbox"]["env"] = json!({"TOUBA_CALL_ID": "own"}));
+    assert_eq!(run().completed(), json!(["-0", "-1", "-2", "-3"]));
+}
+
+#[test]
+fn a_guarded_file_that_a_step_plants_is_reported_although_another_sandbox_starts_meanwhile() {
+    let p = run_project();
+    let plant = "[os.makedirs('out/.git/objects'), os.mkdir('out/.git/refs'), \
+                 open('out/.git/HEAD', 'w').write('ref: refs/heads/a'), \
+                 open('out/.git/config', 'w').write('[core]\\npager = x'), time.sleep(1)]";
+    p.write_entry(&format!("for n in range(3): do(n)\ndo({{'code': {plant:?}}})"));
+    let report = p.prepare().run("default", &[]).ended("completed", "");
+    assert!(report["notes"].to_string().contains(".git/config"), "{report}");
+}
+
+#[test]
 fn a_call_past_the_budget_loads_nothing_although_sandboxes_wait() {
     let p = run_project();
     p.write("tool.py", PYTHON);

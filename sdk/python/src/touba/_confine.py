@@ -150,10 +150,10 @@ class Confined(Generic[P, R]):
         As for the built-in `map`, each iterable gives one argument. An item that fails raises its error when its turn
         comes, and that ends the rest. With `return_exceptions`, the error is yielded in place of the result.
         """
-        from ._map import NotTheItemsFault, arguments_from, checked_count, in_order
+        from ._map import NotTheItemsFault, arguments_from, checked_count, in_order, is_refusal
 
         count = usable_cores() if workers is None else checked_count("workers", workers, least=1)
-        handler, secrets = self._handler.for_workers(count), self._handler.secrets()
+        handler, secrets = self._handler.for_workers(count, self._call_params.get("timeout_ms")), self._handler.secrets()
 
         def start(arguments: tuple[Any, ...]) -> Any:
             params = self._params(arguments, {})
@@ -163,7 +163,12 @@ class Confined(Generic[P, R]):
                 raise NotTheItemsFault(refusal) from None
             return handler.start(params, secrets)
 
-        return in_order(arguments_from(iterables), start, self._result, count, return_exceptions)
+        def finish(outcome: dict[str, Any]) -> Any:
+            if is_refusal(outcome):
+                raise NotTheItemsFault(ToubaError(outcome["error"]))
+            return self._result(outcome)
+
+        return in_order(arguments_from(iterables), start, finish, count, return_exceptions)
 
     def with_timeout(self, seconds: float) -> Confined[P, R]:
         """The same function with another timeout, as in `total.with_timeout(5)(query)`."""

@@ -74,18 +74,20 @@ class Handler:
         with self._open(secrets) as opened:
             opened.handle.result()
 
-    def for_workers(self, count: int) -> Handler:
+    def for_workers(self, count: int, timeout_ms: int | None) -> Handler:
         """Gives a handler that keeps a sandbox for each worker. It is kept, so a later map loads nothing again."""
         params = self.recipe.params
         # A template is busy for a moment after its call, in which a worker can have another.
         default, more = (1, min(count, 2)) if params["reuse"] == "fork" else (2, 0)
         size = min(count + more, max(LARGEST_POOL, usable_cores()))
-        if params["pool"] == 0 or size <= (params["pool"] or default):
+        if params["pool"] == 0 or (size <= (params["pool"] or default) and not timeout_ms):
             return self
+        recipe = self.recipe.with_params(size, timeout_ms)
         with self._lock:
-            if not self._larger or self._larger.recipe.params["pool"] < size:
+            kept = self._larger and self._larger.recipe.params
+            if not self._larger or not kept or kept["pool"] < size or kept["policy"] != recipe.params["policy"]:
                 larger = copy.copy(self)
-                larger.recipe = self.recipe._replace(params={**params, "pool": size})
+                larger.recipe = recipe
                 larger._opened, larger._larger, larger._lock = None, None, threading.Lock()
                 self._larger = larger
             return self._larger

@@ -20,6 +20,11 @@ class NotTheItemsFault(Exception):
         self.error = error
 
 
+def is_refusal(outcome: dict[str, Any]) -> bool:
+    """Whether a call's sandbox was refused, so that the function never saw its item."""
+    return not outcome["ok"] and outcome["error"]["code"].startswith("HandlerSandbox")
+
+
 def checked_count(name: str, count: int, least: int) -> int:
     if isinstance(count, bool) or not hasattr(count, "__index__"):
         raise TypeError(f"{name} takes a whole number")

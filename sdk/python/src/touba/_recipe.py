@@ -32,6 +32,11 @@ class Recipe(NamedTuple):
     source: Source | None
     grants_imports: bool
 
+    def with_params(self, pool: int | None, timeout_ms: int | None) -> Recipe:
+        """A sandbox that waits has its deadline already, so calls with another timeout need a pool of their own."""
+        timeout = {"timeout_ms": timeout_ms} if timeout_ms else {}
+        return self._replace(params={**self.params, "pool": pool, "policy": {**self.params["policy"], **timeout}})
+
     def params_here(self) -> dict[str, Any]:
         """Gives all the parameters, with this machine's interpreter, packages and copy of the SDK."""
         params = copy.deepcopy(self.params)

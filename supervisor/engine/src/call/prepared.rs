@@ -23,6 +23,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 pub(crate) struct PreparedCall {
     sandbox: LiveSandbox,
     pipes: CallPipes,
+    mode: StartMode,
     /// This finds the handler's secrets in what it prints and answers.
     redactor: Redactor,
 }
@@ -44,12 +45,12 @@ impl PreparedCall {
             PartInRun::Entry(socket) => io.descriptors.push((CALLS_DESCRIPTOR, socket)),
         }
         let sandbox = engine.launch(spec, io, mode).await?;
-        Ok(Self { sandbox, pipes, redactor })
+        Ok(Self { sandbox, pipes, mode, redactor })
     }
 
     /// Says whether the handler has loaded and now waits. If not, a sandbox that is started for a call will say why.
     pub async fn load(&mut self) -> bool {
-        discarding_chatter(&self.pipes, self.sandbox.load()).await
+        discarding_chatter(&self.pipes, self.sandbox.load(self.mode)).await
     }
 
     /// Gets a template ready for another call, with pipes that no earlier one has had. Says whether that worked.
@@ -82,7 +83,7 @@ impl PreparedCall {
         request: &str,
         interrupts: &mut Interrupts,
     ) -> Exchange {
-        let Self { sandbox, pipes, redactor } = self;
+        let Self { sandbox, pipes, redactor, .. } = self;
         let (gone, is_gone) = watch::channel(false);
         // The sandbox hears the caller's interrupts, and a cancellation when the answer grows too long.
         let (to_sandbox, mut sandboxes_interrupts) = mpsc::unbounded_channel();

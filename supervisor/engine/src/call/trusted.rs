@@ -92,7 +92,7 @@ fn command(view: &View, runners: &Path) -> io::Result<Command> {
 }
 
 /// Gives the handler's arguments on the host. A function's runner exists only in a sandbox, so it is written to the
-/// directory `runners`.
+/// directory `runners`, with the files that it reads.
 fn arguments(view: &View, runners: &Path) -> io::Result<Vec<OsString>> {
     let words = view.arguments.iter().skip(1);
     if !view.is_function {
@@ -105,13 +105,14 @@ fn arguments(view: &View, runners: &Path) -> io::Result<Vec<OsString>> {
             continue;
         }
         let path = Path::new(word);
-        if let (Some(text), Some(name)) = (view.provided(path), path.file_name()) {
-            let runner = runners.join(name);
-            fs::write(&runner, text)?;
-            arguments.push(runner.into());
-        } else {
+        let (Some(_), Some(name)) = (view.provided(path), path.file_name()) else {
             arguments.push(word.clone());
+            continue;
+        };
+        for (part, text) in view.provided_beside(path) {
+            fs::write(runners.join(part), text)?;
         }
+        arguments.push(runners.join(name).into());
     }
     Ok(arguments)
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 use touba_base::{Problem, Result};
+use touba_mechanisms::StartMode;
 use touba_protocol::{DescriptorName, Ending, LauncherCommand, LauncherReport, Plan, Summary, Waiter};
 use touba_workspace::guards::SetAside;
 
@@ -88,7 +89,7 @@ pub(crate) struct LiveSandbox {
 
 impl LiveSandbox {
     /// Waits while a handler or a template loads. Says whether it did so within its timeout, and now waits.
-    pub async fn load(&mut self) -> bool {
+    pub async fn load(&mut self, mode: StartMode) -> bool {
         let report = tokio::select! {
             report = within(self.longest_silence(), self.processes.next_report()) => report,
             () = self.processes.until_scratch_is_full() => None,
@@ -96,7 +97,11 @@ impl LiveSandbox {
         if report != Some(Ok(LauncherReport::Waiting)) || !self.advance(Event::Loaded) {
             return false;
         }
-        self.settle();
+        match mode {
+            // None of its code has run. What a sweep found now would be another step's to report.
+            StartMode::Unloaded { .. } => self.claims.release(),
+            _ => self.settle(),
+        }
         self.processes.adopt_launcher().await;
         true
     }
@@ -122,7 +127,7 @@ impl LiveSandbox {
             return false;
         }
         drop(io.descriptors);
-        self.load().await
+        self.load(StartMode::Forking).await
     }
 
     /// Whether the handler still waits for its input. A launcher that waits says nothing more.
@@ -137,7 +142,9 @@ impl LiveSandbox {
         self.has_reported = false;
         let mut summary = self.run(engine, interrupts).await;
         let reported = if self.plan.waits == Some(Waiter::Template) { Event::ForkEnded } else { Event::SpareEnded };
-        if has_waited && self.has_reported && self.advance(reported) {
+        // A spare's scratch space on the host is removed only with the sandbox.
+        let may_linger = matches!(reported, Event::ForkEnded) || self.processes.scratch.is_none();
+        if has_waited && self.has_reported && may_linger && self.advance(reported) {
             self.processes.stop_network().await;
             self.settle();
         } else {

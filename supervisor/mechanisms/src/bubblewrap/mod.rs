@@ -53,6 +53,7 @@ pub fn compile(view: &View, landlock_abi: u32, can_broker: fn() -> bool) -> Resu
         abilities: Abilities {
             children: view.policy.has(Grant::Process),
             may_be_forked: view.role == Role::Template,
+            reaches_its_template: view.role == Role::Template && landlock_abi < 6,
             // A run's entry makes its calls over a socket of the supervisor's.
             reads_interfaces: view.role != Role::Entry,
             // A fork could trace its template, or leave a segment for the next call.

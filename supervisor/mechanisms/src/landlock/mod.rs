@@ -37,6 +37,8 @@ pub fn compile(view: &View, landlock_abi: u32) -> Result<Enforcement> {
         abilities: Abilities {
             children: view.policy.has(Grant::Process),
             may_be_forked: view.role == Role::Template,
+            // This mechanism has cases of its own for signals.
+            reaches_its_template: false,
             reads_interfaces: has_network || develops,
             develops,
             // The broker could guard Unix sockets only by making every socket, which the whole network leaves no way to.

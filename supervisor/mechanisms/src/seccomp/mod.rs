@@ -22,6 +22,8 @@ pub(crate) struct Abilities {
     pub children: bool,
     /// Whether it may be a fork of a template that other calls share.
     pub may_be_forked: bool,
+    /// Whether Landlock lets it signal that template.
+    pub reaches_its_template: bool,
     /// Whether it may ask a socket for the addresses of its network. It must then hold none that was made outside.
     pub reads_interfaces: bool,
     /// Whether it may debug its own processes, and have the few bytes of System V memory that a database needs.

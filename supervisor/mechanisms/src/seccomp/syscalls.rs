@@ -199,23 +199,31 @@ pub(super) fn forbidden(abilities: Abilities) -> Vec<i64> {
 
 /// Calls that are allowed with some arguments, and answer EPERM with others.
 pub(super) fn conditional(abilities: Abilities) -> Vec<Case> {
-    [files(), processes(abilities), sockets(abilities)].concat()
+    [files(abilities), processes(abilities), sockets(abilities)].concat()
 }
 
-fn files() -> Vec<Case> {
+/// These commands of `fcntl` name a process to be signalled when a descriptor is ready: `F_SETOWN` and `F_SETOWN_EX`.
+pub(super) const NAMING_AN_OWNER: [u32; 2] = [F_SETOWN as u32, 15];
+
+fn files(abilities: Abilities) -> Vec<Case> {
     // A write grant is the host's own directory, where a set-id file would outlive the sandbox's `nosuid`.
     let plain_mode = |index| Masked(index, S_ISUID | S_ISGID, 0);
     // Without these flags the mode is not used, and may hold anything.
     let creates_nothing = |index| Masked(index, (O_CREAT | O_TMPFILE & !O_DIRECTORY) as u32, 0);
     let no_device = |index| [0, S_IFREG, S_IFIFO, S_IFSOCK].map(|kind| Masked(index, S_IFMT | S_ISUID | S_ISGID, kind));
+    // A lease or a delegation on a readable file would stall every writer on the host, and a hint stays on its inode.
+    let mut denied_commands = vec![F_SETLEASE as u32, F_SETDELEG, F_SET_RW_HINT];
+    if abilities.reaches_its_template {
+        // The signal could come during a later call.
+        denied_commands.extend(NAMING_AN_OWNER);
+    }
 
     let mut cases = vec![
         (SYS_openat, vec![creates_nothing(2)]),
         (SYS_openat, vec![plain_mode(3)]),
         // A whiteout is a device node, and anyone may make one.
         (SYS_renameat2, vec![Masked(4, RENAME_WHITEOUT, 0)]),
-        // A lease or a delegation on a readable file would stall every writer on the host, and a hint stays on its inode.
-        (SYS_fcntl, [F_SETLEASE as u32, F_SETDELEG, F_SET_RW_HINT].map(|command| IsNot(1, command)).into()),
+        (SYS_fcntl, denied_commands.into_iter().map(|command| IsNot(1, command)).collect()),
     ];
     cases.extend(CHMODS.iter().map(|(call, mode)| (*call, vec![plain_mode(*mode)])));
     cases.extend(no_device(2).map(|test| (SYS_mknodat, vec![test])));

@@ -15,6 +15,7 @@ fn all_abilities() -> [Abilities; 5] {
     let with = |is_able, unix_sockets| Abilities {
         children: is_able,
         may_be_forked: is_able,
+        reaches_its_template: is_able,
         reads_interfaces: is_able,
         develops: is_able,
         unix_sockets,
@@ -38,6 +39,7 @@ fn without_namespaces(is_able: bool) -> Abilities {
     Abilities {
         children: is_able,
         may_be_forked: false,
+        reaches_its_template: false,
         reads_interfaces: true,
         develops: is_able,
         unix_sockets: UnixSockets::PairsOnly,

@@ -127,13 +127,11 @@ impl Exceptions {
     }
 
     fn signals(&mut self) {
-        const F_SETOWN_EX: u32 = 15;
         // With 0 it goes to the caller's own group, which no host's process can be in.
         self.case(SYS_kill, &[IsNot(0, 0)], Refer);
         self.always(&[SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo], Refer);
         self.always(&[SYS_pidfd_send_signal], Fail(ENOSYS));
-        // These name a process to be signalled when a descriptor is ready.
-        for command in [F_SETOWN as u32, F_SETOWN_EX] {
+        for command in super::syscalls::NAMING_AN_OWNER {
             self.case(SYS_fcntl, &[Is(1, command)], Fail(EPERM));
         }
     }

@@ -3,7 +3,7 @@
 //! An event decides nothing. It only says which part of the log to compare with the host again. Whatever is not code,
 //! or cannot be watched, is compared every time.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Mutex;
@@ -36,11 +36,19 @@ impl WatchedLog {
     fn watching(log: ReadLog, is_code: impl Fn(&Path) -> bool) -> Self {
         let now = if log.0.len() < MANY { None } else { Watcher::lock().map(|mut watcher| watcher.catch_up()) };
         let Some(now) = now else { return Self { unwatched: log, parts: Vec::new(), current_at: Some(0).into() } };
+        let mounts = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+        let mount_points: HashSet<_> = mounts.split(u8::is_ascii_whitespace).collect();
+        // A file that is mounted here is written by another name.
+        let is_mounted = |name: &[u8]| mount_points.contains(&*as_in_the_table(name));
         let mut unwatched = ReadLog::default();
         let mut parts: HashMap<&Path, Option<(WatchDescriptor, ReadLog)>> = HashMap::new();
         for (name, seen) in &log.0 {
             let path = Path::new(name);
-            let places = if is_code(path) { places_to_watch(&log, path, *seen) } else { Vec::new() };
+            let places = if is_code(path) && !is_mounted(name.as_encoded_bytes()) {
+                places_to_watch(&log, path, *seen)
+            } else {
+                Vec::new()
+            };
             let mut is_watched = !places.is_empty();
             for place in places {
                 match parts.entry(place).or_insert_with(|| Some((Watcher::lock()?.add(place)?, ReadLog::default()))) {
@@ -84,6 +92,12 @@ impl Drop for WatchedLog {
             }
         }
     }
+}
+
+/// Spells a path as the table of mounts does.
+fn as_in_the_table(path: &[u8]) -> Vec<u8> {
+    let spell = |byte: &u8| if b" \t\n\\".contains(byte) { format!("\\{byte:03o}").into_bytes() } else { vec![*byte] };
+    path.iter().flat_map(spell).collect()
 }
 
 /// Gives the files whose watches together hear of each change of a path. There are none unless the log also tells

@@ -20,15 +20,19 @@ const FEW_BYTES: u64 = 4096;
 pub struct Compilation<'a> {
     /// A digest of the sources and of all that compiles them.
     pub key: String,
-    pub interpreter: &'a Path,
+    pub interpreter: std::path::PathBuf,
     /// Each with the SHA-256 that it must have.
     pub sources: Vec<(&'a Path, [u8; 32])>,
 }
 
 impl View {
-    /// Says what to compile, if the handler runs Python and has enough that is locked.
-    pub fn compilation(&self) -> Option<Compilation<'_>> {
-        let (python, interpreter) = (self.python.as_ref()?, self.own_python.as_deref()?);
+    /// Says what to compile, if the handler runs Python and has enough that is locked. A Python that is part of the
+    /// project compiles nothing, since it would run before it has been verified.
+    pub fn compilation(&self, project: &Path) -> Option<Compilation<'_>> {
+        let (python, interpreter) = (self.python.as_ref()?, self.own_python.as_deref()?.canonicalize().ok()?);
+        if !self.is_foreign(&interpreter, project) {
+            return None;
+        }
         let (mut sources, mut bytes) = (Vec::new(), 0);
         for (path, entry) in self.tree.iter().filter(|(path, entry)| entry.is_locked && has_extension(path, &["py"])) {
             // A package's own tests can be most of it, and no handler imports them.

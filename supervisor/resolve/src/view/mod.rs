@@ -154,6 +154,12 @@ impl View {
         }
     }
 
+    /// The name and the content of each file that Touba provides in the same directory as this one.
+    pub fn provided_beside<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a std::ffi::OsStr, &'a [u8])> {
+        let neighbours = self.tree.iter().map(|(other, _)| other).filter(move |other| other.parent() == path.parent());
+        neighbours.filter_map(|other| other.file_name().zip(self.provided(other)))
+    }
+
     /// What the policy covers on this host, with all that its presets and programs bring.
     pub fn coverage(&self) -> Coverage {
         let mut coverage = Coverage::without_paths(&self.policy);
@@ -207,14 +213,17 @@ impl View {
         let sandbox = &self.policy.sandbox;
         // A variable can name code to load, and `site` runs what packages ask it to.
         let skips_site = self.own_python.is_none() || self.arguments.get(1).is_some_and(|option| option == "-S");
-        let is_plain = sandbox.env.is_empty() && sandbox.presets.is_empty() && !sandbox.dev && skips_site;
+        let has_variables = !sandbox.env.is_empty() || !self.policy.secrets.is_empty();
+        let is_plain = !has_variables && sandbox.presets.is_empty() && !sandbox.dev && skips_site;
         let strips_types = self.arguments.get(1).is_some_and(|word| word == crate::runners::STRIP_TYPES_COMMAND);
-        let is_not_theirs = |real: &Path| !real.starts_with(project) && !self.may_write(real);
         let program = self.program.as_ref().and_then(|program| program.canonicalize().ok());
+        self.is_function && is_plain && !strips_types && program.is_some_and(|real| self.is_foreign(&real, project))
+    }
+
+    /// Whether neither the project nor a handler could have written an interpreter, by its real path, or its library.
+    fn is_foreign(&self, interpreter: &Path, project: &Path) -> bool {
         let library = self.python.as_ref().map(|python| python.standard_library.as_path());
-        let has_a_foreign_interpreter =
-            program.as_deref().is_some_and(is_not_theirs) && library.is_none_or(is_not_theirs);
-        self.is_function && is_plain && !strips_types && has_a_foreign_interpreter
+        [interpreter].into_iter().chain(library).all(|real| !real.starts_with(project) && !self.may_write(real))
     }
 
     /// The same view with nothing to run, for trying whether a sandbox can be made of it.

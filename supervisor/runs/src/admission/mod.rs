@@ -105,7 +105,7 @@ pub(crate) async fn admit(
     }
     let mut bytecode = Vec::new();
     for binding in code.values_mut() {
-        bytecode.extend(engine.add_bytecode(&mut binding.spec).await);
+        bytecode.extend(engine.add_bytecode(&mut binding.spec, root).await);
     }
     Ok(Admitted { engine, project, code, redactor, is_hardened, _kept: kept, _bytecode: bytecode })
 }

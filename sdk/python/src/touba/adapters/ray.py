@@ -16,7 +16,7 @@ from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, Wor
 from .._confine import Confined
 from .._errors import ToubaError
 from .._handler import Handler
-from .._map import NotTheItemsFault, arguments_from, checked_count, in_order
+from .._map import NotTheItemsFault, arguments_from, checked_count, in_order, is_refusal
 from .._recipe import Recipe, Source
 
 __all__ = ["map"]
@@ -51,7 +51,7 @@ def map(
     # A second item for each core waits in Ray's queue, so that no core waits for this process.
     cores = max(1, int(ray.cluster_resources().get("CPU", 0)))
     count = 2 * cores if workers is None else checked_count("workers", workers, least=1)
-    description = _describe(handler)
+    description = _describe(handler, function._call_params.get("timeout_ms"))
 
     def start(arguments: tuple[Any, ...]) -> Future[Any]:
         # As JSON, an argument cannot make a node run any code outside the sandbox, as a pickle could.
@@ -66,14 +66,14 @@ def map(
     return in_order(items, start, finish, count, return_exceptions)
 
 
-def _describe(handler: Handler) -> str:
+def _describe(handler: Handler, timeout_ms: int | None) -> str:
     """Says what a node is to open. With a `working_dir`, Ray copies the project, and so paths in it are relative."""
-    params, source, grants_imports = handler.recipe
+    # A worker has one item at a time.
+    pool = 0 if handler.recipe.params["pool"] == 0 else 1
+    params, source, grants_imports = handler.recipe.with_params(pool, timeout_ms)
     is_copied = bool(ray.get_runtime_context().runtime_env.get("working_dir"))
     if source and is_copied and source.file.startswith(os.path.join(handler.directory, "")):
         source = source._replace(file=os.path.relpath(source.file, handler.directory))
-    # A worker has one item at a time.
-    params = {**params, "pool": 0 if params["pool"] == 0 else 1}
     return json.dumps([params, source, grants_imports, "." if is_copied else handler.directory])
 
 
@@ -122,12 +122,17 @@ def _call_on_this_node(description: str, params: str, secrets: dict[str, Any]) -
         handler = _handler_for(description)
         handler.open(secrets)
     except ToubaError as error:
-        node = f"{socket.gethostname()} ({ray.get_runtime_context().get_node_id()[:8]})"
-        return {"refusal": {**error.args[0], "message": f"on the node {node}: {error.message or 'touba has ended'}"}}
+        return _refusal(error.args[0])
     try:
-        return _outcome_of(handler.start(json.loads(params), secrets))
+        outcome = _outcome_of(handler.start(json.loads(params), secrets))
     except ToubaError as error:
-        return {"ok": False, "error": error.args[0]}
+        outcome = {"ok": False, "error": error.args[0]}
+    return _refusal(outcome["error"]) if is_refusal(outcome) else outcome
+
+
+def _refusal(error: dict[str, Any]) -> dict[str, Any]:
+    node = f"{socket.gethostname()} ({ray.get_runtime_context().get_node_id()[:8]})"
+    return {"refusal": {**error, "message": f"on the node {node}: {error.get('message') or 'touba has ended'}"}}
 
 
 def _outcome_of(call: Future[dict[str, Any]]) -> dict[str, Any]:
