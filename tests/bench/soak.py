@@ -66,7 +66,7 @@ class Soak:
     def receive_until(self, left):
         while len(self.expected) > left:
             answer = json.loads(self.server.lines.readline())
-            assert answer["result"].get("error", {}).get("code") == self.expected.pop(answer["id"]), answer
+            assert (answer["result"].get("error") or {}).get("code") == self.expected.pop(answer["id"]), answer
 
     def make(self, kind):
         self.made[kind] += 1
@@ -98,7 +98,8 @@ class Soak:
 
     def edit(self):
         """This stages the code anew each time, so the cache has to evict."""
-        Path("m0.py").write_text(f"version = {self.made['edit']:09}")
+        Path("draft").write_text(f"version = {self.made['edit']:09}")
+        Path("draft").replace("m0.py")
         self.make("warm")
 
     def measure(self):
