@@ -32,7 +32,7 @@ test-build:
 
 # Tests that spend their time in other people's programs, or that kill Touba over and over. Each word is part of a
 # test's name. `make test-slow` runs exactly those that `make test` leaves out.
-BROWSER = studio::browser:: studio::presses::
+BROWSER = studio::browser:: studio::operator:: studio::presses::
 THIRD_PARTY = toolchains:: tools::hook_managers:: real_clients _client_finds_
 CRASH_LOOPS = runs::crashes::sigkill_at_ studio::crashes::a_kill_ tools::crashes::a_kill_ undo::crashes::a_kill_
 SLOW = $(BROWSER) $(THIRD_PARTY) $(CRASH_LOOPS)

@@ -139,6 +139,11 @@ async function main() {
     fs.writeSync(FAULT, "FunctionNotFound\0");
     process.exit(1);
   }
+  const configurationFile = `${__dirname}/configuration.json`;
+  if (process.env.TOUBA_IN_BINDING && fs.existsSync(configurationFile)) {
+    const [own, configuration] = [handler, JSON.parse(fs.readFileSync(configurationFile, "utf8"))];
+    handler = (input) => own(input, { configuration });
+  }
   if (mode === "entry") handler = require("./entry.cjs").givenARun(handler);
   if (mode === "wait") {
     // Node compiles its own functions when they are first used, which had better not be during the call.

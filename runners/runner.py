@@ -22,6 +22,8 @@ SIGSTOP = 19
 #: The room that a step's id takes, in front of its input.
 VARIABLE_BYTES = 128
 HERE = __file__.rpartition("/")[0]
+#: This is there only for a manifest's binding.
+BINDING = f"{HERE}/binding.py"
 
 #: The files that were open when the function had loaded, where the collector no longer lists them.
 frozen_files: "list[Any]" = []
@@ -78,6 +80,11 @@ def exists(path: str) -> bool:
     return posix.access(path, posix.F_OK)
 
 
+def uses_confine() -> bool:
+    with open(sys.argv[0], "rb") as source:
+        return b"confine" in source.read()
+
+
 class UnlistedFinder:
     """Finds modules in directories that cannot be listed because a write-only grant lies beneath them."""
 
@@ -92,6 +99,8 @@ class UnlistedFinder:
                 spec = bootstrap.ModuleSpec(name, None, is_package=True)
                 spec.submodule_search_locations = [base]
                 return spec
+        if name == "touba" and exists(BINDING) and uses_confine():
+            return external.spec_from_file_location(name, BINDING)
         # This is how `--explain` learns of an installed package that is not granted.
         exists(f"/.touba/missing/{name}")
         return None
@@ -127,6 +136,19 @@ def import_file(name: str, file: str) -> "Any":
 
 def import_part(name: str) -> "Any":
     return import_file(f"__{name}__", f"{HERE}/{name}.py")
+
+
+def as_a_binding(function: "Any") -> "Any":
+    """Most functions take their input as it is. For those, `binding.py` need not be compiled."""
+    code = function.__code__ if type(function) is type(main) and not vars(function) else None
+    only_parameter = code and code.co_argcount == 1 and not code.co_kwonlyargcount and code.co_varnames[0]
+
+    def call(given: "Any") -> "Any":
+        if only_parameter and not (type(given) is dict and only_parameter in given):
+            return function(given)
+        return import_part("binding").call(function, given)
+
+    return call
 
 
 def failures() -> "dict[str, Any]":
@@ -212,6 +234,8 @@ def main(file: str, name: str, mode: str = "") -> None:
         if not callable(function):
             send(FAULT, b"FunctionNotFound\0")
             leave(1)
+        if exists(BINDING):
+            function = as_a_binding(function)
         if mode == "entry":
             function = import_part("entry").given_a_run(function)
         elif mode not in ("", "step"):

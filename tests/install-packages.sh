@@ -27,7 +27,7 @@ venv/bin/uv pip install --quiet --no-cache --no-index --find-links wheels --pyth
 PATH=/usr/bin:/bin python3 -m venv mcp-venv
 mcp-venv/bin/pip install --quiet 'mcp==2.*'
 venv/bin/uv venv --quiet --python venv/bin/python sdk-venv
-venv/bin/pip --python sdk-venv/bin/python install --quiet 'pytest==9.*' 'pydantic==2.*'
+venv/bin/pip --python sdk-venv/bin/python install --quiet 'pytest==9.*' 'pydantic==2.*' openai
 
 # ajv has dependencies, and @node-rs/crc32 a native extension.
 manifest='{"name": "fixture", "scripts": {"test": "node test.js"},

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 
 use crate::check::{KeyRefusal, invalid};
+use crate::constraints::PayloadConstraints;
 use crate::handler::Handler;
 use crate::policy::Policy;
 
@@ -17,13 +18,19 @@ pub struct Binding {
     /// JSON pointers to the parts of a result that the entry may see.
     #[schemars(default)]
     pub expose: Vec<String>,
+    /// Rules for the values in its input and its result.
+    #[schemars(default)]
+    pub payload_constraints: PayloadConstraints,
+    /// The JSON of its `configuration`, on one line and as it was spelt.
+    #[schemars(skip)]
+    pub configuration: Option<String>,
     #[schemars(flatten)]
     pub policy: Policy,
 }
 
 impl Binding {
     /// Checks a binding that was read as a policy, and takes a binding's own keys out of that.
-    pub fn new(mut policy: Policy) -> Result<Self, KeyRefusal> {
+    pub fn new(mut policy: Policy, configuration: Option<String>) -> Result<Self, KeyRefusal> {
         let example = r#"Write {"kind": "function", "path": …} or {"kind": "process", "command": …, "args": […]}."#;
         let Some(handler) = policy.handler.take() else {
             return Err(invalid("handler", "it has no `handler`", example));
@@ -44,9 +51,13 @@ impl Binding {
             let hint = "Remove it. Whatever came in or went out there would be in no record of the run.";
             return Err(invalid("sandbox.published_ports", "a binding cannot publish a port", hint));
         }
+        let payload_constraints = policy.payload_constraints.take().unwrap_or_default();
+        if let Some(flaw) = payload_constraints.flaw() {
+            return Err(invalid("payload_constraints", format!("`payload_constraints` {flaw}"), "Correct it."));
+        }
         let requires_approval = std::mem::take(&mut policy.requires_approval);
         policy.check()?;
-        Ok(Self { handler, requires_approval, expose, policy })
+        Ok(Self { handler, requires_approval, expose, payload_constraints, configuration, policy })
     }
 
     /// Whether it runs in a sandbox. Otherwise it is trusted host code.

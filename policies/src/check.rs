@@ -30,7 +30,11 @@ impl Policy {
         if self.handler.is_some() {
             return Err(("handler", holds_a_handler()));
         }
-        for (key, is_set) in [("requires_approval", self.requires_approval), ("expose", self.expose.is_some())] {
+        for (key, is_set) in [
+            ("requires_approval", self.requires_approval),
+            ("expose", self.expose.is_some()),
+            ("payload_constraints", self.payload_constraints.is_some()),
+        ] {
             if is_set {
                 let message = format!("`{key}` is enforced only in a run");
                 let hint = "Use `touba run`, with a manifest.";

@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use touba_base::{Problem, RefusalCode};
 
+use crate::constraints::PayloadConstraints;
 use crate::handler::Handler;
 use crate::hosts::HostPattern;
 use crate::ports::PublishedPort;
@@ -45,7 +46,7 @@ pub struct Policy {
     /// How much a failed handler may say. The default is nothing, since a message can hold the handler's data.
     pub error_detail: DetailLevel,
     pub sandbox: Sandbox,
-    /// Accepted for the runtimes that define it. It has no effect here.
+    /// Any JSON, which a binding's handler is given. Outside a run it has no effect.
     #[schemars(with = "Option<serde_json::Value>")]
     configuration: Option<IgnoredAny>,
     /// Accepted for the runtimes that define it. It has no effect here.
@@ -61,6 +62,8 @@ pub struct Policy {
     pub(crate) requires_approval: bool,
     #[schemars(skip)]
     pub(crate) expose: Option<Vec<String>>,
+    #[schemars(skip)]
+    pub(crate) payload_constraints: Option<PayloadConstraints>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]

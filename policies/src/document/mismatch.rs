@@ -9,7 +9,14 @@ use touba_base::{Problem, RefusalCode};
 use crate::policy::{Policy, holds_a_handler};
 
 /// A policy's type has these keys, but only a binding may use them.
-const OF_BINDINGS: [&str; 3] = ["handler", "requires_approval", "expose"];
+const OF_BINDINGS: [&str; 4] = ["handler", "requires_approval", "expose", "payload_constraints"];
+/// Keys that the Touba agent runtime reads, each with the nearest thing that there is here.
+pub(super) const LACKING: [(&str, &str); 4] = [
+    ("memories", "To keep data between runs, give a binding a `sandbox.state_dir`."),
+    ("triggers", "Start each run yourself, as from a timer."),
+    ("approval_policy", "Set `requires_approval` on each binding that needs a person's decision."),
+    ("agent_secret_scopes", "Each binding gets only the `secrets` that it lists."),
+];
 
 /// The refusal of a document in the named format.
 pub(super) fn explain(format: &str, mismatch: &Mismatch) -> Problem {
@@ -22,9 +29,13 @@ pub(super) fn explain(format: &str, mismatch: &Mismatch) -> Problem {
     let (message, hint) = match &mismatch.kind {
         MismatchKind::MissingKey(key) if path == "." => (format!("the key `{key}` is missing"), "Add it.".into()),
         MismatchKind::MissingKey(key) => (format!("the key `{key}` is missing from `{path}`"), "Add it.".into()),
-        MismatchKind::UnknownKey { key, known } => {
-            (format!("unknown key `{}`", shorten(path)), hint_for_key(format, key, known))
-        }
+        MismatchKind::UnknownKey { key, known } => match LACKING.iter().find(|(name, _)| name == key) {
+            Some((_, instead)) => (
+                format!("`{}` asks for a feature that Touba lacks", shorten(path)),
+                format!("Remove it, since nothing would enforce it. {instead}"),
+            ),
+            None => (format!("unknown key `{}`", shorten(path)), hint_for_key(format, key, known)),
+        },
         MismatchKind::UnknownValue { value, known } => {
             let message = format!("`{path}` holds the unknown value `{}`", shorten(value));
             (message, hint_for_unknown(value, "values", known.iter().copied()))

@@ -31,6 +31,16 @@ pub fn isolate(source: &str, key: &str) -> Result<Option<String>, LineRefusal> {
     Ok(Some(format!("{lines_before}{{{key:?}:{value}}}")))
 }
 
+/// The text of the value at a path of keys, if there is one.
+pub fn text_at<'a, 'k>(source: &'a str, keys: impl IntoIterator<Item = &'k str>) -> Option<&'a str> {
+    let mut value = source;
+    for key in keys {
+        let (_, inner) = json::entries(value).ok()?.into_iter().rfind(|(name, _)| name == key)?;
+        value = inner.get();
+    }
+    Some(value)
+}
+
 /// The line on which the value at a path of keys begins, or else the nearest value around it.
 pub fn line_of<'a>(source: &str, keys: impl IntoIterator<Item = &'a str>) -> usize {
     let mut value = source;

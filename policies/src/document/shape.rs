@@ -10,7 +10,10 @@ const MAX_DEPTH: usize = 64;
 /// How much of a key's name a message shows.
 const MAX_SHOWN_BYTES: usize = 100;
 /// The keys that hold objects. serde would fill these from an array too, by position.
-const OBJECTS: [&str; 8] = ["sandbox", "limits", "handler", "entry", "run_limits", "controls", "harness", "policy"];
+const OBJECTS: [&str; 9] =
+    ["sandbox", "limits", "handler", "entry", "run_limits", "controls", "harness", "policy", "payload_constraints"];
+/// Each key in these is a path, which holds an object.
+const CONSTRAINED: [&str; 2] = [".payload_constraints.input", ".payload_constraints.output"];
 /// Beneath these the user chooses the names, which may happen to be among [`OBJECTS`].
 const FREE_NAMES: [&str; 2] = ["env.", "gates."];
 /// These belong to other programs or to another format, and may hold any JSON.
@@ -113,7 +116,9 @@ impl ShapeChecker<'_> {
             "" => shown,
             outer => format!("{outer}.{shown}"),
         };
-        let begins_opaque = OPAQUE.contains(&name.as_str()) && name != self.format;
+        // A feature that Touba lacks is refused by its name, whatever it holds.
+        let is_lacking = super::mismatch::LACKING.iter().any(|(lacking, _)| *lacking == name);
+        let begins_opaque = is_lacking || OPAQUE.contains(&name.as_str()) && name != self.format;
         if !object.keys.insert(name) {
             return Err(repeated(&key));
         }
@@ -131,7 +136,10 @@ impl ShapeChecker<'_> {
             return Err(invalid("it must be a JSON object", WRITE_AN_OBJECT));
         }
         let name = key.rsplit('.').next().unwrap_or(key);
-        if OBJECTS.contains(&name) && !is_opaque && !FREE_NAMES.iter().any(|map| key.contains(map)) {
+        let is_free = FREE_NAMES.iter().any(|map| key.contains(map));
+        let outer = self.open.last().map_or("", |outer| &outer.position.key);
+        let is_a_constraint = CONSTRAINED.iter().any(|side| outer.ends_with(side));
+        if (OBJECTS.contains(&name) && !is_free || is_a_constraint) && !is_opaque {
             return Err(invalid(format!("`{key}` must be an object"), "Write it in braces."));
         }
         Ok(())

@@ -28,6 +28,8 @@ const inUse = new WeakMap();
  * @param {import("../types/index.js").Options} options
  */
 export function confine(target, options = {}) {
+  // The manifest's policy confines it already.
+  if (typeof target === "function" && process.env.TOUBA_IN_BINDING) return target;
   const policy = policyOf(options, "confine", OWN_OPTIONS);
   const raises = checkedRaises(options.raises ?? [], policy);
   const { handler, file, specifiers } = typeof target === "function" ? handlerFor(target, confine, policy.sandbox) : named(target, options);

@@ -8,6 +8,7 @@ macro_rules! contracts {
             ("hardened-profile", touba_runs::PROFILE),
             $((concat!($name, ".schema"), include_str!(concat!("../../../contracts/", $name, ".schema.json"))),)*
             ("container-seccomp", include_str!("../../../packaging/containers/seccomp.json")),
+            ("openai-author", include_str!("../../studio/openai_author.py")),
             ("studio.openapi", include_str!("../../../contracts/studio.openapi.json")),
         ];
     };

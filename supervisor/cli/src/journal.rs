@@ -50,11 +50,15 @@ fn verify(args: &JournalChoiceArgs, public_key: Option<&Path>) -> Result<Printou
     let key = public_key.map(PublicKey::load).transpose()?;
     let found = store.verify(run_id, key.as_ref(), |_| {})?;
     let of_signatures = match found.unsigned_records {
-        None => " No signature was checked: that takes --public-key.".into(),
+        None => " No signature was checked: that takes --public-key. So this shows only that the records fit together."
+            .into(),
         Some(0) => " All are signed with that key.".into(),
         Some(count) => format!(" That key covers all but the last {count}, which people recorded."),
     };
-    Ok(verdict(&found, &of_signatures))
+    let values = store.verify_values(run_id)?;
+    let mut printout = verdict(&found, &format!("{of_signatures} {}", values.describe()));
+    (printout.json["values"], printout.json["purged"]) = (values.values.into(), values.purged.into());
+    Ok(printout)
 }
 
 fn replay(run_id: &str) -> Result<Printout, Problem> {
@@ -80,12 +84,12 @@ fn journal_of(workspace: &Path) -> Result<ToolJournal, Problem> {
     Ok(WorkspaceRecords::of(&root)?.journal)
 }
 
-/// What is printed of a sound journal. `of_signatures` is a sentence to add, with a space before it.
-fn verdict(found: &Verified, of_signatures: &str) -> Printout {
+/// What is printed of a sound journal. `more` has sentences to add, with a space before them.
+fn verdict(found: &Verified, more: &str) -> Printout {
     let partial = if found.partial_line { " An unfinished line follows them, which is no record." } else { "" };
     let text = match found.records {
         0 => "ok: there is no record yet.".into(),
-        count => format!("ok: {count} records, the last with SHA-256 {}.{of_signatures}{partial}", found.head),
+        count => format!("ok: {count} records, the last with SHA-256 {}.{more}{partial}", found.head),
     };
     Printout { json: with_ok(found), text }
 }

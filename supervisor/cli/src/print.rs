@@ -101,16 +101,26 @@ pub fn hinted(message: &str, hint: &str) {
 
 /// JSON for a terminal. It stays JSON, and hides nothing: what cannot be seen or steers the display is escaped.
 pub fn visible_json(json: &str) -> String {
+    // Many writers escape every letter beyond ASCII.
+    let respell = |token: &str| serde_json::to_string(&serde_json::from_str::<String>(token).ok()?).ok();
     let mut visible = String::with_capacity(json.len());
-    for c in json.chars() {
+    for c in touba_base::json::replace_scalars(json, respell).chars() {
         match c {
             '\t' => visible.push(' '),
             '"' | '\'' | '\\' => visible.push(c),
-            _ if c.escape_debug().len() == 1 => visible.push(c),
+            _ if is_plain_to_see(c) => visible.push(c),
             _ => visible.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
         }
     }
     visible
+}
+
+/// Whether a character is shown as what it is. A mark that combines with a letter is, unless it has no shape.
+fn is_plain_to_see(c: char) -> bool {
+    let has_no_shape =
+        matches!(c, '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}')
+            || matches!(c, '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{ffa0}' | '\u{e0100}'..='\u{e01ef}');
+    c == ' ' || c.is_ascii_graphic() || !has_no_shape && format!("a{c}").escape_debug().count() == 2
 }
 
 /// A diff for a terminal. A person decides by this, so nothing in it may steer the terminal or go unseen.

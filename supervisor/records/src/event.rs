@@ -185,6 +185,7 @@ impl RunEvent {
         let how = |outcome: &StoredOutcome| match outcome {
             StoredOutcome::Value(_) => "ok".to_owned(),
             StoredOutcome::Error(CallError { code, class: Some(class), .. }) => format!("{code} {class}"),
+            StoredOutcome::Error(CallError { code, reported: Some(reported), .. }) => format!("{code} {reported}"),
             StoredOutcome::Error(CallError { code, .. }) => code.to_string(),
         };
         match self {
@@ -210,6 +211,18 @@ impl RunEvent {
         }
     }
 
+    /// Gives the digest of the stored value that the event names, if it names one.
+    pub(crate) fn stored_value(&self) -> Option<&str> {
+        match self {
+            Self::RunStarted(RunStart { input: digest, .. })
+            | Self::ApprovalRequested { call: digest, .. }
+            | Self::CallFinished { outcome: StoredOutcome::Value(digest), .. }
+            | Self::CallResolved { outcome: Some(StoredOutcome::Value(digest)), .. }
+            | Self::RunFinished { outcome: Some(StoredOutcome::Value(digest)), .. } => Some(digest),
+            _ => None,
+        }
+    }
+
     pub(crate) fn may_follow_the_end(&self) -> bool {
         matches!(self, Self::CallResolved { .. } | Self::ValuesPurged { .. })
     }
@@ -225,7 +238,13 @@ impl JournalEvent for RunEvent {
     }
 
     fn is_by_a_person(&self) -> bool {
-        matches!(self, Self::ApprovalDecided { .. } | Self::CallResolved { .. } | Self::ValuesPurged { .. })
+        match self {
+            Self::ApprovalDecided { .. } | Self::CallResolved { .. } | Self::ValuesPurged { .. } => true,
+            Self::RunFinished { status: RunStatus::Failed, outcome: Some(StoredOutcome::Error(error)) } => {
+                *error == CallError::coded(touba_base::RunCode::Closed)
+            }
+            _ => false,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where a run stands, as its journal tells it.
 
-use touba_base::RunCode;
+use touba_base::{Code, RunCode};
 
 use crate::event::{CallError, JournalEvent, Record, RunEvent, RunStart, RunStatus, StoredOutcome};
 
@@ -8,12 +8,18 @@ use crate::event::{CallError, JournalEvent, Record, RunEvent, RunStart, RunStatu
 #[derive(Clone, Debug)]
 pub struct RunHistory {
     pub start: RunStart,
+    /// When the first record was written, in RFC 3339.
+    pub began_at: String,
+    /// Why the run stopped, unless it has been resumed since.
+    pub stopped_for: Option<Code>,
     /// The run's calls, in the order in which they were charged. A call's *step* is its index here.
     pub steps: Vec<RecordedCall>,
     /// The steps that are done, in the order in which they ended.
     pub ended: Vec<usize>,
     /// The steps that a person has ended since the last call was charged.
     pub settled: Vec<usize>,
+    /// The step that a person has last decided or settled, unless the run has been resumed since.
+    pub last_decided: Option<usize>,
     pub active_ms: u64,
     /// `None` while the run can go on.
     pub end: Option<RunEnd>,
@@ -53,12 +59,15 @@ pub enum CallStage {
 }
 
 impl RunHistory {
-    pub(crate) fn new(start: RunStart) -> Self {
+    pub(crate) fn new(start: RunStart, began_at: String) -> Self {
         Self {
             start,
+            began_at,
+            stopped_for: None,
             steps: Vec::new(),
             ended: Vec::new(),
             settled: Vec::new(),
+            last_decided: None,
             active_ms: 0,
             end: None,
             is_purged: false,
@@ -98,7 +107,8 @@ impl RunHistory {
             return false;
         }
         match event {
-            RunEvent::RunResumed { .. } | RunEvent::RunStopped { .. } => {}
+            RunEvent::RunResumed { .. } => (self.stopped_for, self.last_decided) = (None, None),
+            RunEvent::RunStopped { reason } => self.stopped_for = Some(reason.clone()),
             RunEvent::ValuesPurged { .. } => self.is_purged = true,
             RunEvent::RunFinished { status, outcome } => {
                 self.end = Some(RunEnd { status: *status, outcome: outcome.clone() });
@@ -144,6 +154,9 @@ impl RunHistory {
             (CallStage::Started, RunEvent::CallResolved { outcome: None, .. }) => CallStage::Ready,
             _ => return false,
         };
+        if event.is_by_a_person() {
+            self.last_decided = Some(step);
+        }
         if matches!(recorded.stage, CallStage::Done(_)) {
             self.ended.push(step);
             if event.is_by_a_person() {
@@ -165,7 +178,9 @@ impl HistoryBuilder {
     /// Takes in the next record. Returns false if it, or an earlier one, cannot follow those before it.
     pub fn add(&mut self, record: &Record) -> bool {
         match (&mut self.history, &record.event) {
-            (None, RunEvent::RunStarted(start)) => self.history = Some(RunHistory::new(start.clone())),
+            (None, RunEvent::RunStarted(start)) => {
+                self.history = Some(RunHistory::new(start.clone(), record.at.clone()))
+            }
             (None, _) => self.is_broken = true,
             (Some(history), event) => {
                 history.active_ms = record.active_ms;
@@ -186,7 +201,7 @@ mod tests {
     use super::*;
 
     fn asked() -> RunHistory {
-        let mut history = RunHistory::new(RunStart::default());
+        let mut history = RunHistory::new(RunStart::default(), String::new());
         assert!(history.apply(&RunEvent::CallCharged { step: 0, reference: "tool:a/B".into(), request: "r".into() }));
         assert!(history.apply(&RunEvent::ApprovalRequested { step: 0, call: "input".into() }));
         history

@@ -223,7 +223,7 @@ impl JournalWriter {
         let mut options = File::options();
         options.write(true).create_new(true);
         let journal = open_to_write(&mut options, &files.journal)?;
-        lock_without_waiting(&journal, files)?;
+        lock_unless_in_use(&journal, files)?;
         let head = open_to_write(&mut options, &files.head)?;
         Ok(Self::new(files, journal, head, key))
     }
@@ -231,7 +231,7 @@ impl JournalWriter {
     /// Locks the journal of a run that exists. Before it appends, the caller reads the journal and sets `end`.
     pub(crate) fn lock(files: &JournalFiles, key: Option<SigningKey>) -> Result<Self> {
         let journal = open_to_write(File::options().write(true), &files.journal)?;
-        lock_without_waiting(&journal, files)?;
+        lock_unless_in_use(&journal, files)?;
         read_head(&files.head)?;
         let head = open_to_write(File::options().write(true), &files.head)?;
         Ok(Self::new(files, journal, head, key))
@@ -351,7 +351,14 @@ fn open_to_write(options: &mut fs::OpenOptions, path: &Path) -> Result<File> {
     open_file_with(options, path).map_err(|error| Problem::storage("write", path, &error))
 }
 
-fn lock_without_waiting(journal: &File, files: &JournalFiles) -> Result<()> {
+fn lock_unless_in_use(journal: &File, files: &JournalFiles) -> Result<()> {
+    // Whoever only asks whether the run is in use holds the lock for an instant.
+    for _ in 0..10 {
+        if journal.try_lock().is_ok() {
+            return Ok(());
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
     journal.try_lock().map_err(|error| match error {
         fs::TryLockError::WouldBlock => {
             RunCode::Busy.because(format!("the run {} is in use", files.run_id), "Wait for the other command to end.")

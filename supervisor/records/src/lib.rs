@@ -29,7 +29,7 @@ pub use event::{
 pub use history::{CallStage, HistoryBuilder, RecordedCall, RunEnd, RunHistory};
 pub use journal::Verified;
 pub use keys::{PublicKey, SigningKey};
-pub use store::{OpenRun, RunStore};
+pub use store::{OpenRun, RunStore, VerifiedValues};
 pub use values::Values;
 
 /// Gives `N` bytes that nobody can guess, in hexadecimal.

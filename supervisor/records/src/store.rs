@@ -32,6 +32,25 @@ pub struct OpenRun {
     writer: JournalWriter,
 }
 
+/// What was found of a run's stored values.
+#[derive(Clone, Copy, Default, serde::Serialize, schemars::JsonSchema)]
+pub struct VerifiedValues {
+    /// How many inputs and results are stored as the journal names them.
+    pub values: u64,
+    /// A person has removed the values.
+    pub purged: bool,
+}
+
+impl VerifiedValues {
+    /// Words this for a person to read.
+    pub fn describe(&self) -> String {
+        if self.purged {
+            return "Its values have been purged.".into();
+        }
+        format!("Its {} stored values are those that it names.", self.values)
+    }
+}
+
 impl RunStore {
     /// Names the store of the project in this directory. Nothing is made yet.
     pub fn of(project: &Path) -> Self {
@@ -120,7 +139,7 @@ impl RunStore {
         writer.moved_to(&home.join("journal.jsonl"));
 
         let values = Values::open(home.join("values"))?;
-        Ok((OpenRun { history: RunHistory::new(start), writer }, values))
+        Ok((OpenRun { history: RunHistory::new(start, crate::now()), writer }, values))
     }
 
     /// Removes a draft. Its head goes only with it, since a draft that is gone may have become a run.
@@ -177,6 +196,37 @@ impl RunStore {
             has_ended |= matches!(record.event, RunEvent::RunFinished { .. });
             may_follow && matches!(record.event, RunEvent::RunStarted(_)) == (record.seq == 0)
         })
+    }
+
+    /// Checks that each value that a run's journal names is stored unchanged. None need be there after a purge.
+    pub fn verify_values(&self, run_id: &str) -> Result<VerifiedValues> {
+        let directory = self.files(run_id)?.journal.with_file_name("values");
+        let values = Values::open(directory.clone());
+        let mut found = VerifiedValues::default();
+        let mut is_one_missing = false;
+        let mut flaw = None;
+        self.verify(run_id, None, |record| {
+            found.purged |= matches!(record.event, RunEvent::ValuesPurged { .. });
+            let Some(digest) = record.event.stored_value() else { return };
+            match values.as_ref().map_err(Problem::clone).and_then(|values| values.get(digest)) {
+                Ok(_) => found.values += 1,
+                Err(problem) if problem.is(RunCode::ValuesPurged) => is_one_missing = true,
+                Err(problem) => _ = flaw.get_or_insert(problem),
+            }
+        })?;
+        if is_one_missing && !found.purged {
+            let message = format!("a stored value is missing from {}, and no purge is on record", directory.display());
+            let hint =
+                "Restore it from a copy. If you removed the values yourself, record that with `touba journal purge`.";
+            flaw.get_or_insert(RunCode::JournalInvalid.because(message, hint));
+        }
+        flaw.map_or(Ok(found), Err)
+    }
+
+    /// Says whether a process has the run open just now.
+    pub fn is_in_use(&self, run_id: &str) -> bool {
+        let journal = self.journal_of(run_id).ok().and_then(|path| touba_base::files::open_file(path).ok());
+        journal.is_some_and(|journal| matches!(journal.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
     }
 
     /// Gives the path of a run's journal.

@@ -1,8 +1,8 @@
 //! A run's inputs and results, each in a file that is named by its salted digest.
 
-use std::fs::DirBuilder;
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -78,6 +78,29 @@ impl Values {
             }
         }
         Err(changed(&self.directory.join(digest)))
+    }
+
+    /// Keeps what was asked of a call while it runs, for a person who may have to settle it. This does not wait for
+    /// the disk, and may fail: a reader checks it against the journal's digest, and can do without it.
+    pub fn keep_request(&self, step: usize, request: &RawValue) {
+        let bytes =
+            serde_json::to_vec(&ValueFile { value_version: VERSION, value: request }).expect("it has string keys");
+        self.drop_request(step);
+        let file = File::options().write(true).create_new(true).mode(0o600).open(self.request_file(step));
+        let _ = file.and_then(|mut file| file.write_all(&bytes));
+    }
+
+    /// Reads what [`Self::keep_request`] has kept, unchecked.
+    pub fn request(&self, step: usize) -> Option<Box<RawValue>> {
+        read(&self.directory, &format!("request-{step}")).ok()
+    }
+
+    pub fn drop_request(&self, step: usize) {
+        let _ = std::fs::remove_file(self.request_file(step));
+    }
+
+    fn request_file(&self, step: usize) -> PathBuf {
+        self.directory.join(format!("request-{step}.json"))
     }
 
     fn write(&self, name: &str, value: &RawValue) -> Result<()> {

@@ -36,6 +36,10 @@ pub struct Request {
     pub works_in_steps: bool,
     /// Whether the result is only to be looked at, so that no placeholder need be made.
     pub is_dry: bool,
+    /// Whether it is a manifest's binding, whose function may take its input as named arguments.
+    pub is_a_binding: bool,
+    /// The JSON that a binding's handler is given beside its input.
+    pub configuration: Option<String>,
 }
 
 /// What is to be run.
@@ -95,6 +99,8 @@ impl Request {
             secrets: SecretSource::Environment,
             works_in_steps: false,
             is_dry: false,
+            is_a_binding: false,
+            configuration: None,
         }
     }
 
@@ -144,7 +150,8 @@ impl Request {
             Some(cwd) => real_directory("working directory", &directory.join(cwd))?,
             None => directory.to_owned(),
         };
-        Ok(Self::new(binding.policy.clone(), target, base))
+        let configuration = binding.configuration.clone();
+        Ok(Self { is_a_binding: true, configuration, ..Self::new(binding.policy.clone(), target, base) })
     }
 }
 

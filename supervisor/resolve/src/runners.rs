@@ -17,6 +17,8 @@ pub const RESULT_DESCRIPTOR: i32 = 62;
 pub const FAULT_DESCRIPTOR: i32 = 63;
 /// This is set if a runner is also to describe a failure in words, on the pipe of the result.
 pub(crate) const DETAIL_VARIABLE: &str = "TOUBA_ERROR_DETAIL";
+/// This tells the JavaScript SDK that it is inside a binding's sandbox, where `confine` has nothing to add.
+pub(crate) const BINDING_VARIABLE: &str = "TOUBA_IN_BINDING";
 /// The hidden command of `touba` that turns a TypeScript handler into JavaScript inside its sandbox, and then runs Node.
 pub const STRIP_TYPES_COMMAND: &str = "strip-types";
 
@@ -34,6 +36,7 @@ macro_rules! runner {
 
 pub(crate) const PYTHON_FUNCTION: Runner = runner!("runner/", "runner.py");
 pub(crate) const PYTHON_FAILURE: Runner = runner!("runner/", "failure.py");
+pub(crate) const PYTHON_BINDING: Runner = runner!("runner/", "binding.py");
 pub(crate) const PYTHON_BYTECODE: Runner =
     Runner { name: "runner/bytecode/sitecustomize.py", source: include_str!("../../../runners/bytecode.py") };
 /// The program that makes what [`PYTHON_BYTECODE`] reads.
@@ -56,4 +59,9 @@ impl Runner {
         tree.add_text(&path, self.source);
         path
     }
+}
+
+/// Gives the place of a binding's `configuration`, which is beside the runners.
+pub(crate) fn configuration_file(tree: &FileTree) -> PathBuf {
+    tree.own_directory().join("runner/configuration.json")
 }

@@ -1,4 +1,4 @@
-//! Where a person takes part: the checkpoint of a call that needs approval, and an effect with no recorded end.
+//! A call that needs a person's approval, and its checkpoint.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,11 +9,9 @@ use serde_json::value::RawValue;
 use touba_base::durable::{PRIVATE, PendingFile, directory_of};
 use touba_base::paths::real_so_far;
 use touba_base::{Problem, Result, RunCode, text};
-use touba_records::{CallStage, OpenRun, Person, RunEvent, RunHistory, RunStore, StoredOutcome};
+use touba_records::{CallStage, OpenRun, Person, RunEvent, RunHistory, RunStore};
 
-use crate::files::{Files, TextFile, pretty};
-use crate::json::one_line;
-use crate::project::Project;
+use crate::files::{TextFile, pretty};
 
 const VERSION: &str = "touba-checkpoint-v1";
 
@@ -152,34 +150,4 @@ impl PendingCall {
         self.run.note(RunEvent::ApprovalDecided { step: self.step, call, approved, by: by.clone() })?;
         Ok(by)
     }
-}
-
-/// Settles the named call, or else the oldest, that began and has no recorded end: with the value that it had, or to
-/// be made again. Gives its id, and those of the calls that are still unsettled.
-pub fn settle(
-    store: &RunStore,
-    run_id: &str,
-    call_id: Option<&str>,
-    value: Option<&RawValue>,
-) -> Result<(String, Vec<String>)> {
-    let mut run = store.open(run_id, None)?;
-    let is_wanted = |step: &usize| call_id.is_none_or(|wanted| wanted == run.history.call_id(*step));
-    let Some(step) = unsettled_steps(&run.history).find(is_wanted) else {
-        let message = format!("the run {run_id} has no such call without a recorded end");
-        return Err(RunCode::NotFound.because(message, "`touba run --resume` names the calls that need settling."));
-    };
-    let mut outcome = None;
-    if let Some(value) = value {
-        let project = Project::load(&mut Files::new(directory_of(&store.directory), None))?;
-        let redacted = project.known_secrets().value(&one_line(value));
-        let digest = store.values(&run.history)?.put(&redacted)?;
-        outcome = Some(StoredOutcome::Value(digest));
-    }
-    run.note(RunEvent::CallResolved { step, outcome, by: Person::current() })?;
-    let rest = unsettled_steps(&run.history).map(|step| run.history.call_id(step)).collect();
-    Ok((run.history.call_id(step), rest))
-}
-
-fn unsettled_steps(history: &RunHistory) -> impl Iterator<Item = usize> {
-    history.steps_that(|stage| *stage == CallStage::Started)
 }

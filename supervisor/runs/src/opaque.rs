@@ -8,12 +8,15 @@ use serde_json::value::RawValue;
 use touba_base::json::{RawTree, point};
 use touba_base::{Problem, RunCode};
 use touba_engine::FailureCode;
-use touba_records::{CallError, Values};
+use touba_records::{CallError, CallStage, RunHistory, StoredOutcome, Values};
 
 use crate::json::raw;
 
 /// How the name of every reference begins.
 const PREFIX: &str = "opaque:";
+const NAME_DIGITS: usize = 32;
+/// So many references inside strings are pointed out in one value.
+const MAX_QUOTED: usize = 5;
 /// The keys that a reference may have when it comes back.
 const KEYS: [&str; 5] = ["$ref", "kind", "size", "exposed", "pointer"];
 
@@ -43,9 +46,23 @@ pub(crate) fn wrap(name: &str, value: &RawValue, expose: &[String]) -> Box<RawVa
     raw(&Reference { name, kind, size: value.get().len(), exposed })
 }
 
-/// The references that have been given out, each with the digest of its value.
+/// The references that have been given out, by their names.
 #[derive(Default)]
-pub(crate) struct References(HashMap<String, String>);
+pub(crate) struct References(HashMap<String, Referent>);
+
+struct Referent {
+    /// The step whose result it is, or `input`.
+    source: String,
+    digest: String,
+}
+
+/// A reference that stands inside a string.
+pub(crate) struct QuotedReference {
+    /// Its step, or `input`. This is not known of JavaScript's `[object Object]`.
+    pub source: Option<String>,
+    /// The part that it names, which is empty for the whole value.
+    pub pointer: String,
+}
 
 /// Why the references in an input could not be replaced.
 pub(crate) enum ReferenceError {
@@ -56,13 +73,47 @@ pub(crate) enum ReferenceError {
 }
 
 impl References {
+    /// Gives out a reference to the run's input and to each of its results so far.
+    pub fn to_all(history: &RunHistory, values: &Values) -> Self {
+        let mut references = Self::default();
+        references.give(values, "input", &history.start.input);
+        for (number, step) in history.steps.iter().enumerate() {
+            if let CallStage::Done(StoredOutcome::Value(digest)) = &step.stage {
+                references.give(values, &number.to_string(), digest);
+            }
+        }
+        references
+    }
+
+    /// Finds the references that have been formatted into the strings of a value.
+    pub fn quoted_in(&self, value: &RawValue) -> Vec<QuotedReference> {
+        let (json, mut found) = (value.get(), Vec::new());
+        if json.contains("[object Object]") {
+            found.push(QuotedReference { source: None, pointer: String::new() });
+        }
+        for (start, _) in json.match_indices(PREFIX) {
+            let end = start + PREFIX.len() + NAME_DIGITS;
+            let Some(referent) = json.get(start..end).and_then(|name| self.0.get(name)) else { continue };
+            // A name that is a whole string ends at a quote without a backslash.
+            if json[..start].ends_with('"') && json[end..].starts_with('"') || found.len() == MAX_QUOTED {
+                continue;
+            }
+            let rest = json[end..].trim_start_matches(['\\', '"', '\'', ',', ' ']);
+            let pointer =
+                rest.strip_prefix("pointer").unwrap_or_default().trim_start_matches(['\\', '"', '\'', ':', ' ']);
+            let pointer = pointer.chars().take_while(|c| c.is_alphanumeric() || "/~_-".contains(*c)).take(64).collect();
+            found.push(QuotedReference { source: Some(referent.source.clone()), pointer });
+        }
+        found
+    }
+
     /// Makes a reference to the value with this digest, and returns its name.
     ///
     /// The name depends on the source and not on the value, so that it does not show which values are equal. It is
     /// the same when the run is resumed.
     pub fn give(&mut self, values: &Values, source: &str, digest: &str) -> String {
-        let name = format!("{PREFIX}{}", &values.digest(&["reference", source])[..32]);
-        self.0.insert(name.clone(), digest.into());
+        let name = format!("{PREFIX}{}", &values.digest(&["reference", source])[..NAME_DIGITS]);
+        self.0.insert(name.clone(), Referent { source: source.into(), digest: digest.into() });
         name
     }
 
@@ -113,7 +164,7 @@ impl<'a> Resolver<'a> {
         if !fields.keys().all(|key| KEYS.contains(&key.as_str())) {
             return Err(invalid());
         }
-        let digest = self.references.0.get(name).ok_or_else(invalid)?;
+        let digest = &self.references.0.get(name).ok_or_else(invalid)?.digest;
         let pointer = match fields.get("pointer") {
             Some(pointer) => pointer.text().ok_or_else(invalid)?,
             None => String::new(),

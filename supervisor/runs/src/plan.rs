@@ -76,6 +76,12 @@ impl RunPlan {
         (loaded.sha256 == start.plan).then_some(loaded.plan.budgets)
     }
 
+    /// Says whether the plan of a run's profile has an entry.
+    pub fn has_an_entry(project: &Path, start: &touba_records::RunStart) -> bool {
+        let loaded = Self::load(&project.join(Self::name(&start.profile)));
+        loaded.is_ok_and(|loaded| loaded.plan.bindings.iter().any(|name| name == crate::project::ENTRY))
+    }
+
     /// Reads the plan at an absolute path.
     pub(crate) fn load(path: &Path) -> Result<LoadedPlan> {
         let unreadable = |error| {

@@ -19,7 +19,7 @@ use crate::plan::RunPlan;
 use crate::profile::HardenedProfile;
 use crate::project::{ENTRY, PROJECT_FILE, Project, ProjectFile};
 use crate::resolver::{BindingCode, CodeResolver, ProjectCode};
-use crate::{admission, decisions, sdk};
+use crate::{admission, decisions, prepared_copy, sdk};
 
 /// What `touba prepare` does with the changes that it finds.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,10 +74,13 @@ pub fn prepare(
     let engine = Engine::new()?;
     let _lock = lock_project(root, mode);
     let mut files = Files::new(root, fence);
-    let Preparation { mut prepared, code, outputs, .. } = examine(&engine, &mut files, only, decisions)?;
+    let Preparation { mut prepared, project, code, outputs } = examine(&engine, &mut files, only, decisions)?;
     if mode == PrepareMode::Write {
         touba_records::RunStore::of(root).make()?;
         write(&files, &outputs)?;
+        for profile in prepared.plans.keys() {
+            prepared_copy::keep(&files, &project, profile);
+        }
         for BindingCode { spec, .. } in code.values() {
             if !spec.view.pins.is_empty() {
                 // So that the first run need not copy the code. If this fails, admission will say why.
@@ -116,6 +119,7 @@ pub(crate) fn examine(
         project.entry_sdk =
             sdk::paths(engine, &files.root, ENTRY, &entry.binding, &entry.directory, &mut prepared.notes)?;
     }
+    prepared.notes.extend(project.unenforced_rules());
     let spec = CodeResolver::for_review(&project, files).resolve(engine, &project, |_| true);
     let code = spec.map_err(|error| with_drift(error.into_problem(), &project, files))?;
     for (name, BindingCode { spec, .. }) in &code {

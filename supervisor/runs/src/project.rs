@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use touba_base::durable::directory_of;
 use touba_base::spelling::hint_for_unknown;
 use touba_base::{Problem, Redactor, Result, RunCode};
-use touba_policies::{Binding, HandlerKind, Policy};
+use touba_policies::{Binding, HandlerKind, Policy, document};
 
 use crate::budget::{Budget, Budgets, MAX_BUDGET};
 use crate::files::{Files, TextFile};
@@ -30,8 +30,19 @@ pub struct ProjectFile {
     /// The version of this format. Without the key, the present one is meant.
     #[schemars(extend("const" = PROJECT_VERSION))]
     project_version: Option<String>,
+    #[serde(default = "default_source")]
     pub(crate) source: String,
+    #[serde(default = "default_manifest")]
     pub(crate) manifest: String,
+    /// The Touba agent runtime writes this. Touba does not read it.
+    #[serde(rename = "language")]
+    _language: Option<String>,
+    /// The Touba agent runtime writes this. Touba does not read it.
+    #[serde(rename = "sdk")]
+    _sdk: Option<String>,
+    /// The Touba agent runtime writes this. Touba does not read it.
+    #[serde(rename = "artifact_layout")]
+    _artifact_layout: Option<String>,
     /// A function that takes `run`. It has code and no grants.
     #[schemars(with = "Option<Binding>")]
     entry: Option<Policy>,
@@ -40,6 +51,14 @@ pub struct ProjectFile {
     #[serde(rename = "harness")]
     #[schemars(with = "Option<serde_json::Value>")]
     _harness: Option<serde::de::IgnoredAny>,
+}
+
+fn default_source() -> String {
+    "src/main.tb".into()
+}
+
+fn default_manifest() -> String {
+    "touba.manifest.json".into()
 }
 
 /// One way to run a project.
@@ -137,6 +156,11 @@ impl ProjectFile {
             let hint = "Give that work to a binding, and call it with `run.call`.";
             return Err(text.at([ENTRY], invalid("the entry must be a function, with no grants and no approval", hint)));
         }
+        if document::text_at(&text.text, [ENTRY, "payload_constraints"]).is_some() {
+            let refusal =
+                invalid("the entry cannot have `payload_constraints`", "Put them on the bindings that it calls.");
+            return Err(text.at([ENTRY, "payload_constraints"], refusal));
+        }
         Ok(Some(entry))
     }
 }
@@ -182,7 +206,8 @@ fn is_binding_name(name: &str) -> bool {
 
 /// Checks a binding. `keys` lead to it in the file, and the last is its name.
 fn binding(text: &TextFile, keys: &[&str], policy: Policy) -> Result<Binding> {
-    Binding::new(policy).map_err(|(key, refusal)| {
+    let configuration = document::text_at(&text.text, keys.iter().copied().chain(["configuration"]));
+    Binding::new(policy, configuration.map(|json| json.replace(['\n', '\r'], " "))).map_err(|(key, refusal)| {
         text.at(keys.iter().copied().chain(key.split('.')), refusal.about(keys[keys.len() - 1]))
     })
 }
@@ -223,6 +248,13 @@ impl Project {
     pub fn unconfined(&self) -> Vec<String> {
         let trusted = self.bindings.iter().filter(|(name, placed)| *name != ENTRY && !placed.binding.is_confined());
         trusted.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Gives a note for each rule of the source that nothing enforces.
+    pub fn unenforced_rules(&self) -> Vec<String> {
+        crate::source_rules::unenforced(&self.source.rules, &self.file.source, |name| {
+            Some(&self.bindings.get(name)?.binding)
+        })
     }
 
     /// Gives the names of the secrets of every binding.

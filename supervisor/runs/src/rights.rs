@@ -19,6 +19,7 @@ use crate::fence::Fence;
 use crate::files::Files;
 use crate::plan::RunPlan;
 use crate::prepare::{Preparation, PrepareMode, examine, lock_project};
+use crate::prepared_copy::{self, KeyChange};
 use crate::project::{ENTRY, Project};
 use crate::resolver::{BindingCode, CodeResolver, ProjectCode, ResolveError};
 
@@ -32,6 +33,8 @@ pub struct ProjectRights {
     bindings: Vec<BindingRights>,
     /// How the project differs from its lock and its plans. Null if `problem` kept that from being found out.
     drift: Option<Vec<Change>>,
+    /// The bindings that were prepared, and that the project no longer has.
+    removed_bindings: Vec<String>,
     /// Why the project cannot be prepared.
     problem: Option<Problem>,
     /// What a reviewer should know and might not expect.
@@ -56,6 +59,8 @@ struct BindingRights {
     /// Without `sandbox.required`, none of the lists would bind it. Studio does not run it.
     confined: bool,
     requires_approval: bool,
+    /// JSON pointers to the parts of its result that the entry may see. For the entry, they are parts of the run's input.
+    expose: Vec<String>,
     read_paths: Vec<String>,
     write_paths: Vec<String>,
     deny_paths: Vec<String>,
@@ -74,6 +79,8 @@ struct BindingRights {
     runtime_paths: Vec<String>,
     /// The changes to its code since the lock.
     drift: Vec<Change>,
+    /// The changes to its keys since the project was prepared. Null if it was not, or if that state is not known.
+    changes: Option<Vec<KeyChange>>,
     /// Why it would be refused.
     problem: Option<Problem>,
 }
@@ -84,6 +91,7 @@ pub fn rights(fence: &Fence) -> Result<ProjectRights> {
     let _lock = lock_project(root, PrepareMode::Check);
     let mut files = Files::new(root, Some(fence));
     let project = Project::load(&mut files)?;
+    let changes = prepared_copy::changes(&mut files, &project);
     let engine = Engine::new();
     let preparation = match &engine {
         Ok(engine) => examine_keeping_code(engine, &project, &mut files),
@@ -106,6 +114,7 @@ pub fn rights(fence: &Fence) -> Result<ProjectRights> {
     let mut bindings = Vec::new();
     for (name, placed) in &project.bindings {
         let mut rights = BindingRights::asked(name, &placed.binding, &placed.directory, root);
+        rights.changes = changes.as_ref().map(|all| all.get(name).into_iter().flatten().cloned().collect());
         match code_of(name) {
             Ok(code) => rights.add(&code.spec, root, drift.as_deref().unwrap_or_default()),
             Err(problem) => rights.problem = Some(problem),
@@ -118,11 +127,13 @@ pub fn rights(fence: &Fence) -> Result<ProjectRights> {
         locked: profile.lock().is_some(),
         prepared: root.join(RunPlan::name(name)).exists(),
     });
+    let changed_names = changes.iter().flat_map(|all| all.keys());
     Ok(ProjectRights {
         profiles: profiles.collect(),
         budgets: project.budgets.clone(),
         bindings,
         drift,
+        removed_bindings: changed_names.filter(|name| !project.bindings.contains_key(*name)).cloned().collect(),
         problem,
         notes,
     })
@@ -166,6 +177,7 @@ impl BindingRights {
             handler: words.chain(handler.args.clone()).collect::<Vec<_>>().join(" ") + &function,
             confined: name == ENTRY || binding.is_confined(),
             requires_approval: binding.requires_approval,
+            expose: binding.expose.clone(),
             read_paths: names(&[&sandbox.read_paths, sandbox.state_dir.as_slice()]),
             write_paths: names(&[&sandbox.write_paths, sandbox.state_dir.as_slice()]),
             deny_paths: names(&[&sandbox.deny_paths]),

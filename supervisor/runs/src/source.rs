@@ -1,4 +1,6 @@
-//! Reads the head of a `.tb` source, and the names of its tools. Touba does not run that language.
+//! Reads the head of a `.tb` source, the names of its tools and the lines that look like rules.
+//!
+//! Touba does not run that language.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +8,7 @@ use touba_base::spelling::hint_for_unknown;
 use touba_base::{Problem, Result, RunCode};
 
 use crate::budget::{Budget, Budgets, MAX_BUDGET};
+use crate::source_rules::{SourceRule, rules_in};
 
 /// What Touba takes from a source.
 #[derive(Debug, Default, PartialEq)]
@@ -14,6 +17,7 @@ pub(crate) struct SourceHead {
     pub limits: Budgets,
     /// The name of each declared tool, with its line.
     pub tools: BTreeMap<String, usize>,
+    pub rules: Vec<SourceRule>,
 }
 
 /// The part of a source to which the last top-level line belongs.
@@ -33,6 +37,7 @@ pub(crate) fn parse(text: &str) -> Result<SourceHead, (usize, Problem)> {
     let mut place = Section::Start;
     let mut has_block = false;
     let mut is_in_string = false;
+    let mut declared_binding = None;
     for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
         let flaw = |message: String, hint: &str| Err((number, RunCode::ProjectInvalid.because(message, hint)));
         let code = without_comment(line);
@@ -93,6 +98,13 @@ pub(crate) fn parse(text: &str) -> Result<SourceHead, (usize, Problem)> {
             }
             _ => place = Section::Declarations,
         }
+        if place == Section::Declarations && !words.is_empty() {
+            if !line.starts_with(char::is_whitespace) {
+                declared_binding = binding_declared_by(&words, &source.module);
+            }
+            let rule = |text| SourceRule { line: number, binding: declared_binding.clone(), text };
+            source.rules.extend(rules_in(code).into_iter().map(rule));
+        }
     }
     match place {
         Section::Start => {
@@ -100,6 +112,13 @@ pub(crate) fn parse(text: &str) -> Result<SourceHead, (usize, Problem)> {
         }
         _ => Ok(source),
     }
+}
+
+/// Gives the name that the binding of a tool's or an agent's declaration would have.
+fn binding_declared_by(words: &[&str], module: &str) -> Option<String> {
+    let kind = words.iter().take(2).position(|word| ["tool", "agent"].contains(word))?;
+    let name = words.get(kind + 1)?.split(|c| !is_letter(c)).next()?;
+    Some(format!("{}:{module}/{name}", words[kind]))
 }
 
 fn add_limit(limits: &mut Budgets, words: &[&str]) -> Result<(), Problem> {

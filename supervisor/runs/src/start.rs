@@ -14,6 +14,7 @@ use crate::approval::Checkpoint;
 use crate::json::{canonical, one_line, raw};
 use crate::options::{Caller, Resume, RunOptions};
 use crate::plan::{LoadedPlan, RunPlan};
+use crate::readiness::edited_code;
 use crate::report::RunReport;
 use crate::run::{Invocation, Run, RunRecord};
 
@@ -31,6 +32,15 @@ pub async fn start(options: RunOptions) -> Result<Arc<Run>, Box<RunReport>> {
         }
     };
     let mut state = run.state();
+    if options.resume.is_some() && options.caller != Caller::Model && state.history().end.is_none() {
+        let edited = edited_code(&run.admitted.code, &run.invocation.root, state.history());
+        if !edited.is_empty() {
+            let files = edited.join(", ");
+            state.notes.push(format!(
+                "This profile has no lock, so the run goes on with code that was edited since it began: {files}."
+            ));
+        }
+    }
     let history = state.history();
     let unsettled = history.steps_that(|stage| *stage == CallStage::Started).next();
     if history.end.is_some() {
@@ -96,6 +106,7 @@ async fn open(options: &RunOptions, checks: &mut CheckLog, run_id: &mut Option<S
         shows_stderr: options.call.show_stderr,
         explainer: options.explainer.clone(),
         is_replay: false,
+        only_looks: false,
         fence: options.fence.clone(),
     };
     let admitted = admit(plan, &root, &asked, checks).await?;

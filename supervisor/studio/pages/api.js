@@ -13,6 +13,11 @@ export class Refused extends Error {
   }
 }
 
+export class Unanswered extends Refused {}
+
+/** @type {(error: unknown, ...codes: string[]) => boolean} */
+export const hasCode = (error, ...codes) => error instanceof Refused && codes.includes(error.problem.code);
+
 /** @param {string} token */
 export const keepToken = (token) => sessionStorage.setItem(TOKEN, token.replace(/[^!-~]/g, ""));
 
@@ -34,7 +39,11 @@ async function request(method, route, query, body) {
     response = await fetch(`/api/${route.map(encodeURIComponent).join("/")}?${search}`, { method, headers, body });
     answer = await response.json();
   } catch {
-    throw new Refused({ code: "", message: "Studio does not answer", hint: "Check that `touba studio` is running." });
+    throw new Unanswered({
+      code: "",
+      message: "Studio does not answer",
+      hint: "Check that `touba studio` is running.",
+    });
   }
   if (!response.ok) throw new Refused(answer.error);
   return answer;
@@ -53,32 +62,20 @@ export const post = (route, body = {}) => request("POST", route, {}, JSON.string
 export const put = (route, body) => request("PUT", route, {}, JSON.stringify(body));
 
 /**
- * @param {Schemas["Order"]} order
- * @param {string} [input] JSON, which goes as it was typed, so that no number is rounded.
- * @returns {Promise<Schemas["CommandOutput"]>}
+ * Posts a body with one more key, whose JSON goes as it was typed, so that no number is rounded.
+ * @param {(string | number)[]} route
+ * @param {object} body
+ * @param {[key: string, json: string, name: string]} typed
  */
-export function start(order, input) {
-  if (input === undefined) return post(["commands"], order);
+export function postTyped(route, body, [key, json, name]) {
   try {
-    JSON.parse(input);
+    JSON.parse(json);
   } catch (error) {
-    throw new Refused({ code: "", message: "the input is not JSON", hint: /** @type {Error} */ (error).message });
+    throw new Refused({ code: "", message: `the ${name} is not JSON`, hint: /** @type {Error} */ (error).message });
   }
-  return request("POST", ["commands"], {}, `${JSON.stringify(order).slice(0, -1)},"input":${input}}`);
+  return request("POST", route, {}, `${JSON.stringify(body).slice(0, -1)},"${key}":${json}}`);
 }
 
-/**
- * Shows a command until it has ended, or the page has been left.
- * @param {Schemas["CommandOutput"]} command
- * @param {AbortSignal} left
- * @param {(command: Schemas["CommandOutput"]) => void} show
- */
-export async function follow(command, left, show) {
-  for (let wait = 50; !left.aborted; wait = Math.min(wait * 1.3, 500)) {
-    show(command);
-    if (command.status !== "running") return command;
-    await new Promise((resolve) => setTimeout(resolve, wait));
-    command = await get(["commands", command.id]);
-  }
-  return null;
-}
+/** @type {(order: Schemas["Order"], input?: string) => Promise<Schemas["CommandOutput"]>} */
+export const start = (order, input) =>
+  input === undefined ? post(["commands"], order) : postTyped(["commands"], order, ["input", input, "input"]);

@@ -1,42 +1,46 @@
 // The calls that wait for a decision.
 
-import { get, post } from "./api.js";
-import { launch } from "./commands.js";
-import { go, h, to } from "./dom.js";
-import { asShown, button, empty, facts, json, notice, problem, say } from "./widgets.js";
+import { asShown, button } from "./actions.js";
+import { post } from "./api.js";
+import { fill, h, one, to } from "./dom.js";
+import { watch } from "./live.js";
+import { addressOfRun, closeButton, goOn, onwardButton, routeOf, stateBadge, warnings } from "./run-state.js";
+import { empty, facts, json, notice, problem, worded } from "./widgets.js";
 
 /** @typedef {import("./api.js").Schemas} Schemas */
 
 /**
- * The timelines of the runs in which a call has been decided here. Such a run can come back by itself with its next call,
- * in the very place of the last. That call has no buttons until the operator has chosen it.
- * @type {Set<string>}
+ * The call that was last offered in each place of each page. A page can come back by itself with another call in the
+ * very same place. That one has no buttons until the operator has chosen it.
+ * @type {Map<string, string[]>}
  */
-const decided = new Set();
+const offered = new Map();
+addEventListener("hashchange", () => offered.delete(to("approvals")));
 
-/** @param {Schemas["Approval"]} approval */
-export function approvalCard({ project, run_id, call_id, ref, input, digest, stale }) {
-  const [errors, timeline] = [h("div"), to("projects", project, "runs", run_id)];
+/**
+ * @param {Schemas["Approval"]} approval
+ * @param {number} place
+ */
+export function approvalCard({ project, run_id, call_id, ref, input, digest, outlook }, place = 0) {
+  const [errors, run] = [h("div"), { project, run_id }];
+  const isOnItsPage = location.hash === addressOfRun(run);
   const decide = (/** @type {boolean} */ approved) => async () => {
-    decided.add(timeline);
-    const route = ["projects", project, "runs", run_id, "decision"];
-    /** @type {Schemas["Decided"]} */
-    const { head } = await asShown(() => post(route, { call_id, digest, approved }));
-    if (stale) return go(timeline);
-    await launch({ command: "run", project, run_id, version: head }).catch((error) => {
-      say(`The decision is recorded, but the run was not resumed: ${error.message}.`);
-      go(timeline);
-    });
+    const decision = { call_id, digest, approved, edited: outlook.edited };
+    await goOn(run, await asShown(() => post([...routeOf(run), "decision"], decision)), outlook);
   };
-  const needsChoosing = location.hash === timeline && decided.has(timeline);
-  const shownInput = json(input);
+  const calls = offered.get(location.hash) ?? [];
+  offered.set(location.hash, calls);
+  const needsChoosing = (calls[place] ??= call_id) !== call_id;
+  const [shownInput, andThen] = [json(input), outlook.driven_from_outside ? "" : " and resume"];
   const buttons = h(
     "div.row",
     { hidden: needsChoosing },
-    !stale && button("Approve and resume", errors, decide(true), "primary"),
-    button(stale ? "Reject" : "Reject and resume", errors, decide(false), "bad"),
+    onwardButton(`Approve${andThen}`, outlook, errors, decide(true)),
+    !outlook.blocked && button(`Reject${andThen}`, errors, decide(false), "bad"),
+    outlook.blocked && !isOnItsPage && closeButton(run, errors),
   );
   const choose = () => {
+    calls[place] = call_id;
     buttons.hidden = false;
     shownInput.focus();
     chooser.remove();
@@ -45,32 +49,50 @@ export function approvalCard({ project, run_id, call_id, ref, input, digest, sta
   return h(
     "section.card.stack.wait",
     h("div.row.apart", h("h2", h("code", ref), " waits for your decision"), needsChoosing && chooser),
-    location.hash !== timeline &&
+    !isOnItsPage &&
       facts([
         ["Project", h("a", { href: to("projects", project) }, project)],
-        ["Run", h("a", { href: timeline }, h("code", run_id))],
+        ["Run", h("a", { href: addressOfRun(run) }, h("code", run_id))],
       ]),
-    h("p.quiet", "This is the input that its handler would get. An approval holds for this one call."),
+    h("p.quiet", "This is the input that it would get. An approval holds for this one call."),
     shownInput,
+    warnings(outlook),
     errors,
-    stale &&
-      notice(
-        "wait",
-        "The project has been prepared anew since this run began, so the run cannot go on. Reject the call, and start another.",
-      ),
     buttons,
   );
 }
 
-export async function approvalsPage() {
+/** @param {Schemas["Approvals"]} approvals */
+function showCount({ items, to_resume }) {
+  const count = items.length + to_resume.length;
+  fill(one("#waiting"), count).hidden = count === 0;
+}
+
+/**
+ * Keeps the count in the header up to date on any other page.
+ * @param {AbortSignal} left
+ */
+export const countApprovals = (left) => watch([["approvals"]], left, showCount).then(showCount, () => {});
+
+/** @type {import("./main.js").Page} */
+export async function approvalsPage(_, left) {
   /** @type {Schemas["Approvals"]} */
-  const { items, problems } = await get(["approvals"]);
+  const approvals = await watch([["approvals"]], left);
+  const { items, to_resume, problems } = approvals;
+  showCount(approvals);
+  const reminder = (/** @type {Schemas["DecidedRun"]} */ run) =>
+    notice(
+      "wait",
+      h("div.row", stateBadge(run.state), h("span", `${run.project}: `, worded(run.reason))),
+      h("div.row", h("a.button", { href: addressOfRun(run) }, "Open the run to resume it")),
+    );
+  const advice = "A run stops here before it calls a tool that has `requires_approval` in the manifest.";
   return h(
     "div.stack",
     h("h1", "Approvals"),
     items.map(approvalCard),
-    !items.length &&
-      empty("Nothing waits for a decision", "A run stops here before it calls a binding that has `requires_approval`."),
+    to_resume.map(reminder),
+    items.length + to_resume.length + problems.length === 0 && empty("Nothing waits for a decision", advice),
     problems.map(problem),
   );
 }

@@ -77,3 +77,13 @@ export function go(address) {
   if (location.hash === address) refresh();
   else location.assign(address);
 }
+
+/** @type {ReturnType<typeof setTimeout> | undefined} */
+let saying;
+
+/** @param {string} text */
+export function say(text) {
+  clearTimeout(saying);
+  fill(one("#said"), text);
+  saying = setTimeout(() => fill(one("#said")), 6000);
+}

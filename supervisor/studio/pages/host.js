@@ -1,8 +1,10 @@
 // Whether this host can confine, and what the operator has allowed.
 
-import { follow, get, start } from "./api.js";
+import { button, failure } from "./actions.js";
+import { get, start } from "./api.js";
 import { fill, h } from "./dom.js";
-import { badge, button, card, facts, failure, names, notice, problem, row, table, time, worded } from "./widgets.js";
+import { watch } from "./live.js";
+import { badge, card, facts, names, notice, problem, row, table, time, worded } from "./widgets.js";
 
 /** @typedef {import("./api.js").Schemas} Schemas */
 /** @typedef {{ available: boolean, landlock_abi: number, warnings?: { detail: string, remedy: string }[], checks: { name: string, ok: boolean, detail: string, remedy?: string }[] }} Probe */
@@ -56,25 +58,24 @@ function settingsCard({ version, data_dir, allowed, author, public_key }) {
   );
 }
 
-/** @param {AbortSignal} left */
-export async function hostPage(left) {
+/** @type {import("./main.js").Page} */
+export async function hostPage(_, left) {
   /** @type {[Schemas["Settings"], Schemas["CommandPage"]]} */
   const [settings, { items }] = await Promise.all([
     get(["settings"]),
     get(["commands"], { command: "probe", limit: 1 }),
   ]);
   const [errors, results] = [h("div"), h("div.stack")];
-  const watch = (/** @type {Schemas["CommandOutput"]} */ probe) =>
-    follow(probe, left, (command) => fill(results, findings(command)));
-  const probe = () => start({ command: "probe" }).then(watch);
+  const show = (/** @type {Schemas["Command"]} */ command) => {
+    fill(results, findings(command));
+    again.hidden = command.status === "running";
+    return again.hidden;
+  };
+  const follow = (/** @type {Schemas["Command"]} */ { id }) => watch([["commands", id]], left, show).then(show);
+  const probe = () => start({ command: "probe" }).then(follow);
+  const again = button("Probe again", errors, probe);
   // One from before this start may be of another kernel.
   const recent = items.find((command) => command.started_at >= settings.started_at);
-  (recent ? watch({ ...recent, output: "" }) : probe()).catch((error) => fill(errors, failure(error)));
-  return h(
-    "div.stack",
-    h("div.row.apart", h("h1", "Host"), button("Probe again", errors, probe)),
-    errors,
-    results,
-    settingsCard(settings),
-  );
+  (recent ? follow(recent) : probe()).catch((error) => fill(errors, failure(error)));
+  return h("div.stack", h("div.row.apart", h("h1", "Host"), again), errors, results, settingsCard(settings));
 }

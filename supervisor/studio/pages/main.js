@@ -1,14 +1,15 @@
 // Chooses the page by the address, and keeps the frame around it.
 
-import { Refused, get, hasToken, keepToken } from "./api.js";
-import { approvalsPage } from "./approvals.js";
-import { commandPage, commandsPage } from "./commands.js";
+import { failure, form, withProgress } from "./actions.js";
+import { Unanswered, hasCode, hasToken, keepToken } from "./api.js";
+import { approvalsPage, countApprovals } from "./approvals.js";
+import { commandsPage } from "./commands.js";
 import { disableButtons, fill, h, one, refresh } from "./dom.js";
 import { hostPage } from "./host.js";
 import { noteRedrawing, screenPresses } from "./presses.js";
 import { projectPage, projectsPage } from "./projects.js";
 import { safetyPage } from "./safety.js";
-import { empty, failure, field, form, notice, worded } from "./widgets.js";
+import { empty, field, notice, worded } from "./widgets.js";
 
 /** @typedef {(parts: string[], left: AbortSignal) => Promise<HTMLElement>} Page */
 
@@ -16,8 +17,8 @@ import { empty, failure, field, form, notice, worded } from "./widgets.js";
 const PAGES = new Map([
   ["projects", (parts, left) => (parts.length ? projectPage(parts, left) : projectsPage())],
   ["approvals", approvalsPage],
-  ["commands", ([id], left) => (id ? commandPage(id, left) : commandsPage())],
-  ["host", (_, left) => hostPage(left)],
+  ["commands", commandsPage],
+  ["host", hostPage],
   ["safety", safetyPage],
 ]);
 
@@ -36,10 +37,14 @@ async function draw(isNew) {
   try {
     const [first, ...parts] = location.hash.slice(2).split("/").map(decodeURIComponent);
     section = first || "projects";
-    const missing = async () => empty("There is no such page", "Choose one above.");
-    content = hasToken() ? await (PAGES.get(section) ?? missing)(parts, signal) : tokenPage(false);
+    const page = PAGES.get(section) ?? (async () => empty("There is no such page", "Choose one above."));
+    // This also tells any page when Studio has gone, and when it is back.
+    if (hasToken() && section !== "approvals") countApprovals(signal);
+    content = hasToken() ? await withProgress(() => page(parts, signal)) : tokenPage(false);
+    one("#away").hidden = true;
   } catch (error) {
-    const isLocked = error instanceof Refused && error.problem.code === "StudioTokenInvalid";
+    const isLocked = hasCode(error, "StudioTokenInvalid");
+    one("#away").hidden = !(error instanceof Unanswered);
     const again = h("div", h("button", { click: refresh }, "Try again"));
     content = isLocked ? tokenPage(true) : h("div.stack", h("h1", "This page cannot be shown"), failure(error), again);
   }
@@ -58,7 +63,6 @@ async function draw(isNew) {
   const wanted = /** @type {HTMLElement | null} */ (main.querySelector("[autofocus]")) ?? same;
   if (wanted || isNew || hadFocus) (wanted ?? main).focus({ preventScroll: !wanted });
   if (isNew && !same) scrollTo(0, 0);
-  countApprovals();
 }
 
 /** @param {boolean} wasRefused */
@@ -77,13 +81,6 @@ function tokenPage(wasRefused) {
   );
 }
 
-async function countApprovals() {
-  if (!hasToken() || document.hidden) return;
-  /** @type {import("./api.js").Schemas["Approvals"] | null} */
-  const approvals = await get(["approvals"]).catch(() => null);
-  fill(one("#waiting"), approvals?.items.length).hidden = !approvals?.items.length;
-}
-
 const theme = /** @type {HTMLSelectElement} */ (one("#theme"));
 document.documentElement.dataset.theme = theme.value = localStorage.getItem("theme") ?? "";
 theme.addEventListener("change", () =>
@@ -93,5 +90,4 @@ one("#skip").addEventListener("click", () => one("main").focus());
 addEventListener("hashchange", () => draw(true));
 addEventListener("refresh", () => draw(false));
 screenPresses();
-setInterval(countApprovals, 10_000);
 draw(false);

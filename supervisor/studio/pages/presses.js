@@ -1,7 +1,7 @@
 // Drops a press that was meant for something else: the rest of a double click, a key that is held down, or a click on a
 // control that has appeared under a pointer at rest.
 
-import { say } from "./widgets.js";
+import { say } from "./dom.js";
 
 /** A hand that clicks twice moves less than this in between. */
 const RESTING_PIXELS = 6;

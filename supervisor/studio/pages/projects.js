@@ -1,28 +1,16 @@
 // The list of projects, and the frame around one project's pages.
 
+import { asShown, button, dialog, failure, form } from "./actions.js";
 import { get, post, remove } from "./api.js";
-import { historyTab, proposalsTab } from "./changes.js";
 import { commandView, commandsView, launch } from "./commands.js";
-import { go, h, to } from "./dom.js";
-import { filesTab, forgetDrafts } from "./files.js";
+import { go, h, say, to } from "./dom.js";
+import { forgetDrafts, unsavedNotice } from "./editor.js";
+import { filesTab } from "./files.js";
+import { historyTab, versionsTab } from "./history.js";
+import { proposalsTab } from "./proposals.js";
 import { loadRights, rightsView } from "./rights.js";
 import { runTab, runsTab } from "./runs.js";
-import {
-  asShown,
-  badge,
-  button,
-  card,
-  dialog,
-  empty,
-  failure,
-  field,
-  form,
-  problem,
-  row,
-  say,
-  table,
-  time,
-} from "./widgets.js";
+import { badge, capitalised, card, empty, field, problem, row, table, time } from "./widgets.js";
 
 /** @typedef {import("./api.js").Schemas} Schemas */
 
@@ -32,10 +20,11 @@ import {
  */
 const TABS = {
   files: filesTab,
-  runs: (project, id, left) => (id ? runTab(project, id, left) : runsTab(project)),
-  commands: (project, id, left) => (id ? commandView(id, left) : commandsView({ project })),
+  runs: (project, id, left) => (id ? runTab(project, id, left) : runsTab(project, left)),
+  commands: (project, id, left) => (id ? commandView(id, left) : commandsView({ project }, left)),
   proposals: proposalsTab,
   history: historyTab,
+  versions: versionsTab,
 };
 
 export async function projectsPage() {
@@ -71,8 +60,11 @@ export async function projectsPage() {
         form("Create", [field("Name", name)], () => add({ name: name.value })),
       ),
       card(
-        "Existing project",
-        h("p.quiet", "A directory with a touba.project.json. It stays where it is, and Studio never deletes it."),
+        "Existing project or workspace",
+        h(
+          "p.quiet",
+          "A directory with a touba.project.json, or one in which an agent has worked. It stays where it is, and Studio never deletes it.",
+        ),
         form("Register", [field("Full path", path)], register),
       ),
     ),
@@ -87,6 +79,7 @@ function confirmRemoval({ slug, name, path, made_by_studio, created_at }) {
     made_by_studio
       ? h("label.row", whole, h("span", "Also delete its directory, runs and history, for good: ", h("code", path)))
       : h("p", "Its directory stays: ", h("code", path)),
+    unsavedNotice(slug, "would be lost"),
   ];
   dialog("Remove this project?", "Remove", fields, async () => {
     await asShown(() => remove(["projects", slug], { delete_directory: whole.checked, created_at }));
@@ -105,7 +98,12 @@ const prepare = (project, { version }) => launch({ command: "prepare", project, 
  */
 async function askToPrepare(project) {
   const rights = await loadRights(project);
-  dialog("Prepare the project with these rights?", "Prepare", [rightsView(rights)], () => prepare(project, rights));
+  dialog(
+    "Prepare the project with these rights?",
+    "Prepare",
+    [unsavedNotice(project, "is not included"), rightsView(rights)],
+    () => prepare(project, rights),
+  );
 }
 
 /**
@@ -126,6 +124,7 @@ async function askToRun(project, shown) {
   const fields = [
     Boolean(drift?.length) &&
       h("p.notice.wait", "The project is not as it was prepared, so the run may be refused. Prepare it first."),
+    unsavedNotice(project, "is not included"),
     field("Profile", profile),
     field("Input, as JSON", input),
     !shown && rightsView(rights),
@@ -136,22 +135,24 @@ async function askToRun(project, shown) {
 }
 
 /** @type {import("./main.js").Page} */
-export async function projectPage([slug, tab = "rights", item], left) {
+export async function projectPage([slug, chosenTab, item], left) {
+  /** @type {Schemas["Project"]} */
+  const project = await get(["projects", slug]);
   /** @type {Schemas["Rights"] | undefined} */
   let shownRights;
   const rightsTab = async () => {
+    const advice = "So it cannot be run. If its touba.project.json was removed, History can undo that.";
+    if (!project.has_project_file) return empty("This is a workspace, with no project file", advice);
     shownRights = await loadRights(slug);
-    return rightsView(shownRights);
+    return h("div.stack", unsavedNotice(slug, "is not included"), rightsView(shownRights));
   };
   /** @type {typeof TABS} */
   const allTabs = { rights: rightsTab, ...TABS };
-  const drawn = Object.hasOwn(allTabs, tab) ? allTabs[tab](slug, item, left).catch(failure) : null;
-  /** @type {Schemas["Project"]} */
-  const project = await get(["projects", slug]);
+  const tab = chosenTab ?? (project.has_project_file ? "rights" : "history");
   const title = h("div", h("h1", project.name), h("code.quiet", project.path));
   if (project.problem) return h("div.stack", title, problem(project.problem));
 
-  const content = await drawn;
+  const content = Object.hasOwn(allTabs, tab) ? await allTabs[tab](slug, item, left).catch(failure) : null;
   const [errors, rights] = [h("div"), shownRights];
   const actions = [
     button("Gates", errors, () => launch({ command: "gates", project: slug })),
@@ -161,15 +162,11 @@ export async function projectPage([slug, tab = "rights", item], left) {
     button("Run…", errors, () => askToRun(slug, rights), "primary"),
   ];
   const tabs = Object.keys(allTabs).map((name) =>
-    h(
-      "a",
-      { href: to("projects", slug, name), "aria-current": name === tab && "page" },
-      name[0].toUpperCase() + name.slice(1),
-    ),
+    h("a", { href: to("projects", slug, name), "aria-current": name === tab && "page" }, capitalised(name)),
   );
   return h(
     "div.stack",
-    h("div.row.apart", title, h("div.row", actions)),
+    h("div.row.apart", title, project.has_project_file && h("div.row", actions)),
     errors,
     h("nav.tabs", { "aria-label": "Project" }, tabs),
     content ?? empty("There is no such page", "Choose one above."),

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { badge, names, notice, problem, row, table, worded } from "./widgets.js";
+import { BUDGETS, badge, duration, names, notice, problem, row, table, termsOf, worded } from "./widgets.js";
 
 /** @typedef {import("./api.js").Schemas} Schemas */
 
@@ -20,11 +20,33 @@ const some = (title, items) =>
 /** @param {Schemas["Change"][]} changes */
 const changed = (changes) => changes.map(({ change, path }) => `${change} ${path}`);
 
+/** @param {Schemas["KeyChange"]} change */
+function keyChange({ key, before, after }) {
+  const side = (/** @type {string | null} */ json) => (json === null ? "not set" : h("code", json));
+  return h("li", h("code", key), " was ", side(before), ", and is now ", side(after));
+}
+
 /**
+ * Says how a binding differs from its prepared state. "Unchanged" needs both its rights and its code to be known.
  * @param {Schemas["BindingRights"]} binding
- * @param {() => HTMLElement} settled What to say of its code, if none of it has drifted.
+ * @param {Schemas["Rights"]} rights
  */
-function bindingRows(binding, settled) {
+function sincePrepared({ problem, changes, drift }, rights) {
+  const prepared = rights.profiles.filter((profile) => profile.prepared);
+  const found = [
+    problem && badge("bad", "Refused"),
+    Boolean(changes?.length) && badge("bad", "Rights changed"),
+    drift.length > 0 && [badge("wait", "Code changed"), names(changed(drift.slice(0, MAX_NAMED)))],
+    prepared.length > 0 && !changes && badge("wait", "Rights may have changed"),
+  ].filter(Boolean);
+  if (found.length) return found;
+  if (!prepared.length) return badge("", "Not prepared");
+  if (!rights.drift) return badge("", "Unknown");
+  return prepared.some((profile) => profile.locked) ? badge("good", "Unchanged") : badge("", "Same rights, no lock");
+}
+
+/** @type {(binding: Schemas["BindingRights"], all: Schemas["Rights"]) => HTMLElement[]} */
+function bindingRows(binding, all) {
   const [program] = binding.programs;
   const secrets = Object.entries(binding.secrets).map(([name, hosts]) =>
     h("li", h("code", name), hosts.length ? ` to ${hosts.join(", ")}` : [" ", badge("bad", "In clear")]),
@@ -48,13 +70,14 @@ function bindingRows(binding, settled) {
       h("div.long", h("strong", binding.ref)),
       h("div.long.quiet", h("code", binding.handler)),
       binding.requires_approval && badge("wait", "Needs approval"),
+      binding.expose.length > 0 &&
+        some(
+          "Exposes to the entry",
+          binding.expose.map((pointer) => pointer || "everything"),
+        ),
     ],
     ...(binding.confined ? rights : rights.map(() => badge("bad", "Anything"))),
-    binding.problem
-      ? badge("bad", "Refused")
-      : binding.drift.length
-        ? [badge("wait", "Drifted"), names(changed(binding.drift.slice(0, MAX_NAMED)))]
-        : settled(),
+    sincePrepared(binding, all),
   ]);
   const lists = [
     some("Code", binding.code_paths),
@@ -66,7 +89,11 @@ function bindingRows(binding, settled) {
     h("summary", "The files that it needs to run, and can also read"),
     h("div.columns", lists),
   );
-  return [main, h("tr.continued", h("td", { colspan: 6 }, binding.problem ? problem(binding.problem) : files))];
+  const changes = binding.changes?.length ? notice("wait", h("ul.plain", binding.changes.map(keyChange))) : null;
+  return [
+    main,
+    h("tr.continued", h("td", { colspan: 6 }, changes, binding.problem ? problem(binding.problem) : files)),
+  ];
 }
 
 /** @type {(project: string) => Promise<Schemas["Rights"]>} */
@@ -77,7 +104,6 @@ export function rightsView(rights) {
   const { drift, profiles, bindings, notes } = rights;
   const isNew = !profiles.some((profile) => profile.prepared);
   const hasLock = profiles.some((profile) => profile.locked && profile.prepared);
-  const settled = () => (!drift ? badge("", "Unknown") : hasLock ? badge("good", "Unchanged") : badge("", "No lock"));
 
   let summary;
   if (!drift) {
@@ -102,19 +128,25 @@ export function rightsView(rights) {
     );
   }
   const listed = table(
-    ["Binding", "Reads", "Writes", "Runs", "Reaches", "Code"],
+    ["Binding", "Reads", "Writes", "Runs", "Reaches", "Since Prepare"],
     h(
       "tbody",
-      bindings.map((binding) => bindingRows(binding, settled)),
+      bindings.map((binding) => bindingRows(binding, rights)),
     ),
   );
   listed.classList.add("rights");
-  const budgets = Object.entries(rights.budgets).map(([name, limit]) => `${name} ${limit}`);
+  const limits = /** @type {Record<string, number | undefined>} */ (rights.budgets);
+  const budgets = Object.entries(BUDGETS).flatMap(([key, unit]) => {
+    const limit = limits[`max_${key}`];
+    return limit === undefined ? [] : `${key === "run_ms" ? `${duration(limit)} of` : limit} ${unit}`;
+  });
   return h(
     "div.stack",
     summary,
+    notes.map((note) => notice("wait", h("p", worded(note)))),
+    termsOf("binding entry"),
     listed,
-    h("p.quiet", `Budgets: ${budgets.join(", ") || "none"}.`),
-    notes.map((note) => notice("", h("p", worded(note)))),
+    rights.removed_bindings.length > 0 && notice("wait", some("Removed since Prepare:", rights.removed_bindings)),
+    h("p.quiet", budgets.length ? `A run may use ${budgets.join(", ")}.` : "A run has no budget."),
   );
 }

@@ -1,21 +1,28 @@
 // A project's runs, and one run's timeline.
 
+import { button } from "./actions.js";
 import { get } from "./api.js";
 import { approvalCard } from "./approvals.js";
-import { addressOf, commandsView, launch } from "./commands.js";
-import { fill, h, refresh, to } from "./dom.js";
-import { button, card, duration, empty, json, notice, paged, row, status, table, time, worded } from "./widgets.js";
+import { commandsView, launch } from "./commands.js";
+import { fill, h } from "./dom.js";
+import { paged, watch } from "./live.js";
+import { addressOfRun, routeOf, standing, stateBadge } from "./run-state.js";
+import {
+  BUDGETS,
+  capitalised,
+  card,
+  duration,
+  empty,
+  json,
+  notice,
+  problem,
+  row,
+  table,
+  time,
+  worded,
+} from "./widgets.js";
 
 /** @typedef {import("./api.js").Schemas} Schemas */
-
-/** @type {[keyof Schemas["Usage"], string][]} */
-const BUDGETS = [
-  ["run_ms", "Active time"],
-  ["steps", "Steps"],
-  ["tool_calls", "Tool calls"],
-  ["agent_invocations", "Agent invocations"],
-  ["provider_calls", "Provider calls"],
-];
 
 /**
  * An id begins with its run's start, as in 20260102T030405678Z.
@@ -26,32 +33,33 @@ function startOf(id) {
   return at !== id && time(at);
 }
 
-/** @param {string} project */
-export async function runsTab(project) {
+/** @type {(project: string, left: AbortSignal) => Promise<HTMLElement>} */
+export async function runsTab(project, left) {
   const rows = h("tbody");
-  const more = await paged(
-    rows,
-    (before) => get(["projects", project, "runs"], { before }),
-    (/** @type {Schemas["Run"]} */ { run_id, profile, status: state }) =>
-      row([
-        h("a", { href: to("projects", project, "runs", run_id) }, h("code", run_id)),
-        state ? status(state) : h("span.quiet", "open it to see"),
-        profile,
-        startOf(run_id),
-      ]),
-  );
+  const draw = (/** @type {Schemas["Run"]} */ { run_id, profile, state, reason }) =>
+    row([
+      h("a", { href: addressOfRun({ project, run_id }) }, h("code", run_id)),
+      [stateBadge(state), state !== "completed" && h("p.quiet.long", worded(reason))],
+      profile,
+      startOf(run_id),
+    ]);
+  const more = await paged(rows, [["projects", project, "runs"]], draw, left);
   if (!more)
     return empty(
       "This project has not been run yet",
-      "Choose Prepare, and then Run. Runs of `touba run` appear here too.",
+      "Choose Prepare, and then Run. Runs that you start in a terminal appear here too.",
     );
   return h("div.stack", table(["Run", "Status", "Profile", "Started"], rows), more);
 }
 
 /** @param {Schemas["Timeline"]} timeline */
 function gauges({ usage, budgets }) {
-  const gauge = (/** @type {typeof BUDGETS[0]} */ [key, name]) => {
-    const [used, limit] = [usage[key], /** @type {Record<string, number> | null} */ (budgets)?.[`max_${key}`]];
+  const gauge = (/** @type {[string, string]} */ [key, unit]) => {
+    const name = capitalised(unit);
+    const [used, limit] = [
+      /** @type {Record<string, number>} */ (usage)[key],
+      /** @type {Record<string, number> | null} */ (budgets)?.[`max_${key}`],
+    ];
     const show = key === "run_ms" ? duration : String;
     const bound = limit === undefined ? (budgets ? ", no limit" : ", limit unknown") : ` of ${show(limit)}`;
     const tone = limit === undefined || used < limit * 0.8 ? "" : used < limit ? "wait" : "bad";
@@ -62,21 +70,22 @@ function gauges({ usage, budgets }) {
       limit !== undefined && h("div", h("meter", { class: tone, value: used, max: limit, "aria-label": name })),
     );
   };
-  return h("div.card.gauges", BUDGETS.map(gauge));
+  return h("div.card.gauges", Object.entries(BUDGETS).map(gauge));
 }
 
-/** @param {Schemas["Verdict"]} verdict */
-function verdictNotice({ records, head, matches_stored_head, unsigned_records }) {
-  const signed =
-    unsigned_records === undefined || unsigned_records === null
-      ? "No signature was checked."
-      : `Studio's key covers ${unsigned_records ? `all but the last ${unsigned_records}` : "them all"}.`;
-  const seen = matches_stored_head
-    ? "It has the last record that Studio saw written."
-    : "Studio has had no part in this run, so it cannot tell whether the journal was put back.";
+/**
+ * Says what has been proved of a run's record. It is green only if nobody else could have made that.
+ * @param {Schemas["Timeline"]} timeline
+ */
+function verdictNotice({ verdict: { records, head, genuine, proof }, values }) {
+  const title = genuine ? "Journal verified." : "The journal fits together, but is not proved to be genuine.";
+  const ofValues = values?.purged
+    ? "Its values have been purged."
+    : values && `Its ${values.values} stored values are those that it names.`;
   return notice(
-    "good",
-    h("p", h("strong", "Journal verified."), ` Its ${records} records form one chain. ${seen} ${signed}`),
+    genuine && values ? "good" : "",
+    h("p", h("strong", title), ` Its ${records} records form one chain. `, ofValues),
+    proof.map((sentence) => h("p", sentence)),
     h("code.quiet", `SHA-256 ${head}`),
   );
 }
@@ -110,13 +119,14 @@ function event({ text, record }) {
  * @param {AbortSignal} left
  */
 export async function runTab(project, run_id, left) {
-  const route = ["projects", project, "runs", run_id];
-  /** @type {Schemas["CommandPage"]} */
-  const sittings = await get(["commands"], { project, run_id, command: "run", limit: 1 });
-  /** @type {[Schemas["Timeline"], HTMLElement]} */
-  const [timeline, commands] = await Promise.all([get(route), commandsView({ project, run_id })]);
-  const running = sittings.items.find((command) => command.status === "running");
-  if (running) setTimeout(() => left.aborted || refresh(), 1000);
+  const run = { project, run_id };
+  const route = routeOf(run);
+  /** @type {[Schemas["Timeline"], HTMLElement, Schemas["RunResult"] | null]} */
+  const [timeline, commands, input] = await Promise.all([
+    watch([route], left),
+    commandsView(run, left),
+    get([...route, "input"]).catch(() => null),
+  ]);
 
   const [errors, result, events] = [h("div"), h("div"), h("ol.plain.timeline", timeline.records.map(event))];
   const showResult = async () => fill(result, card("Result", json((await get([...route, "result"])).value)));
@@ -132,41 +142,25 @@ export async function runTab(project, run_id, left) {
     button("Show later records", errors, extend),
   );
   const actions = [
-    timeline.status === "completed" && button("Show the result", errors, showResult),
-    button("Verify", errors, () => launch({ command: "verify", project, run_id })),
-    button("Replay", errors, () => launch({ command: "replay", project, run_id })),
-    running && h("a.button", { href: addressOf(running) }, "Output and Cancel"),
-    !running &&
-      timeline.status === "unfinished" &&
-      button(
-        "Resume",
-        errors,
-        () => launch({ command: "run", project, run_id, version: timeline.verdict.head }),
-        "primary",
-      ),
+    timeline.state === "completed" && button("Show the result", errors, showResult),
+    button("Verify", errors, () => launch({ command: "verify", ...run })),
+    button("Replay", errors, () => launch({ command: "replay", ...run })),
   ];
-  const settle = `It may have had its effect. Find out, then run \`touba resolve ${run_id} --done VALUE\`, or \`--retry\`, in the project.`;
   return h(
     "div.stack",
     h(
       "div.row.apart",
-      h(
-        "div.row",
-        h("h2", `Run ${run_id}`),
-        status(running ? "running" : timeline.status),
-        h("span.quiet", timeline.profile),
-      ),
+      h("div.row", h("h2", `Run ${run_id}`), stateBadge(timeline.state), h("span.quiet", timeline.profile)),
       h("div.row", actions),
     ),
     errors,
+    timeline.values_problem && problem(timeline.values_problem),
+    standing(run, timeline),
+    timeline.state !== "running" && timeline.approval && approvalCard(timeline.approval),
     result,
-    !running && timeline.approval && approvalCard(timeline.approval),
-    !running &&
-      timeline.unsettled.map((call) =>
-        notice("bad", h("strong", `The call ${call} began, and has no recorded end.`), h("p", worded(settle))),
-      ),
+    card("Input", input ? json(input.value) : h("p.quiet", "It can no longer be read.")),
     gauges(timeline),
-    verdictNotice(timeline.verdict),
+    !timeline.values_problem && verdictNotice(timeline),
     card("Timeline", events, more),
     commands,
   );

@@ -6,17 +6,17 @@ import { card, worded } from "./widgets.js";
 const NOT_GUARANTEED = [
   [
     "A provider sees what it is sent.",
-    "The author's provider gets your instruction and the sources that you choose. A binding's host gets whatever that binding can read.",
+    "The author's provider gets your instruction and the sources that you choose. A host that a tool may reach gets whatever that tool can read.",
   ],
   [
     "A signature is not truth.",
-    "A verified journal shows what was recorded, and that nobody has changed it since. It does not show that a tool was right.",
+    "A journal that is signed with Studio's key, or that Studio saw written, shows what was recorded. It does not show that a tool was right. Of any other, such as one in a copied project, verifying shows only that its records fit together: anybody could have written it.",
   ],
   [
     "A proposal is a model's text.",
     "A source can steer the model. Read each diff, and the Rights page after a change to the manifest.",
   ],
-  ["A secret can be used without being seen.", "A binding can do at that host whatever the key allows."],
+  ["A secret can be used without being seen.", "A tool can do at its host whatever the key allows."],
   [
     "The token is the operator.",
     "Whoever has it, or has your account, can edit, run and approve. There are no roles, and no tenants.",

@@ -14,6 +14,7 @@ use touba_base::text::printable;
 use touba_base::{Problem, Result, StudioCode};
 
 use crate::database::{CommandFilter, CommandStatus, StoredCommand};
+use crate::journals::KnownOfRun;
 use crate::locked;
 use crate::projects::CheckedProject;
 use crate::request::{CommandKind, CommandRequest, Metadata};
@@ -70,13 +71,13 @@ impl Studio {
             duration_ms: None,
             metadata: self.masked_metadata(request.metadata()),
         };
-        let known_head = match (project_id, &request.run_id) {
-            (Some(project), Some(run_id)) => self.database.head(project, run_id)?,
-            _ => None,
+        let known = match (project_id, &request.run_id) {
+            (Some(project), Some(run_id)) => self.known_of_run(project, run_id)?,
+            _ => KnownOfRun::default(),
         };
         let task = Task {
             version: VERSION.into(),
-            known_head,
+            known,
             project: project.as_ref().map(|project| project.root.clone()),
             data: self.settings.data.clone(),
             allowance: self.settings.allowance.clone(),
@@ -112,6 +113,17 @@ impl Studio {
             }
         }
         Ok(commands)
+    }
+
+    /// Lists the commands that began or resumed a run, newest first.
+    pub fn invocations(&self, project: i64, run_id: &str) -> Result<Vec<StoredCommand>> {
+        self.commands(&CommandFilter {
+            project: Some(project),
+            command: Some(CommandKind::Run),
+            run_id: Some(run_id.into()),
+            limit: 200,
+            ..CommandFilter::default()
+        })
     }
 
     /// Asks a command to stop. One that has ended stays as it is.

@@ -5,12 +5,14 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use touba_base::durable::directory_of;
 use touba_base::{Result, RunCode, Stamp};
-use touba_records::{PublicKey, Record, RunStore, SigningKey, Verified};
+use touba_records::{HistoryBuilder, PublicKey, Record, RunHistory, RunStore, SigningKey, Verified};
 
+use crate::database::StoredCommand;
 use crate::locked;
+use crate::projects::CheckedProject;
 use crate::studio::Studio;
 
 /// A journal that is sound.
@@ -22,37 +24,91 @@ pub(crate) struct JournalVerdict {
     pub verified: Verified,
     /// It still has the last record that Studio saw written. False for a run that Studio has had no part in.
     pub matches_stored_head: bool,
+    /// The key with which the journal says that it is signed, whether or not that was checked.
+    pub public_key: Option<String>,
+    /// Each record is signed with Studio's key, or else Studio began the run and saw its last record written.
+    /// Otherwise, anybody could have made some or all of them.
+    pub genuine: bool,
+    /// What has been proved and what has not, in sentences.
+    pub proof: Vec<String>,
 }
 
-/// Checks a run's journal, and that it still has the record `known_head`. `visit` is shown each record.
+/// What Studio's database has of a run.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct KnownOfRun {
+    /// The hash of the last record that Studio saw it write.
+    head: Option<String>,
+    was_begun_here: bool,
+}
+
+/// Checks a run's journal, and that it still has the last record that Studio saw. `visit` is shown each record.
 ///
 /// A run that was begun without a key is checked without one, and so is every run if Studio has none.
 pub(crate) fn verify(
     store: &RunStore,
     run_id: &str,
     signing_key: Option<&Path>,
-    known_head: Option<&str>,
+    known: &KnownOfRun,
     mut visit: impl FnMut(&Record),
 ) -> Result<JournalVerdict> {
     check_files(store, run_id)?;
-    let is_signed = store.start(run_id)?.public_key.is_some();
+    let public_key = store.start(run_id)?.public_key;
     let key = match signing_key {
-        Some(path) if is_signed => Some(PublicKey::of(&SigningKey::load(path)?)),
+        Some(path) if public_key.is_some() => Some(SigningKey::load(path)?),
         _ => None,
     };
-    let mut has_head = false;
-    let verified = store.verify(run_id, key.as_ref(), |record| {
-        has_head |= known_head == Some(&record.prev);
+    let mut seen = None;
+    let verified = store.verify(run_id, key.as_ref().map(PublicKey::of).as_ref(), |record| {
+        if known.head.as_ref() == Some(&record.prev) {
+            seen = Some(record.seq);
+        }
         visit(record);
     })?;
-    let matches_stored_head = has_head || known_head == Some(&verified.head);
-    if known_head.is_some() && !matches_stored_head {
+    if known.head.as_ref() == Some(&verified.head) {
+        seen = Some(verified.records);
+    }
+    if known.head.is_some() && seen.is_none() {
         let message = format!("the journal of {run_id} lacks a record that Studio saw: it was rewritten, or put back");
         return Err(
             RunCode::JournalInvalid.because(message, "Do not trust it. Restore it from a copy, if you have one.")
         );
     }
-    Ok(JournalVerdict { verified, matches_stored_head })
+
+    let unseen = seen.map(|seen| verified.records - seen);
+    // With a signed start, whatever Studio saw after the last signature is vouched for too.
+    let has_a_known_start = known.was_begun_here || verified.unsigned_records.is_some();
+    let genuine = verified.unsigned_records == Some(0) || has_a_known_start && unseen == Some(0);
+    let checked_key = key.map(|key| key.public_hex());
+    let proof = vec![
+        of_signatures(checked_key.as_deref().zip(verified.unsigned_records), public_key.as_deref()),
+        of_what_was_seen(unseen, known.was_begun_here),
+    ];
+    Ok(JournalVerdict { verified, matches_stored_head: seen.is_some(), public_key, genuine, proof })
+}
+
+/// `checked` has Studio's key, and the number of records at the end that it does not cover.
+fn of_signatures(checked: Option<(&str, u64)>, claimed: Option<&str>) -> String {
+    match (checked, claimed) {
+        (Some((key, 0)), _) => format!("All records are signed with Studio's key, {key}."),
+        (Some((key, count)), _) => {
+            format!("Studio's key, {key}, covers all but the last {count}, which people recorded.")
+        }
+        (None, Some(key)) => {
+            format!("It says that it is signed with the key {key:.64}. Studio has no key, so no signature was checked.")
+        }
+        (None, None) => "It is not signed, so no key vouches for it.".into(),
+    }
+}
+
+/// `unseen` counts the records after the last one that Studio saw written, if it saw any.
+fn of_what_was_seen(unseen: Option<u64>, was_begun_here: bool) -> String {
+    let Some(unseen) = unseen else {
+        return "Studio has had no part in this run, so it cannot tell whether the journal was rewritten or put back."
+            .into();
+    };
+    let later = if unseen > 0 { format!(" {unseen} more were added elsewhere.") } else { String::new() };
+    let start = if was_begun_here { "" } else { " Studio did not see the run begin." };
+    format!("It has the last record that Studio saw written.{later}{start}")
 }
 
 /// Checks that a run is made of plain files. A link could lead to another project's run, or to a device that never
@@ -78,6 +134,43 @@ fn check_files(store: &RunStore, run_id: &str) -> Result<()> {
 }
 
 impl Studio {
+    pub fn known_of_run(&self, project: i64, run_id: &str) -> Result<KnownOfRun> {
+        let began_it = |command: &StoredCommand| command.metadata.get("resumed") == Some(&false.into());
+        let was_begun_here = self.invocations(project, run_id)?.iter().any(began_it);
+        Ok(KnownOfRun { head: self.database.head(project, run_id)?, was_begun_here })
+    }
+
+    /// Verifies a journal and adds it up, in one reading. Nothing of a flawed one is shown, or decided, as if it were sound.
+    pub fn verified(
+        &self,
+        project: &CheckedProject,
+        run_id: &str,
+        mut visit: impl FnMut(&Record),
+    ) -> Result<(JournalVerdict, RunHistory)> {
+        let store = RunStore::of(&project.root);
+        let known = self.known_of_run(project.row.id, run_id)?;
+        let key = self.settings.signing_key.as_ref().map(|key| key.path.as_path());
+        let mut builder = HistoryBuilder::default();
+        let verdict = verify(&store, run_id, key, &known, |record| {
+            builder.add(record);
+            visit(record);
+        })?;
+        let Some(history) = builder.finish() else {
+            // The chain is whole, but an event does not fit. A second reading says at which line.
+            store.history(run_id)?;
+            let message = format!("the journal of {run_id} changed while it was read");
+            return Err(
+                RunCode::JournalInvalid.because(message, "Do not trust it. Restore it from a copy, if you have one.")
+            );
+        };
+        Ok((verdict, history))
+    }
+
+    pub fn history_of(&self, project: &CheckedProject, run_id: &str) -> Result<RunHistory> {
+        let (_, history) = self.verified(project, run_id, |_| {})?;
+        Ok(history)
+    }
+
     /// Brings the index of a project's runs up to date, if one has come or gone.
     pub fn index_runs(&self, project: i64, root: &Path) -> Result<()> {
         let store = RunStore::of(root);

@@ -9,6 +9,7 @@
 //! checks in `access`, and then reaches one of the built-in `pages` or a function in the route table of `api`. Reading
 //! and editing happen there and then. A *command*, such as a run, is stored in the `database` and handed to a *worker*:
 //! this program started again, at [`work`]. `commands` stores what the worker reports, and the pages poll for it.
+//! `run_state` says where a run stands, `journals` what is proved of its record, and `wording` rewords advice for a page.
 //!
 //! This crate is internal to Touba.
 #![forbid(unsafe_code)]
@@ -23,10 +24,12 @@ mod journals;
 mod pages;
 mod projects;
 mod request;
+mod run_state;
 mod server;
 mod settings;
 mod studio;
 mod versions;
+mod wording;
 mod worker;
 
 pub use api::openapi;

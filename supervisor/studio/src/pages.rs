@@ -18,8 +18,9 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files!(
-    "index.html" "icon.svg" "style.css" "api.js" "approvals.js" "changes.js" "commands.js" "dom.js" "files.js"
-    "host.js" "main.js" "presses.js" "projects.js" "rights.js" "runs.js" "safety.js" "widgets.js"
+    "index.html" "icon.svg" "style.css" "actions.js" "api.js" "approvals.js" "commands.js" "dom.js"
+    "editor.js" "files.js" "history.js" "host.js" "live.js" "main.js" "presses.js" "projects.js" "proposals.js" "rights.js"
+    "run-state.js" "runs.js" "safety.js" "widgets.js"
 );
 
 pub(crate) async fn serve(State(studio): State<Arc<Studio>>, method: Method, uri: Uri) -> Response {

@@ -84,7 +84,7 @@ impl Studio {
         Ok(CheckedProject { row, root })
     }
 
-    /// Checks that a directory which Studio did not make holds a project, and overlaps nothing else.
+    /// Checks that a directory which Studio did not make is a project or a workspace, and overlaps nothing else.
     fn check_foreign<'a>(&self, root: &Path, mut others: impl Iterator<Item = &'a ProjectRow>) -> Result<()> {
         let name = root.display();
         if let Some(other) = others.find(|other| overlap(root, &self.place_of(other))) {
@@ -99,8 +99,13 @@ impl Studio {
                 format!("{name} overlaps --allow-path {}, which other projects may be granted", path.display());
             return Err(invalid(message, "Allow a directory that holds no project."));
         }
-        if root.join(PROJECT_FILE).symlink_metadata().is_err() {
-            return Err(invalid(format!("{name} has no {PROJECT_FILE}"), "Start one there with `touba init`."));
+        // Otherwise the token would open the editor on any directory of the account's, such as `~/.ssh`.
+        if root.join(PROJECT_FILE).symlink_metadata().is_err() && !WorkspaceRecords::of(root)?.directory.is_dir() {
+            let message = format!("{name} has no {PROJECT_FILE}, and Touba has recorded no agent's work there");
+            return Err(invalid(
+                message,
+                "Start a project there with `touba init`, or give the directory that the agent ran in.",
+            ));
         }
         Ok(())
     }

@@ -60,7 +60,7 @@ pub(crate) struct CommandRequest {
 }
 
 /// Reads `"input": null` as the input null, and not as no input.
-fn even_null<'de, D: Deserializer<'de>>(json: D) -> std::result::Result<Option<Box<RawValue>>, D::Error> {
+pub(crate) fn even_null<'de, D: Deserializer<'de>>(json: D) -> std::result::Result<Option<Box<RawValue>>, D::Error> {
     Deserialize::deserialize(json).map(Some)
 }
 

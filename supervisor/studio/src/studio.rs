@@ -55,8 +55,22 @@ impl Studio {
     /// Takes every secret that Studio could hand out from the free text in a value. Names, ids and states stay whole,
     /// although a variable that stands in for a key may hold a word as plain as theirs.
     pub fn masked(&self, value: Value) -> Value {
-        const FREE_TEXT: [&str; 9] =
-            ["content", "diff", "handler", "hint", "input", "instruction", "message", "name", "value"];
+        const FREE_TEXT: [&str; 14] = [
+            "after",
+            "before",
+            "content",
+            "diff",
+            "handler",
+            "hint",
+            "input",
+            "instruction",
+            "message",
+            "name",
+            "reason",
+            "summary",
+            "title",
+            "value",
+        ];
         let entry = |(key, value): (String, Value)| match value {
             Value::String(text) if FREE_TEXT.contains(&&*key) => (key, self.settings.redactor.text(&text).into()),
             other => (key, self.masked(other)),

@@ -9,7 +9,7 @@ use touba_base::{Result, RunCode, ToolCode};
 use touba_records::{RunStore, sha256};
 use touba_runs::ProjectRights;
 
-use crate::journals::verify;
+use crate::journals::{KnownOfRun, verify};
 use crate::projects::CheckedProject;
 use crate::request::CommandRequest;
 use crate::studio::Studio;
@@ -36,7 +36,7 @@ impl Studio {
         let Some(shown) = &request.version else { return Ok(()) };
         if let Some(run_id) = &request.run_id {
             // The worker checks the signature and the stored head before it resumes.
-            let verdict = verify(&RunStore::of(&project.root), run_id, None, None, |_| {})?;
+            let verdict = verify(&RunStore::of(&project.root), run_id, None, &KnownOfRun::default(), |_| {})?;
             if verdict.verified.head != *shown {
                 let hint = "It was not resumed. Read its timeline as it is now.";
                 return Err(RunCode::CheckpointInvalid.because("the run has gone on since it was shown", hint));

@@ -8,7 +8,7 @@ use touba_base::Redactor;
 use crate::files::encoding::Text;
 
 /// Compares two versions of a file. No bytes means no file.
-pub fn unified_diff(path: &str, old: Option<&[u8]>, new: Option<&[u8]>, redactor: &Redactor) -> String {
+pub(crate) fn unified_diff(path: &str, old: Option<&[u8]>, new: Option<&[u8]>, redactor: &Redactor) -> String {
     let name = |side: &str, bytes: Option<&[u8]>| match bytes {
         None => "/dev/null".into(),
         Some(_) if path.contains(char::is_control) => format!("{:?}", format!("{side}/{path}")),

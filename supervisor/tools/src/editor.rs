@@ -14,8 +14,8 @@ use touba_records::sha256;
 use touba_workspace::{ToolEnd, WorkspaceRecords};
 
 use crate::files::change::{FileWrite, WriteRecord};
-use crate::files::edit::rewritten;
 use crate::files::encoding::Text;
+use crate::files::rewrite::rewritten;
 use crate::files::swap::FileVersion;
 use crate::paths::{DRAFT_PREFIX, WorkspacePaths, unusable};
 use crate::quoted;

@@ -19,6 +19,7 @@
 //! This crate is internal to Touba.
 
 mod catalog;
+pub mod changes;
 mod commands;
 mod diff;
 mod dispatch;
@@ -39,7 +40,6 @@ mod toolbox;
 mod wildcard;
 mod workspace;
 
-pub use diff::unified_diff;
 pub use dispatch::ToolOutcome;
 pub use editor::{DirectoryListing, Document, Saved};
 pub use review::{proposal_version, restore_version};

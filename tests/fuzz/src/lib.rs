@@ -25,6 +25,9 @@ mod marker;
 mod mcp_stdio;
 #[path = "../../../supervisor/runs/src/source.rs"]
 mod source;
+#[allow(dead_code)]
+#[path = "../../../supervisor/runs/src/source_rules.rs"]
+mod source_rules;
 
 /// Says whether the input was accepted.
 pub type Check = fn(&[u8]) -> bool;

@@ -37,7 +37,7 @@ pub fn policy(input: &[u8]) -> bool {
         }
     };
     assert!(serde_json::from_str::<serde_json::Value>(&text).unwrap().is_object());
-    if Binding::new(policy.clone()).is_err()
+    if Binding::new(policy.clone(), None).is_err()
         && let Err((key, _)) = policy.check()
     {
         assert!(is_line(document::line_of(&text, key.split('.'))));

@@ -9,5 +9,6 @@ mod guide;
 mod journal;
 mod lock;
 mod prepare;
+mod project_files;
 mod source;
 mod warm;

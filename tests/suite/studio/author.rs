@@ -1,7 +1,9 @@
 //! The author, which is a script here. No model is asked.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::{Value, json};
-use touba_tests::{Project, Run, eventually, on_main_hosts, project};
+use touba_tests::{Project, Run, Running, eventually, installed, on_main_hosts, project};
 
 use super::Studio;
 use super::client::{assert_says, stored};
@@ -144,4 +146,38 @@ fn a_ninth_command_is_refused_until_one_has_ended() {
     studio.ended(ids[0], "cancelled");
     let order = json!({"command": "prepare", "project": "p"});
     assert!(eventually(5, || studio.post("commands", order.clone()).status == 200));
+}
+
+#[test]
+fn the_author_that_ships_asks_an_endpoint_with_the_real_client() {
+    let p = project();
+    p.touba(&["init"]).succeeded();
+    make_certificates(&p);
+    p.write("../endpoint.py", include_str!("endpoint.py"));
+    let (mut endpoint, mut port) =
+        (Running::start(&mut p.command("python3", &["../endpoint.py", "../good.pem", KEY])), String::new());
+    BufReader::new(endpoint.0.stdout.take().unwrap()).read_line(&mut port).unwrap();
+    let host = format!("localhost:{}", port.trim());
+    p.sh("touba contract openai-author > ../author.py").succeeded();
+    let policy = json!({"grants": ["network", "secret_read"], "secrets": ["OPENAI_API_KEY"],
+        "sandbox": {"packages": ["openai"], "network_hosts": [host], "secret_hosts": {"OPENAI_API_KEY": [host]}}});
+    p.write("../author.json", policy.to_string());
+    let (python, url) = (installed("sdk-venv/bin/python"), format!("https://{host}/v1"));
+    let with_key = |key: &str| {
+        let flags = ["--author-policy", "../author.json", "--", &python, "../author.py", "a-model", &url];
+        Studio::of(Studio::command(&p, &flags).env("OPENAI_API_KEY", key).env("SSL_CERT_FILE", p.path("../ca.pem")))
+    };
+
+    let studio = with_key(KEY);
+    studio.post("projects", json!({"name": "p", "path": p.dir})).ok();
+    ask(&studio, "Grüße", &["agent.py"], "succeeded");
+    let proposal = studio.get("projects/p/proposals/1").ok();
+    assert_eq!([&proposal["instruction"], &proposal["summary"]], ["Grüße", "a-model did."]);
+    assert!(proposal["diff"].as_str().unwrap().contains("+# Grüße\n"));
+    studio.save("agent.py", "").ok();
+    assert_eq!(studio.get("projects/p/proposals").ok()["items"][0]["stale"], true);
+
+    studio.stop(nix::sys::signal::Signal::SIGTERM);
+    assert_says(&ask(&with_key("a-wrong-key"), "Again", &[], "failed"), &["Incorrect API key"]);
+    endpoint.finish().succeeded();
 }

@@ -97,12 +97,16 @@ async function changing() {
   await press("Send");
   await open("Review the proposals");
   await look("proposals", "+# Done");
+  await see("Your instruction");
+  await page.getByRole("definition").getByText("A comment.", { exact: true }).waitFor();
   await press("Apply");
   await see("No proposal is waiting");
   await open("Rights");
   await look("drift", "changed agent.py");
   await open("History");
-  await look("history", "-# Done");
+  await look("history", "+# Done");
+  await open("Versions");
+  await look("versions", "-# Done");
   await press("Restore");
   await page.getByRole("link", { name: "agent.py restore" }).click();
   await see("+# Done");
@@ -151,7 +155,7 @@ async function stayingText() {
   await see("12345678901234567890123");
   await isText("hostile-approval");
   await press("Reject and resume");
-  await look("failed", "ApprovalRejected");
+  await look("rejected", "was rejected");
 
   await edit("touba.manifest.json", (text) => text.replace('"data"', JSON.stringify(`../${hostile}`)));
   await open("Rights");

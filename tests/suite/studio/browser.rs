@@ -6,12 +6,17 @@ use touba_tests::{Host, Project, Run, installed};
 
 use super::{HOSTILE, Studio};
 
-/// Runs a script that imports `chromium.mjs`, and must succeed. Its first argument is Studio's link.
-pub fn drive(p: &Project, script: &str, arguments: &[&str]) {
+/// Puts a script where it can import `chromium.mjs`, and gives its path.
+pub fn script_in(p: &Project, script: &str) -> std::path::PathBuf {
     p.write("../browser/script.mjs", script);
     p.write("../browser/chromium.mjs", include_str!("chromium.mjs"));
     p.link("../browser/node_modules", installed("tools/node_modules"));
-    let run = Run::of(Command::new("node").arg(p.path("../browser/script.mjs")).args(arguments));
+    p.path("../browser/script.mjs")
+}
+
+/// Runs such a script, which must succeed. Its first argument is Studio's link.
+pub fn drive(p: &Project, script: &str, arguments: &[&str]) {
+    let run = Run::of(Command::new("node").arg(script_in(p, script)).args(arguments));
     assert_eq!(run.status, 0);
 }
 

@@ -7,6 +7,7 @@ mod commands;
 mod crashes;
 mod door;
 mod files;
+mod operator;
 mod presses;
 mod projects;
 mod rights;

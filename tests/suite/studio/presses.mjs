@@ -81,7 +81,7 @@ async function proposals() {
 }
 
 async function restoring() {
-  await visit("projects/p/history");
+  await visit("projects/p/versions");
   for (const gap of GAPS_MS) {
     const [before, versions] = [read("f"), await count("projects/p/history")];
     await doubleClick("Restore", gap);
@@ -92,7 +92,7 @@ async function restoring() {
 }
 
 async function outOfDate() {
-  await visit("projects/p/history");
+  await visit("projects/p/versions");
   await see("-new");
   write("f", "theirs\n");
   await press("Restore");

@@ -45,6 +45,11 @@ impl Redactor {
         Self { matcher: Arc::new(Matcher::new(held, unseen)) }
     }
 
+    /// A redactor of the secrets of both, for a text that no handler will see.
+    pub fn joined(&self, other: &Self) -> Self {
+        Self::new(self.matcher.needles().chain(other.matcher.needles()))
+    }
+
     /// Whether it knows no secret, and so changes nothing.
     pub fn is_empty(&self) -> bool {
         self.matcher.is_empty()

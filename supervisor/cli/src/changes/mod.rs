@@ -3,17 +3,16 @@
 pub mod args;
 mod show;
 
-use std::path::{Component, Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::{Component, PathBuf};
+use std::time::Duration;
 
 use serde_json::json;
+use touba_base::Result;
 use touba_base::paths::{parent, real_so_far};
 use touba_base::text::printable;
 use touba_base::units::rough_size;
-use touba_base::{Result, WorkspaceCode};
-use touba_records::Person;
+use touba_tools::changes::{changes_named, undo_on_the_record};
 use touba_workspace::changes::{self, ChangeLog, ChangeSummary, Pruning, Remark, UndoRequest, Undone};
-use touba_workspace::{ToolCall, ToolEnd, ToolEvent, WorkspaceRecords};
 
 use self::args::{ChangesArgs, ChangesCommand, PlaceArgs, PruneArgs, UndoArgs};
 use crate::print::{self, Format, Printout};
@@ -106,41 +105,15 @@ fn attempt_undo(args: &UndoArgs) -> Result<Undone> {
         paths: args.place.paths(&args.paths)?,
         is_forced: args.force,
     };
-    let log = args.place.open()?;
-    in_the_journal(&log.workspace, request.id.clone(), || log.undo(&request))
-}
-
-/// A workspace of the agent tools has a journal, which lists every decision of a person's. If that is damaged, the
-/// files are put back all the same.
-fn in_the_journal(workspace: &Path, id: Option<String>, undo: impl FnOnce() -> Result<Undone>) -> Result<Undone> {
-    let records = WorkspaceRecords::of(workspace).ok().filter(|records| records.directory.join("journal").is_dir());
-    let Some(WorkspaceRecords { journal, .. }) = records else { return undo() };
-    let subject = id.filter(|id| id.parse::<u64>().is_ok());
-    let call = ToolCall { tool: "undo".into(), subject, by: Some(Person::current()) };
-    let (started, began) = (journal.record(ToolEvent::CallStarted(call.clone()), 0), Instant::now());
-    let result = undo();
-    let end = match &result {
-        Ok(Undone { changes, failed, .. }) => {
-            let error = (!failed.is_empty()).then_some(WorkspaceCode::StorageFailed.into());
-            ToolEnd { changes: Vec::from_iter(changes.id.clone()), error, ..ToolEnd::default() }
-        }
-        Err(problem) => ToolEnd { error: Some(problem.code.clone()), ..ToolEnd::default() },
-    };
-    let recorded = started.and_then(|started| {
-        journal.record(
-            ToolEvent::CallFinished { call, started: Some(started), end },
-            began.elapsed().as_millis() as u64,
-        )?;
-        journal.sync()
-    });
-    print::notes(recorded.err());
-    result
+    let (undone, journals_problem) = undo_on_the_record(&args.place.open()?, &request);
+    print::notes(journals_problem);
+    undone
 }
 
 fn describe(Undone { undid, changes, finished, left, failed }: &Undone) -> String {
     let verb = if *finished { "Finished the interrupted undo of" } else { "Undid" };
     let id = changes.id.as_deref().unwrap_or_default();
-    let named = show::changes_named(undid);
+    let named = changes_named(undid);
     let groups = [&changes.added, &changes.changed, &changes.removed, &changes.left_out];
     let mut lines = vec![match groups.iter().any(|group| group.count > 0) {
         true => format!("{verb} {named}: {changes}. `touba undo {id}` undoes this."),

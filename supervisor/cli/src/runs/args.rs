@@ -10,8 +10,17 @@ use crate::print::Format;
 // The choice between text and JSON.
 #[derive(Args)]
 pub struct OutputArgs {
-    #[arg(long = "output", value_enum, value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        long = "output",
+        value_enum,
+        value_name = "FORMAT",
+        default_value = "text",
+        default_value_if("json", "true", "json")
+    )]
     pub format: Format,
+    /// The same as --output json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
 }
 
 // The arguments of `init`.
@@ -46,6 +55,9 @@ pub struct PrepareArgs {
     /// Changes to merge into the manifest's `bindings` and `run_limits`
     #[arg(long, value_name = "JSON|@FILE|-")]
     pub host_decisions_json: Option<OsString>,
+    /// The same as --host-decisions-json @FILE
+    #[arg(long, value_name = "FILE", conflicts_with = "host_decisions_json")]
+    pub host_decisions: Option<PathBuf>,
     #[command(flatten)]
     pub output: OutputArgs,
 }
@@ -144,7 +156,7 @@ pub struct JournalChoiceArgs {
 pub enum JournalCommand {
     /// Print the records
     Show(JournalChoiceArgs),
-    /// Check that no record was edited, moved or cut off
+    /// Check that no record was edited, moved or cut off, and no stored value changed
     Verify {
         #[command(flatten)]
         chosen: JournalChoiceArgs,

@@ -10,7 +10,7 @@ use touba_base::Problem;
 use touba_base::lines::{self, Line};
 use touba_base::text::printable;
 use touba_records::{Person, RunStore};
-use touba_runs::PendingCall;
+use touba_runs::{PendingCall, Settled};
 
 use super::args::{DecideArgs, ResolveArgs};
 use crate::input::json_flag;
@@ -99,7 +99,7 @@ pub fn resolve(args: ResolveArgs) -> u8 {
 fn settle(args: &ResolveArgs, result: Option<&RawValue>) -> Result<Printout, Problem> {
     let run_id = &args.run.run_id;
     let store = RunStore::find(&working_directory()?, run_id)?;
-    let (call_id, unsettled) = touba_runs::settle(&store, run_id, args.call.as_deref(), result)?;
+    let Settled { call_id, unsettled, .. } = touba_runs::settle(&store, run_id, args.call.as_deref(), result, None)?;
     let how = if args.retry { "will be made again" } else { "is done" };
     let next = if unsettled.is_empty() {
         "Go on with `touba run … --resume`.".into()

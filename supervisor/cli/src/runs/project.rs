@@ -1,5 +1,6 @@
 //! `touba init` and `touba prepare`.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 
 use serde_json::json;
@@ -30,7 +31,11 @@ pub fn init(args: InitArgs) -> u8 {
 }
 
 pub fn prepare(args: PrepareArgs) -> u8 {
-    let decisions = match json_flag("--host-decisions-json", args.host_decisions_json.as_deref()) {
+    let read = match &args.host_decisions {
+        Some(file) => json_flag("--host-decisions", Some(&["@".as_ref(), file.as_os_str()].join(OsStr::new("")))),
+        None => json_flag("--host-decisions-json", args.host_decisions_json.as_deref()),
+    };
+    let decisions = match read {
         Ok(decisions) => decisions,
         Err(error) => return error.report(),
     };

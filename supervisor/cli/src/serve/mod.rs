@@ -86,7 +86,10 @@ async fn start(args: ServeArgs) -> Result<u8, Problem> {
         Err(problem) => return Ok(runs::explain(&RunReport::refused(problem))),
     };
     match touba_runs::start(options).await {
-        Ok(run) => serve(Service::Planned(PlannedMethods::new(run).into()), output).await,
+        Ok(run) => {
+            crate::print::notes(run.unenforced_rules());
+            serve(Service::Planned(PlannedMethods::new(run).into()), output).await
+        }
         Err(report) => Ok(runs::explain(&report)),
     }
 }

@@ -42,8 +42,9 @@ pub(super) fn write(view: &View, input: &RawValue, part: &PartInRun) -> io::Resu
             "max_payload_bytes": view.bounds.payload_bytes,
         },
     });
-    // The input stays text, so it goes in front of the other members, in place of their opening brace.
-    Ok(format!("{{\"arguments\":{},{}\n", one_line(input), &rest.to_string()[1..]))
+    // These two stay text, so they go in front of the other members, in place of their opening brace.
+    let configuration = view.configuration().map(|json| format!("\"configuration\":{json},")).unwrap_or_default();
+    Ok(format!("{{\"arguments\":{},{configuration}{}\n", one_line(input), &rest.to_string()[1..]))
 }
 
 fn random_id() -> io::Result<String> {

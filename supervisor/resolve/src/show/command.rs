@@ -77,6 +77,10 @@ impl CommandStage<'_, '_> {
         if let Some(Command { program: Program { runtime: Runtime::Node, .. }, entry, .. }) = &command {
             module_type::show(self.reader, &mut self.found.tree, entry.as_deref());
         }
+        if let Some(configuration) = &request.configuration {
+            let file = runners::configuration_file(&self.found.tree);
+            self.found.tree.add_text(&file, configuration.as_str());
+        }
         match (request.role, &mut command) {
             (Role::Template, command) => self.show_template_runner(command.as_ref())?,
             (Role::Entry, Some(function)) => self.show_entry_runner(function),
@@ -110,9 +114,17 @@ impl CommandStage<'_, '_> {
             Language::Python => {
                 arguments.push("-BXutf8".into());
                 runners::PYTHON_FAILURE.show(&mut self.found.tree);
+                if self.request.is_a_binding {
+                    runners::PYTHON_BINDING.show(&mut self.found.tree);
+                }
                 runners::PYTHON_FUNCTION
             }
-            Language::JavaScript => runners::NODE_FUNCTION,
+            Language::JavaScript => {
+                if self.request.is_a_binding {
+                    self.found.set_variable(runners::BINDING_VARIABLE, "1");
+                }
+                runners::NODE_FUNCTION
+            }
         };
         arguments.extend([runner.show(&mut self.found.tree).into(), entry.clone().into(), name.into()]);
         if self.request.policy.error_detail != DetailLevel::None {

@@ -154,6 +154,11 @@ impl View {
         }
     }
 
+    /// The JSON of a binding's `configuration`.
+    pub fn configuration(&self) -> Option<&str> {
+        str::from_utf8(self.provided(&crate::runners::configuration_file(&self.tree))?).ok()
+    }
+
     /// The name and the content of each file that Touba provides in the same directory as this one.
     pub fn provided_beside<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = (&'a std::ffi::OsStr, &'a [u8])> {
         let neighbours = self.tree.iter().map(|(other, _)| other).filter(move |other| other.parent() == path.parent());

@@ -129,8 +129,9 @@ pub(super) fn secrets_policy(project: &Project, profile: Option<&HardenedProfile
     let redactor = redactor.map_err(|problem| problem.recoded(code))?;
     for (name, PlacedBinding { binding, .. }) in &project.bindings {
         let words = raw(&(binding.policy.sandbox.env.values().collect::<Vec<_>>(), &binding.handler.args));
-        if redactor.json(words.get()) != words.get() {
-            let message = format!("{name} has a secret's value in its `env` or `args`");
+        let mut texts = [words.get()].into_iter().chain(binding.configuration.as_deref());
+        if texts.any(|json| redactor.json(json) != json) {
+            let message = format!("{name} has a secret's value in its `env` or `args`, or in its `configuration`");
             return Err(code.because(message, "List the name in `secrets`."));
         }
     }

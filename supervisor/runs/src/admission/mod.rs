@@ -12,8 +12,8 @@ use touba_base::{HardenedCode, Problem, Redactor, Result};
 use touba_engine::{Bytecode, Engine, Kept, probe};
 
 pub(crate) use self::request::AdmissionRequest;
-pub(crate) use self::supply_chain::check_lock_covers;
 use self::supply_chain::{StagedCode, VerifiedProject};
+pub(crate) use self::supply_chain::{check_lock_covers, find_as_prepared};
 use crate::files::Files;
 use crate::plan::RunPlan;
 use crate::profile::HardenedProfile;

@@ -22,5 +22,7 @@ pub(crate) struct AdmissionRequest {
     pub explainer: Option<touba_engine::Observer>,
     /// Only the entry will run, against recorded results.
     pub is_replay: bool,
+    /// Nothing at all is to run. The caller wants to know whether it could.
+    pub only_looks: bool,
     pub fence: Option<Fence>,
 }

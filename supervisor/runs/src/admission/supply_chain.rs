@@ -5,6 +5,7 @@ use touba_engine::{Engine, Kept, SandboxSpec};
 
 use super::request::AdmissionRequest;
 use crate::drift::{Change, ChangeKind, PREPARE_AGAIN};
+use crate::fence::Fence;
 use crate::files::{Files, MAX_LOCK_BYTES};
 use crate::lock::Lock;
 use crate::plan::RunPlan;
@@ -30,7 +31,19 @@ pub(super) struct StagedCode {
 }
 
 /// Reads the project, finds its code, and compares both with the plan and the lock.
-pub(super) fn verify(plan: &RunPlan, mut files: Files, asked: &AdmissionRequest) -> Result<VerifiedProject> {
+pub(super) fn verify(plan: &RunPlan, files: Files, asked: &AdmissionRequest) -> Result<VerifiedProject> {
+    let VerifiedProject { project, code } = compare(plan, files, asked)?;
+    Ok(VerifiedProject { project, code: code.and_then(stage) })
+}
+
+/// Does as [`verify`] does, for a caller that only looks, and gives the code.
+pub(crate) fn find_as_prepared(plan: &RunPlan, fence: &Fence) -> Result<ProjectCode> {
+    let asked = AdmissionRequest { only_looks: true, ..AdmissionRequest::default() };
+    let found = compare(plan, Files::new(&fence.project, Some(fence)), &asked)?.code;
+    Ok(found.map_err(ResolveError::into_problem)?.code)
+}
+
+fn compare(plan: &RunPlan, mut files: Files, asked: &AdmissionRequest) -> Result<VerifiedProject> {
     let project = load_as_planned(plan, &mut files)?;
     let mut found = find_code(plan, &project, &files, asked);
     if let Some(name) = &plan.lock {
@@ -56,7 +69,7 @@ pub(super) fn verify(plan: &RunPlan, mut files: Files, asked: &AdmissionRequest)
             return Err(drift(plan, &describe(&changes)));
         }
     }
-    Ok(VerifiedProject { project, code: found.and_then(stage) })
+    Ok(VerifiedProject { project, code: found })
 }
 
 /// Checks that a binding can load no code that a lock would not cover.
@@ -103,8 +116,10 @@ fn find_code(
     if plan.lock.is_some() {
         resolver.locked_in = Some(files.root.clone());
     }
-    resolver.is_dry = asked.is_replay;
-    resolver.protected.extend(asked.protected.iter().chain([&asked.plan_path, &asked.checkpoint]).cloned());
+    resolver.is_dry = asked.is_replay || asked.only_looks;
+    if !asked.only_looks {
+        resolver.protected.extend(asked.protected.iter().chain([&asked.plan_path, &asked.checkpoint]).cloned());
+    }
     resolver.hidden.extend(asked.hidden.iter().cloned());
 
     let engine = Engine::new()?.observed_by(asked.explainer.clone());

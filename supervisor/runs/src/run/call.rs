@@ -8,14 +8,14 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use touba_base::{FailureCode, Result, RunCode};
 use touba_engine::{CallOutcome, Interrupts, OutcomeError, within};
-use touba_records::{CallError, CallStage, RunEvent, StoredOutcome};
+use touba_records::{CallError, CallStage, RunEvent, StoredOutcome, Values};
 
 use super::catch_up::entrys_own_end;
 use super::{CallResult, Invocation, Run, RunRecord, RunState};
 use crate::approval::Checkpoint;
 use crate::budget::{Budget, RunUsage};
 use crate::json::{canonical, escaped, one_line};
-use crate::opaque::{self, ReferenceError};
+use crate::opaque::{self, QuotedReference, ReferenceError};
 use crate::project::ENTRY;
 
 /// The longest wait for an entry to repeat the next recorded call.
@@ -37,6 +37,7 @@ impl Run {
             return Err(CallError::coded(RunCode::BindingUnknown));
         }
         let (input, request) = self.identify(reference, input);
+        self.note_quoted_references(&mut self.state(), &format!("The input of {reference}"), &input);
 
         let claimed = self.state().catch_up.claim(&request);
         if let Some(step) = claimed {
@@ -58,9 +59,12 @@ impl Run {
         let (step, next) = self.begin(&mut self.state(), claimed, reference, request, &input)?;
         let outcome = match next {
             NextStep::Answer(outcome) => outcome,
-            NextStep::Effect(input) => {
-                let outcome = self.effect(step, reference, &input, interrupts).await;
-                self.end(&mut self.state(), step, reference, outcome)?
+            NextStep::Effect(resolved) => {
+                self.values.keep_request(step, &self.redacted(&input));
+                let outcome = self.effect(step, reference, &resolved, interrupts).await;
+                let outcome = self.end(&mut self.state(), step, reference, outcome)?;
+                self.values.drop_request(step);
+                outcome
             }
         };
         self.answer(step, reference, outcome)
@@ -84,7 +88,7 @@ impl Run {
     /// Gives a call's input and the digest by which the record knows the call. If the record has the input with
     /// escapes, it gets those again, so that an approval of it still holds.
     fn identify(&self, reference: &str, input: &RawValue) -> (Box<RawValue>, String) {
-        let digest = |input: &RawValue| self.values.digest(&["request", reference, &canonical(input)]);
+        let digest = |input: &RawValue| request_digest(&self.values, reference, input);
         let input = one_line(input);
         let request = digest(&input);
         let catch_up = &self.state().catch_up;
@@ -193,7 +197,10 @@ impl Run {
         if input.get().len() as u64 > limit {
             return Err(ReferenceError::Call(CallError::coded(FailureCode::PayloadTooLarge)));
         }
-        Ok(input)
+        match self.admitted.project.bindings[reference].binding.payload_constraints.broken_by_input(&input) {
+            Some(rule) => Err(ReferenceError::Call(broken(RunCode::InputConstraint, rule))),
+            None => Ok(input),
+        }
     }
 
     /// Says whether the binding needs a person's approval, and this very input does not have it.
@@ -228,9 +235,14 @@ impl Run {
         reference: &str,
         outcome: CallOutcome,
     ) -> Result<StoredOutcome, CallError> {
-        let outcome = match self.answer_of(state, reference, outcome) {
+        let constraints = &self.admitted.project.bindings[reference].binding.payload_constraints;
+        let answer = self.answer_of(state, reference, outcome).map(|value| self.redacted(&value));
+        let outcome = match answer {
+            Ok(value) if let Some(rule) = constraints.broken_by_output(&value) => {
+                StoredOutcome::Error(broken(RunCode::OutputConstraint, rule))
+            }
             Ok(value) => {
-                let digest = self.values.put(&self.redacted(&value)).map_err(|problem| self.halt(state, problem))?;
+                let digest = self.values.put(&value).map_err(|problem| self.halt(state, problem))?;
                 StoredOutcome::Value(digest)
             }
             // Nobody knows how far an aborted call got, so it is left without a recorded end.
@@ -305,12 +317,44 @@ impl Run {
         Ok(self.redacted(&resolved))
     }
 
+    /// Points out a reference that was formatted into a string, where nothing replaces it.
+    pub(crate) fn note_quoted_references(&self, state: &mut RunState, place: &str, value: &RawValue) {
+        if !self.admitted.is_hardened {
+            return;
+        }
+        for QuotedReference { source, pointer } in state.references.quoted_in(value) {
+            let step = source.as_ref().and_then(|source| source.parse::<usize>().ok());
+            let owner = match (step, source.is_some()) {
+                (Some(step), _) => state.history().steps[step].reference.as_str(),
+                (None, true) => "the entry",
+                (None, false) => "the binding whose result it is",
+            };
+            let note = format!(
+                "{place} has a reference inside a string, where it is not replaced. To let the entry read that value, \
+                 add {pointer:?} to the `expose` of {owner}, and take it from `exposed`. Or pass the reference on whole."
+            );
+            if state.notes.len() < MAX_NOTES && !state.notes.contains(&note) {
+                state.notes.push(note);
+            }
+        }
+    }
+
     fn redacted(&self, value: &RawValue) -> Box<RawValue> {
         self.admitted.redactor.value(value)
     }
 }
 
-fn is_provider(reference: &str) -> bool {
+/// Gives the digest by which the record knows what was asked of a binding.
+pub(crate) fn request_digest(values: &Values, reference: &str, input: &RawValue) -> String {
+    values.digest(&["request", reference, &canonical(input)])
+}
+
+/// Makes the error for a broken rule of `payload_constraints`. Its name comes from the manifest, and holds no data.
+fn broken(code: RunCode, rule: String) -> CallError {
+    CallError { reported: Some(rule), ..CallError::coded(code) }
+}
+
+pub(crate) fn is_provider(reference: &str) -> bool {
     Budget::of(reference) == Some(Budget::ProviderCalls)
 }
 

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use touba_base::Code;
+use touba_base::{Code, RunCode};
 use touba_records::{CallError, CallStage, RunHistory, StoredOutcome};
 
 /// What an entry that runs again has yet to repeat.
@@ -74,10 +74,10 @@ impl CatchUp {
     }
 }
 
-/// Gives what the entry ended with, if it ended by itself and was not cut short by a budget.
+/// Gives what the entry ended with, if it ended by itself and was not cut short by a budget or a person.
 pub(crate) fn entrys_own_end(history: &RunHistory) -> Option<&StoredOutcome> {
     match history.outcome()? {
-        StoredOutcome::Error(CallError { code: Code::Budget(_), .. }) => None,
+        StoredOutcome::Error(CallError { code: Code::Budget(_) | Code::Run(RunCode::Closed), .. }) => None,
         outcome => Some(outcome),
     }
 }

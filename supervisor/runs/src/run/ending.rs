@@ -20,6 +20,9 @@ impl Run {
         let _all = self.effects.acquire_many(MAX_EFFECTS).await;
         self.close_pools().await;
         let mut state = self.state();
+        if let Ok(value) = &result {
+            self.note_quoted_references(&mut state, "The run's result", value);
+        }
         if let Some(outcome) = self.outcome(&mut state, result) {
             let status =
                 if matches!(outcome, StoredOutcome::Value(_)) { RunStatus::Completed } else { RunStatus::Failed };
@@ -125,7 +128,7 @@ impl Run {
             run_id: Some(history.start.run_id.clone()),
             usage: RunUsage { run_ms: history.active_ms, ..state.usage },
             unconfined: history.start.unconfined.clone(),
-            notes: state.notes.clone(),
+            notes: [self.unenforced_rules(), state.notes.clone()].concat(),
             journal_head: if let RunRecord::Open(run) = &state.record { Some(run.end().head.clone()) } else { None },
             ..RunReport::new(RunStatus::Failed, self.invocation.admission.clone())
         };
@@ -164,7 +167,9 @@ impl Run {
                 _ => RunReport { reason: Some(error.code.clone()), error: Some(error.clone()), ..report },
             },
             None => {
-                let note = "The project has no entry. No handler ran, so this run qualified no handler's isolation.";
+                let note = "The project has no entry. No handler ran, so this run qualified no handler's isolation. \
+                            To drive the run from outside, give this plan to `touba serve --run-plan` or \
+                            `touba mcp --run-plan`.";
                 report.notes.push(note.into());
                 RunReport { status: end.status, ..report }
             }

@@ -20,8 +20,9 @@ use tokio::sync::{Semaphore, watch};
 use touba_base::{Problem, Result, RunCode};
 use touba_engine::{CallOptions, Room, within};
 use touba_policies::Binding;
-use touba_records::{CallError, CallStage, OpenRun, RunEvent, RunHistory, StoredOutcome, Values};
+use touba_records::{CallError, OpenRun, RunEvent, RunHistory, StoredOutcome, Values};
 
+pub(crate) use self::call::{is_provider, request_digest};
 use self::catch_up::CatchUp;
 pub(crate) use self::catch_up::entrys_own_end;
 use self::effect::Warmth;
@@ -138,18 +139,9 @@ impl Run {
             RunRecord::ReadOnly(history) => (&**history, true),
         };
         let usage = RunUsage::of(history);
-        let mut references = References::default();
-        let catch_up = match invocation.caller {
-            Caller::Entry | Caller::Runtime => CatchUp::with(history),
-            Caller::Model => {
-                references.give(&values, "input", &history.start.input);
-                for (number, step) in history.steps.iter().enumerate() {
-                    if let CallStage::Done(StoredOutcome::Value(digest)) = &step.stage {
-                        references.give(&values, &number.to_string(), digest);
-                    }
-                }
-                CatchUp::with_decided(history)
-            }
+        let (catch_up, references) = match invocation.caller {
+            Caller::Entry | Caller::Runtime => (CatchUp::with(history), References::default()),
+            Caller::Model => (CatchUp::with_decided(history), References::to_all(history, &values)),
         };
         let state = RunState {
             record,
@@ -217,6 +209,11 @@ impl Run {
 
     pub fn id(&self) -> String {
         self.state().history().start.run_id.clone()
+    }
+
+    /// Gives a note for each rule of the source that nothing enforces. The run's report has these too.
+    pub fn unenforced_rules(&self) -> Vec<String> {
+        self.admitted.project.unenforced_rules()
     }
 
     /// The `tool:` bindings, by reference.

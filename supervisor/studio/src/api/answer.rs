@@ -5,10 +5,11 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use touba_base::{Code, Problem, RunCode, StudioCode, ToolCode, WorkspaceCode};
 
 use crate::studio::Studio;
+use crate::wording::for_the_operator;
 
 /// The answer to a request that was not carried out.
 #[derive(Serialize, JsonSchema)]
@@ -39,7 +40,8 @@ fn http_status(code: &Code) -> StatusCode {
         | Code::Workspace(WorkspaceCode::RecordNotFound) => StatusCode::NOT_FOUND,
         Code::Studio(StudioCode::Busy)
         | Code::Tool(ToolCode::FileBusy | ToolCode::FileChanged | ToolCode::FileExists | ToolCode::ProposalStale)
-        | Code::Run(RunCode::Busy | RunCode::CheckpointInvalid) => StatusCode::CONFLICT,
+        | Code::Run(RunCode::Busy | RunCode::CheckpointInvalid)
+        | Code::Workspace(WorkspaceCode::UndoConflict) => StatusCode::CONFLICT,
         Code::Studio(StudioCode::RequestTooLarge) | Code::Tool(ToolCode::FileTooLarge) => StatusCode::PAYLOAD_TOO_LARGE,
         Code::Studio(StudioCode::StorageFailed)
         | Code::Run(RunCode::StorageFailed)
@@ -48,7 +50,29 @@ fn http_status(code: &Code) -> StatusCode {
     }
 }
 
+/// Rewords the hint of each problem in an answer, but for Studio's own, and each note.
+fn reworded(mut value: Value) -> Value {
+    let is_own = value["code"].as_str().is_some_and(|code| code.starts_with("Studio"));
+    match &mut value {
+        Value::Object(entries) => {
+            for (key, part) in entries {
+                let reword = |text: &Value| for_the_operator(text.as_str().unwrap_or_default());
+                *part = match (key.as_str(), part.take()) {
+                    ("hint", hint @ Value::String(_)) if !is_own => reword(&hint).into(),
+                    ("notes", Value::Array(notes)) => {
+                        notes.iter().map(reword).filter(|note| !note.is_empty()).collect()
+                    }
+                    (_, other) => reworded(other),
+                };
+            }
+        }
+        Value::Array(items) => *items = std::mem::take(items).into_iter().map(reworded).collect(),
+        _ => {}
+    }
+    value
+}
+
 /// Answers with JSON from which every secret has been taken.
 pub(super) fn respond(studio: &Studio, status: StatusCode, value: &impl Serialize) -> Response {
-    (status, [(CONTENT_TYPE, "application/json")], studio.masked(json!(value)).to_string()).into_response()
+    (status, [(CONTENT_TYPE, "application/json")], reworded(studio.masked(json!(value))).to_string()).into_response()
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_base::Result;
+use touba_base::{Result, ToolCode};
 use touba_tools::{DirectoryListing, Document, Saved, Workspace, proposal_version, restore_version};
 use touba_workspace::{FileRecord, StoredFile};
 
 use super::routes::Nothing;
 use super::{DONE, Done, Limit, Page, ProjectPath};
+use crate::database::{CommandFilter, StoredCommand};
+use crate::request::CommandKind;
 use crate::studio::Studio;
 
 #[derive(Deserialize, JsonSchema)]
@@ -40,8 +42,8 @@ pub(super) struct Removal {
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct RecordPath {
-    project: String,
-    id: String,
+    pub project: String,
+    pub id: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -65,6 +67,33 @@ pub(super) struct Comparison {
     stale: bool,
     /// Identifies this diff. For an archived version, that includes the file as it is on the disk now.
     version: String,
+    /// For a proposal of the author's, what it was told to do.
+    instruction: Option<String>,
+    /// For a proposal of the author's, what it says that it did.
+    summary: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ListedProposal {
+    #[serde(flatten)]
+    record: FileRecord,
+    /// Its file has changed since, so it cannot be applied.
+    stale: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Draft {
+    path: String,
+    content: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct DraftDiff {
+    /// A unified diff from the file to the text.
+    diff: String,
+    /// The version of the file that was compared, which is null if there is none.
+    version: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -122,6 +151,18 @@ pub(super) fn remove(studio: &Arc<Studio>, ProjectPath { project }: ProjectPath,
     change(studio, &project, |workspace| workspace.save(&removal.path, None, Some(&removal.version)))
 }
 
+pub(super) fn compare(studio: &Arc<Studio>, ProjectPath { project }: ProjectPath, draft: Draft) -> Result<DraftDiff> {
+    let workspace = workspace(studio, &project)?;
+    let theirs = match workspace.open(&draft.path) {
+        Err(problem) if problem.is(ToolCode::FileNotFound) => None,
+        opened => Some(opened?),
+    };
+    // Both sides are compared as the editor shows them, so the diff cannot confirm a guess at a secret.
+    let shown = theirs.as_ref().map(|theirs| studio.settings.redactor.text(&theirs.content));
+    let diff = workspace.diff(&draft.path, shown.as_ref().map(String::as_bytes), Some(draft.content.as_bytes()));
+    Ok(DraftDiff { diff, version: theirs.map(|theirs| theirs.version) })
+}
+
 /// Gives a page of records, which come oldest first, with the newest first. A record that is damaged does not hide the others.
 fn page(
     workspace: &Workspace,
@@ -152,9 +193,11 @@ pub(super) fn proposals(
     studio: &Arc<Studio>,
     ProjectPath { project }: ProjectPath,
     selection: RecordSelection,
-) -> Result<Page<FileRecord>> {
-    workspace(studio, &project)
-        .and_then(|workspace| page(&workspace, workspace.records.proposals.list().collect(), selection))
+) -> Result<Page<ListedProposal>> {
+    let workspace = workspace(studio, &project)?;
+    let Page { items, next } = page(&workspace, workspace.records.proposals.list().collect(), selection)?;
+    let listed = |record| ListedProposal { stale: workspace.is_stale(&record), record };
+    Ok(Page { items: items.into_iter().map(listed).collect(), next })
 }
 
 pub(super) fn version(studio: &Arc<Studio>, RecordPath { project, id }: RecordPath, _: Nothing) -> Result<Comparison> {
@@ -165,17 +208,34 @@ pub(super) fn version(studio: &Arc<Studio>, RecordPath { project, id }: RecordPa
         diff: workspace.diff(&record.path, on_disk.as_deref(), before.as_deref()),
         stale: false,
         version: restore_version(&record, on_disk.as_deref()),
+        instruction: None,
+        summary: None,
         record,
     })
 }
 
 pub(super) fn proposal(studio: &Arc<Studio>, RecordPath { project, id }: RecordPath, _: Nothing) -> Result<Comparison> {
-    let workspace = workspace(studio, &project)?;
+    let project = studio.project(&project)?;
+    let workspace = studio.workspace(&project)?;
     let StoredFile { record, before, after } = workspace.records.proposals.get(&id)?;
+    let asked = CommandFilter {
+        project: Some(project.row.id),
+        command: Some(CommandKind::Author),
+        limit: 1000,
+        ..CommandFilter::default()
+    };
+    let has_made_it = |command: &StoredCommand| {
+        let proposals = command.metadata.get("proposals").and_then(|ids| ids.as_array());
+        record.cause == "author" && proposals.is_some_and(|ids| ids.iter().any(|made| *made == *id))
+    };
+    let metadata = studio.commands(&asked)?.into_iter().find(has_made_it).map(|command| command.metadata);
+    let text_of = |key: &str| Some(metadata.as_ref()?.get(key)?.as_str()?.to_owned());
     Ok(Comparison {
         diff: workspace.diff(&record.path, before.as_deref(), after.as_deref()),
         stale: workspace.is_stale(&record),
         version: proposal_version(&record),
+        instruction: text_of("instruction"),
+        summary: text_of("summary"),
         record,
     })
 }

@@ -1,7 +1,9 @@
 //! The routes. The comments on the fields of inputs and outputs become descriptions in the OpenAPI document.
 
 mod answer;
+mod changes;
 mod commands;
+mod decisions;
 mod files;
 mod projects;
 mod routes;
@@ -44,6 +46,10 @@ table! {
     GET "/projects/{project}/file" files::open: "Open a text file",
     PUT "/projects/{project}/file" files::save: "Save a file, and archive its previous version",
     DELETE "/projects/{project}/file" files::remove: "Remove a file, and archive it",
+    POST "/projects/{project}/file/diff" files::compare: "Compare a file with a text that has not been saved",
+    GET "/projects/{project}/changes" changes::list: "List what commands, saves and agents have changed",
+    GET "/projects/{project}/changes/{id}" changes::show: "Show one change, from old to new",
+    POST "/projects/{project}/changes/{id}/undo" changes::undo: "Undo a change",
     GET "/projects/{project}/history" files::history: "List the archived versions",
     GET "/projects/{project}/history/{id}" files::version: "Compare an archived version with the file",
     POST "/projects/{project}/history/{id}/restore" files::restore: "Put an archived version back",
@@ -53,9 +59,12 @@ table! {
     POST "/projects/{project}/proposals/{id}/reject" files::reject: "Reject a proposal",
     GET "/projects/{project}/runs" runs::list: "List the runs that have a journal",
     GET "/projects/{project}/runs/{run_id}" runs::timeline: "Verify a run's journal, and read it",
+    GET "/projects/{project}/runs/{run_id}/input" runs::input: "The input that a run began with",
     GET "/projects/{project}/runs/{run_id}/result" runs::result: "The value that a run ended with",
-    POST "/projects/{project}/runs/{run_id}/decision" runs::decide: "Approve or reject the call that a run waits at",
-    GET "/approvals" runs::approvals: "List the calls that wait for a decision",
+    POST "/projects/{project}/runs/{run_id}/decision" decisions::decide: "Approve or reject the call that a run waits at",
+    POST "/projects/{project}/runs/{run_id}/resolve" decisions::resolve: "Settle a call that has no recorded end",
+    POST "/projects/{project}/runs/{run_id}/close" decisions::close: "End a run for good, without resuming it",
+    GET "/approvals" decisions::approvals: "List the calls that wait for a decision",
     GET "/commands" commands::list: "List the stored commands",
     POST "/commands" commands::start: "Start a command",
     GET "/commands/{id}" commands::show: "One command, with its output so far",

@@ -21,6 +21,8 @@ pub(super) struct ProjectSummary {
     /// Whether Studio made its directory. Only such a directory is ever removed.
     made_by_studio: bool,
     created_at: String,
+    /// It has a touba.project.json. Without one it is a workspace, whose files and history can be used, but not run.
+    has_project_file: bool,
     /// Why it cannot be opened.
     problem: Option<Problem>,
 }
@@ -35,7 +37,7 @@ pub(super) struct Projects {
 pub(super) struct NewProject {
     /// Up to 100 characters. The slug is made from it.
     name: String,
-    /// The full path of a project that exists. Without it, one is made from the template.
+    /// The full path of a project or an agent's workspace that exists. Without it, one is made from the template.
     path: Option<String>,
 }
 
@@ -61,6 +63,7 @@ fn describe(studio: &Studio, row: &ProjectRow, all: &[ProjectRow]) -> ProjectSum
         path: studio.place_of(row).to_string_lossy().into(),
         made_by_studio: row.mark.is_some(),
         created_at: row.created_at.clone(),
+        has_project_file: studio.place_of(row).join(touba_runs::PROJECT_FILE).symlink_metadata().is_ok(),
         problem: studio.checked(row.clone(), all).err(),
     }
 }

@@ -77,6 +77,7 @@ pub(super) async fn ask(
     let outcome = engine.exec_captured(&engine.resolve(&request)?, input, &mut interrupts_of(cancel)).await?;
     let AuthorAnswer { summary, files } = answer(outcome, &redactor)?;
 
+    found("summary", &summary[..summary.floor_char_boundary(SHOWN_BYTES)]);
     say(summary);
     let mut proposals = Vec::new();
     let mut is_whole = true;
@@ -125,7 +126,7 @@ fn answer(
     let problem = match (error, answers.next()) {
         (Some(OutcomeError::Refused(refusal)), _) => return Err(refusal),
         (Some(error), _) => {
-            failed(format!("the author ended with {}", error.code()), "Try its command with `touba exec --explain`.")
+            failed(format!("the author ended with {}", error.code()), "What it printed is in the output.")
         }
         _ if stdout_truncated => failed("the answer is larger than the limit of 4 MiB", "Ask for less at a time."),
         (None, Some(answer)) if answer.files.len() <= MAX_FILES => return Ok(answer),

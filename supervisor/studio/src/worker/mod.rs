@@ -17,7 +17,9 @@ use touba_tools::CancellationToken;
 use crate::author::Author;
 use crate::database::CommandStatus;
 use crate::fence::fence_around;
+use crate::journals::KnownOfRun;
 use crate::request::{CommandKind, CommandRequest, Metadata};
+use crate::wording::for_the_operator;
 
 /// The hidden command of the calling program that must lead to [`work`].
 pub const WORKER_COMMAND: &str = "studio-worker";
@@ -35,8 +37,7 @@ pub(crate) struct Task {
     pub allowance: Allowance,
     pub signing_key: Option<PathBuf>,
     pub author: Option<Author>,
-    /// The hash of the last record that Studio saw the run write.
-    pub known_head: Option<String>,
+    pub known: KnownOfRun,
 }
 
 /// One thing that a worker reports.
@@ -73,7 +74,7 @@ fn say(text: impl AsRef<str>) {
 
 fn say_notes(notes: &[String]) {
     for note in notes {
-        say(format!("note: {note}"));
+        say(format!("note: {}", for_the_operator(note)));
     }
 }
 
@@ -83,7 +84,9 @@ fn found(key: &str, value: impl Serialize) {
 }
 
 fn report(problem: &Problem) {
-    say(format!("{problem}\n  hint: {}", problem.hint));
+    let hint =
+        if matches!(problem.code, Code::Studio(_)) { problem.hint.clone() } else { for_the_operator(&problem.hint) };
+    say(if hint.is_empty() { problem.to_string() } else { format!("{problem}\n  hint: {hint}") });
     found("error", problem);
 }
 

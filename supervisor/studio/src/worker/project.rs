@@ -10,6 +10,7 @@ use touba_tools::{CancellationToken, Toolbox};
 
 use super::{found, say, say_notes, status_of};
 use crate::database::CommandStatus;
+use crate::wording::for_the_operator;
 
 pub(super) fn prepare(fence: &Fence, profile: Option<&str>) -> Result<CommandStatus> {
     let prepared = touba_runs::prepare(&fence.project, PrepareMode::Write, profile, None, Some(fence))?;
@@ -51,7 +52,9 @@ pub(super) async fn gates(root: &Path, only: Option<String>, cancel: &Cancellati
                 say(text);
             }
         }
-        let cause = ["code", "message", "hint"].into_iter().filter_map(|key| gate["error"][key].as_str());
+        let hint = gate["error"]["hint"].as_str().map(for_the_operator).filter(|hint| !hint.is_empty());
+        let cause =
+            ["code", "message"].into_iter().filter_map(|key| gate["error"][key].as_str()).chain(hint.as_deref());
         let exit = gate["exit_code"].as_i64().map(|status| format!(", with status {status}")).unwrap_or_default();
         let cause = cause.collect::<Vec<_>>().join(": ");
         say(if passed { format!("gate {name} passed") } else { format!("gate {name} failed{exit}: {cause}") });

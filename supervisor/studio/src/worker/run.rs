@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use serde_json::json;
 use touba_base::{Code, Problem, Result};
-use touba_records::{Record, RunStore, Verified, random_hex, sha256};
+use touba_records::{CallError, Record, RunStore, Verified, random_hex, sha256};
 use touba_runs::{Checkpoint, Fence, Resume, RunOptions, RunPlan, RunReport};
 use touba_tools::{CancellationToken, interrupts_of};
 
 use super::{JournalHead, Task, WorkerMessage, found, report, say, say_notes, send};
 use crate::database::CommandStatus;
 use crate::journals::{JournalVerdict, verify};
+use crate::run_state::describe_failure;
 
 /// Begins or resumes a run, and reports its records as they are written.
 pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) -> Result<CommandStatus> {
@@ -84,27 +85,9 @@ fn conclude(
         touba_records::RunStatus::Failed => CommandStatus::Failed,
     };
     let code = reason.unwrap_or_else(|| Code::Unknown(Default::default()));
-    let message = message.unwrap_or_else(|| describe_failure(error));
-    let advice = if matches!(code, Code::Failure(_)) {
-        "A handler's own messages are never kept. To see them, use `touba call --show-stderr`."
-    } else {
-        "The entry did not catch this error of a call. The timeline shows which."
-    };
-    report(&Problem::new(code, message, hint.unwrap_or_else(|| advice.into())));
+    let message = message.unwrap_or_else(|| describe_failure(&error.unwrap_or_else(|| CallError::coded(code.clone()))));
+    report(&Problem::new(code, message, hint.unwrap_or_else(|| "Open the run for the next step.".into())));
     status
-}
-
-/// Words a handler's failure, which has no message of its own.
-fn describe_failure(error: Option<touba_records::CallError>) -> String {
-    let mut message = "the run failed".to_owned();
-    let Some(error) = error else { return message };
-    if let Some(class) = error.class.or(error.reported) {
-        message += &format!(" with {class}");
-    }
-    if let Some(position) = error.position {
-        message += &format!(" at {}:{}", position.file, position.line);
-    }
-    message
 }
 
 /// Says each record as the run writes it.
@@ -139,24 +122,17 @@ impl Follower {
 
 fn verified(task: &Task, root: &Path) -> Result<JournalVerdict> {
     let id = task.request.run_id.as_deref().unwrap_or_default();
-    verify(&RunStore::of(root), id, task.signing_key.as_deref(), task.known_head.as_deref(), |_| {})
+    verify(&RunStore::of(root), id, task.signing_key.as_deref(), &task.known, |_| {})
 }
 
 /// Verifies a run's journal, and says what that proves.
 pub(super) fn verify_aloud(task: &Task, root: &Path) -> Result<CommandStatus> {
     let verdict = verified(task, root)?;
-    let Verified { records, head, unsigned_records, .. } = &verdict.verified;
+    let values = RunStore::of(root).verify_values(task.request.run_id.as_deref().unwrap_or_default())?;
+    let Verified { records, head, .. } = &verdict.verified;
     say(format!("ok: {records} records, the last with SHA-256 {head}."));
-    if verdict.matches_stored_head {
-        say("It has the last record that Studio saw written.");
-    } else {
-        say("Studio has had no part in this run, so it cannot tell whether the journal was put back.");
-    }
-    say(match unsigned_records {
-        None => "No signature was checked.".into(),
-        Some(0) => "All records are signed with Studio's key.".into(),
-        Some(count) => format!("Studio's key covers all but the last {count}, which people recorded."),
-    });
+    say(values.describe());
+    say(verdict.proof.join("\n"));
     found("verdict", verdict);
     Ok(CommandStatus::Succeeded)
 }

@@ -14,13 +14,13 @@ use crate::quoted;
 /// How many matches the refusal of an ambiguous text names.
 const MAX_LINES_NAMED: usize = 20;
 
-fn unencodable(path: &Path, character: char) -> Problem {
+pub(super) fn unencodable(path: &Path, character: char) -> Problem {
     let message = format!("{} is not UTF-8, and as Latin-1 cannot hold {character:?}", quoted(path));
     ToolCode::TextUnencodable
         .because(message, "Write that character another way. To convert the file, remove it first.")
 }
 
-fn folded(text: &str) -> String {
+pub(super) fn folded(text: &str) -> String {
     text.replace("\r\n", "\n")
 }
 
@@ -59,12 +59,6 @@ pub(crate) fn replace_once(
     let found = only_match(path, &whole, &old, redactor)?;
     let change = Splice { found, old: &old, new: &folded(new_text), prefers_crlf: new_text.contains("\r\n") };
     Ok((splice(path, text, &whole, change)?, line_of(&whole, found)))
-}
-
-/// Makes the whole text another, and keeps the bytes before the first change and after the last.
-pub(crate) fn rewritten(path: &Path, text: Text, content: &str) -> Result<Vec<u8>> {
-    let whole = text.folded_text();
-    splice(path, text, &whole, Splice { found: 0, old: &whole, new: &folded(content), prefers_crlf: false })
 }
 
 /// A change to folded text.

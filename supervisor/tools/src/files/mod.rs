@@ -5,6 +5,7 @@ pub mod change;
 pub mod edit;
 pub mod encoding;
 pub mod propose;
+pub mod rewrite;
 pub mod swap;
 mod sys;
 pub mod view;

@@ -104,7 +104,7 @@ impl ChangeLog {
     /// Opens the changes that were recorded in a directory, given by its real path. If there are none, it opens those of
     /// the nearest workspace that has granted it.
     pub fn open(directory: &Path) -> Result<Self> {
-        let own = Self::at(directory, directory)?;
+        let own = Self::of_its_own(directory)?;
         if own.store.is_some() {
             return Ok(own);
         }
@@ -119,6 +119,11 @@ impl ChangeLog {
             }
         }
         Ok(own)
+    }
+
+    /// Opens the changes that were recorded in this very directory, if there are any.
+    pub fn of_its_own(directory: &Path) -> Result<Self> {
+        Self::at(directory, directory)
     }
 
     fn at(workspace: &Path, asked: &Path) -> Result<Self> {

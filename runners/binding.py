@@ -1,0 +1,144 @@
+"""Calls a binding's function with named arguments and its configuration, if it asks for those.
+
+Where Touba's SDK is not visible, this also stands in for it, so that a function under `@touba.confine` can be loaded.
+This is as untrusted as the function itself.
+"""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import enum
+import inspect
+import json
+import os
+import typing
+from typing import Any
+
+CONFIGURATION = os.path.join(os.path.dirname(__file__), "configuration.json")
+MARK = "__touba_confined__"
+#: A parameter of such a type cannot be meant for a whole object.
+NO_OBJECTS = {"str", "int", "float", "bool", "bytes", "list", "List", "tuple", "set"}
+#: The modules whose classes are spelt as text.
+ISO, TEXTUAL = {"datetime"}, {"decimal", "uuid", "pathlib", "ipaddress"}
+
+
+def confine(target: Any = None, **_: Any) -> Any:
+    """The manifest's policy confines the function already."""
+    if target is None:
+        return confine
+    if inspect.isfunction(target):
+        setattr(target, MARK, True)
+    return target
+
+
+class Secret:
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+class ToubaError(Exception):
+    pass
+
+
+def call(function: Any, given: Any) -> Any:
+    is_confined = hasattr(function, MARK)
+    if type(function).__name__ == "Confined":
+        function, is_confined = function._function, True
+    try:
+        parameters = dict(inspect.signature(function).parameters)
+    except ValueError:
+        return function(given)
+    fixed = {}
+    # A function's only parameter is its input, whatever it is called.
+    if "configuration" in parameters and len(parameters) > 1 and os.path.exists(CONFIGURATION):
+        with open(CONFIGURATION, encoding="utf-8") as file:
+            fixed["configuration"] = json.load(file)
+        del parameters["configuration"]
+    signature = inspect.Signature(list(parameters.values()))
+    arguments = bind(signature, given, is_confined)
+    if not is_confined:
+        return function(*arguments.args, **arguments.kwargs, **fixed)
+
+    hints = hints_of(function)
+    for name, value in arguments.arguments.items():
+        arguments.arguments[name] = from_json(value, hints.get(name))
+    result = function(*arguments.args, **arguments.kwargs, **fixed)
+
+    async def once_awaited() -> Any:
+        return to_json(await result)
+
+    return once_awaited() if inspect.isawaitable(result) else to_json(result)
+
+
+def bind(signature: inspect.Signature, given: Any, is_confined: bool) -> inspect.BoundArguments:
+    """An object's keys name the arguments, and a list gives them in order, unless the function means it as one."""
+    try:
+        whole = signature.bind(given)
+    except TypeError:
+        return signature.bind(*given) if type(given) is list else signature.bind(**given)
+    first = next(iter(signature.parameters.values()))
+    annotation = first.annotation if isinstance(first.annotation, str) else inspect.formatannotation(first.annotation)
+    is_no_object = annotation.replace("Optional[", "").split("[")[0].split("|")[0].strip("] ") in NO_OBJECTS
+    if type(given) is dict and (is_confined or is_no_object) and (first.name in given or not given):
+        try:
+            return signature.bind(**given)
+        except TypeError:
+            pass
+    return whole
+
+
+def hints_of(owner: Any) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(owner)
+    except Exception:
+        # It may name what is imported only for a type checker.
+        return {}
+
+
+def from_json(value: Any, hint: Any) -> Any:
+    """Makes the class that an annotation names. Any other value stays as it is."""
+    kind, parts = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if kind is typing.Union or getattr(kind, "__name__", None) == "UnionType":
+        members = [part for part in parts if part is not type(None)]
+        return from_json(value, members[0]) if len(members) == 1 else value
+    if value is None or not isinstance(kind, type):
+        return value
+    module = kind.__module__.partition(".")[0]
+    if hasattr(kind, "model_validate"):
+        return kind.model_validate(value)
+    if dataclasses.is_dataclass(kind):
+        hints = hints_of(kind)
+        return kind(**{name: from_json(item, hints.get(name)) for name, item in value.items()})
+    if module in ISO and hasattr(kind, "fromisoformat"):
+        return kind.fromisoformat(value)
+    if module in TEXTUAL:
+        return kind(str(value))
+    if kind is bytes:
+        return base64.b64decode(value)
+    if kind is dict and parts:
+        return {key: from_json(item, parts[1]) for key, item in value.items()}
+    if kind in (list, set, frozenset, tuple) and type(value) is list:
+        has_a_hint_each = kind is tuple and len(parts) == len(value) and ... not in parts
+        item_hints = parts if has_a_hint_each else [parts[0] if parts else None] * len(value)
+        return kind(map(from_json, value, item_hints))
+    return kind(value) if issubclass(kind, enum.Enum) else value
+
+
+def to_json(value: Any) -> Any:
+    module = type(value).__module__.partition(".")[0]
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if dataclasses.is_dataclass(value):
+        return {field.name: to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, dict):
+        return {key: to_json(item) for key, item in value.items()}
+    if isinstance(value, (list, set, frozenset, tuple)):
+        return list(map(to_json, value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if module in ISO and hasattr(value, "isoformat"):
+        return value.isoformat()
+    return str(value) if module in TEXTUAL else value

@@ -1,0 +1,213 @@
+//! The routes by which the operator moves a run on: deciding a call, settling one, and closing the run.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use touba_base::{Problem, Result, RunCode, StudioCode};
+use touba_records::{RunHistory, RunStore, Verified};
+use touba_runs::{Checkpoint, PendingCall, RunPlan};
+
+use super::routes::Nothing;
+use super::runs::RunPath;
+use crate::projects::CheckedProject;
+use crate::request::even_null;
+use crate::run_state::{Outlook, Standing};
+use crate::studio::Studio;
+
+/// A call that waits for a decision.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Approval {
+    project: String,
+    run_id: String,
+    call_id: String,
+    #[serde(rename = "ref")]
+    reference: String,
+    /// What the handler would be given, as JSON text, so that no reader rounds a number. Studio does not store it.
+    input: String,
+    /// A decision must name it.
+    digest: String,
+    /// The project has been prepared anew since the run began. The run cannot go on, and the call can only be rejected.
+    stale: bool,
+    outlook: Outlook,
+}
+
+/// A run whose call has been decided, and that has not been resumed since.
+#[derive(Serialize, JsonSchema)]
+struct DecidedRun {
+    project: String,
+    run_id: String,
+    #[serde(flatten)]
+    standing: Standing,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+pub(super) struct Approvals {
+    items: Vec<Approval>,
+    to_resume: Vec<DecidedRun>,
+    /// For each project or checkpoint that could not be read, and may hide one.
+    problems: Vec<Problem>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Decision {
+    call_id: String,
+    digest: String,
+    approved: bool,
+    /// The `edited` files of the approval's `outlook`, as they were shown. With this, an approval is refused if those
+    /// are others by now, or if the run could not be resumed.
+    edited: Option<Vec<String>>,
+}
+
+/// What became of a call that has no recorded end. It has either `done` or `retry`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Resolution {
+    call_id: String,
+    /// It had its effect, and this is its result.
+    #[serde(default, deserialize_with = "even_null")]
+    done: Option<Box<RawValue>>,
+    /// It is to be made again, under the same id.
+    #[serde(default)]
+    retry: bool,
+    /// The `head` of the run's journal, as it was shown. Without it, this is not checked.
+    version: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Closing {
+    /// The `head` of the run's journal, as it was shown. Without it, this is not checked.
+    version: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Decided {
+    ok: bool,
+    /// The SHA-256 of the journal's last record, which is this decision. A resume can name it as its `version`.
+    head: String,
+}
+
+/// Says whether the project has been prepared anew since the run began.
+fn is_stale(project: &CheckedProject, history: &RunHistory) -> bool {
+    RunPlan::budgets_of(&project.root, &history.start).is_none()
+}
+
+/// Describes the call that a run waits at, if there is one. It takes no lock, which would turn a resume away.
+pub(super) fn waiting(project: &CheckedProject, history: &RunHistory, outlook: Outlook) -> Result<Option<Approval>> {
+    let Some((step, digest)) = history.waiting() else { return Ok(None) };
+    Ok(Some(Approval {
+        project: project.row.slug.clone(),
+        run_id: history.start.run_id.clone(),
+        call_id: history.call_id(step),
+        reference: history.steps[step].reference.clone(),
+        input: RunStore::of(&project.root).values(history)?.get(digest)?.get().into(),
+        digest: digest.into(),
+        stale: is_stale(project, history),
+        outlook,
+    }))
+}
+
+pub(super) fn approvals(studio: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<Approvals> {
+    let all = studio.database.projects()?;
+    let mut approvals = Approvals::default();
+    for row in &all {
+        let project = match studio.checked(row.clone(), &all) {
+            Ok(project) => project,
+            Err(problem) => {
+                approvals.problems.push(problem.about(&row.slug));
+                continue;
+            }
+        };
+        let run_ids =
+            std::collections::BTreeSet::from_iter(Checkpoint::all_in(&project.root).into_iter().map(|(_, id)| id));
+        for run_id in run_ids {
+            if let Err(problem) = approvals.add(studio, &project, run_id) {
+                approvals.problems.push(problem.about(&row.slug));
+            }
+        }
+    }
+    approvals.items.sort_by(|a, b| a.run_id.cmp(&b.run_id));
+    Ok(approvals)
+}
+
+impl Approvals {
+    fn add(&mut self, studio: &Studio, project: &CheckedProject, run_id: String) -> Result<()> {
+        let history = studio.history_of(project, &run_id)?;
+        if history.waiting().is_some() {
+            self.items.extend(waiting(project, &history, studio.outlook(project, &history))?);
+            return Ok(());
+        }
+        let standing = studio.standing(project, &history)?;
+        if standing.state.is_decided() {
+            self.to_resume.push(DecidedRun { project: project.row.slug.clone(), run_id, standing });
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn decide(
+    studio: &Arc<Studio>,
+    RunPath { project, run_id }: RunPath,
+    decision: Decision,
+) -> Result<Decided> {
+    let project = studio.project(&project)?;
+    let history = studio.history_of(&project, &run_id)?;
+    if decision.approved && is_stale(&project, &history) {
+        let message = "the project has been prepared anew since this run began";
+        return Err(RunCode::ReplayDiverged.because(message, "Close this run, and start another."));
+    }
+    if let (true, Some(shown)) = (decision.approved, &decision.edited) {
+        let outlook = studio.outlook(&project, &history);
+        if outlook.blocked.is_some() || outlook.edited != *shown {
+            return Err(not_as_shown("the project has changed since this call was shown"));
+        }
+    }
+    let mut pending = PendingCall::of_run(&project.root, &run_id)?;
+    if (&*pending.call_id, pending.digest()) != (&*decision.call_id, &*decision.digest) {
+        return Err(not_as_shown("the run waits at another call, or with another input, than the one that was shown"));
+    }
+    pending.decide(decision.approved)?;
+    recorded(studio, &project, &run_id, pending.journal_end())
+}
+
+pub(super) fn resolve(
+    studio: &Arc<Studio>,
+    RunPath { project, run_id }: RunPath,
+    Resolution { call_id, done, retry, version }: Resolution,
+) -> Result<Decided> {
+    if done.is_some() == retry {
+        return Err(StudioCode::RequestInvalid.because("it takes either `done` or `retry`", "Give one of them."));
+    }
+    let project = as_shown(studio, &project, &run_id, version)?;
+    let (store, fence) = (RunStore::of(&project.root), studio.fence(&project));
+    let settled = touba_runs::settle(&store, &run_id, Some(&call_id), done.as_deref(), Some(&fence))?;
+    recorded(studio, &project, &run_id, &settled.end)
+}
+
+pub(super) fn close(studio: &Arc<Studio>, RunPath { project, run_id }: RunPath, closing: Closing) -> Result<Decided> {
+    let project = as_shown(studio, &project, &run_id, closing.version)?;
+    let end = touba_runs::close(&RunStore::of(&project.root), &run_id)?;
+    recorded(studio, &project, &run_id, &end)
+}
+
+/// Finds a project, and checks that its run's journal is sound and ends where it did when it was shown.
+fn as_shown(studio: &Studio, slug: &str, run_id: &str, shown: Option<String>) -> Result<CheckedProject> {
+    let project = studio.project(slug)?;
+    let (verdict, _) = studio.verified(&project, run_id, |_| {})?;
+    if shown.is_some_and(|head| head != verdict.verified.head) {
+        return Err(not_as_shown("the run has gone on since it was shown"));
+    }
+    Ok(project)
+}
+
+fn not_as_shown(message: &str) -> Problem {
+    RunCode::CheckpointInvalid.because(message, "Nothing was decided. Look at it again.")
+}
+
+fn recorded(studio: &Studio, project: &CheckedProject, run_id: &str, end: &Verified) -> Result<Decided> {
+    studio.database.advance_head(project.row.id, run_id, end.records, &end.head)?;
+    Ok(Decided { ok: true, head: end.head.clone() })
+}
