@@ -37,33 +37,30 @@ class Secret:
         pass
 
 
-class ToubaError(Exception):
-    pass
-
-
 def call(function: Any, given: Any) -> Any:
     is_confined = hasattr(function, MARK)
-    if type(function).__name__ == "Confined":
+    # Trusted host code has no sandbox around it, so there the function keeps its own.
+    if type(function).__name__ == "Confined" and "TOUBA_IN_BINDING" in os.environ:
         function, is_confined = function._function, True
     try:
-        parameters = dict(inspect.signature(function).parameters)
+        # Another decorator may take other arguments than the function beneath it.
+        signature = inspect.signature(function, follow_wrapped=is_confined)
     except ValueError:
         return function(given)
+    parameters = dict(signature.parameters)
     fixed = {}
     # A function's only parameter is its input, whatever it is called.
     if "configuration" in parameters and len(parameters) > 1 and os.path.exists(CONFIGURATION):
         with open(CONFIGURATION, encoding="utf-8") as file:
             fixed["configuration"] = json.load(file)
         del parameters["configuration"]
-    signature = inspect.Signature(list(parameters.values()))
-    arguments = bind(signature, given, is_confined)
+    named = bind(inspect.Signature(list(parameters.values())), given, is_confined).arguments
+    hints = hints_of(function) if is_confined else {}
+    arguments = signature.bind_partial()
+    arguments.arguments.update({name: from_json(value, hints.get(name)) for name, value in named.items()}, **fixed)
+    result = function(*arguments.args, **arguments.kwargs)
     if not is_confined:
-        return function(*arguments.args, **arguments.kwargs, **fixed)
-
-    hints = hints_of(function)
-    for name, value in arguments.arguments.items():
-        arguments.arguments[name] = from_json(value, hints.get(name))
-    result = function(*arguments.args, **arguments.kwargs, **fixed)
+        return result
 
     async def once_awaited() -> Any:
         return to_json(await result)
@@ -80,12 +77,10 @@ def bind(signature: inspect.Signature, given: Any, is_confined: bool) -> inspect
     first = next(iter(signature.parameters.values()))
     annotation = first.annotation if isinstance(first.annotation, str) else inspect.formatannotation(first.annotation)
     is_no_object = annotation.replace("Optional[", "").split("[")[0].split("|")[0].strip("] ") in NO_OBJECTS
-    if type(given) is dict and (is_confined or is_no_object) and (first.name in given or not given):
-        try:
-            return signature.bind(**given)
-        except TypeError:
-            pass
-    return whole
+    # One such key decides. If a further key could turn it back, a constraint would check another value than is used.
+    names_an_argument = type(given) is dict and any(key in signature.parameters for key in given)
+    takes_none = given == {} and first.default is not first.empty
+    return signature.bind(**given) if (is_confined or is_no_object) and (names_an_argument or takes_none) else whole
 
 
 def hints_of(owner: Any) -> dict[str, Any]:

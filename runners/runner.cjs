@@ -140,7 +140,7 @@ async function main() {
     process.exit(1);
   }
   const configurationFile = `${__dirname}/configuration.json`;
-  if (process.env.TOUBA_IN_BINDING && fs.existsSync(configurationFile)) {
+  if (fs.existsSync(configurationFile)) {
     const [own, configuration] = [handler, JSON.parse(fs.readFileSync(configurationFile, "utf8"))];
     handler = (input) => own(input, { configuration });
   }

@@ -82,7 +82,8 @@ def exists(path: str) -> bool:
 
 def uses_confine() -> bool:
     with open(sys.argv[0], "rb") as source:
-        return b"confine" in source.read()
+        text = source.read()
+    return any(use in text for use in (b"confine(", b"@confine", b".confine"))
 
 
 class UnlistedFinder:
@@ -99,7 +100,7 @@ class UnlistedFinder:
                 spec = bootstrap.ModuleSpec(name, None, is_package=True)
                 spec.submodule_search_locations = [base]
                 return spec
-        if name == "touba" and exists(BINDING) and uses_confine():
+        if name == "touba" and b"TOUBA_IN_BINDING" in posix.environ and exists(BINDING) and uses_confine():
             return external.spec_from_file_location(name, BINDING)
         # This is how `--explain` learns of an installed package that is not granted.
         exists(f"/.touba/missing/{name}")

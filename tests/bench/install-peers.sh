@@ -9,10 +9,10 @@ mkdir -p "$1"
 [ -x "$1/node_modules/.bin/ast-grep" ] || npm install --silent --prefix "$1" @ast-grep/cli
 [ -d "$1/jupyter" ] || { /usr/bin/python3 -m venv "$1/jupyter" && "$1/jupyter/bin/pip" install --quiet 'ipykernel==7.*'; }
 [ -d "$1/batch" ] || { /usr/bin/python3 -m venv "$1/batch" && "$1/batch/bin/pip" install --quiet pandas ray; }
-# Runs are compared with those of the first release.
+# Runs are compared with those of the last release in which every call was cold.
 if [ ! -x "$1/release/bin/touba" ]; then
   source=$(mktemp -d)
-  git -C "$(dirname "$0")/../.." archive 142cae9 | tar -x -C "$source"
+  git -C "$(dirname "$0")/../.." archive d2b1896 | tar -x -C "$source"
   cargo build --quiet --release --locked --manifest-path "$source/Cargo.toml" -p touba -p touba-sandbox &&
     install -D -t "$1/release/bin" "$source"/target/release/{touba,touba-sandbox}
   rm -rf "$source"

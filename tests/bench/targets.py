@@ -143,7 +143,7 @@ def run():
     for rules in (10, 1000):
         release, now = (time_a_run(f"{it}-{rules}", it, rules) for it in ("release", "now"))
         measure = (
-            f"A hardened run of 1,000 calls, whose tool has {2 * rules:,} lines: times faster than the first release"
+            f"A hardened run of 1,000 calls, whose tool has {2 * rules:,} lines: times faster than with cold calls"
         )
         yield faster(measure, release, now, 3)
 

@@ -100,6 +100,9 @@ pub struct RunStart {
     /// The mechanism that confines its calls. A journal without this had `bubblewrap-seccomp-landlock`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mechanism: Option<String>,
+    /// `serve` or `mcp`, if the calls come from outside and not from the project's entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub driver: Option<String>,
     /// Bindings that run as trusted host code.
     pub unconfined: Vec<String>,
     /// The path of the run's checkpoint, from the project's directory.

@@ -17,8 +17,9 @@ pub const RESULT_DESCRIPTOR: i32 = 62;
 pub const FAULT_DESCRIPTOR: i32 = 63;
 /// This is set if a runner is also to describe a failure in words, on the pipe of the result.
 pub(crate) const DETAIL_VARIABLE: &str = "TOUBA_ERROR_DETAIL";
-/// This tells the JavaScript SDK that it is inside a binding's sandbox, where `confine` has nothing to add.
-pub(crate) const BINDING_VARIABLE: &str = "TOUBA_IN_BINDING";
+/// This is set inside a binding's sandbox, where `confine` has nothing to add. Trusted host code does not get it, so there
+/// `confine` still confines.
+pub const BINDING_VARIABLE: &str = "TOUBA_IN_BINDING";
 /// The hidden command of `touba` that turns a TypeScript handler into JavaScript inside its sandbox, and then runs Node.
 pub const STRIP_TYPES_COMMAND: &str = "strip-types";
 

@@ -78,6 +78,14 @@ impl Checkpoint {
         found
     }
 
+    /// Removes those of one run.
+    pub fn remove_all_of(project: &Path, run_id: &str) -> Result<()> {
+        for (path, _) in Self::all_in(project).iter().filter(|(_, id)| id == run_id) {
+            fs::remove_file(path).map_err(|error| Problem::storage("remove", path, &error))?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn write(&self, path: &Path) -> Result<()> {
         PendingFile::new(path, pretty(self).as_bytes(), PRIVATE)?.create()
     }

@@ -34,7 +34,11 @@ pub fn readiness(fence: &Fence, history: &RunHistory) -> Readiness {
 }
 
 fn code_for(fence: &Fence, history: &RunHistory) -> Result<ProjectCode> {
-    let loaded = RunPlan::load(&fence.project.join(RunPlan::name(&history.start.profile)))?;
+    // The journal may have come with a clone, and name any path as its profile.
+    let name = RunPlan::name(&history.start.profile);
+    let path = fence.project.join(&name);
+    fence.check_file(&name, &touba_base::paths::real_so_far(&path)).map_err(fence.refuse)?;
+    let loaded = RunPlan::load(&path)?;
     if loaded.sha256 != history.start.plan {
         let message = "the project has been prepared anew since this run began";
         return Err(RunCode::ReplayDiverged.because(message, "Close this run, and start another."));

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 use touba_base::durable::directory_of;
-use touba_base::{Problem, Result, RunCode};
+use touba_base::{Result, RunCode};
 use touba_records::{CallError, CallStage, Person, RunEvent, RunHistory, RunStatus, RunStore, StoredOutcome, Verified};
 
 use crate::approval::Checkpoint;
@@ -82,9 +82,7 @@ pub fn close(store: &RunStore, run_id: &str) -> Result<Verified> {
         let outcome = Some(StoredOutcome::Error(CallError::coded(RunCode::Closed)));
         run.note(RunEvent::RunFinished { status: RunStatus::Failed, outcome })?;
     }
-    for (path, _) in Checkpoint::all_in(directory_of(&store.directory)).iter().filter(|(_, id)| id == run_id) {
-        std::fs::remove_file(path).map_err(|error| Problem::storage("remove", path, &error))?;
-    }
+    Checkpoint::remove_all_of(directory_of(&store.directory), run_id)?;
     Ok(run.end().clone())
 }
 

@@ -121,6 +121,11 @@ async fn open(options: &RunOptions, checks: &mut CheckLog, run_id: &mut Option<S
                 checkpoint: checkpoint_name,
                 admission: checks.made.iter().map(|check| check.check.into()).collect(),
                 mechanism: Some(admitted.engine.mechanism().name().into()),
+                driver: match options.caller {
+                    Caller::Entry => None,
+                    Caller::Runtime => Some("serve".into()),
+                    Caller::Model => Some("mcp".into()),
+                },
                 unconfined: admitted.project.unconfined(),
                 ..RunStart::default()
             };

@@ -36,7 +36,7 @@ export function approvalCard({ project, run_id, call_id, ref, input, digest, out
     "div.row",
     { hidden: needsChoosing },
     onwardButton(`Approve${andThen}`, outlook, errors, decide(true)),
-    !outlook.blocked && button(`Reject${andThen}`, errors, decide(false), "bad"),
+    onwardButton(`Reject${andThen}`, outlook, errors, decide(false), "bad"),
     outlook.blocked && !isOnItsPage && closeButton(run, errors),
   );
   const choose = () => {
@@ -78,14 +78,22 @@ export const countApprovals = (left) => watch([["approvals"]], left, showCount).
 export async function approvalsPage(_, left) {
   /** @type {Schemas["Approvals"]} */
   const approvals = await watch([["approvals"]], left);
-  const { items, to_resume, problems } = approvals;
+  const { items, to_resume, unreadable, problems } = approvals;
   showCount(approvals);
-  const reminder = (/** @type {Schemas["DecidedRun"]} */ run) =>
+  const reminder = (/** @type {Schemas["StoppedRun"]} */ run) =>
     notice(
       "wait",
       h("div.row", stateBadge(run.state), h("span", `${run.project}: `, worded(run.reason))),
       h("div.row", h("a.button", { href: addressOfRun(run) }, "Open the run to resume it")),
     );
+  const wayOut = (/** @type {Schemas["StoppedRun"]} */ { project, run_id, state }) => {
+    const errors = h("div");
+    return notice(
+      "",
+      h("div.row", stateBadge(state), h("code", run_id), closeButton({ project, run_id }, errors)),
+      errors,
+    );
+  };
   const advice = "A run stops here before it calls a tool that has `requires_approval` in the manifest.";
   return h(
     "div.stack",
@@ -94,5 +102,6 @@ export async function approvalsPage(_, left) {
     to_resume.map(reminder),
     items.length + to_resume.length + problems.length === 0 && empty("Nothing waits for a decision", advice),
     problems.map(problem),
+    unreadable.map(wayOut),
   );
 }

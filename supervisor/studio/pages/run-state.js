@@ -31,7 +31,7 @@ const STATES = {
   rejected: ["", "Rejected", "To try again, start another run."],
   closed: ["", "Closed", "To try again, start another run."],
   failed: ["bad", "Failed", "A tool's own messages are never kept. Mend the cause, prepare, and start another run."],
-  damaged: ["bad", "Journal damaged", RESTORE],
+  damaged: ["bad", "Record damaged", RESTORE],
   missing: ["bad", "Journal missing", RESTORE],
   unread: ["", "Open it to see", ""],
 };
@@ -86,18 +86,20 @@ export function warnings(outlook) {
  * @param {Schemas["Outlook"] | null} outlook
  * @param {HTMLElement} errors
  * @param {() => unknown} work
+ * @param {"primary" | "bad"} kind
  */
-export function onwardButton(label, outlook, errors, work) {
+export function onwardButton(label, outlook, errors, work, kind = "primary") {
   if (outlook?.blocked) return null;
   const ask = () => dialog("Go on with the edited code?", "Use the edited code", [warnings(outlook)], work);
-  return button(label, errors, outlook?.edited.length ? ask : work, "primary");
+  return button(label, errors, outlook?.edited.length ? ask : work, kind);
 }
 
 /** @type {(run: RunName, errors: HTMLElement, version?: string) => HTMLElement} */
 export function closeButton(run, errors, version) {
   const close = async () => {
-    await asShown(() => post([...routeOf(run), "close"], { version }));
-    go(addressOfRun(run));
+    /** @type {Schemas["Decided"]} */
+    const { head } = await asShown(() => post([...routeOf(run), "close"], { version }));
+    go(head ? addressOfRun(run) : location.hash);
   };
   const text = h(
     "p",

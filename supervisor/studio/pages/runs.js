@@ -154,7 +154,7 @@ export async function runTab(project, run_id, left) {
       h("div.row", actions),
     ),
     errors,
-    timeline.values_problem && problem(timeline.values_problem),
+    !timeline.outlook && timeline.values_problem && problem(timeline.values_problem),
     standing(run, timeline),
     timeline.state !== "running" && timeline.approval && approvalCard(timeline.approval),
     result,

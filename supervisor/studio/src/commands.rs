@@ -72,7 +72,7 @@ impl Studio {
             metadata: self.masked_metadata(request.metadata()),
         };
         let known = match (project_id, &request.run_id) {
-            (Some(project), Some(run_id)) => self.known_of_run(project, run_id)?,
+            (Some(project), Some(run_id)) => self.database.known_of_run(project, run_id)?,
             _ => KnownOfRun::default(),
         };
         let task = Task {
@@ -239,7 +239,7 @@ impl Studio {
     fn store(&self, progress: &mut Progress) {
         // No record is shown before its hash is kept.
         if let (Some(project), Some(run_id), Some(head)) = (&progress.project, &progress.command.run_id, &progress.head)
-            && self.database.advance_head(project.row.id, run_id, head.records, &head.sha256).is_err()
+            && self.database.advance_head(project.row.id, run_id, head).is_err()
         {
             return;
         }

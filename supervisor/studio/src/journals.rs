@@ -10,7 +10,6 @@ use touba_base::durable::directory_of;
 use touba_base::{Result, RunCode, Stamp};
 use touba_records::{HistoryBuilder, PublicKey, Record, RunHistory, RunStore, SigningKey, Verified};
 
-use crate::database::StoredCommand;
 use crate::locked;
 use crate::projects::CheckedProject;
 use crate::studio::Studio;
@@ -26,7 +25,7 @@ pub(crate) struct JournalVerdict {
     pub matches_stored_head: bool,
     /// The key with which the journal says that it is signed, whether or not that was checked.
     pub public_key: Option<String>,
-    /// Each record is signed with Studio's key, or else Studio began the run and saw its last record written.
+    /// Each record is signed with Studio's key, or else Studio saw each of them written.
     /// Otherwise, anybody could have made some or all of them.
     pub genuine: bool,
     /// What has been proved and what has not, in sentences.
@@ -37,8 +36,9 @@ pub(crate) struct JournalVerdict {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct KnownOfRun {
     /// The hash of the last record that Studio saw it write.
-    head: Option<String>,
-    was_begun_here: bool,
+    pub head: Option<String>,
+    /// Some record before that one was written without Studio seeing it.
+    pub has_a_gap: bool,
 }
 
 /// Checks a run's journal, and that it still has the last record that Studio saw. `visit` is shown each record.
@@ -75,13 +75,11 @@ pub(crate) fn verify(
     }
 
     let unseen = seen.map(|seen| verified.records - seen);
-    // With a signed start, whatever Studio saw after the last signature is vouched for too.
-    let has_a_known_start = known.was_begun_here || verified.unsigned_records.is_some();
-    let genuine = verified.unsigned_records == Some(0) || has_a_known_start && unseen == Some(0);
+    let genuine = verified.unsigned_records == Some(0) || !known.has_a_gap && unseen == Some(0);
     let checked_key = key.map(|key| key.public_hex());
     let proof = vec![
         of_signatures(checked_key.as_deref().zip(verified.unsigned_records), public_key.as_deref()),
-        of_what_was_seen(unseen, known.was_begun_here),
+        of_what_was_seen(unseen, known.has_a_gap),
     ];
     Ok(JournalVerdict { verified, matches_stored_head: seen.is_some(), public_key, genuine, proof })
 }
@@ -101,13 +99,13 @@ fn of_signatures(checked: Option<(&str, u64)>, claimed: Option<&str>) -> String 
 }
 
 /// `unseen` counts the records after the last one that Studio saw written, if it saw any.
-fn of_what_was_seen(unseen: Option<u64>, was_begun_here: bool) -> String {
+fn of_what_was_seen(unseen: Option<u64>, has_a_gap: bool) -> String {
     let Some(unseen) = unseen else {
         return "Studio has had no part in this run, so it cannot tell whether the journal was rewritten or put back."
             .into();
     };
     let later = if unseen > 0 { format!(" {unseen} more were added elsewhere.") } else { String::new() };
-    let start = if was_begun_here { "" } else { " Studio did not see the run begin." };
+    let start = if has_a_gap { " Studio did not see every earlier one written." } else { "" };
     format!("It has the last record that Studio saw written.{later}{start}")
 }
 
@@ -134,12 +132,6 @@ fn check_files(store: &RunStore, run_id: &str) -> Result<()> {
 }
 
 impl Studio {
-    pub fn known_of_run(&self, project: i64, run_id: &str) -> Result<KnownOfRun> {
-        let began_it = |command: &StoredCommand| command.metadata.get("resumed") == Some(&false.into());
-        let was_begun_here = self.invocations(project, run_id)?.iter().any(began_it);
-        Ok(KnownOfRun { head: self.database.head(project, run_id)?, was_begun_here })
-    }
-
     /// Verifies a journal and adds it up, in one reading. Nothing of a flawed one is shown, or decided, as if it were sound.
     pub fn verified(
         &self,
@@ -148,7 +140,7 @@ impl Studio {
         mut visit: impl FnMut(&Record),
     ) -> Result<(JournalVerdict, RunHistory)> {
         let store = RunStore::of(&project.root);
-        let known = self.known_of_run(project.row.id, run_id)?;
+        let known = self.database.known_of_run(project.row.id, run_id)?;
         let key = self.settings.signing_key.as_ref().map(|key| key.path.as_path());
         let mut builder = HistoryBuilder::default();
         let verdict = verify(&store, run_id, key, &known, |record| {

@@ -40,7 +40,7 @@ pub(crate) enum RunState {
     /// A person has given it up.
     Closed,
     Failed,
-    /// Its journal does not verify.
+    /// Its journal, or one of its stored values, does not verify.
     Damaged,
     /// Its journal is gone.
     Missing,
@@ -63,7 +63,7 @@ pub(crate) struct Outlook {
     pub blocked: Option<Problem>,
     /// The files of code that were edited since the run began. Its profile has no lock, so it would run them.
     pub edited: Vec<String>,
-    /// The project has no entry, so only an outside runtime can resume it.
+    /// Its calls come from an outside runtime, so only that can resume it.
     pub driven_from_outside: bool,
 }
 
@@ -82,7 +82,7 @@ impl Standing {
     /// For a run whose journal could not be verified.
     pub fn of_flawed(store: &RunStore, run_id: &str, problem: &Problem) -> Self {
         if store.journal_of(run_id).is_ok_and(|path| path.symlink_metadata().is_ok()) {
-            return Self::new(RunState::Damaged, format!("Its journal does not verify: {}.", problem.message));
+            return Self::new(RunState::Damaged, format!("Its record does not verify: {}.", problem.message));
         }
         Self::new(RunState::Missing, "Its journal has been removed.")
     }
@@ -209,6 +209,9 @@ impl Studio {
             let blocked = RunCode::ValuesPurged.because("this run's stored values have been removed", "Close the run.");
             return Outlook { blocked: Some(blocked), ..Outlook::default() };
         }
+        if let Err(problem) = RunStore::of(&project.root).verify_values(&history.start.run_id) {
+            return Outlook { blocked: Some(problem), ..Outlook::default() };
+        }
         if history.start.public_key.is_some() && self.settings.signing_key.is_none() {
             let hint = "Start Studio with the `--signing-key` that the run began with, or resume it where it began.";
             let blocked = RunCode::KeyInvalid.because("this run's journal is signed, and Studio has no key", hint);
@@ -218,7 +221,8 @@ impl Studio {
             Readiness::Ready { edited } => Outlook {
                 blocked: None,
                 edited,
-                driven_from_outside: !RunPlan::has_an_entry(&project.root, &history.start),
+                driven_from_outside: history.start.driver.is_some()
+                    || !RunPlan::has_an_entry(&project.root, &history.start),
             },
             Readiness::Blocked(problem) if !is_drift(&problem) => {
                 Outlook { blocked: Some(problem), ..Outlook::default() }

@@ -64,7 +64,7 @@ fn the_agent_runtimes_keys_and_flags_are_accepted_and_its_other_features_refused
 fn a_configuration_reaches_each_kind_of_handler_whatever_it_holds() {
     let process = "import json, sys\nprint(json.dumps({'ok': True, 'value': json.load(sys.stdin)['configuration']}))";
     on_run_hosts(|p| {
-        p.write("a.py", "def handle(call, configuration): return configuration");
+        p.write("a.py", "def handle(configuration, call): return configuration");
         p.write("b.mjs", "export default (call, { configuration }) => configuration");
         p.write("c.py", process);
         p.write_entry("return [do(0), do(0), do(0), helper(0), model(0)]");
@@ -150,7 +150,10 @@ fn a_function_for_confine_is_a_binding_with_the_same_arguments_with_or_without_t
          @touba.confine(read=['out'])\nasync def later(stay: Stay, days=1) -> Stay:\n    \
          return Stay(stay.start + datetime.timedelta(days))\n\
          def add(a, b): return a + b\ndef shout(text: str, times=1): return text.upper() * times\n\
-         def now(): return 0\ndef handle(request, context=None): return request",
+         def now(): return 0\ndef handle(request, context=None): return request\n\
+         @touba.confine\ndef page(limit=10, offset=0): return [limit, offset]\n\
+         def with_one(f): return __import__('functools').wraps(f)(lambda input: f(1, input))\n\
+         @with_one\ndef wrapped(one, input): return [one, input]",
     );
     let calls = [
         ("later", json!({"stay": {"start": "2026-01-31"}, "days": 2}), json!({"start": "2026-02-02"})),
@@ -160,6 +163,8 @@ fn a_function_for_confine_is_a_binding_with_the_same_arguments_with_or_without_t
         ("shout", json!({"text": "a", "times": 2}), json!("AA")),
         ("shout", json!("a"), json!("A")),
         ("now", json!({}), json!(0)),
+        ("page", json!({"offset": 5}), json!([10, 5])),
+        ("wrapped", json!({"input": 2}), json!([1, {"input": 2}])),
         // A function that can take its input whole gets it so.
         ("handle", json!({"request": 1}), json!({"request": 1})),
     ];
@@ -180,7 +185,18 @@ fn a_function_for_confine_is_a_binding_with_the_same_arguments_with_or_without_t
 }
 
 #[test]
-fn so_is_one_with_a_pydantic_model_or_in_javascript() {
+fn a_further_key_does_not_get_a_value_past_a_constraint_and_trusted_code_gets_no_stand_in_for_confine() {
+    let p = run_project();
+    p.write("tool.py", "import touba\n@touba.confine\ndef handle(order: dict): return order['cents']");
+    p.edit_tool(|tool| tool["payload_constraints"] = json!({"input": {"order.cents": {"max": 100}}}));
+    p.write_entry("return [code(do, {'order': {'cents': 1}}), code(do, {'order': {'cents': 1}, 'cents': 999})]");
+    assert_eq!(p.prepare().run("default", &[]).completed(), json!([null, "ToolHandlerProcessError"]));
+    p.edit_tool(|tool| tool["sandbox"]["required"] = false.into());
+    assert_eq!(p.prepare().run("default", &["--allow-unconfined"]).completed()[0], "ToolHandlerNonZeroExit");
+}
+
+#[test]
+fn a_confined_function_may_take_a_pydantic_model_or_be_javascript() {
     let p = run_project();
     p.write(
         "tool.py",
@@ -216,7 +232,7 @@ fn a_reference_inside_a_string_is_pointed_out_with_the_expose_that_was_meant() {
     let report = p.prepare().run("hardened", &[]).ended("completed", "");
     let [of_input, of_result] = notes(&report)[..] else { panic!("{report}") };
     assert!(
-        of_input.contains("provider:model") && of_input.contains(r#"add "" to the `expose` of the entry"#),
+        of_input.contains("provider:model") && of_input.contains("one part, to the `expose` of the entry"),
         "{of_input}"
     );
     assert!(of_result.contains(r#"add "/cents" to the `expose` of tool:t/Do"#), "{of_result}");

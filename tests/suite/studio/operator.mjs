@@ -131,8 +131,9 @@ async function distrusting() {
   write(journal, read(journal).replace("t/Do", "t/No"));
   rmSync(`${directory}/.touba/runs/${missing}`, { recursive: true });
   await visit("projects/p/runs");
-  await look("runs-flawed", "Journal damaged");
+  await look("runs-flawed", "Record damaged");
   await see("Journal missing");
+  assert.equal(await page.getByText("Record damaged").count(), 2);
 
   const manifest = JSON.parse(read("touba.manifest.json"));
   delete manifest.bindings["tool:t/Risky"].requires_approval;

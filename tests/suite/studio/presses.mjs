@@ -139,11 +139,14 @@ async function approving() {
 async function resuming() {
   const [{ run_id }] = await items("projects/p/runs");
   await visit(`projects/p/runs/${run_id}`);
-  // The lower part of Resume is where the upper part of Cancel will be.
   const { x, y, height } = await button("Resume").boundingBox();
   const click = () => page.mouse.click(x + 30, y + height - 6);
   await click();
   await Promise.all([page.waitForTimeout(200), button("Cancel").waitFor()]);
+  // In a window of another size, Cancel would appear just there.
+  const middle = await middleOf("Cancel");
+  const shift = `${x + 30 - middle.x}px ${y + height - 6 - middle.y}px`;
+  await button("Cancel").evaluate((cancel, by) => (cancel.style.translate = by), shift);
   assert(
     await button("Cancel").evaluate(
       (cancel, at) => document.elementFromPoint(...at) === cancel,

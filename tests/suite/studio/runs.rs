@@ -51,7 +51,10 @@ fn a_signed_run_is_approved_resumed_verified_and_replayed_and_no_value_is_stored
             &["All records are signed", "that Studio saw written"],
         );
         assert_says(&studio.run("replay", run, "succeeded"), &["the same 2 calls"]);
-        assert_eq!(studio.get("approvals").ok(), json!({"items": [], "problems": []}));
+        assert_eq!(
+            studio.get("approvals").ok(),
+            json!({"items": [], "to_resume": [], "unreadable": [], "problems": []})
+        );
         let all = stored(p);
         assert!(all.contains("run finished") && !all.contains("input-value") && !all.contains("result-value"));
     });
@@ -137,4 +140,43 @@ fn a_key_that_serde_json_reserves_reaches_the_handler_and_the_result() {
     let run = studio.run("run", json!({"profile": "default", "input": input}), "succeeded");
     let result = studio.get(&format!("projects/p/runs/{}/result", run["run_id"].as_str().unwrap())).ok();
     assert_eq!(result["value"], input.to_string());
+}
+
+#[test]
+fn records_that_were_added_elsewhere_stay_unproved_after_studio_adds_its_own() {
+    let p = run_project();
+    p.write_entry("return [risky(1), risky(2)]");
+    let studio = Studio::on(p.prepare());
+    let run = json!({"run_id": studio.run("run", json!({"profile": "default"}), "pending_approval")["run_id"]});
+    let is_genuine =
+        || studio.get(&format!("projects/p/runs/{}", p.run_id().unwrap())).ok()["verdict"]["genuine"] == true;
+    decide(&studio, &studio.get("approvals").ok()["items"][0], true).ok();
+    studio.run("run", run.clone(), "pending_approval");
+    assert!(is_genuine());
+    p.sh("touba approve .touba/pending-*.json --yes").succeeded();
+    studio.run("run", run, "succeeded");
+    assert!(!is_genuine());
+}
+
+#[test]
+fn a_waiting_run_whose_record_is_damaged_cannot_go_on_and_can_be_closed() {
+    let p = run_project();
+    p.write_entry("do('result')\nreturn risky(1)");
+    let studio = Studio::on(p.prepare());
+    studio.run("run", json!({"profile": "default"}), "pending_approval");
+    p.sh("sed -i s/result/forged/ .touba/runs/*/values/*").succeeded();
+    assert_eq!(studio.get("approvals").ok()["items"][0]["outlook"]["blocked"]["code"], "RunJournalInvalid");
+    p.replace(&p.journal_path(), "t/Do", "t/No");
+    assert_eq!(studio.get("approvals").ok()["unreadable"][0]["state"], "damaged");
+    studio.post(&format!("projects/p/runs/{}/close", p.run_id().unwrap()), json!({})).ok();
+    assert_eq!(studio.get("approvals").ok()["problems"], json!([]));
+}
+
+#[test]
+fn a_run_of_an_outside_runtime_is_not_offered_to_the_projects_entry() {
+    let p = run_project();
+    let mut server = p.prepare().serve(&["--run-plan", ".touba/build/default/touba.run-plan.json"]);
+    server.result("call", json!({"ref": "tool:t/Risky"}));
+    server.finish();
+    assert_eq!(Studio::on(&p).get("approvals").ok()["items"][0]["outlook"]["driven_from_outside"], true);
 }

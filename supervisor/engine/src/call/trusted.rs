@@ -19,7 +19,7 @@ use touba_base::{Problem, Result};
 use touba_mechanisms::CALL_ID_VARIABLE;
 use touba_protocol::{Ending, ProcessStatus, Summary};
 use touba_resolve::View;
-use touba_resolve::runners::{FAULT_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR};
+use touba_resolve::runners::{BINDING_VARIABLE, FAULT_DESCRIPTOR, INPUT_DESCRIPTOR, RESULT_DESCRIPTOR};
 
 use super::answer::Exchange;
 use super::request::{PartInRun, is_too_large};
@@ -59,6 +59,7 @@ async fn exchange(
     let redactor = view.redactor()?;
     let runners = tempfile::tempdir().map_err(Problem::exhausted)?;
     let mut command = command(view, runners.path()).map_err(Problem::exhausted)?;
+    command.env_remove(BINDING_VARIABLE);
     for name in withheld {
         command.env_remove(name);
     }

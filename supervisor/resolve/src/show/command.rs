@@ -119,13 +119,11 @@ impl CommandStage<'_, '_> {
                 }
                 runners::PYTHON_FUNCTION
             }
-            Language::JavaScript => {
-                if self.request.is_a_binding {
-                    self.found.set_variable(runners::BINDING_VARIABLE, "1");
-                }
-                runners::NODE_FUNCTION
-            }
+            Language::JavaScript => runners::NODE_FUNCTION,
         };
+        if self.request.is_a_binding {
+            self.found.set_variable(runners::BINDING_VARIABLE, "1");
+        }
         arguments.extend([runner.show(&mut self.found.tree).into(), entry.clone().into(), name.into()]);
         if self.request.policy.error_detail != DetailLevel::None {
             self.found.set_variable(runners::DETAIL_VARIABLE, "1");

@@ -329,9 +329,11 @@ impl Run {
                 (None, true) => "the entry",
                 (None, false) => "the binding whose result it is",
             };
+            let reach =
+                if pointer.is_empty() { ", which shows all of it, or better a pointer to one part," } else { "" };
             let note = format!(
                 "{place} has a reference inside a string, where it is not replaced. To let the entry read that value, \
-                 add {pointer:?} to the `expose` of {owner}, and take it from `exposed`. Or pass the reference on whole."
+                 add {pointer:?}{reach} to the `expose` of {owner}, and take it from `exposed`. Or pass the reference on whole."
             );
             if state.notes.len() < MAX_NOTES && !state.notes.contains(&note) {
                 state.notes.push(note);

@@ -15,6 +15,7 @@ use crate::projects::CheckedProject;
 use crate::request::even_null;
 use crate::run_state::{Outlook, Standing};
 use crate::studio::Studio;
+use crate::worker::JournalHead;
 
 /// A call that waits for a decision.
 #[derive(Serialize, JsonSchema)]
@@ -33,9 +34,9 @@ pub(super) struct Approval {
     outlook: Outlook,
 }
 
-/// A run whose call has been decided, and that has not been resumed since.
+/// A run that has a checkpoint, and no call to decide.
 #[derive(Serialize, JsonSchema)]
-struct DecidedRun {
+struct StoppedRun {
     project: String,
     run_id: String,
     #[serde(flatten)]
@@ -45,7 +46,10 @@ struct DecidedRun {
 #[derive(Default, Serialize, JsonSchema)]
 pub(super) struct Approvals {
     items: Vec<Approval>,
-    to_resume: Vec<DecidedRun>,
+    /// The runs whose call has been decided, and that have not been resumed since.
+    to_resume: Vec<StoppedRun>,
+    /// The runs that are among the `problems`. They can be closed.
+    unreadable: Vec<StoppedRun>,
     /// For each project or checkpoint that could not be read, and may hide one.
     problems: Vec<Problem>,
 }
@@ -86,7 +90,8 @@ pub(super) struct Closing {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Decided {
     ok: bool,
-    /// The SHA-256 of the journal's last record, which is this decision. A resume can name it as its `version`.
+    /// The SHA-256 of the journal's last record, which is this decision. A resume can name it as its `version`. It is
+    /// empty for a run that was closed although its journal cannot be read.
     head: String,
 }
 
@@ -124,7 +129,9 @@ pub(super) fn approvals(studio: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<
         let run_ids =
             std::collections::BTreeSet::from_iter(Checkpoint::all_in(&project.root).into_iter().map(|(_, id)| id));
         for run_id in run_ids {
-            if let Err(problem) = approvals.add(studio, &project, run_id) {
+            if let Err(problem) = approvals.add(studio, &project, run_id.clone()) {
+                let standing = Standing::of_flawed(&RunStore::of(&project.root), &run_id, &problem);
+                approvals.unreadable.push(StoppedRun { project: row.slug.clone(), run_id, standing });
                 approvals.problems.push(problem.about(&row.slug));
             }
         }
@@ -142,7 +149,7 @@ impl Approvals {
         }
         let standing = studio.standing(project, &history)?;
         if standing.state.is_decided() {
-            self.to_resume.push(DecidedRun { project: project.row.slug.clone(), run_id, standing });
+            self.to_resume.push(StoppedRun { project: project.row.slug.clone(), run_id, standing });
         }
         Ok(())
     }
@@ -188,6 +195,16 @@ pub(super) fn resolve(
 }
 
 pub(super) fn close(studio: &Arc<Studio>, RunPath { project, run_id }: RunPath, closing: Closing) -> Result<Decided> {
+    let checked = studio.project(&project)?;
+    let history = studio.history_of(&checked, &run_id);
+    if history.as_ref().is_ok_and(|history| history.end.is_some()) {
+        return Err(not_as_shown("the run has ended already"));
+    }
+    if history.is_err() && Checkpoint::all_in(&checked.root).iter().any(|(_, id)| *id == run_id) {
+        // Nothing can be added to such a journal. Without its checkpoint, the run at least waits no more.
+        Checkpoint::remove_all_of(&checked.root, &run_id)?;
+        return Ok(Decided { ok: true, head: String::new() });
+    }
     let project = as_shown(studio, &project, &run_id, closing.version)?;
     let end = touba_runs::close(&RunStore::of(&project.root), &run_id)?;
     recorded(studio, &project, &run_id, &end)
@@ -208,6 +225,7 @@ fn not_as_shown(message: &str) -> Problem {
 }
 
 fn recorded(studio: &Studio, project: &CheckedProject, run_id: &str, end: &Verified) -> Result<Decided> {
-    studio.database.advance_head(project.row.id, run_id, end.records, &end.head)?;
+    let head = JournalHead { records: end.records, sha256: end.head.clone(), first_seen: end.records - 1 };
+    studio.database.advance_head(project.row.id, run_id, &head)?;
     Ok(Decided { ok: true, head: end.head.clone() })
 }

@@ -130,7 +130,10 @@ pub(super) fn list(
             return Ok(RunSummary { run_id, profile: None, status: None, standing: Standing::unread() });
         }
         let (standing, history) = match studio.history_of(&project, &run_id) {
-            Ok(history) => (studio.standing(&project, &history)?, Some(history)),
+            Ok(history) => match store.verify_values(&run_id) {
+                Ok(_) => (studio.standing(&project, &history)?, Some(history)),
+                Err(problem) => (Standing::of_flawed(&store, &run_id, &problem), Some(history)),
+            },
             Err(problem) => (Standing::of_flawed(&store, &run_id, &problem), None),
         };
         let status = history.as_ref().map(status_of);

@@ -19,7 +19,7 @@ use crate::locked;
 
 /// The changes to the schema, in order. `user_version` counts those that a database has had. One that has been released
 /// is never changed.
-const MIGRATIONS: [&str; 1] = [include_str!("1-first.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1-first.sql"), include_str!("2-gaps.sql")];
 /// Marks a database as Studio's. It spells "Toub".
 const APPLICATION_ID: i32 = 0x546f_7562;
 

@@ -6,6 +6,8 @@ use rusqlite::OptionalExtension;
 use touba_base::Result;
 
 use super::Database;
+use crate::journals::KnownOfRun;
+use crate::worker::JournalHead;
 
 impl Database {
     /// Lists the ids of a project's runs, newest first.
@@ -38,16 +40,18 @@ impl Database {
         })
     }
 
-    /// Gives the hash of the last line that Studio saw a run write. A journal that lacks it was rewritten or put back.
-    pub fn head(&self, project: i64, run_id: &str) -> Result<Option<String>> {
-        let select = "SELECT head FROM runs WHERE project = ? AND run_id = ?";
-        self.with(|db| db.prepare_cached(select)?.query_row((project, run_id), |row| row.get(0)).optional())
-            .map(Option::flatten)
+    pub fn known_of_run(&self, project: i64, run_id: &str) -> Result<KnownOfRun> {
+        let select = "SELECT head, has_a_gap FROM runs WHERE project = ? AND run_id = ?";
+        let known = |row: &rusqlite::Row| Ok(KnownOfRun { head: row.get(0)?, has_a_gap: row.get(1)? });
+        self.with(|db| db.prepare_cached(select)?.query_row((project, run_id), known).optional())
+            .map(Option::unwrap_or_default)
     }
 
     /// Notes how far a run's journal has come. The note never moves back.
-    pub fn advance_head(&self, project: i64, run_id: &str, records: u64, head: &str) -> Result<()> {
-        let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET records = ?3, head = ?4 WHERE records < ?3";
-        self.with(|db| db.prepare_cached(upsert)?.execute((project, run_id, records as i64, head)).map(drop))
+    pub fn advance_head(&self, project: i64, run_id: &str, head: &JournalHead) -> Result<()> {
+        let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5 > 0) ON CONFLICT DO UPDATE \
+                      SET records = ?3, head = ?4, has_a_gap = has_a_gap OR records < ?5 WHERE records < ?3";
+        let values = (project, run_id, head.records as i64, &head.sha256, head.first_seen as i64);
+        self.with(|db| db.prepare_cached(upsert)?.execute(values).map(drop))
     }
 }

@@ -60,6 +60,8 @@ pub(crate) struct JournalHead {
     pub records: u64,
     /// The hash of the last record.
     pub sha256: String,
+    /// The number of the record from which Studio has watched, this time.
+    pub first_seen: u64,
 }
 
 /// Sends a message to Studio. If nobody listens any more, the input has closed too.

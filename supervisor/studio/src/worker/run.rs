@@ -112,6 +112,7 @@ impl Follower {
                 // The run syncs each record on this thread, so one that can be read here outlasts a power cut.
                 send(&WorkerMessage::Head(JournalHead {
                     records: record.seq + 1,
+                    first_seen: self.first,
                     sha256: sha256(&line[..line.len() - 1]),
                 }));
                 say(record.event.describe());
