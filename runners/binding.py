@@ -38,27 +38,29 @@ class Secret:
 
 
 def call(function: Any, given: Any) -> Any:
-    is_confined = hasattr(function, MARK)
+    has_its_own_sandbox = type(function).__name__ == "Confined"
+    is_confined = has_its_own_sandbox or hasattr(function, MARK)
     # Trusted host code has no sandbox around it, so there the function keeps its own.
-    if type(function).__name__ == "Confined" and "TOUBA_IN_BINDING" in os.environ:
-        function, is_confined = function._function, True
+    if has_its_own_sandbox and "TOUBA_IN_BINDING" in os.environ:
+        function = function._function
     try:
         # Another decorator may take other arguments than the function beneath it.
         signature = inspect.signature(function, follow_wrapped=is_confined)
     except ValueError:
         return function(given)
-    parameters = dict(signature.parameters)
-    fixed = {}
-    # A function's only parameter is its input, whatever it is called.
-    if "configuration" in parameters and len(parameters) > 1 and os.path.exists(CONFIGURATION):
-        with open(CONFIGURATION, encoding="utf-8") as file:
-            fixed["configuration"] = json.load(file)
-        del parameters["configuration"]
-    named = bind(inspect.Signature(list(parameters.values())), given, is_confined).arguments
+    fixed = configuration_for(function, signature)
+    others = [parameter for name, parameter in signature.parameters.items() if name not in fixed]
+    named = bind(inspect.Signature(others), given, is_confined)
+    if fixed.keys() & named.kwargs:
+        raise TypeError("the input cannot set `configuration`")
+
     hints = hints_of(function) if is_confined else {}
     arguments = signature.bind_partial()
-    arguments.arguments.update({name: from_json(value, hints.get(name)) for name, value in named.items()}, **fixed)
-    result = function(*arguments.args, **arguments.kwargs)
+    arguments.arguments.update({name: from_json(value, hints.get(name)) for name, value in named.arguments.items()})
+    if "configuration" in signature.parameters:
+        arguments.arguments.update(fixed)
+        fixed = {}
+    result = function(*arguments.args, **arguments.kwargs, **fixed)
     if not is_confined:
         return result
 
@@ -66,6 +68,19 @@ def call(function: Any, given: Any) -> Any:
         return to_json(await result)
 
     return once_awaited() if inspect.isawaitable(result) else to_json(result)
+
+
+def configuration_for(function: Any, signature: inspect.Signature) -> dict[str, Any]:
+    """Gives it as a named argument, if the function has such a parameter beside its input."""
+    parameters = inspect.signature(function).parameters if takes_any_name(signature) else signature.parameters
+    if "configuration" not in parameters or len(parameters) == 1 or not os.path.exists(CONFIGURATION):
+        return {}
+    with open(CONFIGURATION, encoding="utf-8") as file:
+        return {"configuration": json.load(file)}
+
+
+def takes_any_name(signature: inspect.Signature) -> bool:
+    return any(parameter.kind == parameter.VAR_KEYWORD for parameter in signature.parameters.values())
 
 
 def bind(signature: inspect.Signature, given: Any, is_confined: bool) -> inspect.BoundArguments:
@@ -78,7 +93,8 @@ def bind(signature: inspect.Signature, given: Any, is_confined: bool) -> inspect
     annotation = first.annotation if isinstance(first.annotation, str) else inspect.formatannotation(first.annotation)
     is_no_object = annotation.replace("Optional[", "").split("[")[0].split("|")[0].strip("] ") in NO_OBJECTS
     # One such key decides. If a further key could turn it back, a constraint would check another value than is used.
-    names_an_argument = type(given) is dict and any(key in signature.parameters for key in given)
+    is_named = takes_any_name(signature) or (type(given) is dict and given.keys() & signature.parameters)
+    names_an_argument = type(given) is dict and is_named
     takes_none = given == {} and first.default is not first.empty
     return signature.bind(**given) if (is_confined or is_no_object) and (names_an_argument or takes_none) else whole
 

@@ -111,7 +111,7 @@ fn of_what_was_seen(unseen: Option<u64>, has_a_gap: bool) -> String {
 
 /// Checks that a run is made of plain files. A link could lead to another project's run, or to a device that never
 /// ends. No handler can make one there.
-fn check_files(store: &RunStore, run_id: &str) -> Result<()> {
+pub(crate) fn check_files(store: &RunStore, run_id: &str) -> Result<()> {
     let odd = |path: &Path| {
         let message = format!("{} is a link or a special file", path.display());
         RunCode::JournalInvalid.because(message, "Touba makes no such thing. Do not trust this run.")

@@ -196,6 +196,29 @@ fn a_further_key_does_not_get_a_value_past_a_constraint_and_trusted_code_gets_no
 }
 
 #[test]
+fn the_input_chooses_neither_the_configuration_nor_how_a_function_with_any_names_is_called() {
+    let p = run_project();
+    p.write(
+        "tool.py",
+        "import functools, touba\ndef named(to: str, *, configuration, **extra): return configuration\n\
+         def logged(f): return functools.wraps(f)(lambda *args, **kwargs: f(*args, **kwargs))\n\
+         @logged\ndef wrapped(call, configuration): return configuration\n\
+         @touba.confine\ndef rest(order, **rest): return order",
+    );
+    p.edit("touba.manifest.json", |manifest| {
+        for (name, function) in [("tool:t/Do", "named"), ("agent:t/Helper", "wrapped"), ("provider:model", "rest")] {
+            manifest["bindings"][name]["handler"]["function"] = function.into();
+            manifest["bindings"][name]["configuration"] = 7.into();
+        }
+    });
+    p.write_entry(
+        "return [do({'to': 'a'}), code(do, {'to': 'a', 'configuration': 8}), helper(0), code(model, {'cents': 1})]",
+    );
+    let failed = "ToolHandlerProcessError";
+    assert_eq!(p.prepare().run("default", &[]).completed(), json!([7, failed, 7, failed]));
+}
+
+#[test]
 fn a_confined_function_may_take_a_pydantic_model_or_be_javascript() {
     let p = run_project();
     p.write(

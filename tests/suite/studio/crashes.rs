@@ -122,3 +122,14 @@ fn a_data_directory_of_version_1_opens_whole_in_another_place() {
     assert_eq!(studio.begin("probe", json!({})), 6);
     assert_eq!(studio.send("DELETE", "projects/p?delete_directory=true", "").ok()["removed_directory"], true);
 }
+
+/// Nor is this one, which is that sample after its migration.
+#[test]
+fn a_database_of_version_2_opens_whole() {
+    let p = project();
+    p.touba(&["init", "../data/projects/p"]).succeeded();
+    p.write("../data/studio.db", include_bytes!("../../fixtures/studio-v2/studio.db"));
+    let studio = Studio::start(&p, &[]);
+    assert_eq!(studio.get("commands?project=p").ok()["items"].as_array().unwrap().len(), 5);
+    assert_eq!(studio.get("projects/p/runs").ok()["items"][0]["state"], "missing");
+}

@@ -166,6 +166,7 @@ fn a_waiting_run_whose_record_is_damaged_cannot_go_on_and_can_be_closed() {
     studio.run("run", json!({"profile": "default"}), "pending_approval");
     p.sh("sed -i s/result/forged/ .touba/runs/*/values/*").succeeded();
     assert_eq!(studio.get("approvals").ok()["items"][0]["outlook"]["blocked"]["code"], "RunJournalInvalid");
+    decide(&studio, &studio.get("approvals").ok()["items"][0], true).refused(422, "RunJournalInvalid");
     p.replace(&p.journal_path(), "t/Do", "t/No");
     assert_eq!(studio.get("approvals").ok()["unreadable"][0]["state"], "damaged");
     studio.post(&format!("projects/p/runs/{}/close", p.run_id().unwrap()), json!({})).ok();
@@ -178,5 +179,7 @@ fn a_run_of_an_outside_runtime_is_not_offered_to_the_projects_entry() {
     let mut server = p.prepare().serve(&["--run-plan", ".touba/build/default/touba.run-plan.json"]);
     server.result("call", json!({"ref": "tool:t/Risky"}));
     server.finish();
-    assert_eq!(Studio::on(&p).get("approvals").ok()["items"][0]["outlook"]["driven_from_outside"], true);
+    let studio = Studio::on(&p);
+    assert_eq!(studio.get("approvals").ok()["items"][0]["outlook"]["driven_from_outside"], true);
+    assert_says(&studio.run("run", json!({"run_id": p.run_id()}), "failed"), &["another program drives this run"]);
 }

@@ -153,7 +153,10 @@ class Confined(Generic[P, R]):
         from ._map import NotTheItemsFault, arguments_from, checked_count, in_order, is_refusal
 
         count = usable_cores() if workers is None else checked_count("workers", workers, least=1)
-        handler, secrets = self._handler.for_workers(count, self._call_params.get("timeout_ms")), self._handler.secrets()
+        handler, secrets = (
+            self._handler.for_workers(count, self._call_params.get("timeout_ms")),
+            self._handler.secrets(),
+        )
 
         def start(arguments: tuple[Any, ...]) -> Any:
             params = self._params(arguments, {})

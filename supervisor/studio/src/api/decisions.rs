@@ -166,6 +166,9 @@ pub(super) fn decide(
         let message = "the project has been prepared anew since this run began";
         return Err(RunCode::ReplayDiverged.because(message, "Close this run, and start another."));
     }
+    if decision.approved {
+        RunStore::of(&project.root).verify_values(&run_id)?;
+    }
     if let (true, Some(shown)) = (decision.approved, &decision.edited) {
         let outlook = studio.outlook(&project, &history);
         if outlook.blocked.is_some() || outlook.edited != *shown {
@@ -201,8 +204,13 @@ pub(super) fn close(studio: &Arc<Studio>, RunPath { project, run_id }: RunPath, 
         return Err(not_as_shown("the run has ended already"));
     }
     if history.is_err() && Checkpoint::all_in(&checked.root).iter().any(|(_, id)| *id == run_id) {
-        // Nothing can be added to such a journal. Without its checkpoint, the run at least waits no more.
-        Checkpoint::remove_all_of(&checked.root, &run_id)?;
+        // Studio does not vouch for this journal. If nothing can be added to it, no Touba can resume the run either.
+        let store = RunStore::of(&checked.root);
+        match crate::journals::check_files(&store, &run_id).and_then(|()| touba_runs::close(&store, &run_id)) {
+            Err(problem) if problem.is(RunCode::Busy) => return Err(problem),
+            Err(_) => Checkpoint::remove_all_of(&checked.root, &run_id)?,
+            Ok(_) => {}
+        }
         return Ok(Decided { ok: true, head: String::new() });
     }
     let project = as_shown(studio, &project, &run_id, closing.version)?;

@@ -23,6 +23,10 @@ pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) ->
     let shown = if task.request.run_id.is_some() { verified(&task, &root)?.verified.records } else { 0 };
     let request = task.request;
     let start = request.run_id.as_deref().map(|id| store.start(id)).transpose()?;
+    if start.as_ref().is_some_and(|start| start.driver.is_some()) {
+        let message = "another program drives this run, and the project's entry would not repeat its calls";
+        return Err(touba_base::RunCode::ReplayDiverged.because(message, "Resume it there, or close it."));
+    }
     let profile = request.profile.or_else(|| Some(start.as_ref()?.profile.clone())).unwrap_or_default();
     found("profile", &profile);
     // What the run's own record names as its checkpoint could be any path.
@@ -96,11 +100,18 @@ struct Follower {
     line: Vec<u8>,
     /// The number of the first record to report. Those before it were written before this resume.
     first: u64,
+    /// The number of this invocation's own first record. A person may have added one while the run was being admitted.
+    first_own: u64,
 }
 
 impl Follower {
     fn of(journal: PathBuf, first: u64) -> Self {
-        Self { lines: touba_base::files::open_file(journal).ok().map(BufReader::new), line: Vec::new(), first }
+        Self {
+            lines: touba_base::files::open_file(journal).ok().map(BufReader::new),
+            line: Vec::new(),
+            first,
+            first_own: if first == 0 { 0 } else { u32::MAX.into() },
+        }
     }
 
     fn catch_up(&mut self) {
@@ -109,10 +120,13 @@ impl Follower {
             let line = std::mem::take(&mut self.line);
             let Ok(record) = serde_json::from_slice::<Record>(&line) else { continue };
             if record.seq >= self.first {
+                if let touba_records::RunEvent::RunResumed { .. } = record.event {
+                    self.first_own = record.seq;
+                }
                 // The run syncs each record on this thread, so one that can be read here outlasts a power cut.
                 send(&WorkerMessage::Head(JournalHead {
                     records: record.seq + 1,
-                    first_seen: self.first,
+                    first_seen: self.first_own,
                     sha256: sha256(&line[..line.len() - 1]),
                 }));
                 say(record.event.describe());
