@@ -38,7 +38,7 @@ with open(compiled, "rb") as whole:
     whole.seek(-8, 2)
     magic, index = read(int.from_bytes(whole.read(), "little"), -1)
 if magic == external.MAGIC_NUMBER and not sys.flags.optimize:
-    external.SourceFileLoader.source_to_code = source_to_code
+    external.SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign,assignment,unused-ignore]
 
 if __name__ == "sitecustomize":
     # This has taken the place of the installation's own, if there is one.

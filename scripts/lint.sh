@@ -18,11 +18,11 @@ cargo clippy --workspace --all-targets --locked -- --deny warnings
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 $tools/python/bin/ruff check --no-cache .
 $tools/python/bin/ruff format --no-cache --check .
-MYPYPATH=sdk/python/src $tools/python/bin/mypy --strict --cache-dir $tools/mypy runners supervisor/runs/template examples packaging
-# The adapters are checked against their frameworks.
+MYPYPATH=sdk/python/src $tools/python/bin/mypy --strict --cache-dir $tools/mypy runners supervisor/runs/template packaging
+# The adapters, the examples and the author are checked against their frameworks.
 frameworks=$(tests/frameworks/install.sh)
 $tools/python/bin/mypy --strict --cache-dir $tools/mypy-sdk --python-executable "$frameworks/venv/bin/python" sdk/python/src \
-  supervisor/studio/openai_author.py
+  examples supervisor/studio/openai_author.py
 $tools/python/bin/mypy --strict --cache-dir $tools/mypy tests/field
 $tools/python/bin/mypy --strict --cache-dir $tools/mypy tests/agents
 NODE_PATH=$tools/node_modules $tools/node_modules/.bin/eslint --max-warnings 0 .

@@ -47,7 +47,7 @@ pub(crate) fn keep(files: &Files, project: &Project, profile: &str) {
     let Some(place) = place(files, profile).filter(|place| std::fs::create_dir_all(place).is_ok()) else { return };
     for (copy, name) in [("project", PROJECT_FILE), ("manifest", &project.file.manifest)] {
         let copy = place.join(copy);
-        if let Ok(bytes) = touba_base::files::read_file(&files.real(name))
+        if let Ok(bytes) = touba_base::files::read_file(files.real(name))
             && touba_base::files::read_file(&copy).ok().as_ref() != Some(&bytes)
         {
             let _ = PendingFile::new(&copy, &bytes, PRIVATE).and_then(PendingFile::replace);
