@@ -38,6 +38,9 @@ pub enum RunEvent {
         /// The mechanism that confines its calls from here on.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         mechanism: Option<String>,
+        /// The files of code that no lock pins, and that had been edited since the run began.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        edited: Vec<String>,
     },
     /// A call was charged to the budgets. `request` is the digest of what the entry asked.
     CallCharged {
@@ -195,7 +198,8 @@ impl RunEvent {
             Self::RunStarted(start) => {
                 format!("run started under the profile {}, after {}", start.profile, start.admission.join(", "))
             }
-            Self::RunResumed { .. } => "run admitted again, and resumed".into(),
+            Self::RunResumed { edited, .. } if edited.is_empty() => "run admitted again, and resumed".into(),
+            Self::RunResumed { edited, .. } => format!("run resumed with edited code: {}", edited.join(", ")),
             Self::CallCharged { step, reference, .. } => format!("call {step} charged: {reference}"),
             Self::ApprovalRequested { step, .. } => format!("call {step} waits for approval"),
             Self::ApprovalDecided { step, approved, by, .. } => {

@@ -47,7 +47,7 @@ impl VerifiedValues {
         if self.purged {
             return "Its values have been purged.".into();
         }
-        format!("Its {} stored values are those that it names.", self.values)
+        format!("Each stored value is the one that it names ({} in all).", self.values)
     }
 }
 

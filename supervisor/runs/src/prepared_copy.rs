@@ -20,6 +20,9 @@ use crate::json::canonical;
 use crate::plan::RunPlan;
 use crate::project::{ENTRY, PROJECT_FILE, Project};
 
+/// Beneath a longer key, an object is compared as a whole.
+const MAX_KEY_BYTES: usize = 200;
+
 /// One key of a binding that differs from what was prepared.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub(crate) struct KeyChange {
@@ -104,7 +107,9 @@ fn keys_of([project, manifest]: &[TextFile; 2]) -> BindingKeys {
 fn add_keys(prefix: &str, object: &RawValue, keys: &mut BTreeMap<String, String>) {
     for (name, value) in entries(object.get()).unwrap_or_default() {
         let key = format!("{prefix}{name}");
-        if ["handler", "sandbox", "sandbox.limits"].contains(&key.as_str()) {
+        let holds_rules =
+            key.starts_with("payload_constraints") && key.len() < MAX_KEY_BYTES && value.get().starts_with('{');
+        if holds_rules || ["handler", "sandbox", "sandbox.limits"].contains(&key.as_str()) {
             add_keys(&format!("{key}."), value, keys);
         } else {
             // Another spelling of a string is no change.

@@ -32,14 +32,15 @@ pub async fn start(options: RunOptions) -> Result<Arc<Run>, Box<RunReport>> {
         }
     };
     let mut state = run.state();
-    if options.resume.is_some() && options.caller != Caller::Model && state.history().end.is_none() {
-        let edited = edited_code(&run.admitted.code, &run.invocation.root, state.history());
-        if !edited.is_empty() {
-            let files = edited.join(", ");
-            state.notes.push(format!(
-                "This profile has no lock, so the run goes on with code that was edited since it began: {files}."
-            ));
-        }
+    let goes_on = options.resume.is_some() && state.history().end.is_none();
+    let edited =
+        if goes_on { edited_code(&run.admitted.code, &run.invocation.root, state.history()) } else { Vec::new() };
+    // A model's run is resumed for each of its calls.
+    if !edited.is_empty() && options.caller != Caller::Model {
+        let files = edited.join(", ");
+        state.notes.push(format!(
+            "This profile has no lock, so the run goes on with code that was edited since it began: {files}."
+        ));
     }
     let history = state.history();
     let unsettled = history.steps_that(|stage| *stage == CallStage::Started).next();
@@ -50,7 +51,7 @@ pub async fn start(options: RunOptions) -> Result<Arc<Run>, Box<RunReport>> {
         run.halt(&mut state, problem);
     } else if has_an_undecided_call(history) {
         run.ask_a_person(&mut state);
-    } else if options.resume.is_none() || run.record(&mut state, &[resumed(&run)]).is_ok() {
+    } else if options.resume.is_none() || run.record(&mut state, &[resumed(&run, edited)]).is_ok() {
         drop(state);
         return Ok(run);
     }
@@ -187,6 +188,6 @@ fn resume(
     Ok((run, values))
 }
 
-fn resumed(run: &Run) -> RunEvent {
-    RunEvent::RunResumed { mechanism: Some(run.admitted.engine.mechanism().name().into()) }
+fn resumed(run: &Run, edited: Vec<String>) -> RunEvent {
+    RunEvent::RunResumed { mechanism: Some(run.admitted.engine.mechanism().name().into()), edited }
 }

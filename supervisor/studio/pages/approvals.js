@@ -48,7 +48,11 @@ export function approvalCard({ project, run_id, call_id, ref, input, digest, out
   const chooser = button("Decide this next call…", errors, choose);
   return h(
     "section.card.stack.wait",
-    h("div.row.apart", h("h2", h("code", ref), " waits for your decision"), needsChoosing && chooser),
+    h(
+      "div.row.apart",
+      h("h2", h("code", ref), outlook.blocked ? " cannot be called now" : " waits for your decision"),
+      needsChoosing && chooser,
+    ),
     !isOnItsPage &&
       facts([
         ["Project", h("a", { href: to("projects", project) }, project)],

@@ -135,7 +135,9 @@ async function askToRun(project, shown) {
 }
 
 /** @type {import("./main.js").Page} */
-export async function projectPage([slug, chosenTab, item], left) {
+export async function projectPage([slug, chosenTab, ...rest], left) {
+  // A file's path may have been typed with its slashes.
+  const item = rest.join("/") || undefined;
   /** @type {Schemas["Project"]} */
   const project = await get(["projects", slug]);
   /** @type {Schemas["Rights"] | undefined} */

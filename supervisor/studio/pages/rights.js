@@ -120,7 +120,9 @@ export function rightsView(rights) {
   } else if (drift.length) {
     const advice =
       "The project has drifted since it was prepared. The table shows it as it is now: review it, then prepare again.";
-    summary = notice("wait", some(advice, changed(drift)));
+    // Prepare would also rewrite the lock and the plans, but nobody has changed those.
+    const edited = drift.filter(({ path }) => !path.startsWith(".touba/") && path !== "touba.lock.json");
+    summary = notice("wait", some(advice, changed(edited.length ? edited : drift)));
   } else {
     summary = notice(
       "good",

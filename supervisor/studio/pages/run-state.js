@@ -73,6 +73,7 @@ export function warnings(outlook) {
       "wait",
       h("p", lead, " Its profile has no lock, so it would run these files as they are now:"),
       names(outlook.edited),
+      h("p.quiet", "History has the diff of each edit that was made in Studio or by an agent."),
     );
   }
   return (

@@ -81,7 +81,7 @@ function verdictNotice({ verdict: { records, head, genuine, proof }, values }) {
   const title = genuine ? "Journal verified." : "The journal fits together, but is not proved to be genuine.";
   const ofValues = values?.purged
     ? "Its values have been purged."
-    : values && `Its ${values.values} stored values are those that it names.`;
+    : values && `Each stored value is the one that it names (${values.values} in all).`;
   return notice(
     genuine && values ? "good" : "",
     h("p", h("strong", title), ` Its ${records} records form one chain. `, ofValues),

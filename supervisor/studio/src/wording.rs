@@ -29,7 +29,7 @@ const PHRASES: [(&str, &str); 17] = [
     ("--code or --read", "`sandbox.code_paths` or `sandbox.read_paths`"),
 ];
 /// A sentence that still has one of these is of no use to the operator.
-const FOREIGN: [&str; 6] = [" --", "`--", "`touba ", "execute_process", "write_to_file", "view_file"];
+const FOREIGN: [&str; 7] = [" --", "`--", "`touba ", "execute_process", "write_to_file", "view_file", "ast_inspect"];
 /// A sentence that has one of these is meant for the operator, or is about the host, which no page can mend.
 const OWN: [&str; 5] = ["Studio", "`touba serve", "`touba probe", "`touba changes prune", "`touba journal purge"];
 

@@ -292,4 +292,5 @@ fn an_approval_shows_letters_as_letters_and_a_resume_names_code_that_was_edited(
     p.write("tool.py", p.read("tool.py") + "# edited\n");
     let report = p.run("default", &["--resume"]).ended("completed", "");
     assert!(notes(&report)[0].ends_with("edited since it began: tool.py."), "{report}");
+    assert!(p.read(&p.journal_path()).contains(r#""edited":["tool.py"]"#));
 }
