@@ -216,3 +216,37 @@ fn a_busy_handler_wins_a_place_from_idle_ones_and_handlers_that_take_turns_keep_
         server.until_waiting(&p, places);
     }
 }
+
+#[test]
+fn a_forked_calls_child_in_a_session_of_its_own_is_asked_to_end_too() {
+    let p = touba_tests::Project::new(touba_tests::Host::ubuntu_user());
+    p.write("out/empty", "");
+    p.write(
+        "tool.py",
+        "import os, signal, time\ndef handle(_):\n    signal.signal(15, signal.SIG_IGN)\n    if not os.fork():\n        \
+         os.setsid(); signal.signal(15, lambda *_: open('out/asked', 'w'))\n    time.sleep(600)",
+    );
+    let policy = json!({"grants": ["process", "filesystem_write"], "timeout_ms": touba_tests::patience(1).as_millis() as u64,
+        "sandbox": {"write_paths": ["out"]}});
+    let mut server = p.serve(&[]);
+    let id = server.open_forking("tool.py", policy);
+    assert_eq!(server.call(&id, 0)["error"]["code"], "ToolHandlerTimeout");
+    assert!(p.exists("out/asked"));
+}
+
+#[test]
+fn an_edit_to_a_file_that_is_mounted_among_many_files_of_code_takes_effect_at_once() {
+    let p = touba_tests::project();
+    for number in 0..400 {
+        p.write(format!("my lib/m{number}.py"), "value = 0");
+    }
+    p.write("outside.py", "value = 1");
+    p.write("tool.py", "import sys; sys.path.append('my lib'); import m0\ndef handle(_): return m0.value");
+    let mounted = "exec bwrap --dev-bind / / --bind outside.py \"$PWD/my lib/m0.py\" touba serve";
+    let mut server = p.server_of(p.command("sh", &["-c", mounted]));
+    let id = server.open("tool.py", json!({"sandbox": {"code_paths": ["my lib"]}}), 1);
+    assert_eq!(server.call(&id, 0)["value"], 1);
+    assert_eq!(server.call(&id, 0)["value"], 1);
+    p.sh("echo value = 2 > outside.py").succeeded();
+    assert_eq!(server.call(&id, 0)["value"], 2);
+}

@@ -180,23 +180,6 @@ fn a_runaway_call_is_ended_whole_and_its_template_is_not_loaded_again() {
 }
 
 #[test]
-fn a_child_in_a_session_of_its_own_is_asked_to_end_too() {
-    let p = touba_tests::Project::new(touba_tests::Host::ubuntu_user());
-    p.write("out/empty", "");
-    p.write(
-        "tool.py",
-        "import os, signal, time\ndef handle(_):\n    signal.signal(15, signal.SIG_IGN)\n    if not os.fork():\n        \
-         os.setsid(); signal.signal(15, lambda *_: open('out/asked', 'w'))\n    time.sleep(600)",
-    );
-    let policy = json!({"grants": ["process", "filesystem_write"], "timeout_ms": patience(1).as_millis() as u64,
-        "sandbox": {"write_paths": ["out"]}});
-    let mut server = p.serve(&[]);
-    let id = server.open_forking("tool.py", policy);
-    assert_eq!(server.call(&id, 0)["error"]["code"], "ToolHandlerTimeout");
-    assert!(p.exists("out/asked"));
-}
-
-#[test]
 fn a_template_forks_only_for_a_call_unless_it_may_have_children() {
     on_hosts_that_fork(|p, server| {
         p.write(

@@ -236,20 +236,3 @@ fn an_edit_among_many_files_of_code_takes_effect_on_the_very_next_call() {
         }
     });
 }
-
-#[test]
-fn so_does_an_edit_to_a_file_that_is_mounted_among_them() {
-    let p = touba_tests::project();
-    for number in 0..400 {
-        p.write(format!("my lib/m{number}.py"), "value = 0");
-    }
-    p.write("outside.py", "value = 1");
-    p.write("tool.py", "import sys; sys.path.append('my lib'); import m0\ndef handle(_): return m0.value");
-    let mounted = "exec bwrap --dev-bind / / --bind outside.py \"$PWD/my lib/m0.py\" touba serve";
-    let mut server = p.server_of(p.command("sh", &["-c", mounted]));
-    let id = server.open("tool.py", json!({"sandbox": {"code_paths": ["my lib"]}}), 1);
-    assert_eq!(server.call(&id, 0)["value"], 1);
-    assert_eq!(server.call(&id, 0)["value"], 1);
-    p.sh("echo value = 2 > outside.py").succeeded();
-    assert_eq!(server.call(&id, 0)["value"], 2);
-}
