@@ -20,6 +20,8 @@ tar -C "$place/tar" --strip-components=1 -xpf "$place"/dist/*.tar.gz
 dpkg-deb --extract "$place"/dist/*.deb "$place/deb"
 rpm2cpio "$place"/dist/*.rpm | cpio --quiet --extract --make-directories --directory "$place/rpm"
 [ -z "$(find "$place" -perm /6000)" ]
+# `cargo install` builds each package alone, and takes whatever such a build has left in target for current.
+for package in touba touba-sandbox; do cargo build --quiet --profile "$profile" --locked -p $package; done
 cargo install --quiet --git "file://$checkout" --locked --profile "$profile" --target-dir target --root "$place/cargo" touba touba-sandbox
 
 for page in "$place"/tar/share/doc/touba/{,docs/}*.md; do
