@@ -227,13 +227,14 @@ impl Project {
     }
 }
 
-/// A zombie is not alive.
+/// A zombie is not alive, unless it has other threads. Those still hold its files and locks.
 fn name_if_alive(id: i32) -> Option<String> {
     // The line begins `id (name) state`, and the name may hold brackets.
     let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
     let (_, after_id) = stat.split_once('(')?;
     let (name, state) = after_id.rsplit_once(") ")?;
-    if state.starts_with(['Z', 'X']) { None } else { Some(name.to_owned()) }
+    let has_one_thread = state.split(' ').nth(17).is_none_or(|threads| matches!(threads, "0" | "1"));
+    if state.starts_with(['Z', 'X']) && has_one_thread { None } else { Some(name.to_owned()) }
 }
 
 impl Drop for Project {

@@ -19,7 +19,7 @@ use crate::{Mechanism, remedy};
 #[derive(Clone, Debug)]
 pub struct SandboxSpec {
     /// What the handler gets.
-    pub view: View,
+    pub view: Arc<View>,
     /// How the mechanism makes that true.
     pub(crate) enforcement: Enforcement,
     /// What keeps the handler from planting something for the host to run.
@@ -87,7 +87,7 @@ impl Engine {
         verified: &SandboxSpec,
     ) -> Result<SandboxSpec> {
         let mut spec = self.resolve_with(reader, request)?;
-        if !spec.view.inherit_pins(&verified.view) {
+        if !Arc::make_mut(&mut spec.view).inherit_pins(&verified.view) {
             let hint = "Run `touba prepare --mode check`.";
             return Err(RefusalCode::PathInvalid.because("code files have come or gone since admission", hint));
         }
@@ -99,7 +99,7 @@ impl Engine {
 
     /// Shows a handler the compiled code of its locked Python.
     pub(crate) fn with_bytecode(&self, mut spec: SandboxSpec, file: &Path) -> Result<SandboxSpec> {
-        spec.view.show_bytecode(file).map_err(Problem::exhausted)?;
+        Arc::make_mut(&mut spec.view).show_bytecode(file).map_err(Problem::exhausted)?;
         spec.enforcement = match &spec.own_directory {
             Some(own) => {
                 own.provide(&spec.view).map_err(Problem::exhausted)?;
@@ -127,7 +127,7 @@ impl Engine {
     fn resolve_for_bubblewrap(&self, reader: &HostReader, request: &Request) -> Result<SandboxSpec> {
         let draft = Draft::new(reader, request, &self.facts(&self.programs()))?;
         let (guard, guarded_paths) = Guard::set_up(reader, request, &draft)?;
-        let view = draft.restrict(&guarded_paths)?;
+        let view = Arc::new(draft.restrict(&guarded_paths)?);
         let enforcement = bubblewrap::compile(&view, self.landlock_abi, can_broker)?;
         let undoing = Undoing::of(request, &view);
         Ok(SandboxSpec { view, enforcement, guard, unguarded: Vec::new(), own_directory: None, undoing })
@@ -138,7 +138,7 @@ impl Engine {
         let facts = HostFacts { can_broker: || true, own_directory: Some(&own.files), ..self.facts(&programs) };
         let draft = Draft::new(reader, request, &facts)?;
         let (guard, unguarded) = Guard::without_mounts(reader, request, &draft);
-        let view = draft.restrict(&GuardedPaths::default())?;
+        let view = Arc::new(draft.restrict(&GuardedPaths::default())?);
         let enforcement = landlock::compile(&view, self.landlock_abi)?;
         if let Some(first) = unguarded.first()
             && !self.choice.allows_unguarded

@@ -64,7 +64,8 @@ impl Lock {
             lock.files.insert(name.into(), files.text(name)?.sha256);
         }
         for binding in code.values_mut() {
-            Arc::make_mut(&mut binding.spec).view.pins = pins.clone();
+            let spec = Arc::make_mut(&mut binding.spec);
+            Arc::make_mut(&mut spec.view).pins = pins.clone();
         }
         Ok(lock)
     }

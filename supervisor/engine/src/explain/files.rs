@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use touba_base::paths::{parent, real_so_far};
@@ -38,7 +39,7 @@ fn found(verb: &'static str, need: PolicyEntry) -> Option<Finding> {
 
 /// Judges one sandbox's attempts on paths.
 pub(super) struct FileJudge {
-    pub view: View,
+    pub view: Arc<View>,
     pub enforcement: Enforcement,
     /// Python's installed modules, each with its distribution and its path. They are listed on first use.
     modules: OnceCell<HashMap<String, (String, PathBuf)>>,
@@ -49,7 +50,7 @@ pub(super) struct FileJudge {
 }
 
 impl FileJudge {
-    pub fn new(view: View, enforcement: Enforcement) -> Self {
+    pub fn new(view: Arc<View>, enforcement: Enforcement) -> Self {
         let began = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
         Self { view, enforcement, modules: OnceCell::new(), looking_up: HashSet::new(), began }
     }

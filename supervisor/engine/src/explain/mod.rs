@@ -51,7 +51,12 @@ pub(crate) struct Explainer {
 
 impl Explainer {
     /// It keeps no part of the spec's guard, since it may outlast the call and must not keep placeholders in place.
-    pub fn new(reporter: Reporter, view: &View, enforcement: &Enforcement, loopback: Option<Arc<Loopback>>) -> Self {
+    pub fn new(
+        reporter: Reporter,
+        view: &Arc<View>,
+        enforcement: &Enforcement,
+        loopback: Option<Arc<Loopback>>,
+    ) -> Self {
         let plain_filter = enforcement.filter(&Referrals::default());
         Self {
             reporter,

@@ -134,7 +134,7 @@ impl StartingSandbox<'_> {
         let enforcement = scratch.as_ref().map_or(&self.spec.enforcement, |scratch| &scratch.enforcement);
         let explainer =
             reporter.map(|reporter| Explainer::new(reporter, &self.spec.view, enforcement, loopback.clone()));
-        let host_guard = scratch.as_ref().map(|scratch| HostGuard::new(self.spec, scratch, starter.id));
+        let host_guard = scratch.as_ref().map(|scratch| HostGuard::new(self.spec.view.clone(), scratch, starter.id));
         let deputy = match loopback {
             Some(loopback) => {
                 Some(Deputy::making(MadeSockets::new(loopback, network.as_ref(), enforcement, starter.id)))

@@ -27,7 +27,8 @@ use crate::{Engine, SandboxSpec};
 impl Engine {
     /// Builds the sandbox and applies all of its confinement, but runs nothing in it.
     pub async fn rehearse(&self, spec: &SandboxSpec) -> Result<()> {
-        let spec = Arc::new(SandboxSpec { view: spec.view.without_program(), undoing: None, ..spec.clone() });
+        let view = Arc::new(spec.view.without_program());
+        let spec = Arc::new(SandboxSpec { view, undoing: None, ..spec.clone() });
         let (_, mut no_interrupts) = mpsc::unbounded_channel();
         let summary = self.run(&spec, HandlerIo::default(), &mut no_interrupts).await.summary?;
         if let Some(Summary { ending: Ending::Handler, status: ProcessStatus::Exited(0), .. }) = summary {

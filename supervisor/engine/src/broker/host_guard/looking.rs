@@ -6,7 +6,6 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::sys::stat::fstat;
-use touba_resolve::View;
 
 use super::{Call, HostGuard};
 use crate::broker::listener::Answer;
@@ -29,27 +28,23 @@ pub(super) fn read_call(call: &Call) -> Option<(usize, bool)> {
 
 impl HostGuard {
     pub(super) fn look(&self, call: &Call, path_index: usize, follows: bool) -> nix::Result<Answer> {
-        let (Ok(path), Some(spec)) = (call.path(path_index), self.spec.upgrade()) else { return Ok(Answer::Continue) };
+        let Ok(path) = call.path(path_index) else { return Ok(Answer::Continue) };
         let is_plain = path.is_absolute() && !path.iter().any(|name| name == "..");
         // In a tree that is shown, a link may still lead out of it.
-        let may_be_a_link = !self.enforcement.rights_at(&path).is_empty() && spec.view.tree.get(&path).is_none();
-        if is_plain && !may_be_a_link && self.is_shown(&spec.view, &path) {
+        let may_be_a_link = !self.enforcement.rights_at(&path).is_empty() && self.view.tree.get(&path).is_none();
+        if is_plain && !may_be_a_link && self.is_shown(&path) {
             return Ok(Answer::Continue);
         }
         let Ok(file) = call.resolve(libc::AT_FDCWD, &path, follows) else { return Ok(Answer::Continue) };
         let is_a_link = fstat(&file)?.st_mode & libc::S_IFMT == libc::S_IFLNK;
-        if is_a_link || self.is_shown(&spec.view, &path_of_own(&file)?) {
-            Ok(Answer::Continue)
-        } else {
-            Err(Errno::ENOENT)
-        }
+        if is_a_link || self.is_shown(&path_of_own(&file)?) { Ok(Answer::Continue) } else { Err(Errno::ENOENT) }
     }
 
     /// Whether a path is the handler's to see, or lies on the way to one.
-    fn is_shown(&self, view: &View, path: &Path) -> bool {
+    fn is_shown(&self, path: &Path) -> bool {
         !self.enforcement.rights_at(path).is_empty()
-            || view.tree.get(path).is_some()
-            || view.tree.beneath(path).next().is_some()
+            || self.view.tree.get(path).is_some()
+            || self.view.tree.beneath(path).next().is_some()
             || self.enforcement.scratch().starts_with(path)
             || self.enforcement.is_split(path)
             || path == Path::new("/etc/resolv.conf")

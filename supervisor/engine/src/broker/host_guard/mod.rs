@@ -26,13 +26,14 @@ mod watches;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 use touba_mechanisms::Enforcement;
+use touba_resolve::View;
 
 use self::listings::Listings;
 use self::processes::Family;
@@ -40,13 +41,13 @@ use self::terminals::Terminals;
 use self::watches::Watches;
 use super::listener::Answer;
 use crate::own_directory::Scratch;
+use crate::sys;
 use crate::task::Task;
-use crate::{SandboxSpec, sys};
 
 /// Guards the host from one sandbox.
 pub(crate) struct HostGuard {
-    /// This guard may outlast the call, and must not keep its files in place.
-    spec: Weak<SandboxSpec>,
+    /// The guard's thread may outlast the call. So it never holds the whole spec, which keeps the call's files in place.
+    view: Arc<View>,
     enforcement: Enforcement,
     family: Family,
     listings: Listings,
@@ -55,9 +56,9 @@ pub(crate) struct HostGuard {
 }
 
 impl HostGuard {
-    pub fn new(spec: &Arc<SandboxSpec>, scratch: &Scratch, launcher: Pid) -> Self {
+    pub fn new(view: Arc<View>, scratch: &Scratch, launcher: Pid) -> Self {
         Self {
-            spec: Arc::downgrade(spec),
+            view,
             enforcement: scratch.enforcement.clone(),
             family: Family { launcher, link: None },
             listings: Listings::beneath(&scratch.directory),

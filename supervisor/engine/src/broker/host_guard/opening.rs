@@ -12,7 +12,7 @@ use nix::fcntl::{FcntlArg, OFlag, SealFlag, fcntl, open};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, fstat};
 use touba_policies::Rights;
-use touba_resolve::{Node, View, users_file};
+use touba_resolve::{Node, users_file};
 
 use super::{Call, HostGuard, proc_files, shared_memory};
 use crate::broker::listener::Answer;
@@ -24,7 +24,7 @@ const RESOLVER_SETTINGS: &str = "nameserver 127.0.0.1\noptions use-vc\n";
 impl HostGuard {
     /// `path_index` is the argument that has the path, which the flags and the mode follow.
     pub(super) fn open(&mut self, call: &Call, path_index: usize) -> nix::Result<Answer> {
-        let (Ok(named), Some(spec)) = (call.path(path_index), self.spec.upgrade()) else { return Ok(Answer::Continue) };
+        let Ok(named) = call.path(path_index) else { return Ok(Answer::Continue) };
         let flags = OFlag::from_bits_retain(call.int(path_index + 1));
         let only_reads = !flags.intersects(OFlag::O_ACCMODE | OFlag::O_CREAT | OFlag::O_TRUNC);
         let directory = if named.is_absolute() { None } else { call.task.path_of(libc::AT_FDCWD) };
@@ -32,16 +32,16 @@ impl HostGuard {
 
         let supplied = if let Some(name) = shared_memory::name_in(&self.enforcement, &path) {
             Some(shared_memory::open(&self.enforcement, name, flags, call.int(path_index + 2))?)
-        } else if path.starts_with("/dev") && path != Path::new("/dev/fd") && spec.view.has_terminals {
+        } else if path.starts_with("/dev") && path != Path::new("/dev/fd") && self.view.has_terminals {
             self.terminals.open(&path, flags)?
         } else if !only_reads || named.as_os_str().is_empty() {
             None
         } else if path.starts_with("/proc") || path == Path::new("/dev/fd") {
             proc_files::open_path(call, &self.family, &path, flags)?
-        } else if let Some(text) = self.stand_in(&spec.view, &path) {
+        } else if let Some(text) = self.stand_in(&path) {
             Some(sealed_file(&text).map_err(|_| Errno::ENOMEM)?)
         } else {
-            self.outside_the_rules(call, &spec.view, &named, flags)?
+            self.outside_the_rules(call, &named, flags)?
         };
         match supplied {
             Some(file) => call.send(file, flags).map(|_| Answer::Sent),
@@ -50,11 +50,11 @@ impl HostGuard {
     }
 
     /// Gives the text of a file that Touba provides in the place of a host's.
-    fn stand_in(&self, view: &View, path: &Path) -> Option<Vec<u8>> {
+    fn stand_in(&self, path: &Path) -> Option<Vec<u8>> {
         if self.enforcement.makes_sockets() && path == Path::new("/etc/resolv.conf") {
             return Some(RESOLVER_SETTINGS.into());
         }
-        let node = &view.tree.get(path)?.node;
+        let node = &self.view.tree.get(path)?.node;
         if self.enforcement.rights_at(path).contains(Rights::READ) {
             return None;
         }
@@ -65,20 +65,14 @@ impl HostGuard {
                 Some([&text[..], b"127.0.0.1 ", own_name.as_encoded_bytes(), b"\n"].concat())
             }
             Node::Text(text) => Some(text.clone()),
-            Node::Users => Some(users_file(self.enforcement.environment(view)["HOME"].as_ref())),
-            Node::Link(target) => view.provided(target).map(Into::into),
+            Node::Users => Some(users_file(self.enforcement.environment(&self.view)["HOME"].as_ref())),
+            Node::Link(target) => self.view.provided(target).map(Into::into),
             _ => None,
         }
     }
 
     /// Says that a file is absent where Landlock would say that it is denied, since programs go on only without the former.
-    fn outside_the_rules(
-        &mut self,
-        call: &Call,
-        view: &View,
-        path: &Path,
-        flags: OFlag,
-    ) -> nix::Result<Option<OwnedFd>> {
+    fn outside_the_rules(&mut self, call: &Call, path: &Path, flags: OFlag) -> nix::Result<Option<OwnedFd>> {
         let Ok(file) = call.resolve(libc::AT_FDCWD, path, !flags.contains(OFlag::O_NOFOLLOW)) else { return Ok(None) };
         let real = path_of_own(&file)?;
         let kind = fstat(&file)?.st_mode & libc::S_IFMT;
@@ -95,11 +89,11 @@ impl HostGuard {
             return Ok(None);
         }
         // A link has led here, as from Maven's own directory to its settings.
-        if let Some(text) = self.stand_in(view, &real) {
+        if let Some(text) = self.stand_in(&real) {
             return sealed_file(&text).map(Some).map_err(|_| Errno::ENOMEM);
         }
         match kind {
-            libc::S_IFDIR => self.listings.open(view, &self.enforcement, &real, &file).map(Some),
+            libc::S_IFDIR => self.listings.open(&self.view, &self.enforcement, &real, &file).map(Some),
             libc::S_IFLNK => Ok(None),
             _ => Err(Errno::ENOENT),
         }
