@@ -79,6 +79,30 @@ def large():
     yield against("The longest wait of another request, against a call with a result of 15 MB", gap, whole, "")
 
 
+def cold_floor():
+    """Gives a cold `true` with Touba's namespaces and mounts, and none of its work.
+
+    `env` stands for the supervisor and `timeout` for the launcher. There is no policy, no Landlock and no seccomp.
+    """
+    spy, copy = Path("spy").resolve(), Path("options").resolve()
+    spy.write_text(f'#!/bin/sh\ncat "/proc/self/fd/$2" > {copy}\nexec bwrap "$@"\n')
+    spy.chmod(0o755)
+    subprocess.run(["touba", "exec", "--", "true"], env={**os.environ, "TOUBA_BWRAP_COMMAND": str(spy)}, check=True)
+    options = copy.read_text().split("\0")[:-1]
+    launcher = os.open("/usr/bin/timeout", os.O_PATH)
+
+    def run():
+        # Each `--file DESCRIPTOR PATH` gets the host's file of that path.
+        files = {n + 1: os.open(options[n + 2], os.O_RDONLY) for n, word in enumerate(options) if word == "--file"}
+        words = [str(files.get(n, word)) for n, word in enumerate(options)]
+        command = ["env", "bwrap", *words, f"/proc/self/fd/{launcher}", "9", "/usr/bin/true"]
+        subprocess.run(command, pass_fds=[launcher, *files.values()], capture_output=True, check=True)
+        for file in files.values():
+            os.close(file)
+
+    return run
+
+
 def cold():
     true = BARE["true"]
     commands = {
@@ -90,9 +114,11 @@ def cold():
         "landlock": ["touba", "exec", "--mechanism", "seccomp-landlock", "--", "true"],
     }
     # A sandbox is torn down after its command has returned, which must not be charged to the next.
-    ms = medians({name: runner(command) for name, command in commands.items()}, 40, 0.02)
+    actions = {name: runner(command) for name, command in commands.items()}
+    ms = medians({**actions, "floor": cold_floor()}, 40, 0.02)
     yield against("A cold Python call, against bare", ms["call"], ms["bare"], "at most 1")
     yield against("A cold `true`, against plain bubblewrap", ms["exec"], ms["bubblewrap"], "at most 1.6")
+    yield against("Its namespaces and mounts alone, against plain bubblewrap", ms["floor"], ms["bubblewrap"], "")
     for peer in ("sandlock", "bubblewrap"):
         yield against(f"A cold `true` under `seccomp-landlock`, against {peer}", ms["landlock"], ms[peer], "below 1")
 
