@@ -38,21 +38,24 @@ class Secret:
 
 
 def call(function: Any, given: Any) -> Any:
-    has_its_own_sandbox = type(function).__name__ == "Confined"
-    is_confined = has_its_own_sandbox or hasattr(function, MARK)
+    beneath_decorators = inspect.unwrap(function, stop=is_from_the_sdk)
+    is_confined = is_from_the_sdk(beneath_decorators) or hasattr(function, MARK)
     # Trusted host code has no sandbox around it, so there the function keeps its own.
-    if has_its_own_sandbox and "TOUBA_IN_BINDING" in os.environ:
-        function = function._function
+    if is_from_the_sdk(beneath_decorators) and "TOUBA_IN_BINDING" in os.environ:
+        beneath_decorators._is_a_binding = True
+        if function is beneath_decorators:
+            function = function._function
     try:
         # Another decorator may take other arguments than the function beneath it.
         signature = inspect.signature(function, follow_wrapped=is_confined)
     except ValueError:
         return function(given)
-    fixed = configuration_for(function, signature)
-    others = [parameter for name, parameter in signature.parameters.items() if name not in fixed]
+    reserved = {"configuration"} if asks_for_configuration(function, signature) else set()
+    others = [parameter for name, parameter in signature.parameters.items() if name not in reserved]
     named = bind(inspect.Signature(others), given, is_confined)
-    if fixed.keys() & named.kwargs:
+    if reserved & named.kwargs.keys():
         raise TypeError("the input cannot set `configuration`")
+    fixed = read_configuration() if reserved else {}
 
     hints = hints_of(function) if is_confined else {}
     arguments = signature.bind_partial()
@@ -70,10 +73,25 @@ def call(function: Any, given: Any) -> Any:
     return once_awaited() if inspect.isawaitable(result) else to_json(result)
 
 
-def configuration_for(function: Any, signature: inspect.Signature) -> dict[str, Any]:
-    """Gives it as a named argument, if the function has such a parameter beside its input."""
+def is_from_the_sdk(function: Any) -> bool:
+    return type(function).__name__ == "Confined"
+
+
+def asks_for_configuration(function: Any, signature: inspect.Signature) -> bool:
+    """Says whether it has such a parameter beside its input. The input never fills that, even if nothing else does."""
     parameters = inspect.signature(function).parameters if takes_any_name(signature) else signature.parameters
-    if "configuration" not in parameters or len(parameters) == 1 or not os.path.exists(CONFIGURATION):
+    parameter = parameters.get("configuration")
+    if parameter is None:
+        return False
+    if next(iter(parameters)) != "configuration" or parameter.kind == parameter.KEYWORD_ONLY:
+        return True
+    # The first parameter may be the input itself, under this name.
+    return len(parameters) > 1 and (os.path.exists(CONFIGURATION) or parameter.default is not parameter.empty)
+
+
+def read_configuration() -> dict[str, Any]:
+    """Gives it as a named argument, if the binding has one."""
+    if not os.path.exists(CONFIGURATION):
         return {}
     with open(CONFIGURATION, encoding="utf-8") as file:
         return {"configuration": json.load(file)}

@@ -35,8 +35,7 @@ pub fn isolate(source: &str, key: &str) -> Result<Option<String>, LineRefusal> {
 pub fn text_at<'a, 'k>(source: &'a str, keys: impl IntoIterator<Item = &'k str>) -> Option<&'a str> {
     let mut value = source;
     for key in keys {
-        let (_, inner) = json::entries(value).ok()?.into_iter().rfind(|(name, _)| name == key)?;
-        value = inner.get();
+        value = member(value, key)?;
     }
     Some(value)
 }
@@ -45,11 +44,16 @@ pub fn text_at<'a, 'k>(source: &'a str, keys: impl IntoIterator<Item = &'k str>)
 pub fn line_of<'a>(source: &str, keys: impl IntoIterator<Item = &'a str>) -> usize {
     let mut value = source;
     for key in keys {
-        let entries = json::entries(value).unwrap_or_default();
-        let Some((_, inner)) = entries.into_iter().rfind(|(name, _)| name == key) else { break };
-        value = inner.get();
+        let Some(inner) = member(value, key) else { break };
+        value = inner;
     }
     line_of_part(source, value)
+}
+
+/// The text of an object's last member with this key.
+fn member<'a>(object: &'a str, key: &str) -> Option<&'a str> {
+    let (_, value) = json::entries(object).ok()?.into_iter().rfind(|(name, _)| name == key)?;
+    Some(value.get())
 }
 
 /// The line on which a slice of `source` begins.

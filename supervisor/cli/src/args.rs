@@ -100,9 +100,9 @@ pub enum Command {
     /// Serve a console on 127.0.0.1, to review, run, approve and audit projects in a browser
     #[command(override_usage = "touba studio [OPTIONS] [-- AUTHOR [ARGS]...]")]
     Studio(crate::studio::StudioArgs),
-    /// Print a JSON Schema, the hardened profile or Studio's OpenAPI document
+    /// Print a JSON Schema or another file that comes with Touba
     Contract {
-        /// Such as hardened-profile, policy or manifest
+        /// Such as policy, manifest, hardened-profile, container-seccomp, studio.openapi or openai-author
         name: String,
     },
     /// Print a shell's completions

@@ -102,9 +102,8 @@ pub fn hinted(message: &str, hint: &str) {
 /// JSON for a terminal. It stays JSON, and hides nothing: what cannot be seen or steers the display is escaped.
 pub fn visible_json(json: &str) -> String {
     // Many writers escape every letter beyond ASCII.
-    let respell = |token: &str| serde_json::to_string(&serde_json::from_str::<String>(token).ok()?).ok();
     let mut visible = String::with_capacity(json.len());
-    for c in touba_base::json::replace_scalars(json, respell).chars() {
+    for c in touba_base::json::respell_strings(json).chars() {
         match c {
             '\t' => visible.push(' '),
             '"' | '\'' | '\\' => visible.push(c),

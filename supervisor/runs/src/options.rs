@@ -16,6 +16,8 @@ pub struct RunOptions {
     pub checkpoint: Option<PathBuf>,
     pub input: Option<Box<RawValue>>,
     pub resume: Option<Resume>,
+    /// The hash of the last record of the run to resume, if the caller has checked its journal and trusts no other.
+    pub checked_head: Option<String>,
     pub signing_key: Option<PathBuf>,
     pub allows_unconfined: bool,
     pub call: CallOptions,

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use touba_base::durable::{PRIVATE, PendingFile};
-use touba_base::json::{entries, replace_scalars};
+use touba_base::json::{entries, respell_strings};
 use touba_base::text::{MAX_FILE_BYTES, shorten};
 use touba_policies::document::text_at;
 
@@ -113,8 +113,7 @@ fn add_keys(prefix: &str, object: &RawValue, keys: &mut BTreeMap<String, String>
             add_keys(&format!("{key}."), value, keys);
         } else {
             // Another spelling of a string is no change.
-            let respell = |token: &str| serde_json::to_string(&serde_json::from_str::<String>(token).ok()?).ok();
-            keys.insert(key, replace_scalars(&canonical(value), respell));
+            keys.insert(key, respell_strings(&canonical(value)));
         }
     }
 }

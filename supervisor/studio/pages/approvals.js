@@ -90,11 +90,12 @@ export async function approvalsPage(_, left) {
       h("div.row", stateBadge(run.state), h("span", `${run.project}: `, worded(run.reason))),
       h("div.row", h("a.button", { href: addressOfRun(run) }, "Open the run to resume it")),
     );
-  const wayOut = (/** @type {Schemas["StoppedRun"]} */ { project, run_id, state }) => {
+  const wayOut = (/** @type {Schemas["StoppedRun"]} */ { project, run_id, state, reason }) => {
     const errors = h("div");
     return notice(
       "",
       h("div.row", stateBadge(state), h("code", run_id), closeButton({ project, run_id }, errors)),
+      state === "stopped" && h("p", reason),
       errors,
     );
   };

@@ -64,7 +64,7 @@ export async function historyTab(project, chosen) {
   const offer = (/** @type {Schemas["ChangeWithDiff"]} */ { id, at, title, summary, undone, notes }, errors) => {
     const send = async (/** @type {boolean} */ force) => {
       /** @type {Schemas["Undid"]} */
-      const { undid, left } = await asShown(() =>
+      const { undid, left, notes } = await asShown(() =>
         post(["projects", project, "changes", id, "undo"], { version: at, force }),
       );
       say(
@@ -74,7 +74,9 @@ export async function historyTab(project, chosen) {
       );
       go(to("projects", project, "history", NONE));
       const remarks = left.map(({ path, reason }) => h("li", h("code", path), `: ${reason}`));
-      if (left.length) dialog("These were not put back", "Close", [h("ul.plain", remarks)], () => {});
+      const body = [h("ul.plain", remarks), ...notes.map((note) => h("p", note))];
+      if (left.length || notes.length)
+        dialog(left.length ? "These were not put back" : "About this undo", "Close", body, () => {});
     };
     const undo = () =>
       send(false).catch((error) => {

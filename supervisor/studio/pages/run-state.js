@@ -105,6 +105,7 @@ export function closeButton(run, errors, version) {
   const text = h(
     "p",
     "It makes no further call, and can never be resumed. Its journal stays, and so does what it has done.",
+    !version && " A journal that is damaged or missing cannot record this, so restoring one would open the run again.",
   );
   return button("Close the run…", errors, () => dialog("Close this run?", "Close the run", [text], close), "bad");
 }

@@ -3,7 +3,7 @@
 //! The comments on fields become descriptions in the OpenAPI document.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 use touba_base::{Result, StudioCode};
@@ -46,7 +46,7 @@ pub(crate) struct CommandRequest {
     /// The profile for `run` or `prepare`. Without it, `prepare` takes every profile.
     pub profile: Option<String>,
     /// The input of a new run. The default is `{}`. Studio does not store it.
-    #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "touba_base::json::even_null", skip_serializing_if = "Option::is_none")]
     pub input: Option<Box<RawValue>>,
     pub run_id: Option<String>,
     pub gate: Option<String>,
@@ -57,11 +57,6 @@ pub(crate) struct CommandRequest {
     /// What was shown: the `version` of the project's rights for `prepare` and a new run, and the `head` of the run's
     /// journal for a resume. If that is another by now, nothing is started. Without it, this is not checked.
     pub version: Option<String>,
-}
-
-/// Reads `"input": null` as the input null, and not as no input.
-pub(crate) fn even_null<'de, D: Deserializer<'de>>(json: D) -> std::result::Result<Option<Box<RawValue>>, D::Error> {
-    Deserialize::deserialize(json).map(Some)
 }
 
 impl CommandKind {

@@ -5,7 +5,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use touba_base::{Code, Problem, Result, RunCode};
-use touba_records::{CallError, CallStage, RunHistory, RunStatus, RunStore, StoredOutcome};
+use touba_records::{CallError, CallStage, RunHistory, RunStatus, RunStore, StoredOutcome, VerifiedValues};
 use touba_runs::{Readiness, RunPlan, readiness};
 
 use crate::database::{CommandStatus, StoredCommand};
@@ -81,10 +81,10 @@ impl Standing {
 
     /// For a run whose journal could not be verified.
     pub fn of_flawed(store: &RunStore, run_id: &str, problem: &Problem) -> Self {
-        if store.journal_of(run_id).is_ok_and(|path| path.symlink_metadata().is_ok()) {
-            return Self::new(RunState::Damaged, format!("Its record does not verify: {}.", problem.message));
+        if is_journal_gone(store, run_id) {
+            return Self::new(RunState::Missing, "Its journal has been removed.");
         }
-        Self::new(RunState::Missing, "Its journal has been removed.")
+        Self::new(RunState::Damaged, format!("Its record does not verify: {}.", problem.message))
     }
 
     pub fn unread() -> Self {
@@ -101,6 +101,9 @@ impl Standing {
         }
         if is_in_use {
             return Self::new(RunState::Running, "It is at work outside Studio.");
+        }
+        if history.is_purged {
+            return Self::new(RunState::Stopped, "Its stored values have been purged, so it can only be closed.");
         }
         let name = |step: usize| format!("`{}`", history.steps[step].reference);
         let is_cut_short = history.steps_that(|stage| *stage == CallStage::Started).next();
@@ -166,6 +169,11 @@ impl Standing {
     }
 }
 
+pub(crate) fn is_journal_gone(store: &RunStore, run_id: &str) -> bool {
+    let Ok(path) = store.journal_of(run_id) else { return true };
+    path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+}
+
 fn is_rejected(history: &RunHistory, step: usize) -> bool {
     matches!(&history.steps[step].stage, CallStage::Done(StoredOutcome::Error(error)) if error.code == RunCode::ApprovalRejected)
 }
@@ -204,13 +212,14 @@ impl Studio {
         ))
     }
 
-    pub fn outlook(&self, project: &CheckedProject, history: &RunHistory) -> Outlook {
+    /// `values` is what verifying the run's stored values has given.
+    pub fn outlook(&self, project: &CheckedProject, history: &RunHistory, values: &Result<VerifiedValues>) -> Outlook {
         if history.is_purged {
             let blocked = RunCode::ValuesPurged.because("this run's stored values have been removed", "Close the run.");
             return Outlook { blocked: Some(blocked), ..Outlook::default() };
         }
-        if let Err(problem) = RunStore::of(&project.root).verify_values(&history.start.run_id) {
-            return Outlook { blocked: Some(problem), ..Outlook::default() };
+        if let Err(problem) = values {
+            return Outlook { blocked: Some(problem.clone()), ..Outlook::default() };
         }
         if history.start.public_key.is_some() && self.settings.signing_key.is_none() {
             let hint = "Start Studio with the `--signing-key` that the run began with, or resume it where it began.";

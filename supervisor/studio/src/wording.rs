@@ -67,6 +67,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn each_phrase_is_still_said_somewhere() {
+        let top = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+        for (phrase, _) in PHRASES {
+            let search = ["-rqF", "--include=*.rs", "--exclude=wording.rs", "-e", phrase, "supervisor", "policies"];
+            let status = std::process::Command::new("grep").args(search).current_dir(top).status().unwrap();
+            assert!(status.success(), "no hint has {phrase:?} any more, so its rewording is lost");
+        }
+    }
+
+    #[test]
     fn a_flag_becomes_its_key_and_what_cannot_be_done_here_is_left_out() {
         for (advice, expected) in [
             ("Install it, or choose one with --interpreter.", "Install it, or choose one with `sandbox.interpreter`."),

@@ -83,8 +83,8 @@ pub fn command_of(record: &ChangeRecord) -> String {
     record.command.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }
 
-/// Says how many paths a change has, and what state it is in.
-pub fn facts_of(record: &ChangeRecord) -> String {
+/// Says how many paths a change has, and what state it is in. `unfinished` words the state of an undo that was killed.
+pub fn facts_of(record: &ChangeRecord, unfinished: &str) -> String {
     let counts = [
         (record.added, "added"),
         (record.changed, "changed"),
@@ -93,7 +93,7 @@ pub fn facts_of(record: &ChangeRecord) -> String {
     ];
     let states = [
         (record.undone, "undone"),
-        (record.unfinished, "unfinished: run `touba undo`"),
+        (record.unfinished, unfinished),
         (record.interrupted, "interrupted: Touba was killed"),
         (record.overlapped, "overlapped another command"),
     ];

@@ -8,6 +8,7 @@ from pathlib import Path
 import batch
 import pytest
 import touba
+from touba import _handler
 
 
 @pytest.fixture(params=["none", "fork"])
@@ -24,8 +25,17 @@ def test_items_run_side_by_side_and_come_back_in_order(evaluate):
 
 
 def test_every_core_is_used_by_default(evaluate):
-    cores = range(len(os.sched_getaffinity(0)))
+    cores = range(_handler.usable_cores())
     assert all(evaluate.map(f"touch({core}) or until(*{cores})" for core in cores))
+
+
+@pytest.mark.parametrize(("quota", "expected"), [("max 100000\n", 64), ("150000 100000\n", 2), (None, 64)])
+def test_a_containers_quota_bounds_the_cores(monkeypatch, quota, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(_handler, "CPU_QUOTA", "cpu.max")
+    if quota:
+        Path("cpu.max").write_text(quota)
+    assert _handler.usable_cores() == expected
 
 
 def test_no_more_than_the_workers_run_at_once(evaluate):

@@ -153,7 +153,9 @@ fn a_function_for_confine_is_a_binding_with_the_same_arguments_with_or_without_t
          def now(): return 0\ndef handle(request, context=None): return request\n\
          @touba.confine\ndef page(limit=10, offset=0): return [limit, offset]\n\
          def with_one(f): return __import__('functools').wraps(f)(lambda input: f(1, input))\n\
-         @with_one\ndef wrapped(one, input): return [one, input]",
+         @with_one\ndef wrapped(one, input): return [one, input]\n\
+         def logged(f): return __import__('functools').wraps(f)(lambda *args, **kwargs: f(*args, **kwargs))\n\
+         @logged\n@touba.confine\ndef year(day: datetime.date): return day.year",
     );
     let calls = [
         ("later", json!({"stay": {"start": "2026-01-31"}, "days": 2}), json!({"start": "2026-02-02"})),
@@ -163,6 +165,7 @@ fn a_function_for_confine_is_a_binding_with_the_same_arguments_with_or_without_t
         ("shout", json!({"text": "a", "times": 2}), json!("AA")),
         ("shout", json!("a"), json!("A")),
         ("now", json!({}), json!(0)),
+        ("year", json!({"day": "2026-01-31"}), json!(2026)),
         ("page", json!({"offset": 5}), json!([10, 5])),
         ("wrapped", json!({"input": 2}), json!([1, {"input": 2}])),
         // A function that can take its input whole gets it so.
@@ -216,6 +219,45 @@ fn the_input_chooses_neither_the_configuration_nor_how_a_function_with_any_names
     );
     let failed = "ToolHandlerProcessError";
     assert_eq!(p.prepare().run("default", &[]).completed(), json!([7, failed, 7, failed]));
+}
+
+#[test]
+fn the_input_sets_no_configuration_that_the_manifest_leaves_out_or_that_is_the_only_parameter() {
+    let p = run_project();
+    p.write(
+        "tool.py",
+        "def absent(to: str, cc, configuration='own'): return configuration\n\
+         def only(*, configuration): return configuration\ndef whole(configuration): return configuration",
+    );
+    p.edit("touba.manifest.json", |manifest| {
+        for (name, function) in [("tool:t/Do", "absent"), ("agent:t/Helper", "only"), ("provider:model", "whole")] {
+            manifest["bindings"][name]["handler"]["function"] = function.into();
+        }
+        manifest["bindings"]["agent:t/Helper"]["configuration"] = 7.into();
+    });
+    p.write_entry(
+        "mine = {'configuration': 8}\nreturn [do(['a', 'b']), code(do, ['a', 'b', 8]), code(do, {'to': 'a', 'cc': 'b', **mine}), \
+         helper({}), code(helper, mine), model(mine)]",
+    );
+    let failed = "ToolHandlerProcessError";
+    let expected = json!(["own", failed, failed, 7, failed, {"configuration": 8}]);
+    assert_eq!(p.prepare().run("default", &[]).completed(), expected);
+}
+
+#[test]
+fn a_trusted_function_keeps_the_sandbox_of_its_own_decorator() {
+    let p = run_project();
+    let copy = format!("cp -r {}/../sdk/python/src/touba .", env!("CARGO_MANIFEST_DIR"));
+    Run::of(std::process::Command::new("sh").args(["-c", &copy]).current_dir(&p.dir)).succeeded();
+    p.write_entry("return do({'path': 'touba.project.json'})");
+    p.edit_tool(|tool| tool["sandbox"] = json!({"required": false}));
+    for (decorator, is_visible) in [("@touba.confine", false), ("", true)] {
+        p.write(
+            "tool.py",
+            format!("import os, touba\n{decorator}\ndef handle(path: str): return os.path.exists(path)"),
+        );
+        assert_eq!(p.prepare().run("default", &["--allow-unconfined"]).completed(), is_visible);
+    }
 }
 
 #[test]

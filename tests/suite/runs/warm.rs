@@ -200,6 +200,19 @@ fn locked_python_is_compiled_once_and_again_after_an_edit_or_damage_to_the_cache
 }
 
 #[test]
+fn a_python_that_is_part_of_the_project_compiles_nothing() {
+    let p = run_project();
+    with_a_large_module(&p, false);
+    p.sh("mkdir -p own/{bin,lib}; cp $(realpath /usr/bin/python3) own/bin/python3; ln -s /usr/lib/python3.* own/lib")
+        .succeeded();
+    for (interpreter, is_compiled) in [("own/bin/python3", false), ("/usr/bin/python3", true)] {
+        p.edit_tool(|tool| tool["sandbox"]["interpreter"] = interpreter.into());
+        let run = traced(p.prepare());
+        assert_eq!((run.stderr.contains("compiling"), run.completed()), (is_compiled, json!([1, !is_compiled])));
+    }
+}
+
+#[test]
 fn a_python_script_gets_the_bytecode_too() {
     let p = run_project();
     with_a_large_module(&p, true);

@@ -172,3 +172,25 @@ fn toubas_own_places_stay_protected_on_a_host_that_cannot_confine() {
         }
     });
 }
+
+#[test]
+fn history_shows_and_undoes_only_what_lies_in_the_project_or_an_allowed_path() {
+    let p = touba_tests::run_project();
+    p.write("../outside/far", "old\n");
+    p.write("out/near", "old\n");
+    for script in ["echo new | tee ../outside/far > out/near", "echo newer > ../outside/far"] {
+        p.sh(&format!("touba exec --undoable --rw out --rw ../outside --preset shell -- sh -c '{script}'")).succeeded();
+    }
+    let studio = Studio::on(&p);
+    let shown = studio.get("projects/p/changes/1").ok();
+    let diff = shown["diff"].as_str().unwrap();
+    assert!(diff.contains("near") && !diff.contains("far") && shown["notes"].to_string().contains("--allow-path"));
+    studio.get("projects/p/changes/2").refused(403, "StudioRightNotAllowed");
+    studio.post("projects/p/changes/2/undo", json!({})).refused(403, "StudioRightNotAllowed");
+    assert!(studio.post("projects/p/changes/1/undo", json!({})).ok()["notes"].to_string().contains("--allow-path"));
+    assert_eq!([p.read("out/near"), p.read("../outside/far")], ["old\n", "newer\n"]);
+    studio.stop(nix::sys::signal::Signal::SIGTERM);
+
+    Studio::start(&p, &["--allow-path", "../outside"]).post("projects/p/changes/2/undo", json!({})).ok();
+    assert_eq!(p.read("../outside/far"), "new\n");
+}

@@ -84,9 +84,12 @@ fn a_tool_that_is_edited_while_its_call_waits_brings_a_warning_first() {
     }
     let shown = studio.get("approvals").ok()["items"][1].take();
     p.write("tool.py", p.read("tool.py") + "# edited\n");
-    let decision = json!({"call_id": shown["call_id"], "digest": shown["digest"], "approved": true, "edited": []});
     let route = format!("projects/p/runs/{}/decision", shown["run_id"].as_str().unwrap());
-    studio.post(&route, decision).refused(409, "RunCheckpointInvalid");
+    for approved in [true, false] {
+        let decision =
+            json!({"call_id": shown["call_id"], "digest": shown["digest"], "approved": approved, "edited": []});
+        studio.post(&route, decision).refused(409, "RunCheckpointInvalid");
+    }
     perform(&p, &studio, "editing");
     assert_eq!(p.effects().len(), 1);
 }

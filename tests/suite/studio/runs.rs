@@ -181,5 +181,44 @@ fn a_run_of_an_outside_runtime_is_not_offered_to_the_projects_entry() {
     server.finish();
     let studio = Studio::on(&p);
     assert_eq!(studio.get("approvals").ok()["items"][0]["outlook"]["driven_from_outside"], true);
-    assert_says(&studio.run("run", json!({"run_id": p.run_id()}), "failed"), &["another program drives this run"]);
+    decide(&studio, &studio.get("approvals").ok()["items"][0], true).ok();
+    assert_says(&studio.run("run", json!({"run_id": p.run_id()}), "refused"), &["`touba serve` began this run"]);
+    p.run("default", &["--resume"]).ended("refused", "RunReplayDiverged");
+    assert!(p.effects().is_empty());
+}
+
+#[test]
+fn closing_says_ok_only_if_the_run_cannot_go_on_and_a_purged_run_is_not_called_damaged() {
+    let p = run_project();
+    p.write_entry("return risky(1)");
+    let studio = Studio::on(p.prepare());
+    studio.run("run", json!({"profile": "default"}), "pending_approval");
+    let (journal, close) = (p.journal_path(), format!("projects/p/runs/{}/close", p.run_id().unwrap()));
+    // Unlike a mode, this keeps root from reading it too.
+    p.sh(&format!("mv {journal} ../kept; mkdir {journal}")).succeeded();
+    assert_eq!(studio.post(&close, json!({})).json()["error"]["code"], "RunStorageFailed");
+    p.sh(&format!("rmdir {journal}; mv ../kept {journal}")).succeeded();
+    assert_eq!(studio.get("approvals").ok()["items"].as_array().unwrap().len(), 1);
+
+    p.journal("purge", &[]).succeeded();
+    assert_eq!(studio.get("approvals").ok()["unreadable"][0]["state"], "stopped");
+    studio.post(&close, json!({})).ok();
+    assert_eq!(studio.get("approvals").ok()["unreadable"], json!([]));
+}
+
+#[test]
+fn a_journal_that_is_swapped_while_its_run_is_admitted_is_not_resumed() {
+    let p = run_project();
+    p.write_entry("return code(risky, 1)");
+    // Admission starts bubblewrap, after Studio has verified the journal and before the run locks it.
+    let swap = format!("(cd {}; [ ! -d ../swap ] || /bin/cp -r ../swap/runs ../swap/heads .touba)", p.text("."));
+    let bwrap = p.wrap_bwrap(&swap);
+    let studio = Studio::around(p.prepare(), Studio::command(&p, &[]).env("TOUBA_BWRAP_COMMAND", bwrap));
+    studio.run("run", json!({"profile": "hardened"}), "pending_approval");
+    p.sh("cp -a . ../copy; cd ../copy; touba approve .touba/pending-*.json --yes").succeeded();
+    decide(&studio, &studio.get("approvals").ok()["items"][0], false).ok();
+    p.sh("mv ../copy/.touba ../swap").succeeded();
+    assert_says(&studio.run("run", json!({"run_id": p.run_id()}), "refused"), &["changed since it was verified"]);
+    assert!(p.effects().is_empty());
+    studio.get(&format!("projects/p/runs/{}", p.run_id().unwrap())).refused(422, "RunJournalInvalid");
 }

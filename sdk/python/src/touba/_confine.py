@@ -81,6 +81,9 @@ def _without_its_source(function: Callable[..., Any]) -> Callable[..., Any]:
 class Confined(Generic[P, R]):
     """A function that runs in a fresh sandbox on every call. Threads and tasks may share it."""
 
+    #: A run sets this inside the sandbox of a binding, on the one function that the manifest's policy confines already.
+    _is_a_binding = False
+
     def __init__(self, handler: Handler, function: Callable[P, R] | None, options: Options) -> None:
         self._handler = handler
         self._function = function
@@ -105,6 +108,8 @@ class Confined(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Calls the function and returns its result, or an awaitable if it is async. Raises ToubaError."""
+        if self._function and self._is_a_binding:
+            return self._function(*args, **kwargs)
         if self._is_async:
             return cast(R, self._start(args, kwargs))
         return cast(R, self._result(self._handler.call(self._params(args, kwargs), self._handler.secrets())))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 import threading
 import weakref
@@ -21,10 +22,19 @@ if TYPE_CHECKING:
 
 #: Any server keeps this many sandboxes waiting for one handler, or else one for each core.
 LARGEST_POOL = 64
+CPU_QUOTA = "/sys/fs/cgroup/cpu.max"
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    """A container often sees all of the host's cores, and has a quota of a few."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    try:
+        with open(CPU_QUOTA, "rb") as file:
+            quota, period = map(int, file.read().split())
+    except (OSError, ValueError):
+        # Without a quota, the file is absent or says "max".
+        return cores
+    return min(cores, math.ceil(quota / period))
 
 
 class Handler:

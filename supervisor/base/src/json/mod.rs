@@ -20,7 +20,7 @@ use std::convert::Infallible;
 
 use serde_json::{Map, Value};
 
-pub use self::parts::{MAX_DEPTH, entries, items, line_at, offset_in, point, replace_scalars};
+pub use self::parts::{MAX_DEPTH, entries, items, line_at, offset_in, point, replace_scalars, respell_strings};
 pub use self::tree::RawTree;
 pub use self::typed::{Mismatch, MismatchKind, read_typed, whole_number};
 pub use self::walk::{Event, WalkError, walk};
@@ -80,6 +80,13 @@ impl ValueBuilder {
             _ => self.finished = value,
         }
     }
+}
+
+/// For `deserialize_with`: reads a member that is present as `Some`, even if it is `null`.
+pub fn even_null<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de>>(
+    reader: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(reader).map(Some)
 }
 
 #[cfg(test)]

@@ -107,6 +107,11 @@ fn token_length(json: &[u8]) -> usize {
     json.len().min(length + 1)
 }
 
+/// Spells each string in one way, with no escape that JSON does not need.
+pub fn respell_strings(json: &str) -> String {
+    replace_scalars(json, |token| serde_json::to_string(&serde_json::from_str::<String>(token).ok()?).ok())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

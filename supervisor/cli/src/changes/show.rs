@@ -10,6 +10,8 @@ use touba_workspace::changes::{ChangeLog, ChangeRecord};
 
 use crate::print::{self, Printout, visible_diff};
 
+const UNFINISHED: &str = "unfinished: run `touba undo`";
+
 /// The list shows so many characters of a command.
 const COMMAND_WIDTH: usize = 100;
 /// Once the diffs take so much, the remaining paths are only named.
@@ -26,7 +28,7 @@ pub fn list(log: &ChangeLog) -> Result<Printout> {
             command.replace_range(end.., "…");
         }
         let ChangeRecord { id, at, .. } = record;
-        printable(&format!("{id:>4}  {at}  {command}  ({})", facts_of(record)))
+        printable(&format!("{id:>4}  {at}  {command}  ({})", facts_of(record, UNFINISHED)))
     };
     let text = match &records[..] {
         [] => printable(&format!("No change is recorded in the workspace {}.", log.workspace.display())),
@@ -46,7 +48,7 @@ pub fn change(log: &ChangeLog, id: Option<&str>, paths: &[PathBuf]) -> Result<Pr
 
     let record = &shown.record;
     let mut lines = vec![printable(&format!("Change {}, at {}: {}", record.id, record.at, command_of(record)))];
-    lines.extend([facts_of(record), String::new(), visible_diff(&diff, "")]);
+    lines.extend([facts_of(record, UNFINISHED), String::new(), visible_diff(&diff, "")]);
     if hidden > 0 {
         lines.push(format!("{hidden} of git's own paths changed too. --path .git shows them."));
     }

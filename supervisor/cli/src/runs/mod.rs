@@ -48,6 +48,7 @@ impl PlannedRunArgs {
         let absolute = |path: &Option<PathBuf>| path.as_ref().map(|path| here.join(path));
         let file = diagnostics.map(Diagnostics::open).transpose()?;
         Ok(RunOptions {
+            checked_head: None,
             plan: here.join(plan),
             checkpoint: absolute(&self.human_checkpoint_out),
             input,

@@ -19,15 +19,10 @@ const MAX_ID_BYTES: usize = 256;
 pub struct Message {
     jsonrpc: String,
     /// Absent from a notification, which gets no answer.
-    #[serde(default, deserialize_with = "even_null")]
+    #[serde(default, deserialize_with = "touba_base::json::even_null")]
     pub id: Option<Box<RawValue>>,
     pub method: String,
     pub params: Option<Box<RawValue>>,
-}
-
-/// Reads an optional value for which null is a value like any other, and not its absence.
-pub fn even_null<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Deserialize::deserialize(reader).map(Some)
 }
 
 /// The `error` of a response.

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use touba_policies::MAX_TIMEOUT_MS;
 use touba_resolve::{SecretSource, Target};
 
-use super::framing::{RpcError, even_null};
+use super::framing::RpcError;
 
 /// Reads a method's parameters. To leave them out is to give an empty object.
 pub fn parse<'a, T: Deserialize<'a>>(params: Option<&'a RawValue>) -> Result<T, RpcError> {
@@ -69,7 +69,7 @@ pub struct CallParams {
     pub policy: Option<Box<RawValue>>,
     pub secrets: Option<Secrets>,
     pub ask_hosts: Option<String>,
-    #[serde(default, deserialize_with = "even_null")]
+    #[serde(default, deserialize_with = "touba_base::json::even_null")]
     pub input: Option<Box<RawValue>>,
     /// This takes the place of the policy's timeout.
     #[serde(default, deserialize_with = "milliseconds")]
@@ -84,7 +84,7 @@ pub struct CallParams {
 pub struct PlannedCallParams {
     #[serde(rename = "ref")]
     pub reference: String,
-    #[serde(default, deserialize_with = "even_null")]
+    #[serde(default, deserialize_with = "touba_base::json::even_null")]
     pub input: Option<Box<RawValue>>,
 }
 

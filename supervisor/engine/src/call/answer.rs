@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::task::spawn_blocking;
 use touba_base::{Redactor, text};
@@ -119,7 +119,7 @@ fn uncaught_exception(view: &View, summary: Option<&Summary>) -> Option<Failure>
 #[derive(Deserialize)]
 struct Envelope<'a> {
     ok: bool,
-    #[serde(borrow, default, deserialize_with = "even_null")]
+    #[serde(borrow, default, deserialize_with = "touba_base::json::even_null")]
     value: Option<&'a RawValue>,
     #[serde(borrow)]
     error: Option<&'a RawValue>,
@@ -129,11 +129,6 @@ struct Envelope<'a> {
 #[derive(Deserialize)]
 struct ReportedError {
     code: String,
-}
-
-/// Reads a member that is present as `Some`, even if it is `null`.
-fn even_null<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<&'de RawValue>, D::Error> {
-    Deserialize::deserialize(reader).map(Some)
 }
 
 /// Gives the value in a process handler's answer. Of an error, it keeps only a code that is among `known_codes`.

@@ -269,7 +269,7 @@ impl Run {
         if let Some(OutcomeError::Refused(refusal)) = &outcome.error
             && state.notes.len() < MAX_NOTES
         {
-            state.notes.push(format!("{} {}", refusal.clone().about(name), refusal.hint));
+            state.notes.push(format!("{}. {}", refusal.clone().about(name), refusal.hint));
         }
         let room = MAX_NOTES.saturating_sub(state.notes.len());
         state.notes.extend(outcome.set_aside.iter().take(room).map(|aside| format!("{name}: {aside}")));

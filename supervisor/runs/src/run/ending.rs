@@ -53,6 +53,9 @@ impl Run {
 
     /// Unlocks the journal now, although the task that keeps the time may hold the run a little longer.
     pub(crate) fn release(&self, state: &mut RunState) {
+        if let RunRecord::Open(run) = &state.record {
+            state.last_end = Some(run.end().clone());
+        }
         state.record = RunRecord::ReadOnly(state.history().clone().into());
         state.is_over = true;
         self.halt(state, RunCode::Interrupted.because("the run is over", "Start another."));

@@ -20,7 +20,7 @@ use tokio::sync::{Semaphore, watch};
 use touba_base::{Problem, Result, RunCode};
 use touba_engine::{CallOptions, Room, within};
 use touba_policies::Binding;
-use touba_records::{CallError, OpenRun, RunEvent, RunHistory, StoredOutcome, Values};
+use touba_records::{CallError, OpenRun, RunEvent, RunHistory, StoredOutcome, Values, Verified};
 
 pub(crate) use self::call::{is_provider, request_digest};
 use self::catch_up::CatchUp;
@@ -87,6 +87,8 @@ pub(crate) struct RunState {
     pub has_entry_failed: bool,
     /// The invocation has been reported, and its journal unlocked.
     pub is_over: bool,
+    /// Where the journal ended when it was unlocked.
+    pub last_end: Option<Verified>,
     pub references: References,
     /// Why no further call begins.
     pub halt: Option<Problem>,
@@ -149,6 +151,7 @@ impl Run {
             catch_up,
             has_entry_failed: false,
             is_over: false,
+            last_end: None,
             references,
             halt: None,
             notes: Vec::new(),
@@ -209,6 +212,15 @@ impl Run {
 
     pub fn id(&self) -> String {
         self.state().history().start.run_id.clone()
+    }
+
+    /// Gives the end of the journal as this process has written it, whatever has since become of the file.
+    pub fn journal_end(&self) -> Option<Verified> {
+        let state = self.state();
+        match &state.record {
+            RunRecord::Open(run) => Some(run.end().clone()),
+            RunRecord::ReadOnly(_) => state.last_end.clone(),
+        }
     }
 
     /// Gives a note for each rule of the source that nothing enforces. The run's report has these too.

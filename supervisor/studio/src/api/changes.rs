@@ -1,10 +1,11 @@
 //! The routes for what commands, saves and agents have changed. These are the records that `touba changes` shows.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use touba_base::{Result, WorkspaceCode};
+use touba_base::{Result, StudioCode, WorkspaceCode};
 use touba_tools::changes::{command_of, diff_of, facts_of, undo_on_the_record};
 use touba_workspace::changes::{ChangeLog, ChangeRecord, Remark, UndoRequest};
 
@@ -64,19 +65,44 @@ pub(super) struct Undid {
     undid: Vec<String>,
     /// The paths that were not put back.
     left: Vec<Remark>,
+    /// What else the operator should know.
+    notes: Vec<String>,
+}
+
+/// The part of a change that Studio may show and undo. A command at a terminal may have written elsewhere too.
+struct Reach {
+    /// The directories to keep to. There are none if all of the change is within reach.
+    directories: Vec<PathBuf>,
+    /// Says what is left out, if anything is.
+    note: Option<String>,
 }
 
 impl RecordedChange {
     fn of(record: &ChangeRecord) -> Self {
         let ChangeRecord { id, at, undone, .. } = record;
-        let summary = facts_of(record).replace(": run `touba undo`", "");
+        let summary = facts_of(record, "unfinished");
         Self { id: id.clone(), at: at.clone(), title: command_of(record), summary, undone: *undone }
     }
 }
 
-/// Opens the changes that were recorded in the project's own directory.
-fn log_of(project: &CheckedProject) -> Result<ChangeLog> {
-    ChangeLog::of_its_own(&project.root)
+impl Reach {
+    fn of(studio: &Studio, project: &CheckedProject, log: &ChangeLog, id: &str) -> Result<Self> {
+        let paths = log.real_paths(id)?;
+        let mut directories = [std::slice::from_ref(&project.root), &studio.settings.allowance.paths].concat();
+        directories.retain(|directory| paths.iter().any(|path| path.starts_with(directory)));
+        let outside = paths.iter().filter(|path| !directories.iter().any(|it| path.starts_with(it))).count();
+        if outside == 0 {
+            return Ok(Self { directories: Vec::new(), note: None });
+        }
+        let hint = "To reach those, start Studio with `--allow-path` for their directory.";
+        if directories.is_empty() {
+            return Err(StudioCode::RightNotAllowed.because("this change's paths all lie outside the project", hint));
+        }
+        Ok(Self {
+            directories,
+            note: Some(format!("Paths outside the project are left out ({outside} in all). {hint}")),
+        })
+    }
 }
 
 pub(super) fn list(
@@ -84,7 +110,7 @@ pub(super) fn list(
     ProjectPath { project }: ProjectPath,
     ChangeSelection { before, limit: Limit(limit) }: ChangeSelection,
 ) -> Result<Page<RecordedChange>> {
-    let records = log_of(&studio.project(&project)?)?.list()?;
+    let records = ChangeLog::of_its_own(&studio.project(&project)?.root)?.list()?;
     let is_earlier =
         |record: &&ChangeRecord| before.is_none_or(|before| record.id.parse().is_ok_and(|id: u64| id < before));
     let chosen = records.iter().rev().filter(is_earlier).take(limit as usize + 1);
@@ -92,9 +118,11 @@ pub(super) fn list(
 }
 
 pub(super) fn show(studio: &Arc<Studio>, RecordPath { project, id }: RecordPath, _: Nothing) -> Result<ChangeWithDiff> {
-    let log = log_of(&studio.project(&project)?)?;
-    let mut shown = log.show(Some(&id), &[])?;
-    let mut notes = Vec::new();
+    let project = studio.project(&project)?;
+    let log = ChangeLog::of_its_own(&project.root)?;
+    let reach = Reach::of(studio, &project, &log, &id)?;
+    let mut shown = log.show(Some(&id), &reach.directories)?;
+    let mut notes = Vec::from_iter(reach.note);
     if !shown.missing_secrets.is_empty() {
         let names = shown.missing_secrets.join(" and ");
         notes.push(format!(
@@ -114,14 +142,17 @@ pub(super) fn show(studio: &Arc<Studio>, RecordPath { project, id }: RecordPath,
 pub(super) fn undo(studio: &Arc<Studio>, RecordPath { project, id }: RecordPath, undo: Undo) -> Result<Undid> {
     let project = studio.project(&project)?;
     let _turn = studio.turn_to_edit(project.row.id)?;
-    let log = log_of(&project)?;
+    let log = ChangeLog::of_its_own(&project.root)?;
     if let Some(shown) = undo.version
         && !log.list()?.iter().any(|record| record.id == id && record.at == shown)
     {
         return Err(WorkspaceCode::RecordNotFound.because("the change that was shown is gone", "Nothing was undone."));
     }
-    let request = UndoRequest { id: Some(id), is_forced: undo.force, ..UndoRequest::default() };
-    let (undone, _) = undo_on_the_record(&log, &request);
+    let reach = Reach::of(studio, &project, &log, &id)?;
+    let request = UndoRequest { id: Some(id), paths: reach.directories, is_forced: undo.force, includes_later: false };
+    let (undone, journals_problem) = undo_on_the_record(&log, &request);
     let undone = undone?;
-    Ok(Undid { undid: undone.undid, left: undone.left.into_iter().chain(undone.failed).collect() })
+    let mut notes = Vec::from_iter(reach.note);
+    notes.extend(journals_problem.map(|problem| format!("The journal could not record this: {}.", problem.message)));
+    Ok(Undid { undid: undone.undid, left: undone.left.into_iter().chain(undone.failed).collect(), notes })
 }

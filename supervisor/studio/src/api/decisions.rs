@@ -12,8 +12,7 @@ use touba_runs::{Checkpoint, PendingCall, RunPlan};
 use super::routes::Nothing;
 use super::runs::RunPath;
 use crate::projects::CheckedProject;
-use crate::request::even_null;
-use crate::run_state::{Outlook, Standing};
+use crate::run_state::{Outlook, Standing, is_journal_gone};
 use crate::studio::Studio;
 use crate::worker::JournalHead;
 
@@ -48,7 +47,7 @@ pub(super) struct Approvals {
     items: Vec<Approval>,
     /// The runs whose call has been decided, and that have not been resumed since.
     to_resume: Vec<StoppedRun>,
-    /// The runs that are among the `problems`. They can be closed.
+    /// The runs that are among the `problems`, or whose values have been purged. They can only be closed.
     unreadable: Vec<StoppedRun>,
     /// For each project or checkpoint that could not be read, and may hide one.
     problems: Vec<Problem>,
@@ -71,7 +70,7 @@ pub(super) struct Decision {
 pub(super) struct Resolution {
     call_id: String,
     /// It had its effect, and this is its result.
-    #[serde(default, deserialize_with = "even_null")]
+    #[serde(default, deserialize_with = "touba_base::json::even_null")]
     done: Option<Box<RawValue>>,
     /// It is to be made again, under the same id.
     #[serde(default)]
@@ -143,13 +142,17 @@ pub(super) fn approvals(studio: &Arc<Studio>, _: Nothing, _: Nothing) -> Result<
 impl Approvals {
     fn add(&mut self, studio: &Studio, project: &CheckedProject, run_id: String) -> Result<()> {
         let history = studio.history_of(project, &run_id)?;
-        if history.waiting().is_some() {
-            self.items.extend(waiting(project, &history, studio.outlook(project, &history))?);
+        if history.waiting().is_some() && !history.is_purged {
+            let values = RunStore::of(&project.root).verify_values(&run_id);
+            self.items.extend(waiting(project, &history, studio.outlook(project, &history, &values))?);
             return Ok(());
         }
         let standing = studio.standing(project, &history)?;
-        if standing.state.is_decided() {
-            self.to_resume.push(StoppedRun { project: project.row.slug.clone(), run_id, standing });
+        let run = StoppedRun { project: project.row.slug.clone(), run_id, standing };
+        if run.standing.state.is_decided() {
+            self.to_resume.push(run);
+        } else if history.is_purged && history.end.is_none() {
+            self.unreadable.push(run);
         }
         Ok(())
     }
@@ -166,12 +169,14 @@ pub(super) fn decide(
         let message = "the project has been prepared anew since this run began";
         return Err(RunCode::ReplayDiverged.because(message, "Close this run, and start another."));
     }
+    let values = RunStore::of(&project.root).verify_values(&run_id);
     if decision.approved {
-        RunStore::of(&project.root).verify_values(&run_id)?;
+        values.clone()?;
     }
-    if let (true, Some(shown)) = (decision.approved, &decision.edited) {
-        let outlook = studio.outlook(&project, &history);
-        if outlook.blocked.is_some() || outlook.edited != *shown {
+    // After a rejection too, the run goes on with whatever code is there.
+    if let Some(shown) = &decision.edited {
+        let outlook = studio.outlook(&project, &history, &values);
+        if (decision.approved && outlook.blocked.is_some()) || outlook.edited != *shown {
             return Err(not_as_shown("the project has changed since this call was shown"));
         }
     }
@@ -204,12 +209,14 @@ pub(super) fn close(studio: &Arc<Studio>, RunPath { project, run_id }: RunPath, 
         return Err(not_as_shown("the run has ended already"));
     }
     if history.is_err() && Checkpoint::all_in(&checked.root).iter().any(|(_, id)| *id == run_id) {
-        // Studio does not vouch for this journal. If nothing can be added to it, no Touba can resume the run either.
+        // Studio does not vouch for this journal. If it is damaged or gone, no Touba can resume the run either.
         let store = RunStore::of(&checked.root);
         match crate::journals::check_files(&store, &run_id).and_then(|()| touba_runs::close(&store, &run_id)) {
-            Err(problem) if problem.is(RunCode::Busy) => return Err(problem),
-            Err(_) => Checkpoint::remove_all_of(&checked.root, &run_id)?,
             Ok(_) => {}
+            Err(problem) if problem.is(RunCode::JournalInvalid) || is_journal_gone(&store, &run_id) => {
+                Checkpoint::remove_all_of(&checked.root, &run_id)?;
+            }
+            Err(problem) => return Err(problem),
         }
         return Ok(Decided { ok: true, head: String::new() });
     }

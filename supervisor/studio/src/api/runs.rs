@@ -171,8 +171,12 @@ pub(super) fn timeline(
     let stored = stored.and_then(|budgets| serde_json::from_value(budgets.clone()).ok());
     let standing = studio.standing(&project, &history)?;
     let is_at_rest = standing.state != RunState::Running;
-    let outlook = (is_at_rest && history.end.is_none()).then(|| studio.outlook(&project, &history));
-    let values = is_at_rest.then(|| store.verify_values(&run_id)).transpose();
+    let values = is_at_rest.then(|| store.verify_values(&run_id));
+    let outlook = match &values {
+        Some(values) if history.end.is_none() => Some(studio.outlook(&project, &history, values)),
+        _ => None,
+    };
+    let values = values.transpose();
     let unsettled: Vec<_> = history.steps_that(|stage| *stage == CallStage::Started).collect();
     let to_settle = |step: &usize| UnsettledCall {
         call_id: history.call_id(*step),

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use touba_base::{Code, Problem, Result};
-use touba_records::{CallError, Record, RunStore, Verified, random_hex, sha256};
-use touba_runs::{Checkpoint, Fence, Resume, RunOptions, RunPlan, RunReport};
+use touba_records::{CallError, Record, RunStore, Verified, random_hex};
+use touba_runs::{Checkpoint, Fence, Resume, Run, RunOptions, RunPlan, RunReport};
 use touba_tools::{CancellationToken, interrupts_of};
 
 use super::{JournalHead, Task, WorkerMessage, found, report, say, say_notes, send};
@@ -20,13 +20,10 @@ use crate::run_state::describe_failure;
 pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) -> Result<CommandStatus> {
     let root = fence.project.clone();
     let store = RunStore::of(&root);
-    let shown = if task.request.run_id.is_some() { verified(&task, &root)?.verified.records } else { 0 };
+    let checked = if task.request.run_id.is_some() { Some(verified(&task, &root)?.verified) } else { None };
+    let earlier_records = checked.as_ref().map_or(0, |checked| checked.records);
     let request = task.request;
     let start = request.run_id.as_deref().map(|id| store.start(id)).transpose()?;
-    if start.as_ref().is_some_and(|start| start.driver.is_some()) {
-        let message = "another program drives this run, and the project's entry would not repeat its calls";
-        return Err(touba_base::RunCode::ReplayDiverged.because(message, "Resume it there, or close it."));
-    }
     let profile = request.profile.or_else(|| Some(start.as_ref()?.profile.clone())).unwrap_or_default();
     found("profile", &profile);
     // What the run's own record names as its checkpoint could be any path.
@@ -39,6 +36,7 @@ pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) ->
         checkpoint: Some(waiting.map_or_else(fresh, |(path, _)| path)),
         input: request.input,
         resume: request.run_id.map(Resume::Id),
+        checked_head: checked.map(|checked| checked.head),
         signing_key: if is_signed { task.signing_key } else { None },
         fence: Some(fence),
         ..RunOptions::default()
@@ -56,11 +54,11 @@ pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) ->
         found("budgets", budgets);
     }
 
-    let mut journal = Follower::of(store.journal_of(&id)?, shown);
+    let mut journal = Follower::of(store.journal_of(&id)?, earlier_records);
     let mut interrupts = interrupts_of(cancel);
     let follow = async {
         loop {
-            journal.catch_up();
+            journal.catch_up(&run);
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
@@ -68,7 +66,7 @@ pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) ->
         report = run.carry_out(&mut interrupts) => report,
         never = follow => never,
     };
-    journal.catch_up();
+    journal.catch_up(&run);
     Ok(conclude(report))
 }
 
@@ -100,35 +98,30 @@ struct Follower {
     line: Vec<u8>,
     /// The number of the first record to report. Those before it were written before this resume.
     first: u64,
-    /// The number of this invocation's own first record. A person may have added one while the run was being admitted.
-    first_own: u64,
+    /// How many records the journal had when Studio was last told of its end.
+    reported: u64,
 }
 
 impl Follower {
     fn of(journal: PathBuf, first: u64) -> Self {
-        Self {
-            lines: touba_base::files::open_file(journal).ok().map(BufReader::new),
-            line: Vec::new(),
-            first,
-            first_own: if first == 0 { 0 } else { u32::MAX.into() },
-        }
+        let lines = touba_base::files::open_file(journal).ok().map(BufReader::new);
+        Self { lines, line: Vec::new(), first, reported: first }
     }
 
-    fn catch_up(&mut self) {
+    fn catch_up(&mut self, run: &Run) {
+        // Studio will vouch for this end. So it comes from the run, and not from a file that others can write.
+        if let Some(Verified { records, head, .. }) = run.journal_end()
+            && records > self.reported
+        {
+            self.reported = records;
+            send(&WorkerMessage::Head(JournalHead { records, first_seen: self.first, sha256: head }));
+        }
         let Some(lines) = &mut self.lines else { return };
         while lines.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
             let line = std::mem::take(&mut self.line);
-            let Ok(record) = serde_json::from_slice::<Record>(&line) else { continue };
-            if record.seq >= self.first {
-                if let touba_records::RunEvent::RunResumed { .. } = record.event {
-                    self.first_own = record.seq;
-                }
-                // The run syncs each record on this thread, so one that can be read here outlasts a power cut.
-                send(&WorkerMessage::Head(JournalHead {
-                    records: record.seq + 1,
-                    first_seen: self.first_own,
-                    sha256: sha256(&line[..line.len() - 1]),
-                }));
+            if let Ok(record) = serde_json::from_slice::<Record>(&line)
+                && record.seq >= self.first
+            {
                 say(record.event.describe());
             }
         }

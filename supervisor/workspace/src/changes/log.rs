@@ -148,7 +148,7 @@ impl ChangeLog {
     pub fn show(&self, id: Option<&str>, paths: &[PathBuf]) -> Result<ShownChange> {
         let changes = self.changes()?;
         let change = match id {
-            Some(id) => changes.iter().find(|change| change.id.to_string() == id).ok_or_else(|| self.unknown(id))?,
+            Some(id) => self.find(&changes, id)?,
             None => changes.last().ok_or_else(|| self.nothing_to("show"))?,
         };
         let redactor = self.redactor(change)?;
@@ -169,6 +169,16 @@ impl ChangeLog {
         };
         let paths = edits.into_iter().map(describe).collect();
         Ok(ShownChange { record: record_of(change, &undone(&changes)), paths, redactor, missing_secrets })
+    }
+
+    /// Gives the real path of each file and directory of a change. Unlike those that are shown, these are not redacted.
+    pub fn real_paths(&self, id: &str) -> Result<Vec<PathBuf>> {
+        let key = self.find(&self.changes()?, id)?.key;
+        Ok(self.store()?.edits(key)?.into_iter().map(|edit| edit.path).collect())
+    }
+
+    fn find<'a>(&self, changes: &'a [Change], id: &str) -> Result<&'a Change> {
+        changes.iter().find(|change| change.id.to_string() == id).ok_or_else(|| self.unknown(id))
     }
 
     /// Gives `None` if a version was left out, or is too large to show.

@@ -171,8 +171,8 @@ impl ChangeLog {
             named.push(format!("and {} more paths are in conflict", plan.conflicts.len() - MAX_NAMED));
         }
         let mut hint = String::from(
-            "Nothing was changed. If a later change did that, undo it first. Or choose other paths with --path, or \
-             overwrite these with --force.",
+            "Nothing was changed. If a later change did that, undo it first. \
+             Or choose other paths with --path, or overwrite these with --force.",
         );
         if plan.conflicts.iter().any(|(path, _)| git::name_of_ref(path).is_some()) {
             hint += " That takes any later commit off its branch.";
