@@ -16,6 +16,7 @@ import typing
 from typing import Any
 
 CONFIGURATION = os.path.join(os.path.dirname(__file__), "configuration.json")
+#: The attribute in which a confined function has itself. `functools.wraps` copies it to a wrapper.
 MARK = "__touba_confined__"
 #: A parameter of such a type cannot be meant for a whole object.
 NO_OBJECTS = {"str", "int", "float", "bool", "bytes", "list", "List", "tuple", "set"}
@@ -28,7 +29,7 @@ def confine(target: Any = None, **_: Any) -> Any:
     if target is None:
         return confine
     if inspect.isfunction(target):
-        setattr(target, MARK, True)
+        setattr(target, MARK, target)
     return target
 
 
@@ -39,21 +40,22 @@ class Secret:
 
 def call(function: Any, given: Any) -> Any:
     beneath_decorators = inspect.unwrap(function, stop=is_from_the_sdk)
-    is_confined = is_from_the_sdk(beneath_decorators) or hasattr(function, MARK)
     # Trusted host code has no sandbox around it, so there the function keeps its own.
     if is_from_the_sdk(beneath_decorators) and "TOUBA_IN_BINDING" in os.environ:
         beneath_decorators._is_a_binding = True
         if function is beneath_decorators:
-            function = function._function
+            function = beneath_decorators = confine(function._function)
     try:
-        # Another decorator may take other arguments than the function beneath it.
+        is_confined = takes_the_arguments_of_a_confined_function(function, beneath_decorators)
         signature = inspect.signature(function, follow_wrapped=is_confined)
     except ValueError:
         return function(given)
     reserved = {"configuration"} if asks_for_configuration(function, signature) else set()
     others = [parameter for name, parameter in signature.parameters.items() if name not in reserved]
     named = bind(inspect.Signature(others), given, is_confined)
-    if reserved & named.kwargs.keys():
+    # A first parameter of that name may get the whole input, but no part of it.
+    has_a_part = len(others) > 1 and named.arguments.get("configuration", given) is not given
+    if has_a_part or reserved & named.kwargs.keys():
         raise TypeError("the input cannot set `configuration`")
     fixed = read_configuration() if reserved else {}
 
@@ -77,8 +79,17 @@ def is_from_the_sdk(function: Any) -> bool:
     return type(function).__name__ == "Confined"
 
 
+def takes_the_arguments_of_a_confined_function(function: Any, beneath_decorators: Any) -> bool:
+    """A decorator above `confine` may pass on whatever it gets, or else have parameters of its own."""
+    confined = beneath_decorators if is_from_the_sdk(beneath_decorators) else getattr(function, MARK, None)
+    if confined is None or confined is function:
+        return confined is function
+    own_parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    return all(parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) for parameter in own_parameters)
+
+
 def asks_for_configuration(function: Any, signature: inspect.Signature) -> bool:
-    """Says whether it has such a parameter beside its input. The input never fills that, even if nothing else does."""
+    """Says whether it has such a parameter beside its input."""
     parameters = inspect.signature(function).parameters if takes_any_name(signature) else signature.parameters
     parameter = parameters.get("configuration")
     if parameter is None:
@@ -86,7 +97,7 @@ def asks_for_configuration(function: Any, signature: inspect.Signature) -> bool:
     if next(iter(parameters)) != "configuration" or parameter.kind == parameter.KEYWORD_ONLY:
         return True
     # The first parameter may be the input itself, under this name.
-    return len(parameters) > 1 and (os.path.exists(CONFIGURATION) or parameter.default is not parameter.empty)
+    return len(parameters) > 1 and os.path.exists(CONFIGURATION)
 
 
 def read_configuration() -> dict[str, Any]:

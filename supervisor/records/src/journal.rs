@@ -44,6 +44,9 @@ pub struct Verified {
     pub unsigned_records: Option<u64>,
     /// Bytes follow the last line break. They are no record: a crash leaves such, before the effect.
     pub partial_line: bool,
+    /// If this process wrote the last line: the SHA-256 of the line that it found before that.
+    #[serde(skip)]
+    pub built_on: Option<String>,
     /// The journal's length up to its last line break.
     #[serde(skip)]
     bytes: u64,
@@ -70,7 +73,10 @@ fn too_new(path: &Path) -> Problem {
 fn read_head(path: &Path) -> Result<Head> {
     let mut bytes = Vec::new();
     let read = open_file(path).and_then(|file| file.take(4096).read_to_end(&mut bytes));
-    read.map_err(|error| invalid(path, format!(" cannot be read: {}", touba_base::text::cause(&error))))?;
+    read.map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => Problem::storage("read", path, &error),
+        _ => invalid(path, format!(" cannot be read: {}", touba_base::text::cause(&error))),
+    })?;
     let head: Head = serde_json::from_slice(&bytes).map_err(|_| invalid(path, " is not a journal's head"))?;
     if head.head_version == HEAD_VERSION { Ok(head) } else { Err(too_new(path)) }
 }
@@ -308,6 +314,7 @@ impl JournalWriter {
             }
             end.records += 1;
             end.head = sha256(line.as_bytes());
+            end.built_on = Some(record.prev);
             lines += &line;
             lines += "\n";
         }

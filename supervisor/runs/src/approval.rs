@@ -146,6 +146,11 @@ impl PendingCall {
         &self.digest
     }
 
+    /// Names the command that began the run, unless that was `touba run`.
+    pub fn driver(&self) -> Option<&str> {
+        self.run.history.start.driver.as_deref()
+    }
+
     /// Says where the run's journal ends now.
     pub fn journal_end(&self) -> &touba_records::Verified {
         self.run.end()

@@ -116,7 +116,10 @@ async fn open(options: &RunOptions, checks: &mut CheckLog, run_id: &mut Option<S
     let (run, values) = match run_id {
         Some(id) => {
             let run = store.open(id, key)?;
-            check_it_is_the_callers(&run, options)?;
+            if options.checked_head.as_ref().is_some_and(|head| *head != run.end().head) {
+                let message = "the run's journal has changed since it was verified";
+                return Err(RunCode::CheckpointInvalid.because(message, "Nothing was run. Look at it again."));
+            }
             resume(&store, run, &plan_digest, input.as_deref(), &checkpoint)?
         }
         None => {
@@ -156,19 +159,6 @@ fn latest_run(store: &RunStore, profile: &str, checkpoint: &str) -> Result<Strin
         }
     }
     Err(RunCode::NotFound.because("there is no run to resume", "Leave out --resume, to begin one."))
-}
-
-/// Checks that a run, now that it is locked, is one that this caller can take up.
-fn check_it_is_the_callers(run: &OpenRun, options: &RunOptions) -> Result<()> {
-    if options.checked_head.as_ref().is_some_and(|head| *head != run.end().head) {
-        let message = "the run's journal has changed since it was verified";
-        return Err(RunCode::CheckpointInvalid.because(message, "Nothing was run. Look at it again."));
-    }
-    if let (Caller::Entry, Some(driver), None) = (options.caller, &run.history.start.driver, &run.history.end) {
-        let message = format!("`touba {driver:.8}` began this run, and the project's entry would not repeat its calls");
-        return Err(RunCode::ReplayDiverged.because(message, "Resume it there, or begin a new run."));
-    }
-    Ok(())
 }
 
 /// Checks that a run may go on with this plan, input and key, and removes a checkpoint that has been decided.

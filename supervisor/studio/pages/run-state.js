@@ -53,7 +53,7 @@ export const routeOf = ({ project, run_id }) => ["projects", project, "runs", ru
  */
 export async function goOn(run, { head }, outlook) {
   if (!outlook || outlook.blocked || outlook.driven_from_outside) return go(addressOfRun(run));
-  await launch({ command: "run", ...run, version: head }).catch((error) => {
+  await launch({ command: "run", ...run, version: head, edited: outlook.edited }).catch((error) => {
     say(`That is recorded, but the run was not resumed: ${error.message}.`);
     go(addressOfRun(run));
   });
@@ -164,7 +164,7 @@ export function standing(run, timeline) {
     : to_settle.length && outlook
       ? "Settle that call below, to resume the run."
       : usualStep;
-  const resume = () => launch({ command: "run", ...run, version: verdict.head });
+  const resume = () => launch({ command: "run", ...run, version: verdict.head, edited: outlook?.edited });
   const isResumable =
     outlook && !outlook.driven_from_outside && !to_settle.length && !["waiting", "paused"].includes(state);
   const steps = [

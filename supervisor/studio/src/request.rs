@@ -57,6 +57,9 @@ pub(crate) struct CommandRequest {
     /// What was shown: the `version` of the project's rights for `prepare` and a new run, and the `head` of the run's
     /// journal for a resume. If that is another by now, nothing is started. Without it, this is not checked.
     pub version: Option<String>,
+    /// For a resume: the `edited` files of the run's `outlook`, as they were shown. If those are others by now, nothing
+    /// is started. Without it, this is not checked.
+    pub edited: Option<Vec<String>>,
 }
 
 impl CommandKind {
@@ -78,7 +81,7 @@ impl CommandRequest {
             CommandKind::Probe => (&[], &[]),
             CommandKind::Prepare => (&["project"], &["profile", "version"]),
             CommandKind::Run if self.run_id.is_none() => (&["project", "profile"], &["input", "version"]),
-            CommandKind::Run => (&["project", "run_id"], &["version"]),
+            CommandKind::Run => (&["project", "run_id"], &["version", "edited"]),
             CommandKind::Verify | CommandKind::Replay => (&["project", "run_id"], &[]),
             CommandKind::Gates => (&["project"], &["gate"]),
             CommandKind::Author => (&["project", "instruction"], &["sources"]),
@@ -120,7 +123,7 @@ impl CommandRequest {
     /// Gives what is stored of the request beside the command's own columns.
     pub fn metadata(&self) -> Metadata {
         let mut metadata = self.without_input();
-        metadata.retain(|key, _| !["command", "project", "run_id", "version"].contains(&key.as_str()));
+        metadata.retain(|key, _| !["command", "project", "run_id", "version", "edited"].contains(&key.as_str()));
         if self.command == CommandKind::Run {
             metadata.insert("resumed".into(), self.run_id.is_some().into());
         }
@@ -128,7 +131,7 @@ impl CommandRequest {
     }
 
     fn without_input(&self) -> Metadata {
-        let Self { command, project, profile, input: _, run_id, gate, instruction, sources, version } = self;
+        let Self { command, project, profile, input: _, run_id, gate, instruction, sources, version, edited } = self;
         let all = [
             ("command", json!(command)),
             ("project", json!(project)),
@@ -138,6 +141,7 @@ impl CommandRequest {
             ("instruction", json!(instruction)),
             ("sources", json!(sources)),
             ("version", json!(version)),
+            ("edited", json!(edited)),
         ];
         all.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value)).collect()
     }

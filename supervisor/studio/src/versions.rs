@@ -31,8 +31,19 @@ impl Studio {
         Ok(VersionedRights { rights, version })
     }
 
-    /// Refuses a command that names another version than the present one: of its run's journal, or else of the rights.
+    /// Refuses a command that names another version than the present one: of its run's code and journal, or else of the rights.
     pub fn check_as_shown(&self, project: &CheckedProject, request: &CommandRequest) -> Result<()> {
+        if let (Some(run_id), Some(shown)) = (&request.run_id, &request.edited) {
+            let values = RunStore::of(&project.root).verify_values(run_id);
+            let outlook = self.outlook(project, &self.history_of(project, run_id)?, &values);
+            // Admission says why a run is blocked.
+            if outlook.blocked.is_none() && outlook.edited != *shown {
+                let hint = "It was not resumed. Look at it again.";
+                return Err(
+                    RunCode::CheckpointInvalid.because("the run's code has been edited since it was shown", hint)
+                );
+            }
+        }
         let Some(shown) = &request.version else { return Ok(()) };
         if let Some(run_id) = &request.run_id {
             // The worker checks the signature and the stored head before it resumes.

@@ -155,7 +155,9 @@ fn a_function_for_confine_is_a_binding_with_the_same_arguments_with_or_without_t
          def with_one(f): return __import__('functools').wraps(f)(lambda input: f(1, input))\n\
          @with_one\ndef wrapped(one, input): return [one, input]\n\
          def logged(f): return __import__('functools').wraps(f)(lambda *args, **kwargs: f(*args, **kwargs))\n\
-         @logged\n@touba.confine\ndef year(day: datetime.date): return day.year",
+         @logged\n@touba.confine\ndef year(day: datetime.date): return day.year\n\
+         @with_one\n@touba.confine\ndef supplied(one, input): return [one, input]\n\
+         def check(configuration=None, strict=False): return [configuration, strict]",
     );
     let calls = [
         ("later", json!({"stay": {"start": "2026-01-31"}, "days": 2}), json!({"start": "2026-02-02"})),
@@ -165,6 +167,8 @@ fn a_function_for_confine_is_a_binding_with_the_same_arguments_with_or_without_t
         ("shout", json!({"text": "a", "times": 2}), json!("AA")),
         ("shout", json!("a"), json!("A")),
         ("now", json!({}), json!(0)),
+        ("supplied", json!({"input": 2}), json!([1, {"input": 2}])),
+        ("check", json!({"port": 80}), json!([{"port": 80}, false])),
         ("year", json!({"day": "2026-01-31"}), json!(2026)),
         ("page", json!({"offset": 5}), json!([10, 5])),
         ("wrapped", json!({"input": 2}), json!([1, {"input": 2}])),
@@ -227,20 +231,23 @@ fn the_input_sets_no_configuration_that_the_manifest_leaves_out_or_that_is_the_o
     p.write(
         "tool.py",
         "def absent(to: str, cc, configuration='own'): return configuration\n\
-         def only(*, configuration): return configuration\ndef whole(configuration): return configuration",
+         def only(*, configuration): return configuration\ndef whole(configuration): return configuration\n\
+         def first(configuration, to): return configuration",
     );
     p.edit("touba.manifest.json", |manifest| {
         for (name, function) in [("tool:t/Do", "absent"), ("agent:t/Helper", "only"), ("provider:model", "whole")] {
             manifest["bindings"][name]["handler"]["function"] = function.into();
         }
+        manifest["bindings"]["tool:t/First"] = manifest["bindings"]["tool:t/Do"].clone();
+        manifest["bindings"]["tool:t/First"]["handler"]["function"] = "first".into();
         manifest["bindings"]["agent:t/Helper"]["configuration"] = 7.into();
     });
     p.write_entry(
         "mine = {'configuration': 8}\nreturn [do(['a', 'b']), code(do, ['a', 'b', 8]), code(do, {'to': 'a', 'cc': 'b', **mine}), \
-         helper({}), code(helper, mine), model(mine)]",
+         helper({}), code(helper, mine), model(mine), code(lambda it: run.call('tool:t/First', it), {'to': 'a', **mine})]",
     );
     let failed = "ToolHandlerProcessError";
-    let expected = json!(["own", failed, failed, 7, failed, {"configuration": 8}]);
+    let expected = json!(["own", failed, failed, 7, failed, {"configuration": 8}, failed]);
     assert_eq!(p.prepare().run("default", &[]).completed(), expected);
 }
 

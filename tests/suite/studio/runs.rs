@@ -181,9 +181,8 @@ fn a_run_of_an_outside_runtime_is_not_offered_to_the_projects_entry() {
     server.finish();
     let studio = Studio::on(&p);
     assert_eq!(studio.get("approvals").ok()["items"][0]["outlook"]["driven_from_outside"], true);
-    decide(&studio, &studio.get("approvals").ok()["items"][0], true).ok();
-    assert_says(&studio.run("run", json!({"run_id": p.run_id()}), "refused"), &["`touba serve` began this run"]);
-    p.run("default", &["--resume"]).ended("refused", "RunReplayDiverged");
+    assert!(p.touba(&["approve", touba_tests::CHECKPOINT, "--yes"]).succeeded().stdout.contains("`touba serve …"));
+    assert_says(&studio.run("run", json!({"run_id": p.run_id()}), "failed"), &["another program drives this run"]);
     assert!(p.effects().is_empty());
 }
 
@@ -197,7 +196,9 @@ fn closing_says_ok_only_if_the_run_cannot_go_on_and_a_purged_run_is_not_called_d
     // Unlike a mode, this keeps root from reading it too.
     p.sh(&format!("mv {journal} ../kept; mkdir {journal}")).succeeded();
     assert_eq!(studio.post(&close, json!({})).json()["error"]["code"], "RunStorageFailed");
-    p.sh(&format!("rmdir {journal}; mv ../kept {journal}")).succeeded();
+    p.sh(&format!("rmdir {journal}; mv ../kept {journal}; cd .touba/runs/*/values; mkdir stray")).succeeded();
+    studio.post(&close, json!({})).refused(422, "RunJournalInvalid");
+    p.sh("rmdir .touba/runs/*/values/stray").succeeded();
     assert_eq!(studio.get("approvals").ok()["items"].as_array().unwrap().len(), 1);
 
     p.journal("purge", &[]).succeeded();
@@ -221,4 +222,17 @@ fn a_journal_that_is_swapped_while_its_run_is_admitted_is_not_resumed() {
     assert_says(&studio.run("run", json!({"run_id": p.run_id()}), "refused"), &["changed since it was verified"]);
     assert!(p.effects().is_empty());
     studio.get(&format!("projects/p/runs/{}", p.run_id().unwrap())).refused(422, "RunJournalInvalid");
+}
+
+#[test]
+fn a_resume_is_refused_if_code_was_edited_after_the_run_was_shown() {
+    let p = run_project();
+    p.write_entry("return risky(1)");
+    let studio = Studio::on(p.prepare());
+    studio.run("run", json!({"profile": "default"}), "pending_approval");
+    decide(&studio, &studio.get("approvals").ok()["items"][0], true).ok();
+    p.write("tool.py", p.read("tool.py") + "# edited\n");
+    let order = json!({"command": "run", "project": "p", "run_id": p.run_id(), "edited": []});
+    studio.post("commands", order).refused(409, "RunCheckpointInvalid");
+    studio.run("run", json!({"run_id": p.run_id(), "edited": ["tool.py"]}), "succeeded");
 }

@@ -70,8 +70,14 @@ fn ask_and_record(args: &DecideArgs, decision: Decision) -> Result<u8, Problem> 
     }
     // Somebody who was asked has seen the call already.
     let shown = if args.yes { call.as_str() } else { "" };
-    let text = format!("{shown}{participle} by {}. Go on with `touba run … --resume`.", printable(&by.to_string()));
+    let text = format!("{shown}{participle} by {}. {}", printable(&by.to_string()), how_to_go_on(pending.driver()));
     Ok(print::result(&text, status::DONE))
+}
+
+/// `driver` is what the run's journal says has begun it, unless that was the project's entry.
+fn how_to_go_on(driver: Option<&str>) -> String {
+    let command = driver.filter(|driver| ["serve", "mcp"].contains(driver)).unwrap_or("run");
+    format!("Go on with `touba {command} … --resume`.")
 }
 
 /// Asks on stderr, and reads the answer from stdin. A question that could not be shown has no answer.
@@ -102,7 +108,7 @@ fn settle(args: &ResolveArgs, result: Option<&RawValue>) -> Result<Printout, Pro
     let Settled { call_id, unsettled, .. } = touba_runs::settle(&store, run_id, args.call.as_deref(), result, None)?;
     let how = if args.retry { "will be made again" } else { "is done" };
     let next = if unsettled.is_empty() {
-        "Go on with `touba run … --resume`.".into()
+        how_to_go_on(store.start(run_id)?.driver.as_deref())
     } else {
         format!("Still unsettled: {}", unsettled.join(", "))
     };

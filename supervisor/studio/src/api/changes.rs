@@ -94,7 +94,7 @@ impl Reach {
         if outside == 0 {
             return Ok(Self { directories: Vec::new(), note: None });
         }
-        let hint = "To reach those, start Studio with `--allow-path` for their directory.";
+        let hint = "To reach those, use `touba undo` in a terminal, or start Studio with `--allow-path` for them.";
         if directories.is_empty() {
             return Err(StudioCode::RightNotAllowed.because("this change's paths all lie outside the project", hint));
         }

@@ -59,8 +59,8 @@ pub(super) struct Decision {
     call_id: String,
     digest: String,
     approved: bool,
-    /// The `edited` files of the approval's `outlook`, as they were shown. With this, an approval is refused if those
-    /// are others by now, or if the run could not be resumed.
+    /// The `edited` files of the approval's `outlook`, as they were shown. With this, a decision is refused if those
+    /// are others by now, and an approval also if the run could not be resumed.
     edited: Option<Vec<String>>,
 }
 
@@ -211,7 +211,8 @@ pub(super) fn close(studio: &Arc<Studio>, RunPath { project, run_id }: RunPath, 
     if history.is_err() && Checkpoint::all_in(&checked.root).iter().any(|(_, id)| *id == run_id) {
         // Studio does not vouch for this journal. If it is damaged or gone, no Touba can resume the run either.
         let store = RunStore::of(&checked.root);
-        match crate::journals::check_files(&store, &run_id).and_then(|()| touba_runs::close(&store, &run_id)) {
+        crate::journals::check_files(&store, &run_id)?;
+        match touba_runs::close(&store, &run_id) {
             Ok(_) => {}
             Err(problem) if problem.is(RunCode::JournalInvalid) || is_journal_gone(&store, &run_id) => {
                 Checkpoint::remove_all_of(&checked.root, &run_id)?;
@@ -240,7 +241,12 @@ fn not_as_shown(message: &str) -> Problem {
 }
 
 fn recorded(studio: &Studio, project: &CheckedProject, run_id: &str, end: &Verified) -> Result<Decided> {
-    let head = JournalHead { records: end.records, sha256: end.head.clone(), first_seen: end.records - 1 };
+    let head = JournalHead {
+        records: end.records,
+        sha256: end.head.clone(),
+        first_seen: end.records - 1,
+        built_on: end.built_on.clone(),
+    };
     studio.database.advance_head(project.row.id, run_id, &head)?;
     Ok(Decided { ok: true, head: end.head.clone() })
 }

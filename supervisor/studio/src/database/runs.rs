@@ -48,10 +48,36 @@ impl Database {
     }
 
     /// Notes how far a run's journal has come. The note never moves back.
+    ///
+    /// Studio has seen all of a journal only if each stretch that it watched was built on the end of the last.
     pub fn advance_head(&self, project: i64, run_id: &str, head: &JournalHead) -> Result<()> {
         let upsert = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5 > 0) ON CONFLICT DO UPDATE \
-                      SET records = ?3, head = ?4, has_a_gap = has_a_gap OR records < ?5 WHERE records < ?3";
-        let values = (project, run_id, head.records as i64, &head.sha256, head.first_seen as i64);
+                      SET records = ?3, head = ?4, has_a_gap = has_a_gap OR (records <= ?5 AND head IS NOT ?6) \
+                      WHERE records < ?3";
+        let values = (project, run_id, head.records as i64, &head.sha256, head.first_seen as i64, &head.built_on);
         self.with(|db| db.prepare_cached(upsert)?.execute(values).map(drop))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_is_built_on_another_journal_of_the_same_length_leaves_a_gap() {
+        let directory = tempfile::tempdir().unwrap();
+        let database = Database::open(&directory.path().join("studio.db")).unwrap();
+        let project = database.add_project("p".into(), "p".into(), "p".into(), None).unwrap().id;
+        for (records, sha256, first_seen, built_on, has_a_gap) in [
+            (2, "a", 0, None, false),
+            (3, "b", 0, None, false),
+            (4, "c", 3, Some("b"), false),
+            (5, "d", 4, Some("forged"), true),
+            (6, "e", 5, Some("d"), true),
+        ] {
+            let head = JournalHead { records, sha256: sha256.into(), first_seen, built_on: built_on.map(Into::into) };
+            database.advance_head(project, "run", &head).unwrap();
+            assert_eq!(database.known_of_run(project, "run").unwrap().has_a_gap, has_a_gap, "{sha256}");
+        }
     }
 }

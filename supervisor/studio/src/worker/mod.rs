@@ -62,6 +62,8 @@ pub(crate) struct JournalHead {
     pub sha256: String,
     /// The number of the record from which Studio has watched, this time.
     pub first_seen: u64,
+    /// The hash of the record before that one, if there is any.
+    pub built_on: Option<String>,
 }
 
 /// Sends a message to Studio. If nobody listens any more, the input has closed too.

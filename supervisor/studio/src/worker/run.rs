@@ -21,9 +21,12 @@ pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) ->
     let root = fence.project.clone();
     let store = RunStore::of(&root);
     let checked = if task.request.run_id.is_some() { Some(verified(&task, &root)?.verified) } else { None };
-    let earlier_records = checked.as_ref().map_or(0, |checked| checked.records);
     let request = task.request;
     let start = request.run_id.as_deref().map(|id| store.start(id)).transpose()?;
+    if start.as_ref().is_some_and(|start| start.driver.is_some()) {
+        let message = "another program drives this run, and the project's entry would not repeat its calls";
+        return Err(touba_base::RunCode::ReplayDiverged.because(message, "Resume it there, or close it."));
+    }
     let profile = request.profile.or_else(|| Some(start.as_ref()?.profile.clone())).unwrap_or_default();
     found("profile", &profile);
     // What the run's own record names as its checkpoint could be any path.
@@ -36,7 +39,7 @@ pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) ->
         checkpoint: Some(waiting.map_or_else(fresh, |(path, _)| path)),
         input: request.input,
         resume: request.run_id.map(Resume::Id),
-        checked_head: checked.map(|checked| checked.head),
+        checked_head: checked.as_ref().map(|checked| checked.head.clone()),
         signing_key: if is_signed { task.signing_key } else { None },
         fence: Some(fence),
         ..RunOptions::default()
@@ -54,7 +57,7 @@ pub(super) async fn run(task: Task, fence: Fence, cancel: &CancellationToken) ->
         found("budgets", budgets);
     }
 
-    let mut journal = Follower::of(store.journal_of(&id)?, earlier_records);
+    let mut journal = Follower::of(store.journal_of(&id)?, checked);
     let mut interrupts = interrupts_of(cancel);
     let follow = async {
         loop {
@@ -98,14 +101,17 @@ struct Follower {
     line: Vec<u8>,
     /// The number of the first record to report. Those before it were written before this resume.
     first: u64,
+    /// The hash of the last of those earlier records.
+    built_on: Option<String>,
     /// How many records the journal had when Studio was last told of its end.
     reported: u64,
 }
 
 impl Follower {
-    fn of(journal: PathBuf, first: u64) -> Self {
+    fn of(journal: PathBuf, earlier: Option<Verified>) -> Self {
+        let first = earlier.as_ref().map_or(0, |earlier| earlier.records);
         let lines = touba_base::files::open_file(journal).ok().map(BufReader::new);
-        Self { lines, line: Vec::new(), first, reported: first }
+        Self { lines, line: Vec::new(), first, built_on: earlier.map(|earlier| earlier.head), reported: first }
     }
 
     fn catch_up(&mut self, run: &Run) {
@@ -114,7 +120,8 @@ impl Follower {
             && records > self.reported
         {
             self.reported = records;
-            send(&WorkerMessage::Head(JournalHead { records, first_seen: self.first, sha256: head }));
+            let head = JournalHead { records, sha256: head, first_seen: self.first, built_on: self.built_on.clone() };
+            send(&WorkerMessage::Head(head));
         }
         let Some(lines) = &mut self.lines else { return };
         while lines.read_until(b'\n', &mut self.line).is_ok() && self.line.ends_with(b"\n") {
