@@ -1,5 +1,6 @@
 """`map` runs many calls at once, and gives their results in order."""
 
+import asyncio
 import datetime
 import itertools
 import os
@@ -137,3 +138,56 @@ def test_the_secrets_are_those_of_the_moment_when_map_is_called(monkeypatch):
 def test_a_wrong_count_is_refused_at_once(workers, kind):
     with pytest.raises(kind, match="workers"):
         touba.confine(batch.evaluate).map([], workers=workers)
+
+
+@pytest.mark.parametrize("reuse", ["none", "fork"])
+def test_no_item_pays_for_the_import(reuse):
+    # Importing and an item each fit in the timeout, and the two together do not.
+    Path("slow.py").write_text("import time\ntime.sleep(1.6)\ndef handle(n): return time.sleep(1.6) or n")
+    slow = touba.confine("slow.py", reuse=reuse, pool=1).with_timeout(3)
+    assert list(slow.map([1, 2], workers=1, return_exceptions=True)) == [1, 2]
+
+
+def test_the_wrong_number_of_iterables_is_raised_at_once(evaluate):
+    for mapping in (evaluate.map, evaluate.amap, touba.confine("absent.py").map):
+        with pytest.raises(TypeError, match="an iterable for each argument"):
+            mapping(["1"], ["2"], return_exceptions=True)
+
+
+def test_amap_keeps_the_order_and_lets_its_items_wait_for_its_results(evaluate):
+    async def main():
+        has_two, results = asyncio.Event(), []
+
+        async def items():
+            yield "until('a') and 0"
+            yield "touch('a') or 1 / 0"
+            await has_two.wait()
+            yield "2"
+            raise KeyError
+
+        with pytest.raises(KeyError):
+            async for result in evaluate.amap(items(), workers=2, return_exceptions=True):
+                results.append(getattr(result, "class_", result))
+                if len(results) == 2:
+                    has_two.set()
+        with pytest.raises(touba.ToubaError, match="HandlerSandboxPathInvalid"):
+            await anext(touba.confine(batch.evaluate, read=["absent"]).amap(["1"], return_exceptions=True))
+        return results, [result async for result in evaluate.amap(map(str, range(9)))]
+
+    assert asyncio.run(asyncio.wait_for(main(), 60)) == ([0, "ZeroDivisionError", 2], list(range(9)))
+
+
+def test_cancelling_the_task_of_an_amap_ends_its_calls_and_takes_no_more_items(evaluate):
+    counter = itertools.count()
+    lock = "__import__('fcntl').flock(os.open('out/lock', os.O_CREAT | os.O_RDWR), 2)"
+    items = (f"{lock} or touch('locked') or time.sleep(600)" for _ in counter)
+
+    async def main():
+        task = asyncio.ensure_future(anext(evaluate.amap(items, workers=2)))
+        while not os.path.exists("out/locked"):
+            await asyncio.sleep(0.01)
+        task.cancel()
+        return await evaluate.aio(lock)
+
+    assert asyncio.run(asyncio.wait_for(main(), 60)) is None
+    assert next(counter) == 2

@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 import types
-from collections.abc import Callable, Coroutine, Generator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Coroutine, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, cast, overload
 
 from ._errors import ToubaError
@@ -155,13 +155,9 @@ class Confined(Generic[P, R]):
         As for the built-in `map`, each iterable gives one argument. An item that fails raises its error when its turn
         comes, and that ends the rest. With `return_exceptions`, the error is yielded in place of the result.
         """
-        from ._map import NotTheItemsFault, arguments_from, checked_count, in_order, is_refusal
+        from ._map import NotTheItemsFault, in_order
 
-        count = usable_cores() if workers is None else checked_count("workers", workers, least=1)
-        handler, secrets = (
-            self._handler.for_workers(count, self._call_params.get("timeout_ms")),
-            self._handler.secrets(),
-        )
+        count, handler, secrets = self._ready_to_map(iterables, workers)
 
         def start(arguments: tuple[Any, ...]) -> Any:
             params = self._params(arguments, {})
@@ -171,12 +167,47 @@ class Confined(Generic[P, R]):
                 raise NotTheItemsFault(refusal) from None
             return handler.start(params, secrets)
 
-        def finish(outcome: dict[str, Any]) -> Any:
-            if is_refusal(outcome):
-                raise NotTheItemsFault(ToubaError(outcome["error"]))
-            return self._result(outcome)
+        return in_order(zip(*iterables), start, self._result_of_an_item, count, return_exceptions)
 
-        return in_order(arguments_from(iterables), start, finish, count, return_exceptions)
+    @overload
+    def amap(
+        self: Confined[P, Coroutine[Any, Any, T]],
+        *iterables: Iterable[Any] | AsyncIterable[Any],
+        workers: int | None = None,
+        return_exceptions: Literal[False] = False,
+    ) -> AsyncGenerator[T, None]: ...
+    @overload
+    def amap(
+        self,
+        *iterables: Iterable[Any] | AsyncIterable[Any],
+        workers: int | None = None,
+        return_exceptions: Literal[False] = False,
+    ) -> AsyncGenerator[R, None]: ...
+    @overload
+    def amap(
+        self, *iterables: Iterable[Any] | AsyncIterable[Any], workers: int | None = None, return_exceptions: bool
+    ) -> AsyncGenerator[Any, None]: ...
+    def amap(
+        self,
+        *iterables: Iterable[Any] | AsyncIterable[Any],
+        workers: int | None = None,
+        return_exceptions: bool = False,
+    ) -> AsyncGenerator[Any, None]:
+        """Does what `map` does, for `async for`. The iterables may be async. Cancelling the task ends the calls."""
+        from ._amap import in_order
+        from ._map import NotTheItemsFault
+
+        count, handler, secrets = self._ready_to_map(iterables, workers)
+
+        async def call(arguments: tuple[Any, ...]) -> Any:
+            params = self._params(arguments, {})
+            try:
+                await handler.open_async(secrets)
+            except Exception as refusal:
+                raise NotTheItemsFault(refusal) from None
+            return await handler.call_async(params, secrets)
+
+        return in_order(iterables, call, self._result_of_an_item, count, return_exceptions)
 
     def with_timeout(self, seconds: float) -> Confined[P, R]:
         """The same function with another timeout, as in `total.with_timeout(5)(query)`."""
@@ -203,6 +234,21 @@ class Confined(Generic[P, R]):
 
     async def _call_async(self, args: tuple[Any, ...], kwargs: dict[str, Any], secrets: dict[str, Any]) -> Any:
         return self._result(await self._handler.call_async(self._params(args, kwargs), secrets))
+
+    def _ready_to_map(self, iterables: tuple[Any, ...], workers: int | None) -> tuple[int, Handler, dict[str, Any]]:
+        """Checks the arguments of a map. Gives its number of workers, a handler for so many, and its secrets."""
+        from ._map import check_iterables, checked_count
+
+        check_iterables(self._function, iterables)
+        count = usable_cores() if workers is None else checked_count("workers", workers, least=1)
+        return count, self._handler.for_workers(count, self._call_params.get("timeout_ms")), self._handler.secrets()
+
+    def _result_of_an_item(self, outcome: dict[str, Any]) -> Any:
+        from ._map import NotTheItemsFault, is_refusal
+
+        if is_refusal(outcome):
+            raise NotTheItemsFault(ToubaError(outcome["error"]))
+        return self._result(outcome)
 
     def _params(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The parameters of a call with these arguments. Raises TypeError if they do not fit."""

@@ -84,6 +84,13 @@ class Handler:
         with self._open(secrets) as opened:
             opened.handle.result()
 
+    async def open_async(self, secrets: dict[str, Any]) -> None:
+        import asyncio
+
+        self.asker.note_loop()
+        with self._open(secrets) as opened:
+            await asyncio.shield(asyncio.wrap_future(opened.handle))
+
     def for_workers(self, count: int, timeout_ms: int | None) -> Handler:
         """Gives a handler that keeps a sandbox for each worker. It is kept, so a later map loads nothing again."""
         params = self.recipe.params

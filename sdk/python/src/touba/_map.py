@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import queue
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import asyncio
 
 #: For each worker, how many items may be taken and not yet given back. So far the others get ahead of a slow one.
 AHEAD = 128
@@ -33,10 +37,15 @@ def checked_count(name: str, count: int, least: int) -> int:
     return operator.index(count)
 
 
-def arguments_from(iterables: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
-    if not iterables:
+def check_iterables(function: Callable[..., Any] | None, iterables: tuple[Any, ...]) -> None:
+    """Checks that there is one for each argument. A handler that is named by its file has one argument."""
+    try:
+        inspect.signature(function or (lambda _: None)).bind(*iterables)
+        fits = bool(iterables)
+    except TypeError:
+        fits = False
+    if not fits:
         raise TypeError("map() takes an iterable for each argument of the function")
-    return zip(*iterables)
 
 
 def in_order(
@@ -70,7 +79,7 @@ def in_order(
                 ended.get()
                 running -= 1
             while taken and taken[0].done():
-                yield _result_of(taken.popleft(), finish, return_exceptions)
+                yield result_of(taken.popleft(), finish, return_exceptions)
             while not ended.empty():
                 ended.get()
                 running -= 1
@@ -107,7 +116,7 @@ def _failed(error: Exception) -> Future[Any]:
     return future
 
 
-def _result_of(call: Future[Any], finish: Callable[[Any], Any], return_exceptions: bool) -> Any:
+def result_of(call: Future[Any] | asyncio.Future[Any], finish: Callable[[Any], Any], return_exceptions: bool) -> Any:
     try:
         return finish(call.result())
     except NotTheItemsFault as ending:

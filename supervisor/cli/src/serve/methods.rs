@@ -251,10 +251,7 @@ impl Methods {
         if !self.take_turn(interrupts, turn).await {
             return CallOutcome::unstarted(FailureCode::Cancelled);
         }
-        match call.timeout {
-            Some(timeout) => pool.call_within(timeout, call.input, secrets.as_ref(), interrupts).await,
-            None => pool.call(call.input, secrets.as_ref(), interrupts).await,
-        }
+        pool.call(call.input, secrets.as_ref(), call.timeout, interrupts).await
     }
 
     async fn call_cold(

@@ -42,6 +42,8 @@ pub(super) struct Stock {
     pub use_before: u64,
     /// When one last failed to load.
     pub failed_at: Option<Instant>,
+    /// Whether the last one that tried has failed to load.
+    pub is_unfit: bool,
 }
 
 /// A sandbox that waits, with its share of the room that all pools have.

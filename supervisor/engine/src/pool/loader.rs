@@ -79,10 +79,14 @@ impl Loader {
         generation.stock.send_modify(|stock| {
             stock.loading -= 1;
             match loaded {
-                Ok(call) => stock.waiting.push_back(WaitingSandbox { call, room: self.room }),
+                Ok(call) => {
+                    stock.is_unfit = false;
+                    stock.waiting.push_back(WaitingSandbox { call, room: self.room });
+                }
                 Err(NotLoaded::Unwanted) => {}
                 Err(NotLoaded::Unfit) => {
                     tracing::warn!("the handler cannot be made to wait, so each call starts its own sandbox");
+                    stock.is_unfit = true;
                     stock.failed_at = Some(Instant::now());
                 }
             }

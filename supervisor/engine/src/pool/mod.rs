@@ -18,19 +18,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::OwnedSemaphorePermit;
 use touba_base::Result;
 use touba_mechanisms::StartMode;
 use touba_resolve::{Request, Role, SecretSource};
 
 pub use self::room::Room;
-use self::supply::Supply;
+use self::supply::{PooledCall, Supply};
 use self::templates::Templates;
 use crate::recorder::Undoing;
-use crate::{
-    CallOptions, CallOutcome, Engine, FailureCode, Interrupt, Interrupts, OutcomeError, PartInRun, Questions,
-    SandboxSpec, within,
-};
+use crate::{CallOptions, CallOutcome, Engine, Interrupts, PartInRun, Questions, SandboxSpec};
 
 /// One step can be at work while the sandboxes of the next ones are started.
 const SPARES_FOR_STEPS: usize = 3;
@@ -97,7 +94,8 @@ impl Pool {
     /// Calls the handler for one step of a run, in a pool that was made for those.
     pub async fn call_step(&self, input: &RawValue, step: PartInRun<'_>, interrupts: &mut Interrupts) -> CallOutcome {
         let Kind::Spares(mode) = self.kind else { unreachable!("a pool for steps has spares") };
-        spares::call(&self.supply, mode, input, step, self.supply.own_secrets(), interrupts).await
+        let call = PooledCall { input, part: step, secrets: self.supply.own_secrets(), timeout: None };
+        spares::call(&self.supply, mode, call, interrupts).await
     }
 
     /// Gives what whoever opened the pool should be told about its policy.
@@ -114,47 +112,21 @@ impl Pool {
     }
 
     /// Calls the handler. Without `secrets`, the call has those with which the pool was opened.
+    ///
+    /// A `timeout` gives it less time than its policy does, whose deadline the launcher still holds.
     pub async fn call(
         &self,
         input: &RawValue,
         secrets: Option<&SecretSource>,
+        timeout: Option<Duration>,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
         let secrets = secrets.unwrap_or(self.supply.own_secrets());
+        let call = PooledCall { input, part: PartInRun::Alone, secrets, timeout };
         match &self.kind {
-            Kind::Spares(mode) => spares::call(&self.supply, *mode, input, PartInRun::Alone, secrets, interrupts).await,
-            Kind::Templates(templates) => templates.call(&self.supply, input, secrets, interrupts).await,
+            Kind::Spares(mode) => spares::call(&self.supply, *mode, call, interrupts).await,
+            Kind::Templates(templates) => templates.call(&self.supply, call, interrupts).await,
         }
-    }
-
-    /// Calls the handler with less time than its policy gives it. The launcher still holds the policy's deadline.
-    pub async fn call_within(
-        &self,
-        timeout: Duration,
-        input: &RawValue,
-        secrets: Option<&SecretSource>,
-        interrupts: &mut Interrupts,
-    ) -> CallOutcome {
-        let (to_call, mut calls_interrupts) = mpsc::unbounded_channel();
-        let mut is_out_of_time = false;
-        let cancel = async {
-            let interrupt = within(timeout, interrupts.recv()).await;
-            is_out_of_time = interrupt.is_none();
-            let _ = to_call.send(Interrupt::Cancel);
-            std::future::pending().await
-        };
-        let mut outcome = tokio::select! {
-            biased;
-            outcome = self.call(input, secrets, &mut calls_interrupts) => outcome,
-            never = cancel => never,
-        };
-        if let Some(OutcomeError::Failed(failure)) = &mut outcome.error
-            && failure.code == FailureCode::Cancelled
-            && is_out_of_time
-        {
-            failure.code = FailureCode::Timeout;
-        }
-        outcome
     }
 
     /// Gives what the pool was opened with, for a call that needs a sandbox of another kind.

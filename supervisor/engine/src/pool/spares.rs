@@ -4,30 +4,26 @@
 
 use std::sync::Arc;
 
-use serde_json::value::RawValue;
 use touba_mechanisms::StartMode;
-use touba_resolve::SecretSource;
 
 use super::generation::Generation;
 use super::loader::{Loader, NotLoaded, keep_if_loaded};
-use super::supply::{Supply, before_call};
+use super::supply::{PooledCall, Supply, before_call};
 use crate::call::{PreparedCall, is_too_large};
-use crate::{CallOutcome, Interrupts, PartInRun};
+use crate::{CallOutcome, Interrupts};
 
 /// Calls in a spare if one waits, and has that replaced.
 pub(super) async fn call(
     supply: &Supply,
     mode: StartMode,
-    input: &RawValue,
-    part: PartInRun<'_>,
-    secrets: &SecretSource,
+    call: PooledCall<'_>,
     interrupts: &mut Interrupts,
 ) -> CallOutcome {
     let current = async {
         if let StartMode::Unloaded { .. } = mode {
             supply.latest_generation().await.until_next_is_loaded().await;
         }
-        supply.current_generation(secrets).await
+        supply.current_generation(call.secrets).await
     };
     let generation = match before_call(current, interrupts).await {
         Ok(generation) => generation,
@@ -35,11 +31,18 @@ pub(super) async fn call(
     };
     supply.note_use(&generation);
     let mut spare = None;
-    if !is_too_large(input, &generation.spec.view) {
+    if !is_too_large(call.input, &generation.spec.view) {
         // A spare that is in a call waits no more, and so gives up its room.
         generation.stock.send_modify(|stock| spare = stock.take().map(|waiting| waiting.call));
+        tracing::debug!(warm = spare.is_some(), "calling");
+        if spare.is_none() && mode == StartMode::Waiting {
+            match load_for_one_call(supply, &generation, interrupts).await {
+                Ok(own) => spare = own,
+                Err(outcome) => return *outcome,
+            }
+        }
     }
-    let outcome = supply.call(&generation, spare.as_mut(), input, part, interrupts).await;
+    let outcome = supply.call(&generation, spare.as_mut(), call, interrupts).await;
 
     // The rest is done in tasks, so that neither clearing away this sandbox nor starting the next delays the answer.
     if let Some(spent) = spare {
@@ -47,6 +50,25 @@ pub(super) async fn call(
     }
     refill(supply, mode, &generation);
     outcome
+}
+
+/// Loads a spare for a call that has found none. Otherwise loading would count against the timeout of some calls only.
+///
+/// Gives `None` if the handler does not come to wait. A sandbox that is started with the input will then say why.
+async fn load_for_one_call(
+    supply: &Supply,
+    generation: &Generation,
+    interrupts: &mut Interrupts,
+) -> Result<Option<PreparedCall>, Box<CallOutcome>> {
+    let Some(mut spare) = supply.start_own_spare(generation).await else { return Ok(None) };
+    let has_loaded = before_call(async { Ok(spare.load().await) }, interrupts).await;
+    if let Ok(true) = has_loaded {
+        return Ok(Some(spare));
+    }
+    spare.discard().await;
+    has_loaded?;
+    generation.stock.send_modify(|stock| stock.is_unfit = true);
+    Ok(None)
 }
 
 /// Starts the spares that a generation lacks, in the background.

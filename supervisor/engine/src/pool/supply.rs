@@ -2,17 +2,30 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use serde_json::value::RawValue;
-use tokio::sync::{Mutex, OwnedSemaphorePermit};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc};
 use touba_base::Result;
-use touba_resolve::{Request, SecretSource};
+use touba_mechanisms::StartMode;
+use touba_resolve::{Request, SecretSource, Target};
 
 use super::generation::Generation;
 use super::loader::Loader;
 use super::room::Room;
 use crate::call::PreparedCall;
-use crate::{CallOptions, CallOutcome, Engine, FailureCode, Interrupts, OutcomeError, PartInRun, SandboxSpec};
+use crate::{
+    CallOptions, CallOutcome, Engine, FailureCode, Interrupt, Interrupts, OutcomeError, PartInRun, SandboxSpec, within,
+};
+
+/// What one call asks of a pool.
+pub(super) struct PooledCall<'a> {
+    pub input: &'a RawValue,
+    pub part: PartInRun<'a>,
+    pub secrets: &'a SecretSource,
+    /// The call's own, which is no longer than its policy's.
+    pub timeout: Option<Duration>,
+}
 
 /// The source of one pool's sandboxes.
 pub(super) struct Supply {
@@ -102,17 +115,48 @@ impl Supply {
         Loader::new(&self.engine, self.options, generation, room)
     }
 
-    /// Calls in a sandbox that waits, or else in a new one.
+    /// Starts a spare for one call that has found none. Gives `None` if the handler is not one that is loaded ahead.
+    pub async fn start_own_spare(&self, generation: &Generation) -> Option<PreparedCall> {
+        let is_a_function = matches!(self.request.target, Target::Function { .. });
+        if self.size == 0 || !is_a_function || generation.stock.borrow().is_unfit {
+            return None;
+        }
+        let (spec, mode) = (&generation.spec, StartMode::Waiting);
+        PreparedCall::start(&self.engine, spec, self.options, mode, PartInRun::Alone).await.ok()
+    }
+
+    /// Calls in a sandbox that waits, or else in a new one. The call's own timeout starts now.
     pub async fn call(
         &self,
         generation: &Generation,
         waiting: Option<&mut PreparedCall>,
-        input: &RawValue,
-        part: PartInRun<'_>,
+        PooledCall { input, part, timeout, .. }: PooledCall<'_>,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
-        tracing::debug!(warm = waiting.is_some(), "calling");
-        self.engine.call_in(waiting, &generation.spec, input, self.options, part, interrupts).await
+        let (engine, spec) = (&self.engine, &generation.spec);
+        let Some(timeout) = timeout else {
+            return engine.call_in(waiting, spec, input, self.options, part, interrupts).await;
+        };
+        let (to_call, mut calls_interrupts) = mpsc::unbounded_channel();
+        let mut is_out_of_time = false;
+        let cancel = async {
+            let interrupt = within(timeout, interrupts.recv()).await;
+            is_out_of_time = interrupt.is_none();
+            let _ = to_call.send(Interrupt::Cancel);
+            std::future::pending().await
+        };
+        let mut outcome = tokio::select! {
+            biased;
+            outcome = engine.call_in(waiting, spec, input, self.options, part, &mut calls_interrupts) => outcome,
+            never = cancel => never,
+        };
+        if let Some(OutcomeError::Failed(failure)) = &mut outcome.error
+            && failure.code == FailureCode::Cancelled
+            && is_out_of_time
+        {
+            failure.code = FailureCode::Timeout;
+        }
+        outcome
     }
 
     /// Ends the sandboxes that load or wait, and starts no more.

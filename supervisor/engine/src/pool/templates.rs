@@ -12,9 +12,9 @@ use touba_resolve::SecretSource;
 
 use super::generation::{Generation, Stock, WaitingSandbox};
 use super::loader::{Loader, NotLoaded, keep_if_loaded};
-use super::supply::{Supply, before_call};
+use super::supply::{PooledCall, Supply, before_call};
 use crate::call::{PreparedCall, is_too_large};
-use crate::{CallOutcome, Interrupts, PartInRun};
+use crate::{CallOutcome, Interrupts};
 
 /// The order in which calls get a pool's templates.
 pub(super) struct Templates {
@@ -35,19 +35,15 @@ impl Templates {
     }
 
     /// Calls in a template's fork, and has the template fork again.
-    pub async fn call(
-        &self,
-        supply: &Supply,
-        input: &RawValue,
-        secrets: &SecretSource,
-        interrupts: &mut Interrupts,
-    ) -> CallOutcome {
-        let (generation, mut template) = match before_call(self.borrow(supply, input, secrets), interrupts).await {
+    pub async fn call(&self, supply: &Supply, call: PooledCall<'_>, interrupts: &mut Interrupts) -> CallOutcome {
+        let borrowing = self.borrow(supply, call.input, call.secrets);
+        let (generation, mut template) = match before_call(borrowing, interrupts).await {
             Ok(borrowed) => borrowed,
             Err(outcome) => return *outcome,
         };
         let waiting = template.as_mut().map(|template| &mut template.call);
-        let outcome = supply.call(&generation, waiting, input, PartInRun::Alone, interrupts).await;
+        tracing::debug!(warm = waiting.is_some(), "calling");
+        let outcome = supply.call(&generation, waiting, call, interrupts).await;
 
         if let Some(WaitingSandbox { call, room }) = template {
             generation.stock.send_modify(|stock| stock.lent -= 1);

@@ -16,7 +16,7 @@ from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, Wor
 from .._confine import Confined
 from .._errors import ToubaError
 from .._handler import Handler
-from .._map import NotTheItemsFault, arguments_from, checked_count, in_order, is_refusal
+from .._map import NotTheItemsFault, check_iterables, checked_count, in_order, is_refusal
 from .._recipe import Recipe, Source
 
 __all__ = ["map"]
@@ -44,7 +44,8 @@ def map(
     handler = function._handler
     if handler.asker.params:
         raise TypeError("ask_hosts cannot be answered from another machine: list the hosts in allow_hosts")
-    items, secrets = arguments_from(iterables), handler.secrets()
+    check_iterables(function._function, iterables)
+    items, secrets = zip(*iterables), handler.secrets()
     task = _task.options(max_retries=checked_count("retries", retries, least=0))
     if not ray.is_initialized():
         ray.init()
