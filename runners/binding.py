@@ -43,7 +43,7 @@ def call(function: Any, given: Any) -> Any:
     # Trusted host code has no sandbox around it, so there the function keeps its own.
     if is_from_the_sdk(beneath_decorators) and "TOUBA_IN_BINDING" in os.environ:
         beneath_decorators._is_a_binding = True
-        if function is beneath_decorators:
+        if function is beneath_decorators and function._function:
             function = beneath_decorators = confine(function._function)
     try:
         is_confined = takes_the_arguments_of_a_confined_function(function, beneath_decorators)

@@ -250,3 +250,28 @@ fn an_edit_to_a_file_that_is_mounted_among_many_files_of_code_takes_effect_at_on
     p.sh("echo value = 2 > outside.py").succeeded();
     assert_eq!(server.call(&id, 0)["value"], 2);
 }
+
+#[test]
+fn a_call_that_loads_for_itself_is_bounded_by_its_own_timeout_and_reports_what_loading_did() {
+    on_main_hosts(|p| {
+        let policy = json!({"timeout_ms": 600_000, "grants": ["filesystem_write", "process"], "sandbox": {"write_paths": ["out"]}});
+        let plant =
+            "import os, time\nos.makedirs('out/.git/hooks', exist_ok=True)\nopen('out/.git/hooks/pre-commit', 'w')";
+        let mut server = p.serve(&[]);
+        p.sh("mkdir out").succeeded();
+        for (rest, code) in [
+            ("1 / 0", json!("ToolHandlerProcessError")),
+            ("time.sleep(600)", json!("ToolHandlerTimeout")),
+            // This one cannot wait, and is started afresh.
+            ("os.fork() or time.sleep(600)", Value::Null),
+        ] {
+            p.write("tool.py", TOOL);
+            let id = server.open("tool.py", policy.clone(), 1);
+            p.write("tool.py", format!("{plant}\n{rest}\n{TOOL}"));
+            let outcome = server.result("call", json!({"id": id, "input": {"echo": 1}, "timeout_ms": 3000}));
+            assert!(outcome["error"]["code"] == code && outcome["set_aside"][0].is_object(), "{outcome}");
+            server.result("close", json!({"id": id}));
+            p.sh("rm -rf out/.git").succeeded();
+        }
+    });
+}

@@ -87,7 +87,7 @@ fn attempt_call(args: &CallArgs, target: Target) -> Result<(CallOutcome, Bounds)
 
     let outcome = match input {
         Some(input) => block_on(async {
-            let options = CallOptions { show_stderr: args.show_stderr };
+            let options = CallOptions { show_stderr: args.show_stderr, timeout: None };
             let mut interrupts = signals::cancelling()?;
             Ok::<_, Problem>(engine.call(&spec, &input, options, PartInRun::Alone, &mut interrupts).await)
         })??,

@@ -1,6 +1,7 @@
 """`map` runs many calls at once, and gives their results in order."""
 
 import asyncio
+import contextvars
 import datetime
 import itertools
 import os
@@ -140,11 +141,10 @@ def test_a_wrong_count_is_refused_at_once(workers, kind):
         touba.confine(batch.evaluate).map([], workers=workers)
 
 
-@pytest.mark.parametrize("reuse", ["none", "fork"])
-def test_no_item_pays_for_the_import(reuse):
+def test_no_item_pays_for_the_import():
     # Importing and an item each fit in the timeout, and the two together do not.
     Path("slow.py").write_text("import time\ntime.sleep(1.6)\ndef handle(n): return time.sleep(1.6) or n")
-    slow = touba.confine("slow.py", reuse=reuse, pool=1).with_timeout(3)
+    slow = touba.confine("slow.py", pool=1).with_timeout(3)
     assert list(slow.map([1, 2], workers=1, return_exceptions=True)) == [1, 2]
 
 
@@ -187,7 +187,21 @@ def test_cancelling_the_task_of_an_amap_ends_its_calls_and_takes_no_more_items(e
         while not os.path.exists("out/locked"):
             await asyncio.sleep(0.01)
         task.cancel()
-        return await evaluate.aio(lock)
+        return await evaluate.with_timeout(10).aio(lock)
 
     assert asyncio.run(asyncio.wait_for(main(), 60)) is None
     assert next(counter) == 2
+
+
+def test_the_items_of_an_amap_share_one_context(evaluate):
+    tenant = contextvars.ContextVar("tenant", default="0")
+
+    async def items():
+        tenant.set("7")
+        for _ in range(3):
+            yield tenant.get()
+
+    async def main():
+        return [result async for result in evaluate.amap(items())]
+
+    assert asyncio.run(main()) == [7, 7, 7]

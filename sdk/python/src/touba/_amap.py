@@ -5,10 +5,9 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
-from contextlib import aclosing
 from typing import Any
 
-from ._map import AHEAD, NotTheItemsFault, result_of
+from ._map import AHEAD, result_of
 
 
 async def in_order(
@@ -21,49 +20,50 @@ async def in_order(
     """`call` gives an item's outcome, and cancelling it ends that. `finish` makes a result of the outcome."""
     taken: deque[asyncio.Future[Any]] = deque()
     running: set[asyncio.Future[Any]] = set()
-    # The items may be slow to come, and must not hold back a result. So a task takes each.
-    taking: asyncio.Future[Any] | None = None
-    has_more = True
-    async with aclosing(_arguments_from(iterables)) as items:
-        try:
-            while has_more or taken:
-                if taken and taken[0].done():
-                    yield result_of(taken.popleft(), finish, return_exceptions)
-                    continue
-                running = {task for task in running if not task.done()}
-                if has_more and not taking and len(running) < workers and len(taken) < workers * AHEAD:
-                    taking = asyncio.ensure_future(anext(items, None))
-                await asyncio.wait({*running, taking} if taking else running, return_when=asyncio.FIRST_COMPLETED)
-                if not taking or not taking.done():
-                    continue
-                if taking.exception():
-                    # It is raised when its turn comes.
-                    taken.append(taking)
-                    has_more = False
-                elif taking.result() is None:
-                    has_more = False
-                else:
-                    taken.append(asyncio.ensure_future(call(taking.result())))
-                    running.add(taken[-1])
-                taking = None
-        finally:
-            # From the back, so that none starts in the place of one that is cancelled.
-            unwanted = [*([taking] if taking else []), *reversed(taken)]
-            for task in unwanted:
-                task.cancel()
-            await asyncio.gather(*unwanted, return_exceptions=True)
+    is_one_wanted, has_changed = asyncio.Event(), asyncio.Event()
 
+    def on_end(task: asyncio.Future[Any]) -> None:
+        running.discard(task)
+        has_changed.set()
 
-async def _arguments_from(iterables: tuple[Any, ...]) -> AsyncGenerator[tuple[Any, ...], None]:
-    """Zips iterables, each of which may be async."""
+    async def take() -> None:
+        sources = [aiter(it) if isinstance(it, AsyncIterable) else iter(it) for it in iterables]
+        while await is_one_wanted.wait() and (arguments := await _next_of_each(sources)):
+            task = asyncio.ensure_future(call(arguments))
+            task.add_done_callback(on_end)
+            taken.append(task)
+            running.add(task)
+            is_one_wanted.clear()
+            has_changed.set()
+
+    # The items may be slow to come, and must not hold back a result. One task takes all, so they share its context.
+    taking = asyncio.ensure_future(take())
+    taking.add_done_callback(on_end)
     try:
-        sources: list[Any] = [aiter(it) if isinstance(it, AsyncIterable) else iter(it) for it in iterables]
-        while True:
-            arguments = []
-            for source in sources:
-                arguments.append(await anext(source) if hasattr(source, "__anext__") else next(source))
-            yield tuple(arguments)
-    except (StopIteration, StopAsyncIteration):
-        return
-    except Exception as error:
-        raise NotTheItemsFault(error) from None
+        while taken or not taking.done():
+            if taken and taken[0].done():
+                yield result_of(taken.popleft(), finish, return_exceptions)
+                continue
+            if len(running) < workers and len(taken) < workers * AHEAD:
+                is_one_wanted.set()
+            has_changed.clear()
+            await has_changed.wait()
+        # If an iterable has failed, its turn has come.
+        taking.result()
+    finally:
+        # From the back, so that none starts in the place of one that is cancelled.
+        unwanted = [taking, *reversed(taken)]
+        for task in unwanted:
+            task.cancel()
+        await asyncio.gather(*unwanted, return_exceptions=True)
+
+
+async def _next_of_each(sources: list[Any]) -> tuple[Any, ...] | None:
+    """Gives `None` once one of them has ended."""
+    arguments = []
+    for source in sources:
+        try:
+            arguments.append(await anext(source) if hasattr(source, "__anext__") else next(source))
+        except (StopIteration, StopAsyncIteration):
+            return None
+    return tuple(arguments)

@@ -193,7 +193,7 @@ class Confined(Generic[P, R]):
         workers: int | None = None,
         return_exceptions: bool = False,
     ) -> AsyncGenerator[Any, None]:
-        """Does what `map` does, for `async for`. The iterables may be async. Cancelling the task ends the calls."""
+        """Does what `map` does, for `async for`. The iterables may be async. Closing the iterator ends the calls."""
         from ._amap import in_order
         from ._map import NotTheItemsFault
 

@@ -37,6 +37,16 @@ def usable_cores() -> int:
     return min(cores, math.ceil(quota / period))
 
 
+async def _handle_of(opened: Opening) -> Any:
+    """Other calls wait for the same opening, so cancelling this one must not cancel that."""
+    import asyncio
+
+    handle = asyncio.wrap_future(opened.handle)
+    # If nobody waits any more, asyncio would otherwise warn of a failure that was not seen.
+    handle.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return await asyncio.shield(handle)
+
+
 class Handler:
     """Threads and tasks may share it."""
 
@@ -73,8 +83,7 @@ class Handler:
 
         self.asker.note_loop()
         with self._open(secrets) as opened:
-            # Other calls wait for the same opening, so cancelling this one must not cancel that.
-            handle = await asyncio.shield(asyncio.wrap_future(opened.handle))
+            handle = await _handle_of(opened)
             future = opened.server.request("call", {**handle, **secrets, **params})
         outcome: dict[str, Any] = await asyncio.wrap_future(future)
         return outcome
@@ -85,11 +94,9 @@ class Handler:
             opened.handle.result()
 
     async def open_async(self, secrets: dict[str, Any]) -> None:
-        import asyncio
-
         self.asker.note_loop()
         with self._open(secrets) as opened:
-            await asyncio.shield(asyncio.wrap_future(opened.handle))
+            await _handle_of(opened)
 
     def for_workers(self, count: int, timeout_ms: int | None) -> Handler:
         """Gives a handler that keeps a sandbox for each worker. It is kept, so a later map loads nothing again."""

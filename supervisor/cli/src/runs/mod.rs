@@ -83,7 +83,7 @@ pub fn run(args: RunArgs) -> u8 {
 }
 
 async fn carry_out(args: &RunArgs, input: Option<Box<RawValue>>) -> Result<RunReport, Problem> {
-    let call = CallOptions { show_stderr: args.show_stderr };
+    let call = CallOptions { show_stderr: args.show_stderr, timeout: None };
     let diagnostics = args.handler_diagnostics.as_deref();
     let mut options = args.run.options(&args.run_plan, input, call, diagnostics, Caller::Entry)?;
     if args.explain {

@@ -173,7 +173,7 @@ impl Methods {
         let secrets = params.secrets.map(SecretSource::from);
         let request =
             Request { role, ..self.resolver.request(params.handler.target(), params.policy.as_deref(), secrets)? };
-        let options = CallOptions { show_stderr: self.options.show_stderr || params.show_stderr };
+        let options = CallOptions { show_stderr: self.options.show_stderr || params.show_stderr, timeout: None };
         let engine = self.resolver.engine.clone()?.asking(self.resolver.questions_of(params.ask_hosts));
         let pool = Pool::open(engine, request, options, size, self.waiting.clone()).await?;
         self.resolver.warn(&pool.warnings().await);

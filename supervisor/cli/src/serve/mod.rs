@@ -70,7 +70,7 @@ pub fn run(args: ServeArgs) -> u8 {
 }
 
 async fn start(args: ServeArgs) -> Result<u8, Problem> {
-    let call = CallOptions { show_stderr: args.show_stderr };
+    let call = CallOptions { show_stderr: args.show_stderr, timeout: None };
     let output = mpsc::channel(1);
     let Some(plan) = &args.run_plan else {
         let questions = OpenQuestions::new(&output.0);

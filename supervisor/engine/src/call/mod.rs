@@ -63,7 +63,8 @@ impl Engine {
                 PartInRun::Step { id, .. } => call_id_record(id) + &request,
                 PartInRun::Alone | PartInRun::Entry(_) => request,
             };
-            return prepared.exchange(self, spec, &request, interrupts).await.into_outcome(spec, began).await;
+            let exchange = prepared.exchange(self, spec, &request, options.timeout, interrupts).await;
+            return exchange.into_outcome(spec, began).await;
         }
 
         let recorder = match Recorder::begin(spec, interrupts).await {
@@ -72,7 +73,7 @@ impl Engine {
         };
         let (engine, began) = (recorder.engine(self), Instant::now());
         let exchange = match PreparedCall::start(&engine, spec, options, StartMode::AtOnce, part).await {
-            Ok(mut prepared) => prepared.exchange(&engine, spec, &request, interrupts).await,
+            Ok(mut prepared) => prepared.exchange(&engine, spec, &request, options.timeout, interrupts).await,
             Err(conclusion) => Exchange::without_output(conclusion),
         };
         let mut outcome = exchange.into_outcome(spec, began).await;

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
@@ -18,6 +19,8 @@ use crate::sandbox::HandlerIo;
 pub struct CallOptions {
     /// Copy what the handler prints to the supervisor's stderr. It may hold the handler's data.
     pub show_stderr: bool,
+    /// Less time than the policy gives. A sandbox that waits has its deadline already, so the supervisor holds this one.
+    pub timeout: Option<Duration>,
 }
 
 /// The supervisor's ends of a call's pipes.

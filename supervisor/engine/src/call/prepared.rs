@@ -1,5 +1,6 @@
 //! A sandbox with a handler in it, and the pipes by which it is given its input.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use super::answer::Exchange;
 use super::pipes::{CallOptions, CallPipes};
 use super::request::PartInRun;
 use crate::sandbox::{Conclusion, LiveSandbox};
-use crate::{Engine, Interrupt, Interrupts, SandboxSpec, capture};
+use crate::{Engine, Interrupt, Interrupts, SandboxSpec, capture, within};
 
 /// How long what a cancelled handler printed may wait to be read.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -26,6 +27,7 @@ pub(crate) struct PreparedCall {
     mode: StartMode,
     /// This finds the handler's secrets in what it prints and answers.
     redactor: Redactor,
+    could_not_wait: bool,
 }
 
 impl PreparedCall {
@@ -45,7 +47,7 @@ impl PreparedCall {
             PartInRun::Entry(socket) => io.descriptors.push((CALLS_DESCRIPTOR, socket)),
         }
         let sandbox = engine.launch(spec, io, mode).await?;
-        Ok(Self { sandbox, pipes, mode, redactor })
+        Ok(Self { sandbox, pipes, mode, redactor, could_not_wait: false })
     }
 
     /// Says whether the handler has loaded and now waits. If not, a sandbox that is started for a call will say why.
@@ -75,32 +77,49 @@ impl PreparedCall {
         self.sandbox.discard().await;
     }
 
+    /// Whether an exchange has ended because the handler loaded and could not wait. It has then not had its input.
+    pub fn could_not_wait(&self) -> bool {
+        self.could_not_wait
+    }
+
     /// Writes the request, runs the handler to its end, and collects its answer.
+    ///
+    /// If the handler is still loading, that comes first, and has a `timeout` of its own.
     pub(super) async fn exchange(
         &mut self,
         engine: &Engine,
         spec: &SandboxSpec,
         request: &str,
+        timeout: Option<Duration>,
         interrupts: &mut Interrupts,
     ) -> Exchange {
-        let Self { sandbox, pipes, redactor, .. } = self;
+        let Self { sandbox, pipes, redactor, could_not_wait, .. } = self;
         let (gone, is_gone) = watch::channel(false);
         // The sandbox hears the caller's interrupts, and a cancellation when the answer grows too long.
         let (to_sandbox, mut sandboxes_interrupts) = mpsc::unbounded_channel();
-        let feed = capture::feed(pipes.request.take(), request.as_bytes());
-        let forward = async {
-            while let Some(interrupt) = interrupts.recv().await {
-                let _ = to_sandbox.send(interrupt);
+        let request_pipe = pipes.request.take();
+        let mut is_out_of_time = false;
+        let load_and_run = async {
+            if sandbox.is_loading() {
+                let ended = tokio::select! {
+                    biased;
+                    never = forward(interrupts, &to_sandbox, timeout, &mut is_out_of_time) => match never {},
+                    ended = sandbox.load_for_a_call(&mut sandboxes_interrupts) => ended,
+                };
+                if let Some(conclusion) = ended {
+                    *could_not_wait = matches!(conclusion.summary, Ok(Some(Summary { ending: Ending::Discarded, .. })));
+                    return conclusion;
+                }
             }
-            std::future::pending().await
+            tokio::select! {
+                biased;
+                never = capture::feed(request_pipe, request.as_bytes()) => match never {},
+                never = forward(interrupts, &to_sandbox, timeout, &mut is_out_of_time) => match never {},
+                conclusion = sandbox.finish(engine, &mut sandboxes_interrupts) => conclusion,
+            }
         };
         let run = async {
-            let conclusion = tokio::select! {
-                biased;
-                never = feed => match never {},
-                never = forward => never,
-                conclusion = sandbox.finish(engine, &mut sandboxes_interrupts) => conclusion,
-            };
+            let conclusion = load_and_run.await;
             gone.send_replace(true);
             conclusion
         };
@@ -113,7 +132,7 @@ impl PreparedCall {
                 let _ = to_sandbox.send(Interrupt::Cancel);
             }
         });
-        let (conclusion, (), ()) = tokio::join!(run, collect, pipes.discard_chatter(is_gone));
+        let (mut conclusion, (), ()) = tokio::join!(run, collect, pipes.discard_chatter(is_gone));
 
         if let Some(relays) = pipes.relays.take() {
             // A reader that has stopped reading must not make the supervisor deaf.
@@ -124,8 +143,31 @@ impl PreparedCall {
                 () = tokio::time::sleep(LAST_WORDS), if was_cancelled => {}
             }
         }
+        if let Ok(Some(Summary { ending: ending @ Ending::Cancelled, .. })) = &mut conclusion.summary
+            && is_out_of_time
+        {
+            *ending = Ending::Deadline;
+        }
         Exchange { output, conclusion, redactor: redactor.clone() }
     }
+}
+
+/// Passes the caller's interrupts on. If none comes within the call's own `timeout`, it cancels the call, and notes why.
+async fn forward(
+    interrupts: &mut Interrupts,
+    to_sandbox: &mpsc::UnboundedSender<Interrupt>,
+    timeout: Option<Duration>,
+    is_out_of_time: &mut bool,
+) -> Infallible {
+    if let Some(timeout) = timeout {
+        let first = within(timeout, interrupts.recv()).await;
+        *is_out_of_time = first.is_none();
+        let _ = to_sandbox.send(first.flatten().unwrap_or(Interrupt::Cancel));
+    }
+    while let Some(interrupt) = interrupts.recv().await {
+        let _ = to_sandbox.send(interrupt);
+    }
+    std::future::pending().await
 }
 
 /// Awaits `work`, and meanwhile drops what the handler prints.

@@ -42,7 +42,7 @@ pub(super) struct Stock {
     pub use_before: u64,
     /// When one last failed to load.
     pub failed_at: Option<Instant>,
-    /// Whether the last one that tried has failed to load.
+    /// Whether the last one that tried, of this generation or an earlier, has failed to load or to wait.
     pub is_unfit: bool,
 }
 

@@ -1,6 +1,6 @@
 //! Spares: sandboxes that are stopped, with the handler loaded or, for a run's steps, with none of its code.
 //!
-//! Each takes one input and ends, exactly as one that is started for its call. So a call never has to wait for a spare.
+//! Each takes one input and ends, exactly as one that is started for its call. A call that finds none starts its own.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::generation::Generation;
 use super::loader::{Loader, NotLoaded, keep_if_loaded};
 use super::supply::{PooledCall, Supply, before_call};
 use crate::call::{PreparedCall, is_too_large};
-use crate::{CallOutcome, Interrupts};
+use crate::{CallOutcome, Interrupts, PartInRun};
 
 /// Calls in a spare if one waits, and has that replaced.
 pub(super) async fn call(
@@ -36,13 +36,17 @@ pub(super) async fn call(
         generation.stock.send_modify(|stock| spare = stock.take().map(|waiting| waiting.call));
         tracing::debug!(warm = spare.is_some(), "calling");
         if spare.is_none() && mode == StartMode::Waiting {
-            match load_for_one_call(supply, &generation, interrupts).await {
-                Ok(own) => spare = own,
-                Err(outcome) => return *outcome,
-            }
+            // Otherwise loading would count against the timeout of some calls only.
+            spare = supply.start_own_spare(&generation).await;
         }
     }
-    let outcome = supply.call(&generation, spare.as_mut(), call, interrupts).await;
+    let PooledCall { input, secrets, timeout, .. } = call;
+    let mut outcome = supply.call(&generation, spare.as_mut(), call, interrupts).await;
+    if spare.as_ref().is_some_and(PreparedCall::could_not_wait) {
+        generation.stock.send_modify(|stock| stock.is_unfit = true);
+        let again = PooledCall { input, part: PartInRun::Alone, secrets, timeout };
+        outcome = call_afresh(supply, again, outcome, interrupts).await;
+    }
 
     // The rest is done in tasks, so that neither clearing away this sandbox nor starting the next delays the answer.
     if let Some(spent) = spare {
@@ -52,23 +56,20 @@ pub(super) async fn call(
     outcome
 }
 
-/// Loads a spare for a call that has found none. Otherwise loading would count against the timeout of some calls only.
-///
-/// Gives `None` if the handler does not come to wait. A sandbox that is started with the input will then say why.
-async fn load_for_one_call(
+/// Makes a call whose own spare has loaded and could not wait. What that spare did is reported too.
+async fn call_afresh(
     supply: &Supply,
-    generation: &Generation,
+    call: PooledCall<'_>,
+    mut first: CallOutcome,
     interrupts: &mut Interrupts,
-) -> Result<Option<PreparedCall>, Box<CallOutcome>> {
-    let Some(mut spare) = supply.start_own_spare(generation).await else { return Ok(None) };
-    let has_loaded = before_call(async { Ok(spare.load().await) }, interrupts).await;
-    if let Ok(true) = has_loaded {
-        return Ok(Some(spare));
-    }
-    spare.discard().await;
-    has_loaded?;
-    generation.stock.send_modify(|stock| stock.is_unfit = true);
-    Ok(None)
+) -> CallOutcome {
+    let mut outcome = match before_call(supply.current_generation(call.secrets), interrupts).await {
+        Ok(generation) => supply.call(&generation, None, call, interrupts).await,
+        Err(outcome) => *outcome,
+    };
+    first.set_aside.retain(|file| !outcome.set_aside.contains(file));
+    outcome.set_aside.extend(first.set_aside);
+    outcome
 }
 
 /// Starts the spares that a generation lacks, in the background.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde_json::value::RawValue;
-use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc};
+use tokio::sync::{Mutex, OwnedSemaphorePermit};
 use touba_base::Result;
 use touba_mechanisms::StartMode;
 use touba_resolve::{Request, SecretSource, Target};
@@ -14,9 +14,7 @@ use super::generation::Generation;
 use super::loader::Loader;
 use super::room::Room;
 use crate::call::PreparedCall;
-use crate::{
-    CallOptions, CallOutcome, Engine, FailureCode, Interrupt, Interrupts, OutcomeError, PartInRun, SandboxSpec, within,
-};
+use crate::{CallOptions, CallOutcome, Engine, FailureCode, Interrupts, OutcomeError, PartInRun, SandboxSpec};
 
 /// What one call asks of a pool.
 pub(super) struct PooledCall<'a> {
@@ -86,7 +84,9 @@ impl Supply {
         if generation.spec.view.secrets != *secrets || !generation.is_current() {
             generation.discard().await;
             let request = Request { secrets: secrets.clone(), ..self.request.clone() };
+            let is_unfit = generation.stock.borrow().is_unfit;
             *generation = Generation::new(&self.engine, request, self.verified.clone()).await?;
+            generation.stock.send_modify(|stock| stock.is_unfit = is_unfit);
             self.room.enter(&generation);
         }
         Ok(generation.clone())
@@ -125,7 +125,7 @@ impl Supply {
         PreparedCall::start(&self.engine, spec, self.options, mode, PartInRun::Alone).await.ok()
     }
 
-    /// Calls in a sandbox that waits, or else in a new one. The call's own timeout starts now.
+    /// Calls in a sandbox that waits, or else in a new one.
     pub async fn call(
         &self,
         generation: &Generation,
@@ -133,30 +133,8 @@ impl Supply {
         PooledCall { input, part, timeout, .. }: PooledCall<'_>,
         interrupts: &mut Interrupts,
     ) -> CallOutcome {
-        let (engine, spec) = (&self.engine, &generation.spec);
-        let Some(timeout) = timeout else {
-            return engine.call_in(waiting, spec, input, self.options, part, interrupts).await;
-        };
-        let (to_call, mut calls_interrupts) = mpsc::unbounded_channel();
-        let mut is_out_of_time = false;
-        let cancel = async {
-            let interrupt = within(timeout, interrupts.recv()).await;
-            is_out_of_time = interrupt.is_none();
-            let _ = to_call.send(Interrupt::Cancel);
-            std::future::pending().await
-        };
-        let mut outcome = tokio::select! {
-            biased;
-            outcome = engine.call_in(waiting, spec, input, self.options, part, &mut calls_interrupts) => outcome,
-            never = cancel => never,
-        };
-        if let Some(OutcomeError::Failed(failure)) = &mut outcome.error
-            && failure.code == FailureCode::Cancelled
-            && is_out_of_time
-        {
-            failure.code = FailureCode::Timeout;
-        }
-        outcome
+        let options = CallOptions { timeout, ..self.options };
+        self.engine.call_in(waiting, &generation.spec, input, options, part, interrupts).await
     }
 
     /// Ends the sandboxes that load or wait, and starts no more.

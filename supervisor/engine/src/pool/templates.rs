@@ -14,7 +14,7 @@ use super::generation::{Generation, Stock, WaitingSandbox};
 use super::loader::{Loader, NotLoaded, keep_if_loaded};
 use super::supply::{PooledCall, Supply, before_call};
 use crate::call::{PreparedCall, is_too_large};
-use crate::{CallOutcome, Interrupts};
+use crate::{CallOutcome, FailureCode, Interrupts, within};
 
 /// The order in which calls get a pool's templates.
 pub(super) struct Templates {
@@ -36,10 +36,16 @@ impl Templates {
 
     /// Calls in a template's fork, and has the template fork again.
     pub async fn call(&self, supply: &Supply, call: PooledCall<'_>, interrupts: &mut Interrupts) -> CallOutcome {
-        let borrowing = self.borrow(supply, call.input, call.secrets);
-        let (generation, mut template) = match before_call(borrowing, interrupts).await {
-            Ok(borrowed) => borrowed,
-            Err(outcome) => return *outcome,
+        let borrowing = before_call(self.borrow(supply, call.input, call.secrets), interrupts);
+        // The call's own timeout bounds its wait for a template too, on a clock of its own.
+        let borrowed = match call.timeout {
+            Some(timeout) => within(timeout, borrowing).await,
+            None => Some(borrowing.await),
+        };
+        let (generation, mut template) = match borrowed {
+            Some(Ok(borrowed)) => borrowed,
+            Some(Err(outcome)) => return *outcome,
+            None => return CallOutcome::unstarted(FailureCode::Timeout),
         };
         let waiting = template.as_mut().map(|template| &mut template.call);
         tracing::debug!(warm = waiting.is_some(), "calling");

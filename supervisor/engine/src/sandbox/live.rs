@@ -106,6 +106,23 @@ impl LiveSandbox {
         true
     }
 
+    /// Follows a handler that loads for a call which has come already. Gives `None` once it waits for its input, and
+    /// otherwise how that call has ended.
+    pub async fn load_for_a_call(&mut self, interrupts: &mut Interrupts) -> Option<Conclusion> {
+        let summary = self.watch(interrupts).await;
+        if self.state != State::Waiting {
+            return Some(self.conclude(summary).await);
+        }
+        self.settle();
+        self.processes.adopt_launcher().await;
+        None
+    }
+
+    /// Whether the handler has been started, and has yet to say that it has loaded.
+    pub fn is_loading(&self) -> bool {
+        self.state == State::Loading
+    }
+
     /// Has a template that waits fork the process of a call. Says whether that has loaded, and now waits.
     pub async fn fork(&mut self, engine: &Engine, io: HandlerIo) -> bool {
         if !self.advance(Event::Fork) || io.copies.start().is_err() || self.claims.take(engine).await.is_err() {
@@ -138,9 +155,14 @@ impl LiveSandbox {
     /// Runs the handler to its end. Whatever this returns, none of the call's processes exists any more. Of a sandbox
     /// that waited, the launcher may still be there, with its stopped template or on its way out.
     pub async fn finish(&mut self, engine: &Engine, interrupts: &mut Interrupts) -> Conclusion {
-        let has_waited = self.plan.waits.is_some();
         self.has_reported = false;
-        let mut summary = self.run(engine, interrupts).await;
+        let summary = self.run(engine, interrupts).await;
+        self.conclude(summary).await
+    }
+
+    /// Sees the call's processes off, and collects all that there is to say of it.
+    async fn conclude(&mut self, mut summary: Result<Option<Summary>>) -> Conclusion {
+        let has_waited = self.plan.waits.is_some();
         let reported = if self.plan.waits == Some(Waiter::Template) { Event::ForkEnded } else { Event::SpareEnded };
         // A spare's scratch space on the host is removed only with the sandbox.
         let may_linger = matches!(reported, Event::ForkEnded) || self.processes.scratch.is_none();
@@ -245,12 +267,21 @@ impl LiveSandbox {
             tokio::select! {
                 biased;
                 report = self.processes.next_report() => return match report {
-                    Ok(LauncherReport::Finished(summary)) => {
+                    Ok(LauncherReport::Finished(mut summary)) => {
                         self.has_reported = true;
+                        if (summary.ending, ending_at_limit) == (Ending::Discarded, Ending::Cancelled) {
+                            summary.ending = Ending::Cancelled;
+                        }
                         Ok(Some(summary))
                     }
+                    // The handler has loaded just as its call was cancelled.
+                    Ok(LauncherReport::Waiting) if ending_at_limit == Ending::Cancelled => Ok(Some(killed(ending_at_limit))),
+                    Ok(LauncherReport::Waiting) => {
+                        let _is_expected = self.advance(Event::Loaded);
+                        Ok(None)
+                    }
                     Ok(LauncherReport::Refused(refused)) => Err(remedy::launcher_refused(refused, &self.plan)),
-                    Ok(LauncherReport::Starting | LauncherReport::Waiting) | Err(_) => Ok(None),
+                    Ok(LauncherReport::Starting) | Err(_) => Ok(None),
                 },
                 // The launcher holds the deadline, and its report decides. This is for a launcher that makes none.
                 () = expired(limit) => {
