@@ -1,6 +1,7 @@
 """`map` runs many calls at once, and gives their results in order."""
 
 import asyncio
+import contextlib
 import contextvars
 import datetime
 import itertools
@@ -205,3 +206,18 @@ def test_the_items_of_an_amap_share_one_context(evaluate):
         return [result async for result in evaluate.amap(items())]
 
     assert asyncio.run(main()) == [7, 7, 7]
+
+
+def test_closing_an_amap_starts_no_item_that_comes_just_then(evaluate):
+    async def items():
+        yield "1"
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(600)
+        yield "touch('late')"
+
+    async def main():
+        async with contextlib.aclosing(evaluate.amap(items(), workers=2)) as results:
+            return await anext(results)
+
+    assert asyncio.run(asyncio.wait_for(main(), 20)) == 1
+    assert not os.path.exists("out/late")

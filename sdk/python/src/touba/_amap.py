@@ -21,6 +21,7 @@ async def in_order(
     taken: deque[asyncio.Future[Any]] = deque()
     running: set[asyncio.Future[Any]] = set()
     is_one_wanted, has_changed = asyncio.Event(), asyncio.Event()
+    is_closed = False
 
     def on_end(task: asyncio.Future[Any]) -> None:
         running.discard(task)
@@ -29,6 +30,9 @@ async def in_order(
     async def take() -> None:
         sources = [aiter(it) if isinstance(it, AsyncIterable) else iter(it) for it in iterables]
         while await is_one_wanted.wait() and (arguments := await _next_of_each(sources)):
+            # An iterable may absorb its cancellation, as `wait_for` does if an item comes just then.
+            if is_closed:
+                return
             task = asyncio.ensure_future(call(arguments))
             task.add_done_callback(on_end)
             taken.append(task)
@@ -51,6 +55,7 @@ async def in_order(
         # If an iterable has failed, its turn has come.
         taking.result()
     finally:
+        is_closed = True
         # From the back, so that none starts in the place of one that is cancelled.
         unwanted = [taking, *reversed(taken)]
         for task in unwanted:

@@ -40,7 +40,20 @@ impl Engine {
         self.call_in(None, spec, input, options, part, interrupts).await
     }
 
-    /// Calls in a sandbox that waits, or else in a new one.
+    /// Starts a sandbox that loads its handler before it takes the input. If that fails, gives the call's outcome.
+    pub(crate) async fn start_loading(
+        &self,
+        spec: &Arc<SandboxSpec>,
+        options: CallOptions,
+    ) -> Result<PreparedCall, Box<CallOutcome>> {
+        let began = Instant::now();
+        match PreparedCall::start(self, spec, options, StartMode::Waiting, PartInRun::Alone).await {
+            Ok(loading) => Ok(loading),
+            Err(conclusion) => Err(Exchange::without_output(conclusion).into_outcome(spec, began).await.into()),
+        }
+    }
+
+    /// Calls in a sandbox that waits or loads, or else in a new one.
     pub(crate) async fn call_in(
         &self,
         waiting: Option<&mut PreparedCall>,

@@ -139,9 +139,18 @@ impl PreparedCall {
             let was_cancelled = matches!(conclusion.summary, Ok(Some(Summary { ending: Ending::Cancelled, .. })));
             tokio::select! {
                 _ = relays.finish() => {}
-                Some(_) = interrupts.recv() => {}
+                Some(interrupt) = interrupts.recv() => {
+                    let _ = to_sandbox.send(interrupt);
+                }
                 () = tokio::time::sleep(LAST_WORDS), if was_cancelled => {}
             }
+        }
+        // An interrupt that came too late for this sandbox must keep the call from being started afresh.
+        if *could_not_wait
+            && sandboxes_interrupts.try_recv().is_ok()
+            && let Ok(Some(summary)) = &mut conclusion.summary
+        {
+            (summary.ending, *could_not_wait) = (Ending::Cancelled, false);
         }
         if let Ok(Some(Summary { ending: ending @ Ending::Cancelled, .. })) = &mut conclusion.summary
             && is_out_of_time

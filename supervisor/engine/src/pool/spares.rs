@@ -37,7 +37,10 @@ pub(super) async fn call(
         tracing::debug!(warm = spare.is_some(), "calling");
         if spare.is_none() && mode == StartMode::Waiting {
             // Otherwise loading would count against the timeout of some calls only.
-            spare = supply.start_own_spare(&generation).await;
+            spare = match supply.start_own_spare(&generation).await {
+                Ok(own) => own,
+                Err(outcome) => return *outcome,
+            };
         }
     }
     let PooledCall { input, secrets, timeout, .. } = call;

@@ -7,7 +7,6 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, OwnedSemaphorePermit};
 use touba_base::Result;
-use touba_mechanisms::StartMode;
 use touba_resolve::{Request, SecretSource, Target};
 
 use super::generation::Generation;
@@ -116,13 +115,12 @@ impl Supply {
     }
 
     /// Starts a spare for one call that has found none. Gives `None` if the handler is not one that is loaded ahead.
-    pub async fn start_own_spare(&self, generation: &Generation) -> Option<PreparedCall> {
+    pub async fn start_own_spare(&self, generation: &Generation) -> Result<Option<PreparedCall>, Box<CallOutcome>> {
         let is_a_function = matches!(self.request.target, Target::Function { .. });
         if self.size == 0 || !is_a_function || generation.stock.borrow().is_unfit {
-            return None;
+            return Ok(None);
         }
-        let (spec, mode) = (&generation.spec, StartMode::Waiting);
-        PreparedCall::start(&self.engine, spec, self.options, mode, PartInRun::Alone).await.ok()
+        self.engine.start_loading(&generation.spec, self.options).await.map(Some)
     }
 
     /// Calls in a sandbox that waits, or else in a new one.

@@ -115,6 +115,9 @@ impl LiveSandbox {
         }
         self.settle();
         self.processes.adopt_launcher().await;
+        if let Ok(Interrupt::Cancel) = interrupts.try_recv() {
+            return Some(self.conclude(Ok(Some(killed(Ending::Cancelled)))).await);
+        }
         None
     }
 
@@ -239,6 +242,7 @@ impl LiveSandbox {
         if was_active {
             self.guards.sweep();
         }
+        self.claims.release();
     }
 
     /// Gives the time after which a launcher that should report is taken to be stuck.
