@@ -43,6 +43,7 @@ def call(function: Any, given: Any) -> Any:
     # Trusted host code has no sandbox around it, so there the function keeps its own.
     if is_from_the_sdk(beneath_decorators) and "TOUBA_IN_BINDING" in os.environ:
         beneath_decorators._is_a_binding = True
+        # An older SDK ignores that attribute.
         if function is beneath_decorators and function._function:
             function = beneath_decorators = confine(function._function)
     try:
@@ -122,8 +123,7 @@ def bind(signature: inspect.Signature, given: Any, is_confined: bool) -> inspect
     annotation = first.annotation if isinstance(first.annotation, str) else inspect.formatannotation(first.annotation)
     is_no_object = annotation.replace("Optional[", "").split("[")[0].split("|")[0].strip("] ") in NO_OBJECTS
     # One such key decides. If a further key could turn it back, a constraint would check another value than is used.
-    is_named = takes_any_name(signature) or (type(given) is dict and given.keys() & signature.parameters)
-    names_an_argument = type(given) is dict and is_named
+    names_an_argument = type(given) is dict and (takes_any_name(signature) or given.keys() & signature.parameters)
     takes_none = given == {} and first.default is not first.empty
     return signature.bind(**given) if (is_confined or is_no_object) and (names_an_argument or takes_none) else whole
 

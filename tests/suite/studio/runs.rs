@@ -11,6 +11,15 @@ fn decide(studio: &Studio, approval: &Value, approved: bool) -> super::client::R
     studio.post(&format!("projects/p/runs/{}/decision", approval["run_id"].as_str().unwrap()), decision)
 }
 
+/// Runs an entry under the default profile, until it waits for approval.
+fn with_a_waiting_run(entry: &str) -> (touba_tests::Project, Studio) {
+    let p = run_project();
+    p.write_entry(entry);
+    let studio = Studio::on(p.prepare());
+    studio.run("run", json!({"profile": "default"}), "pending_approval");
+    (p, studio)
+}
+
 #[test]
 fn a_signed_run_is_approved_resumed_verified_and_replayed_and_no_value_is_stored() {
     on_run_hosts(|p| {
@@ -160,10 +169,7 @@ fn records_that_were_added_elsewhere_stay_unproved_after_studio_adds_its_own() {
 
 #[test]
 fn a_waiting_run_whose_record_is_damaged_cannot_go_on_and_can_be_closed() {
-    let p = run_project();
-    p.write_entry("do('result')\nreturn risky(1)");
-    let studio = Studio::on(p.prepare());
-    studio.run("run", json!({"profile": "default"}), "pending_approval");
+    let (p, studio) = with_a_waiting_run("do('result')\nreturn risky(1)");
     p.sh("sed -i s/result/forged/ .touba/runs/*/values/*").succeeded();
     assert_eq!(studio.get("approvals").ok()["items"][0]["outlook"]["blocked"]["code"], "RunJournalInvalid");
     decide(&studio, &studio.get("approvals").ok()["items"][0], true).refused(422, "RunJournalInvalid");
@@ -188,10 +194,7 @@ fn a_run_of_an_outside_runtime_is_not_offered_to_the_projects_entry() {
 
 #[test]
 fn closing_says_ok_only_if_the_run_cannot_go_on_and_a_purged_run_is_not_called_damaged() {
-    let p = run_project();
-    p.write_entry("return risky(1)");
-    let studio = Studio::on(p.prepare());
-    studio.run("run", json!({"profile": "default"}), "pending_approval");
+    let (p, studio) = with_a_waiting_run("return risky(1)");
     let (journal, close) = (p.journal_path(), format!("projects/p/runs/{}/close", p.run_id().unwrap()));
     // Unlike a mode, this keeps root from reading it too.
     p.sh(&format!("mv {journal} ../kept; mkdir {journal}")).succeeded();
@@ -226,10 +229,7 @@ fn a_journal_that_is_swapped_while_its_run_is_admitted_is_not_resumed() {
 
 #[test]
 fn a_resume_is_refused_if_code_was_edited_after_the_run_was_shown() {
-    let p = run_project();
-    p.write_entry("return risky(1)");
-    let studio = Studio::on(p.prepare());
-    studio.run("run", json!({"profile": "default"}), "pending_approval");
+    let (p, studio) = with_a_waiting_run("return risky(1)");
     decide(&studio, &studio.get("approvals").ok()["items"][0], true).ok();
     p.write("tool.py", p.read("tool.py") + "# edited\n");
     let order = json!({"command": "run", "project": "p", "run_id": p.run_id(), "edited": []});

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 import os
 import threading
 import weakref
@@ -27,6 +26,9 @@ CPU_QUOTA = "/sys/fs/cgroup/cpu.max"
 
 def usable_cores() -> int:
     """A container often sees all of the host's cores, and has a quota of a few."""
+    # Every sandbox of a confined function imports this module, and has no use for that one.
+    import math
+
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
     try:
         with open(CPU_QUOTA, "rb") as file:
