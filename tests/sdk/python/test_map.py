@@ -208,11 +208,13 @@ def test_the_items_of_an_amap_share_one_context(evaluate):
     assert asyncio.run(main()) == [7, 7, 7]
 
 
-def test_closing_an_amap_starts_no_item_that_comes_just_then(evaluate):
+@pytest.mark.parametrize("further_wait", [0, 600])
+def test_closing_an_amap_starts_no_item_that_comes_just_then(evaluate, further_wait):
     async def items():
         yield "1"
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.sleep(600)
+        await asyncio.sleep(further_wait)
         yield "touch('late')"
 
     async def main():

@@ -60,6 +60,9 @@ async def in_order(
         unwanted = [taking, *reversed(taken)]
         for task in unwanted:
             task.cancel()
+        # One that has absorbed its cancellation may wait for another item. It has a second to clean up.
+        while not (await asyncio.wait([taking], timeout=1))[0]:
+            taking.cancel()
         await asyncio.gather(*unwanted, return_exceptions=True)
 
 

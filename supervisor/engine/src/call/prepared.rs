@@ -136,7 +136,8 @@ impl PreparedCall {
 
         if let Some(relays) = pipes.relays.take() {
             // A reader that has stopped reading must not make the supervisor deaf.
-            let was_cancelled = matches!(conclusion.summary, Ok(Some(Summary { ending: Ending::Cancelled, .. })));
+            let was_cancelled = matches!(conclusion.summary, Ok(Some(Summary { ending: Ending::Cancelled, .. })))
+                || !sandboxes_interrupts.is_empty();
             tokio::select! {
                 _ = relays.finish() => {}
                 Some(interrupt) = interrupts.recv() => {
